@@ -1,0 +1,35 @@
+"""Progress of long steps. Silent until the plugin or the command line listens."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("harness.progress")
+log.propagate = False
+log.addHandler(logging.NullHandler())
+log.setLevel(logging.INFO)
+
+# How often this process did each kind of step; a warm run shows zeros.
+steps_taken: Counter[str] = Counter()
+
+_SECONDS_BETWEEN_UPDATES = 2.0
+
+
+@contextmanager
+def step(kind: str, subject: str) -> Iterator[Callable[[float], None]]:
+    """Announce a step ("compile", "build", "flash", "upload"). Yields a fraction-done callback."""
+    steps_taken[kind] += 1
+    log.info("%s: %s", kind, subject)
+    last_update = time.monotonic()
+
+    def advance(fraction: float) -> None:
+        nonlocal last_update
+        if time.monotonic() - last_update >= _SECONDS_BETWEEN_UPDATES:
+            last_update = time.monotonic()
+            log.info("%s: %s, %.0f%%", kind, subject, 100 * fraction)
+
+    yield advance

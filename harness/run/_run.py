@@ -1,0 +1,99 @@
+"""What a board reports about one call of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.program import Array, Engine, Instruction, TensorSpec
+
+
+@dataclass(frozen=True)
+class DelegateEvent:
+    """A piece of a delegate's work, as the delegate timed it, on the delegate's own clock."""
+
+    name: str
+    start: int
+    ticks: int
+    metadata: bytes = b""
+    debug_id: int = -1
+
+
+@dataclass(frozen=True)
+class OpCount:
+    """One executed instruction, with the shapes it really ran on."""
+
+    index: int
+    name: str
+    ticks: int
+    engine: Engine
+    module: str = ""
+    source: str = ""
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    macs: int = 0
+    events: tuple[DelegateEvent, ...] = ()
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a result came from. Counts compare only within one board, unit, clock and placement."""
+
+    bench: str = ""
+    """The lab file's name for this one board, or its type."""
+    probe: str = ""
+    clock_hz: int = 0
+    """Counts in a second; 0 where counts are no measure of time (instructions)."""
+    placement: str = ""
+    image_hash: str = ""
+    program_hash: str = ""
+    image_flash_bytes: int = 0
+    image_ram_bytes: int = 0
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: tuple[Array, ...]
+    """In PyTorch's logical layout. A Python number comes as an array of no dimensions."""
+    ticks: tuple[int, ...]
+    """One count for each repetition, less the timer's own cost."""
+    unit: str
+    board: str
+    cold_ticks: int = 0
+    """The first execution of this call, which is also in `ticks` if there was no warm-up."""
+    ticks_valid: bool = True
+    """False when the counter disagreed with the board's second clock."""
+    ops: tuple[OpCount, ...] = ()
+    memory: Mapping[str, int] = field(default_factory=dict)
+    """Peak bytes in each pool: program, input, planned, method and temp."""
+    log: str = ""
+    resends: int = 0
+    """Requests sent again because of damage on the line."""
+    recoveries: tuple[str, ...] = ()
+    """The bench faults that were survived on the way to this result."""
+    provenance: Provenance = field(default_factory=Provenance)
+
+
+@dataclass(frozen=True)
+class Step:
+    """An instruction with the board's values around it, keyed by index in the method's values."""
+
+    instruction: Instruction
+    inputs: Mapping[int, Array]
+    """Every argument that is neither constant nor only written, read before it ran."""
+    outputs: Mapping[int, Array]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the board has to show for the work since its last `clear_evidence()`."""
+
+    image: Path | None
+    device_log: str
+    sent: bytes
+    received: bytes
+    provenance: Provenance

@@ -1,0 +1,29 @@
+"""The outcome of comparing a board's outputs with the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.run import Run
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    runs: tuple[Run, ...]
+    """One for each sample."""
+    largest_error: float
+    """Over all samples and outputs; infinite for a wrong shape, dtype, NaN or infinity."""
+    error_unit: str
+    """`lsb` (quantization steps) or `abs`."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    explanation: str = ""
+    diverging_operator: str = ""
+    error_profile: tuple[float, ...] = ()
+    """On a mismatch: the worst output's error by element, as at most 256 bucket maxima."""
+    folder: Path | None = None
+    """The failure folder."""
