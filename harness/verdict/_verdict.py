@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from harness.errors import Mismatch
 
 if TYPE_CHECKING:
     from harness.run import Run
+
+Culprit: TypeAlias = Literal["board", "executorch", "reference", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,12 @@ class Verdict:
     """On a mismatch: the worst output's error by element, as at most 256 bucket maxima."""
     folder: Path | None = None
     """The failure folder."""
+    culprit: Culprit | None = None
+    """On a mismatch: who is wrong."""
+    warnings: tuple[str, ...] = ()
+    """On a pass: why it proves little."""
+
+    def raise_on_mismatch(self) -> None:
+        __tracebackhide__ = True
+        if not self.passed:
+            raise Mismatch(self.explanation, logs=self.folder)

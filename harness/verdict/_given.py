@@ -1,0 +1,54 @@
+"""Expected outputs and labels, in whichever form a user has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from harness.errors import ModelFailure
+from harness.program import to_numpy
+from harness.verdict._judge import Results
+
+if TYPE_CHECKING:
+    from harness.program import Array
+
+
+def as_results(expected: Any, samples: int) -> Results:
+    """A list has an entry for each sample; anything else is what the model returns for one."""
+    listed = isinstance(expected, list) and (samples > 1 or len(expected) == 1)
+    entries = expected if listed else [expected]
+    if len(entries) != samples:
+        raise ModelFailure(
+            f"expected= has the outputs of {len(entries)} samples, and there are {samples}.",
+            hint="Give a list with one entry for each sample: a tensor, or a tuple of tensors.",
+        )
+    return [tuple(_arrays(entry, "expected")) for entry in entries]
+
+
+def as_labels(labels: Any) -> Array:
+    arrays = [array.ravel() for array in _arrays(labels, "labels")]
+    flat = np.concatenate(arrays) if arrays else np.zeros(0)
+    if not flat.size or flat.dtype.kind not in "iub":
+        raise ModelFailure(
+            f"labels= holds {flat.size} values of dtype {flat.dtype}.",
+            hint="Give one whole class number for each prediction.",
+        )
+    return flat
+
+
+def _arrays(value: Any, keyword: str) -> Iterator[Array]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple | range):
+        for item in value:
+            yield from _arrays(item, keyword)
+        return
+    array = to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
+    if array.dtype.kind in "OSUMm" or array.dtype.names:
+        raise ModelFailure(
+            f"{keyword}= holds a {type(value).__name__} that is not made of numbers.",
+            hint="Give tensors, NumPy arrays or numbers.",
+        )
+    yield array

@@ -1,0 +1,76 @@
+"""How far a board's outputs may be from the reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from harness.errors import ModelFailure
+
+_RANGES = {
+    "atol": (0, math.inf),
+    "rtol": (0, math.inf),
+    "lsb": (0, math.inf),
+    "max_mse": (0, math.inf),
+    "min_snr_db": (-math.inf, math.inf),
+    "min_cosine": (-1, 1),
+    "top_k": (1, math.inf),
+    "min_top_k_agreement": (0, 1),
+    "min_accuracy": (0, 1),
+}
+_ALWAYS_SET = ("lsb", "min_top_k_agreement")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Bounds on each element, and optional bounds on whole outputs. All must hold."""
+
+    atol: float | None = None
+    """For floats that are not quantized. None takes the dtype's default, as for `rtol`."""
+    rtol: float | None = None
+    lsb: float = 1
+    """For quantized outputs, in quantization steps. Other integers must be equal."""
+    max_mse: float | None = None
+    min_snr_db: float | None = None
+    min_cosine: float | None = None
+    top_k: int | None = None
+    """Compare the `top_k` best classes along the last dimension of the first output."""
+    min_top_k_agreement: float = 1.0
+    min_accuracy: float | None = None
+    """The fraction of `labels` that the board must get right."""
+    elementwise: bool = True
+    """False judges by the bounds on whole outputs alone, and by shape, dtype, NaN and infinity."""
+
+    def __post_init__(self) -> None:
+        for name, (lowest, highest) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None or name in _ALWAYS_SET:
+                object.__setattr__(self, name, _number(name, value, lowest, highest))
+        if not isinstance(self.elementwise, bool):
+            raise ModelFailure(f"elementwise is {self.elementwise!r}.", hint="Give True or False.")
+        if self.top_k is None and self.min_top_k_agreement != 1:
+            raise ModelFailure("min_top_k_agreement is set without top_k.", hint="Give top_k too.")
+        bounds = (self.max_mse, self.min_snr_db, self.min_cosine, self.top_k, self.min_accuracy)
+        if not self.elementwise and all(bound is None for bound in bounds):
+            raise ModelFailure(
+                "With elementwise=False and no other bound, any values would pass.",
+                hint="Give max_mse, min_snr_db, min_cosine, top_k or min_accuracy.",
+            )
+
+
+def _number(name: str, value: object, lowest: float, highest: float) -> float:
+    whole = name == "top_k"
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and lowest <= number <= highest:
+            if isinstance(value, Integral):
+                return int(value)
+            if not whole:
+                return number
+    wanted = "a whole number" if whole else "a finite number"
+    if math.isfinite(highest):
+        wanted += f" from {lowest} to {highest}"
+    elif math.isfinite(lowest):
+        wanted += f" of {lowest} or more"
+    raise ModelFailure(f"The tolerance {name} is {value!r}.", hint=f"Give {wanted}.")

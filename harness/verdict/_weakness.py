@@ -1,0 +1,54 @@
+"""References that wrong code could match."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.verdict._compare import Comparison, is_integral, widened
+
+_SATURATED_FRACTION = 0.95
+
+
+class WeakReferenceWarning(UserWarning):
+    """The reference is empty, constant or saturated, so the test can hardly fail."""
+
+
+def weaknesses(samples: Sequence[Sequence[Comparison]]) -> tuple[str, ...]:
+    if not any(comparison.expected.size for sample in samples for comparison in sample):
+        return ("Every output is empty: only shapes and dtypes were checked.",)
+    return tuple(
+        f"The reference for output {index} is {weakness}, so wrong code could pass. "
+        "Use other inputs or weights, or compare an earlier layer such as the logits."
+        for index, output in enumerate(zip(*samples, strict=True))
+        if (weakness := _weakness(output))
+    )
+
+
+def _weakness(output: Sequence[Comparison]) -> str:
+    """`output` is one output's comparison in each sample."""
+    first = output[0]
+    if first.wrong_form or first.expected.dtype.kind == "c":
+        return ""
+    values = np.concatenate([widened(comparison.expected) for comparison in output])
+    finite = values[np.isfinite(values)]
+    if values.size and not finite.size:
+        return "all NaN or infinite"
+    if values.size < 2:
+        return ""
+    quantization = first.quantization
+    if quantization and not is_integral(first.expected):
+        finite = np.rint(finite / quantization.scale) + quantization.zero_point
+    lowest, highest = finite.min(), finite.max()
+    if highest <= lowest + first.atol + first.lsb and finite.size == values.size:
+        return "constant" if highest == lowest else "constant to within the tolerance"
+    if quantization:
+        clipped = (finite <= quantization.minimum) | (finite >= quantization.maximum)
+        if (fraction := np.count_nonzero(clipped) / finite.size) >= _SATURATED_FRACTION:
+            return f"saturated ({fraction:.0%} of it is at an end of the quantized range)"
+    elif not is_integral(first.expected) and lowest >= -1 and highest <= 1:
+        size = np.abs(finite)
+        if np.minimum(size, 1 - size).max() <= first.atol:
+            return "saturated (every value is 0, 1 or -1 to within the tolerance)"
+    return ""
