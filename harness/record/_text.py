@@ -1,0 +1,69 @@
+"""Test names and device logs stay text, wherever they are shown."""
+
+from __future__ import annotations
+
+import math
+import re
+
+# Control characters drive terminals, and the bidirectional ones reorder what follows them.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_MARKDOWN = re.compile(r"[\\`*_\[\]|~$]")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# GitHub links these even when they are escaped; an invisible joiner after them stops it.
+_AUTOLINK = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)|:(?=[\w+-]+:(?!:))(?<!::)", re.IGNORECASE)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def printable(text: str) -> str:
+    """`text` with everything unprintable, other than line breaks and tabs, written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most about `limit` characters, from both ends: a log's cause is often its last line."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def csv_cell(value: object) -> str:
+    """A field for `csv.writer` that no spreadsheet takes for a formula. Numbers stay numbers."""
+    if value is None:
+        return ""
+    if isinstance(value, int | float):
+        return str(value)
+    text = printable(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def markdown_cell(value: object) -> str:
+    """One line of Markdown that shows `value` as it is: no markup, HTML, link or mention."""
+    if value is None:
+        return ""
+    text = _AUTOLINK.sub("\\g<0>\u2060", one_line(str(value)))
+    return _MARKDOWN.sub(r"\\\g<0>", text).translate(_ENTITIES)
+
+
+def percent(fraction: float) -> str:
+    if math.isinf(fraction):
+        return "from zero"
+    return f"{fraction:+.2%}" if abs(fraction) < 0.1 else f"{fraction:+,.0%}"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size(byte_count: int) -> str:
+    if byte_count < 1024:
+        return f"{byte_count} B"
+    if byte_count < 1024**2:
+        return f"{byte_count / 1024:.1f} KiB"
+    return f"{byte_count / 1024**2:.2f} MiB"
