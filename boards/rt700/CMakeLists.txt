@@ -1,0 +1,43 @@
+# A freestanding MCUXpresso SDK application. Its README.md has the commands that build it.
+cmake_minimum_required(VERSION 3.30)
+
+include(${CMAKE_CURRENT_LIST_DIR}/settings.cmake)
+include(${SdkRootDirPath}/cmake/extension/mcux.cmake)
+
+project(runner LANGUAGES C CXX ASM)
+
+include(${SdkRootDirPath}/CMakeLists.txt)
+include(${CMAKE_CURRENT_LIST_DIR}/hil.cmake)
+set(runner ${MCUX_SDK_PROJECT_NAME})
+
+set(port_sources counter.cpp hardware_init.c port.cpp)
+mcux_add_source(SOURCES ${port_sources} counter.h hardware_init.h)
+target_sources(${runner} PRIVATE ${HIL_SOURCES})
+set_source_files_properties(${port_sources} ${HIL_SOURCES}
+                            PROPERTIES COMPILE_OPTIONS "${HIL_COMPILE_OPTIONS}")
+target_compile_definitions(${runner} PRIVATE ${HIL_DEFINITIONS}
+                           HIL_MCUX_SDK_VERSION="${mcux_sdk_version}")
+target_include_directories(${runner} PRIVATE ${HIL_INCLUDES})
+target_include_directories(${runner} SYSTEM PRIVATE ${HIL_SYSTEM_INCLUDES})
+target_link_libraries(${runner} PRIVATE ${HIL_LIBRARIES})
+
+if(NEUTRON_LIB_DIR)
+  include(${CMAKE_CURRENT_LIST_DIR}/neutron.cmake)
+endif()
+
+mcux_remove_armgcc_linker_script(
+  TARGETS flash_debug flash_release
+  BASE_PATH ${SdkRootDirPath}
+  LINKER devices/RT/RT700/MIMXRT798S/gcc/${CONFIG_MCUX_TOOLCHAIN_LINKER_DEVICE_PREFIX}_flash.ld)
+mcux_add_armgcc_linker_script(
+  TARGETS flash_debug flash_release
+  BASE_PATH ${CMAKE_CURRENT_LIST_DIR}
+  LINKER rt700.ld)
+
+# The small C library copies a byte at a time, and cannot print the sizes in ExecuTorch's messages.
+mcux_remove_armgcc_configuration(LD "--specs=nano.specs")
+# Line numbers, to say where a fault happened.
+mcux_add_armgcc_configuration(CC "-g" CX "-g")
+mcux_add_armgcc_configuration(CX "-std=gnu++17")
+
+mcux_convert_binary(BINARY ${APPLICATION_BINARY_DIR}/${runner}.bin)
