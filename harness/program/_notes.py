@@ -1,0 +1,72 @@
+"""What the compiler knew about a program and the .pte does not say. Stored as JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An operator of the model as it was exported."""
+
+    operator: str = ""
+    module: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A lowered operator: a kernel call, or one of the operators inside a delegate."""
+
+    instruction: int
+    operator: str
+    origin: int
+    """Its place in `MethodNotes.origins`, or -1."""
+    macs: int = 0
+
+
+@dataclass(frozen=True)
+class MethodNotes:
+    origins: list[Origin] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    smallest: list[list[int] | None] = field(default_factory=list)
+    """The least shape of each input (None for a scalar). Empty if no shape is dynamic."""
+    resizes: list[list[list[int] | None]] = field(default_factory=list)
+    """The input shapes in the middle of their ranges, at the low end and at the high end."""
+
+
+@dataclass(frozen=True)
+class Notes:
+    name: str = ""
+    flow: str = ""
+    cpu: str = ""
+    runnable: bool = True
+    versions: dict[str, str] = field(default_factory=dict)
+    methods: dict[str, MethodNotes] = field(default_factory=dict)
+
+    def dump(self, pte_hash: str) -> bytes:
+        return json.dumps({"format": _FORMAT, "pte_sha256": pte_hash, **asdict(self)}).encode()
+
+    @staticmethod
+    def parse(content: bytes, pte_hash: str) -> Notes:
+        """Raises ValueError, KeyError or TypeError for anything but the notes of that .pte."""
+        stored: dict[str, Any] = json.loads(content)
+        if stored["format"] > _FORMAT:
+            raise ValueError(f"it has format {stored['format']}, from a later release")
+        if stored["pte_sha256"] != pte_hash:
+            raise ValueError("it describes another .pte than the one beside it")
+        methods = {
+            name: MethodNotes(
+                [Origin(**origin) for origin in method["origins"]],
+                [Part(**part) for part in method["parts"]],
+                method["smallest"],
+                method["resizes"],
+            )
+            for name, method in dict(stored["methods"]).items()
+        }
+        plain = {key: stored[key] for key in ("name", "flow", "cpu", "runnable", "versions")}
+        return Notes(**plain, methods=methods)
