@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection, Sequence
 
 # Control characters drive terminals, and the bidirectional ones reorder what follows them.
 _UNPRINTABLE = re.compile(
@@ -67,3 +68,22 @@ def size(byte_count: int) -> str:
     if byte_count < 1024**2:
         return f"{byte_count / 1024:.1f} KiB"
     return f"{byte_count / 1024**2:.2f} MiB"
+
+
+def error_text(error: float | None, unit: str) -> str:
+    if error is None:
+        return ""
+    return f"{error:.3g} {unit}" if unit == "lsb" else f"{error:.3g}"
+
+
+def columns(rows: Sequence[Sequence[str]], *, right: Collection[int] = ()) -> list[str]:
+    """A line for each row, with the cells aligned."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]

@@ -1,0 +1,122 @@
+"""The table that closes a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import get_args
+
+import pytest
+
+from harness.record import Entry, History, Result, Review, RunRecord, Status, as_text
+from harness.record._describe import first_line
+from harness.record._gate import INVALID_COUNT
+from harness.record._result import BAD_STATUSES
+from harness.record._review import recorded_against
+from harness.record._text import columns, counted, error_text, one_line, size
+
+_HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory")
+_RIGHT_ALIGNED = (4, 5, 6)
+_WIDEST_NAME = 48
+_LONGEST_LIST = 10
+# With -q, a longer table shows only what went wrong.
+_LONGEST_QUIET_TABLE = 60
+_STEPS = {"compile": "compiles", "build": "builds", "flash": "flashes"}
+
+
+def write_summary(terminal: pytest.TerminalReporter, history: History, run: RunRecord) -> None:
+    entries = tuple(map(_without_bulk, history.entries(run)))
+    if not entries:
+        return
+    review = Review(run, entries, recorded_against(run), run.vanished)
+    results = [entry.result for entry in entries]
+    verbosity = terminal.config.get_verbosity()
+    most = None if verbosity > 0 else _LONGEST_LIST
+
+    terminal.section(one_line(f"results on {run.board}"))
+    groups = [list(group) for _, group in groupby(sorted(results, key=_file), key=_row_key)]
+    groups = [group for group in groups if group[0].conditions or group[0].status != "skipped"]
+    if verbosity < 0 and len(groups) > _LONGEST_QUIET_TABLE:
+        groups = [group for group in groups if group[0].status in BAD_STATUSES]
+    if groups:
+        header, *lines = columns([_HEADER, *map(_row, groups)], right=_RIGHT_ALIGNED)
+        terminal.write_line(header, bold=True)
+        for line, group in zip(lines, groups, strict=True):
+            terminal.write_line(line, red=group[0].status in BAD_STATUSES)
+        terminal.write_line("")
+    for line in _bench_lines(review, results, most):
+        terminal.write_line(one_line(line), yellow=True)
+    if review.against:
+        regressed = bool(review.outcomes["regressed"])
+        text = as_text(review, most=most, failures=False)
+        terminal.write_line(text, red=regressed, yellow=not review.compared)
+    terminal.write_line(_tally(results))
+    terminal.write_line(one_line(f"Recorded as run {run.number} in {history.path}"))
+    terminal.write_line(_work(run, results))
+
+
+def _without_bulk(entry: Entry) -> Entry:
+    result, comparison = entry
+    return Entry(
+        replace(result, operators=(), operator_counts=(), log="", error_profile=()),
+        comparison and replace(comparison, reference=None),
+    )
+
+
+def _file(result: Result) -> str:
+    return result.test.partition("::")[0]
+
+
+def _row_key(result: Result) -> tuple[str, str]:
+    """Calls of one program in one test share a row."""
+    return result.test, result.program_hash
+
+
+def _row(group: Sequence[Result]) -> tuple[str, ...]:
+    last = group[-1]
+    name = last.test.partition("::")[2] or last.test
+    if len(name) > _WIDEST_NAME:
+        name = f"...{name[3 - _WIDEST_NAME :]}"
+    worst = max(group, key=lambda result: -1 if result.error is None else result.error)
+    count = ""
+    if last.conditions:
+        invalid = any(result.count_is_invalid for result in group)
+        count = "invalid" if invalid else f"{last.count:,} {last.conditions.unit}"
+    unjudged = last.status == "passed" and last.conditions and worst.error is None
+    return (
+        name,
+        last.model[:_WIDEST_NAME] + (f" (x{len(group)})" if len(group) > 1 else ""),
+        last.flow,
+        last.status,
+        "not compared" if unjudged else error_text(worst.error, worst.error_unit),
+        count,
+        size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
+    )
+
+
+def _bench_lines(review: Review, results: Sequence[Result], most: int | None) -> Iterator[str]:
+    faults = Counter(first_line(result.message) for result, _ in review.tests("bench fault"))
+    for message, number in faults.most_common(most):
+        yield f"Bench fault in {counted(number, 'test')}: {message}"
+    recoveries = Counter(first_line(step) for result in results for step in result.recoveries)
+    for message, number in recoveries.most_common(most):
+        yield f"Recovered {counted(number, 'time')}: {message}"
+    if invalid := sum(result.count_is_invalid for result in results):
+        yield f"In {counted(invalid, 'result')}, {INVALID_COUNT}."
+
+
+def _tally(results: Sequence[Result]) -> str:
+    statuses = Counter(result.status for result in results if result.part == 1)
+    faults = statuses.pop("bench fault", 0)
+    always = ("passed", "failed", "expected to fail", "unsupported")
+    parts = [f"{statuses[s]:,} {s}" for s in get_args(Status) if statuses[s] or s in always]
+    return f"Verdicts: {', '.join(parts)}, {counted(faults, 'bench fault')}"
+
+
+def _work(run: RunRecord, results: Sequence[Result]) -> str:
+    steps = [counted(run.steps.get(step, 0), step, plural) for step, plural in _STEPS.items()]
+    resends = counted(sum(result.resends for result in results), "resend")
+    recoveries = sum(len(result.recoveries) for result in results)
+    return f"Steps: {', '.join(steps)}; {resends}, {counted(recoveries, 'recovery', 'recoveries')}"

@@ -1,0 +1,100 @@
+"""A review in words, as plain text or as Markdown for a pull request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from harness.record._review import Review
+from harness.record._text import counted, markdown_cell, one_line
+
+# GitHub refuses a comment of more than 65,536 characters.
+_LONGEST_MARKDOWN = 60_000
+_LONGEST_MESSAGE = 300
+
+
+class _Section(NamedTuple):
+    title: str
+    items: list[tuple[str, list[str]]]
+
+
+def headline(review: Review) -> str:
+    outcomes = review.outcomes
+    numbers = {
+        "regressed": outcomes["regressed"],
+        "improved": outcomes["improved"],
+        "unchanged": outcomes["unchanged"],
+        "new": outcomes["new"],
+        "vanished": len(review.vanished),
+        "not compared": outcomes["not compared"],
+    }
+    tally = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
+    return tally if review.compared else f"nothing could be compared ({tally or 'no results'})"
+
+
+def as_text(review: Review, *, most: int | None = None, failures: bool = True) -> str:
+    """`most` bounds the length of each list."""
+    lines = [one_line(f"Against {review.against}: {headline(review)}")]
+    for title, items in _sections(review, failures=failures):
+        lines.append(one_line(f"{title} ({len(items):,}):"))
+        for name, details in items[:most]:
+            lines += [f"  {one_line(name)}", *(f"      {one_line(line)}" for line in details)]
+        if most is not None and len(items) > most:
+            lines.append(f"  and {len(items) - most:,} more")
+    return "\n".join(lines)
+
+
+def as_markdown(review: Review) -> str:
+    lines = [
+        f"### {markdown_cell(review.run.board)}: {headline(review)}",
+        "",
+        markdown_cell(f"This is {review.run.label} against {review.against}."),
+    ]
+    room = _LONGEST_MARKDOWN
+    for title, items in _sections(review, failures=True):
+        lines += ["", f"**{markdown_cell(title)} ({len(items):,})**", ""]
+        explained = any(details for _, details in items)
+        lines += ["| Test | What and why |", "|---|---|"] if explained else ["| Test |", "|---|"]
+        for shown, (name, details) in enumerate(items):
+            why = f" {'<br>'.join(map(markdown_cell, details))} |" if explained else ""
+            row = f"| {markdown_cell(name)} |{why}"
+            if len(row) > room / 2:
+                lines += ["", f"And {counted(len(items) - shown, 'more test')}."]
+                break
+            room -= len(row) + 1
+            lines.append(row)
+    return "\n".join(lines)
+
+
+def first_line(message: str) -> str:
+    return message.partition("\n")[0][:_LONGEST_MESSAGE]
+
+
+def _sections(review: Review, *, failures: bool) -> list[_Section]:
+    return [section for section in _all_sections(review, failures) if section.items]
+
+
+def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
+    yield _Section(
+        "Regressed", [(new.name, how.explanation()) for new, how in review.changes("regressed")]
+    )
+    for title, status in (("Failed", "failed"), ("Bench faults", "bench fault")) * failures:
+        yield _Section(
+            title,
+            [
+                (result.name, [first_line(result.message), *(how.explanation() if how else ())])
+                for result, how in review.tests(status)
+            ],
+        )
+    yield _Section(
+        "Improved", [(new.name, how.explanation()) for new, how in review.changes("improved")]
+    )
+    yield _Section("New", [(result.name, []) for result, _ in review.changes("new")])
+    yield _Section("Vanished", [(name, []) for name in review.vanished])
+    yield _Section(
+        "Not compared, in whole or in part",
+        [
+            (reason, [names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"])
+            for reason, names in review.unchecked().items()
+        ],
+    )

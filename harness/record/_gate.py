@@ -1,0 +1,284 @@
+"""Whether a result is worse than its reference, and why."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from harness.record._checks import resolve_thresholds
+from harness.record._noise import ENOUGH_VALUES, SIGMAS
+from harness.record._reference import (
+    HASH_DIGITS,
+    Reference,
+    reference_from_plain,
+    reference_to_plain,
+)
+from harness.record._result import Result, kernel_of, short_commit, to_plain
+from harness.record._text import percent
+
+Outcome: TypeAlias = Literal["regressed", "improved", "unchanged", "new", "not compared"]
+
+INVALID_COUNT = "the board's counter disagreed with its second clock, so the count is invalid"
+NOISY_TIMES = "times in ns are too noisy to gate on (--gate-native does so all the same)"
+
+# A kernel is gated by itself from this share of the total.
+_KERNEL_SHARE = 0.05
+# Below these an error is rounding: a few units in float32's last place, or none of a step.
+_ERROR_FLOORS = {"abs": 1e-6, "lsb": 0.01}
+_MOST_OPERATORS_NAMED = 5
+_CONDITION_NAMES = ("board", "unit", "clock in Hz", "memory placement")
+
+
+class Finding(NamedTuple):
+    measure: str
+    """latency, memory, error or delegation."""
+    worse: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outcome: Outcome
+    reference: Reference | None = None
+    findings: tuple[Finding, ...] = ()
+    change: float | None = None
+    """Of the count, as a fraction; None where counts were not compared."""
+    limit: float | None = None
+    """How large `change` may be, the noise allowed for."""
+    moved: tuple[str, ...] = ()
+    """The operators that account for the findings, the largest move first."""
+    differences: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """Why something, or everything, was not compared."""
+
+    def explanation(self) -> list[str]:
+        return [
+            *(finding.text for finding in self.findings),
+            *(f"operator {line}" for line in self.moved),
+            *(f"differs in {line}" for line in self.differences),
+        ]
+
+
+def compare(
+    reference: Reference | None,
+    result: Result,
+    *,
+    thresholds: Mapping[str, float] | None = None,
+    commit: str = "",
+    gate_native: bool = False,
+) -> Comparison:
+    """`thresholds` give way to the result's own, and those to the reference's."""
+    if reference is None:
+        return Comparison("new")
+    if obstacles := _obstacles(reference, result):
+        return Comparison("not compared", reference, unchecked=obstacles)
+    if result.matched is False:
+        return Comparison(
+            "not compared",
+            reference,
+            differences=_differences(reference, result, commit),
+            unchecked=("its outputs were wrong",),
+        )
+    allowed = resolve_thresholds(thresholds or {}, result.thresholds, reference.thresholds)
+    findings: list[Finding] = []
+    unchecked: list[str] = []
+    change = limit = None
+    if result.count is None:
+        unchecked.append(INVALID_COUNT)
+    elif reference.count is None:
+        unchecked.append("there is no valid count to compare with")
+    elif reference.source.unit == "ns" and not gate_native:
+        unchecked.append(NOISY_TIMES)
+    else:
+        change = _change(reference.count, result.count)
+        limit = max(allowed["latency"], math.expm1(SIGMAS * _noise(reference, result)))
+        findings += _latency(reference, result, change, limit, allowed["kernel"])
+    findings += _memory(reference, result, allowed["memory"])
+    if reference.error is not None and reference.error_unit != result.error_unit:
+        now = f"is now in {result.error_unit}" if result.error_unit else "is no longer measured"
+        unchecked.append(f"the error was in {reference.error_unit} and {now}")
+    else:
+        findings += _error(reference, result, allowed["error"])
+    findings += _delegation(reference, result)
+
+    outcome: Outcome = "improved" if findings else "unchanged"
+    if any(finding.worse for finding in findings):
+        outcome = "regressed"
+    elif result.count is None:
+        return Comparison("not compared", reference, unchecked=tuple(unchecked))
+    counts_moved = any(finding.measure == "latency" for finding in findings)
+    return Comparison(
+        outcome,
+        reference,
+        tuple(sorted(findings, key=lambda finding: not finding.worse)),
+        change,
+        limit,
+        _moved(reference, result) if counts_moved else (),
+        _differences(reference, result, commit) if findings else (),
+        tuple(unchecked),
+    )
+
+
+def _obstacles(reference: Reference, result: Result) -> tuple[str, ...]:
+    if result.conditions is None:
+        return (f"it has no result from a board ({result.status})",)
+    for name, old, new in zip(
+        _CONDITION_NAMES, reference.source.conditions, result.conditions, strict=True
+    ):
+        if old != new:
+            return (f"the {name} was {old!r} and is now {new!r}",)
+    return ()
+
+
+def _change(before: float, after: float) -> float:
+    if before == 0:
+        return math.inf if after else 0.0
+    return after / before - 1
+
+
+def _noise(reference: Reference, result: Result) -> float:
+    """Of the difference between two runs."""
+    tonight = 0.0
+    if result.repetitions >= ENOUGH_VALUES:
+        tonight = result.spread / math.sqrt(result.repetitions)
+    return min(math.hypot(reference.noise, max(reference.noise, tonight)), 1.0)
+
+
+def _latency(
+    reference: Reference, result: Result, change: float, limit: float, kernel_limit: float
+) -> Iterator[Finding]:
+    assert reference.count is not None and result.count is not None
+    counts = f"{reference.count:,} -> {result.count:,} {reference.source.unit}"
+    if change > limit or _change(result.count, reference.count) > limit:
+        text = f"latency {percent(change)}: {counts} (limit {limit:.2%})"
+        yield Finding("latency", change > 0, text)
+    elif _noise(reference, result) == 0:
+        # Exact counts show a slower kernel even where it is a small part of the model.
+        before, after = _by_kernel(reference.operators), _by_kernel(result.counts_by_operator())
+        for kernel, old in before.items():
+            growth = after[kernel] - old
+            if (
+                old >= _KERNEL_SHARE * reference.count
+                and growth > kernel_limit * old
+                and result.count - reference.count >= growth / 2
+            ):
+                text = (
+                    f"latency of {kernel} {percent(_change(old, after[kernel]))} "
+                    f"(limit {kernel_limit:.2%}); in all {percent(change)}: {counts}"
+                )
+                yield Finding("latency", True, text)
+
+
+def _by_kernel(operators: Mapping[str, int]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for label, count in operators.items():
+        totals[kernel_of(label)] += count
+    return totals
+
+
+def _memory(reference: Reference, result: Result, limit: float) -> Iterator[Finding]:
+    for pool, old in reference.memory.items():
+        new = result.memory.get(pool, old)
+        if abs(change := _change(old, new)) > limit:
+            text = f"{pool} memory {percent(change)}: {old:,} -> {new:,} bytes (limit {limit:.2%})"
+            yield Finding("memory", change > 0, text)
+
+
+def _error(reference: Reference, result: Result, limit: float) -> Iterator[Finding]:
+    old, new = reference.error, result.error
+    if old is None or new is None or math.isinf(limit):
+        return
+    slack = reference.error_noise + _ERROR_FLOORS.get(result.error_unit, 0.0)
+    ceiling = old * (1 + limit) + slack
+    text = f"largest error {old:.3g} -> {new:.3g} {result.error_unit}"
+    if new > ceiling:
+        yield Finding("error", True, f"{text} (limit {ceiling:.3g})")
+    elif old > new * (1 + limit) + slack:
+        yield Finding("error", False, text)
+
+
+def _delegation(reference: Reference, result: Result) -> Iterator[Finding]:
+    before, after = Counter(reference.delegated), Counter(result.delegated)
+    fell_back = Counter(result.fallback) - Counter(reference.fallback)
+    if lost := sorted({*(before - after), *(before & fell_back)}):
+        instead = f"; now on portable kernels: {', '.join(fell_back)}" if fell_back else ""
+        yield Finding("delegation", True, f"no longer delegated: {', '.join(lost)}{instead}")
+    elif gained := after - before:
+        yield Finding("delegation", False, f"now delegated: {', '.join(gained)}")
+
+
+def _moved(reference: Reference, result: Result) -> tuple[str, ...]:
+    before, after = reference.operators, result.counts_by_operator()
+    if not before or not after:
+        which = "this run" if before else "the earlier run"
+        return (f"counts are missing from {which} (--hil-profile records them)",)
+    moves = {label: after.get(label, 0) - before.get(label, 0) for label in {**before, **after}}
+    largest = max(map(abs, moves.values()))
+    named = sorted(
+        (label for label, move in moves.items() if move and abs(move) >= largest / 10),
+        key=lambda label: -abs(moves[label]),
+    )
+    lines = []
+    for label in named[:_MOST_OPERATORS_NAMED]:
+        if label not in before:
+            lines.append(f"{label}: new, {after[label]:,}")
+        elif label not in after:
+            lines.append(f"{label}: gone, was {before[label]:,}")
+        else:
+            change = percent(_change(before[label], after[label]))
+            lines.append(f"{label}: {change}, {before[label]:,} -> {after[label]:,}")
+    if len(named) > len(lines):
+        lines.append(f"counts also moved in {len(named) - len(lines)} more")
+    return tuple(lines)
+
+
+def _differences(reference: Reference, result: Result, commit: str) -> tuple[str, ...]:
+    """What is not the same in the two runs, and so may be the cause of a change."""
+    source, origin = reference.source, result.origin
+    pairs: list[tuple[str, object, object]] = [
+        ("commit", short_commit(source.commit), short_commit(commit)),
+        *(
+            (name, source.versions.get(name), origin.versions.get(name))
+            for name in sorted({*source.versions, *origin.versions})
+        ),
+        ("flow", reference.flow, result.flow),
+        ("program", reference.program, result.program_hash[:HASH_DIGITS]),
+        ("firmware image", source.image, origin.image_hash[:HASH_DIGITS]),
+        ("bench", source.bench, origin.bench),
+        ("seed", reference.seed, result.seed),
+    ]
+    if reference.operators and result.operators:
+        before = set(map(kernel_of, reference.operators))
+        after = {operator.name for operator in result.operators}
+    else:
+        before = {*reference.delegated, *reference.fallback}
+        after = {*result.delegated, *result.fallback}
+    pairs.append(("kernels", ", ".join(sorted(before - after)), ", ".join(sorted(after - before))))
+    return tuple(
+        f"{name}: {_shown(old)} -> {_shown(new)}" for name, old, new in pairs if old != new
+    )
+
+
+def _shown(value: object) -> object:
+    return "none" if value in (None, "") else value
+
+
+def comparison_to_plain(comparison: Comparison) -> dict[str, Any]:
+    plain = to_plain(comparison)
+    if comparison.reference:
+        plain["reference"] = reference_to_plain(comparison.reference)
+    return plain
+
+
+def comparison_from_plain(plain: Mapping[str, Any]) -> Comparison:
+    return Comparison(
+        plain["outcome"],
+        reference_from_plain(plain["reference"]) if "reference" in plain else None,
+        tuple(Finding(*item) for item in plain.get("findings", ())),
+        plain.get("change"),
+        plain.get("limit"),
+        *(tuple(plain.get(name, ())) for name in ("moved", "differences", "unchecked")),
+    )

@@ -1,0 +1,250 @@
+"""Every run's results, in one database."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from harness.errors import BenchFault
+from harness.record._database import connect, explained, locate, transaction
+from harness.record._gate import Comparison, comparison_from_plain, comparison_to_plain
+from harness.record._result import (
+    Conditions,
+    Result,
+    RunRecord,
+    result_from_plain,
+    to_plain,
+    with_tuples,
+)
+
+_OWN_COLUMNS = ("status", "count", "error", "program_hash")
+_SHARED_COLUMNS = ("conditions", "origin", "operators")
+_COLUMNS = (
+    "name, memory, status, count, error, program_hash, "
+    "conditions, origin, operators, reference, comparison, details"
+)
+_INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 13)})"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Entry(NamedTuple):
+    result: Result
+    comparison: Comparison | None = None
+    """What the gate made of it, if the run had a baseline."""
+
+
+def entry_to_json(entry: Entry) -> str:
+    comparison = entry.comparison and comparison_to_plain(entry.comparison)
+    return _encode([to_plain(entry.result), comparison])
+
+
+def entry_from_json(text: str) -> Entry:
+    result, comparison = json.loads(text)
+    return Entry(result_from_plain(result), comparison and comparison_from_plain(comparison))
+
+
+@dataclass(slots=True)
+class Point:
+    """A result's headline figures."""
+
+    run: int
+    status: str
+    count: int | None
+    error: float | None
+    memory: int | None
+    program_hash: str
+    conditions: Conditions
+    image_hash: str
+
+
+class History:
+    """The database in a results folder. With `write`, it is created if there is none."""
+
+    def __init__(self, results: str | os.PathLike[str], *, write: bool = False) -> None:
+        self.path = locate(Path(results))
+        self._connection = connect(self.path, write=write)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def save_run(self, run: RunRecord) -> RunRecord:
+        """Add a run, or update the one with its `uid`. Returns it with its number."""
+        with explained(self.path), transaction(self._connection):
+            return self._save_run(run)
+
+    def add(self, run: RunRecord, entries: Iterable[Entry]) -> None:
+        """Once this returns, the entries outlive a kill."""
+        with explained(self.path), transaction(self._connection):
+            rows = [(run.number, *self._row(entry)) for entry in entries]
+            self._connection.executemany(_INSERT, rows)
+
+    def runs(self, board: str | None = None) -> list[RunRecord]:
+        """Oldest first."""
+        query = "SELECT number, uid, started, board, details FROM runs ORDER BY started, number"
+        with explained(self.path):
+            return [
+                RunRecord(uid, started, name, number, **with_tuples(json.loads(details)))
+                for number, uid, started, name, details in self._connection.execute(query)
+                if board in (None, name)
+            ]
+
+    def runs_up_to(self, run: RunRecord, most: int) -> list[RunRecord]:
+        """The last runs on the same board, ending with `run`."""
+        order = (run.started, run.number)
+        return [each for each in self.runs(run.board) if (each.started, each.number) <= order][
+            -most:
+        ]
+
+    def find(self, name: str = "latest", board: str | None = None) -> RunRecord:
+        """By number, `latest`, `previous`, or the start of its date, commit or uid."""
+        runs, wanted = self.runs(board), name.strip().lower()
+        if wanted == "latest":
+            found = runs
+        elif wanted == "previous":
+            found = [run for run in runs[:-1] if run.board == runs[-1].board]
+        else:
+            found = [run for run in runs if str(run.number) == wanted]
+            if not found and len(wanted) >= 6:
+                found = [
+                    run
+                    for run in runs
+                    if any(
+                        text.lower().startswith(wanted)
+                        for text in (run.started, run.commit, run.uid)
+                    )
+                ]
+        if not found:
+            raise BenchFault(
+                f"{self.path} has no run {name!r}" + (f" on {board}." if board else "."),
+                hint="`et-hil history` lists the runs. Name one by its number, date or commit, "
+                "or as latest or previous.",
+            )
+        return found[-1]
+
+    def entries(self, run: RunRecord, name: str | None = None) -> Iterator[Entry]:
+        """In the order they were recorded; all of them, or those of one result's name."""
+        where, values = ("AND name = ?", [name]) if name else ("", [])
+        query = f"SELECT {_COLUMNS} FROM results WHERE run = ? {where} ORDER BY rowid"
+        with explained(self.path):
+            for row in self._connection.execute(query, [run.number, *values]):
+                yield self._entry(row)
+
+    def series(self, runs: Sequence[RunRecord]) -> dict[str, list[Point]]:
+        """For each result's name, a point for each of `runs` in which it reached a board."""
+        query = (
+            "SELECT name, status, count, error, memory, program_hash, conditions, origin "
+            "FROM results WHERE run = ? AND conditions IS NOT NULL"
+        )
+        series: dict[str, list[Point]] = {}
+        known: dict[tuple[int, int], tuple[Conditions, str]] = {}
+        with explained(self.path):
+            for run in runs:
+                for row in self._connection.execute(query, [run.number]):
+                    name, status, count, error, memory, program = row[:6]
+                    if (shared := known.get(row[6:])) is None:
+                        conditions, origin = map(self._shared, row[6:])
+                        shared = Conditions(*conditions), origin.get("image_hash", "")
+                        known[row[6:]] = shared
+                    point = Point(run.number, status, count, error, memory, program, *shared)
+                    series.setdefault(name, []).append(point)
+        return series
+
+    def names(self, run: RunRecord) -> set[str]:
+        query = "SELECT name FROM results WHERE run = ?"
+        with explained(self.path):
+            return {name for (name,) in self._connection.execute(query, [run.number])}
+
+    def statuses(self, run: RunRecord) -> dict[str, int]:
+        """How many tests of the run ended in each way."""
+        query = (
+            "SELECT status, count(*) FROM results "
+            "WHERE run = ? AND json_extract(details, '$.part') = 1 GROUP BY status"
+        )
+        with explained(self.path):
+            return dict(self._connection.execute(query, [run.number]))
+
+    def merge(self, other: History) -> tuple[int, int]:
+        """Add what `other` has and this lacks, or nothing. Returns the runs and results added."""
+        runs_added = results_added = 0
+        with explained(self.path), transaction(self._connection):
+            ours = {run.uid: run for run in self.runs()}
+            for theirs in other.runs():
+                known = ours.get(theirs.uid)
+                run = known if known and known.finished else self._save_run(theirs)
+                # A run merged while it was going has grown since, and only at its end.
+                query = "SELECT count(*) FROM results WHERE run = ?"
+                (present,) = self._connection.execute(query, [run.number]).fetchone()
+                rows, shared = other._rows_from(theirs, present)
+                self._connection.executemany(_INSERT, [(run.number, *row) for row in rows])
+                self._connection.executemany("INSERT OR IGNORE INTO shared VALUES (?, ?)", shared)
+                runs_added += known is None
+                results_added += len(rows)
+        return runs_added, results_added
+
+    def _rows_from(self, run: RunRecord, start: int) -> tuple[list[Any], list[tuple[int, str]]]:
+        query = f"SELECT {_COLUMNS} FROM results WHERE run = ? ORDER BY rowid LIMIT -1 OFFSET ?"
+        with explained(self.path):
+            rows = self._connection.execute(query, [run.number, start]).fetchall()
+            keys = {key for row in rows for key in row[6:10] if key is not None}
+            return rows, [(key, self._shared_text(key)) for key in keys]
+
+    def _save_run(self, run: RunRecord) -> RunRecord:
+        details = to_plain(run)
+        for column in ("number", "uid", "started", "board"):
+            details.pop(column, None)
+        self._connection.execute(
+            "INSERT INTO runs (uid, started, board, details) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (uid) DO UPDATE SET details = excluded.details",
+            [run.uid, run.started, run.board, _encode(details)],
+        )
+        query = "SELECT number FROM runs WHERE uid = ?"
+        return replace(run, number=self._connection.execute(query, [run.uid]).fetchone()[0])
+
+    def _row(self, entry: Entry) -> list[object]:
+        result, details = entry.result, to_plain(entry.result)
+        comparison = comparison_to_plain(entry.comparison) if entry.comparison else {}
+        row: list[object] = [result.name, sum(result.memory.values()) if result.memory else None]
+        row += [details.pop(column, None) for column in _OWN_COLUMNS]
+        row += [self._share(details.pop(column, None)) for column in _SHARED_COLUMNS]
+        row.append(self._share(comparison.pop("reference", None)))
+        return [*row, _encode(comparison) if comparison else None, _encode(details)]
+
+    def _entry(self, row: Sequence[Any]) -> Entry:
+        *_, reference, comparison, details = row
+        columns = [*row[2:6], *map(self._shared, row[6:9])]
+        named = zip((*_OWN_COLUMNS, *_SHARED_COLUMNS), columns, strict=True)
+        result = result_from_plain(json.loads(details) | {k: v for k, v in named if v is not None})
+        if comparison is None:
+            return Entry(result)
+        plain = json.loads(comparison)
+        if reference is not None:
+            plain["reference"] = self._shared(reference)
+        return Entry(result, comparison_from_plain(plain))
+
+    def _share(self, value: object) -> int | None:
+        if value is None:
+            return None
+        text = _encode(value)
+        key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big", signed=True)
+        self._connection.execute("INSERT OR IGNORE INTO shared VALUES (?, ?)", [key, text])
+        return key
+
+    def _shared(self, key: int | None) -> Any:
+        return None if key is None else json.loads(self._shared_text(key))
+
+    def _shared_text(self, key: int) -> str:
+        row = self._connection.execute("SELECT json FROM shared WHERE id = ?", [key]).fetchone()
+        if row is None:
+            raise ValueError("a result refers to a row that is missing")
+        return str(row[0])

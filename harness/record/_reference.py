@@ -1,0 +1,84 @@
+"""What a result is compared with: the figures of an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.record._result import Conditions, Result, RunRecord, to_plain, with_tuples
+
+HASH_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the figures were measured."""
+
+    board: str
+    unit: str
+    clock_hz: int = 0
+    placement: str = ""
+    date: str = ""
+    commit: str = ""
+    bench: str = ""
+    image: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.board, self.unit, self.clock_hz, self.placement)
+
+
+@dataclass(frozen=True)
+class Reference:
+    source: Source
+    flow: str = ""
+    program: str = ""
+    seed: int | None = None
+    count: int | None = None
+    noise: float = 0.0
+    """The standard deviation of `count` from run to run, as a fraction of it."""
+    error: float | None = None
+    error_unit: str = ""
+    error_noise: float = 0.0
+    """How much larger the error has been with this very program and image."""
+    delegated: tuple[str, ...] = ()
+    fallback: tuple[str, ...] = ()
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    memory: Mapping[str, int] = field(default_factory=dict)
+    operators: Mapping[str, int] = field(default_factory=dict)
+
+
+def reference_of(result: Result, run: RunRecord) -> Reference:
+    """The figures of a result that reached a board, with nothing yet known of their noise."""
+    assert result.conditions is not None
+    return Reference(
+        source=Source(
+            *result.conditions,
+            date=run.started[:10],
+            commit=run.commit,
+            bench=result.origin.bench,
+            image=result.origin.image_hash[:HASH_DIGITS],
+            versions=result.origin.versions,
+        ),
+        flow=result.flow,
+        program=result.program_hash[:HASH_DIGITS],
+        seed=result.seed,
+        count=result.count,
+        error=result.error,
+        error_unit=result.error_unit,
+        delegated=result.delegated,
+        fallback=result.fallback,
+        memory=result.memory,
+        operators=result.counts_by_operator(),
+    )
+
+
+def reference_to_plain(reference: Reference) -> dict[str, Any]:
+    return to_plain(reference) | {"source": vars(reference.source)}
+
+
+def reference_from_plain(plain: Mapping[str, Any]) -> Reference:
+    values = with_tuples(plain)
+    return Reference(Source(**values.pop("source")), **values)
