@@ -26,7 +26,7 @@ from harness.program._tensors import is_tensor, leaves, to_numpy
 _DISTRIBUTIONS = ("executorch", "torch", "torchao", "flatbuffers", "numpy")
 # Subpackages are named too, since an editable install may map each to a folder of its own.
 _PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao")
-_OWN_FILES = ("_executorch.py", "_lowering.py", "_quantize.py", "_macs.py")
+_OWN_FILES = ("_executorch.py", "_lowering.py", "_quantize.py", "_int8.py", "_macs.py")
 _SUFFIXES = (".py", ".so", ".dylib", ".yaml", ".fbs", "flatc")
 _SKIPPED_FOLDERS = (".", "__pycache__", "third-party", "include", "cmake-out", "pip-out")
 

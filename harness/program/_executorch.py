@@ -11,12 +11,12 @@ import importlib.metadata
 import importlib.util
 import io
 import logging
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.export import ExportedProgram
@@ -24,10 +24,12 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree
 
 from harness.errors import BenchFault, ModelFailure
-from harness.program._names import short_name
+from harness.program._names import is_conversion, short_name
 from harness.program._request import Options
 
 NEUTRON_TARGET = "imxrt700"
+# A key in node.meta["custom"], which export and the passes copy to the nodes they derive.
+ORIGIN_TAG = "hil_origin"
 
 _NEUTRON_SDK = "eiq_neutron_sdk"
 _NEUTRON_HINT = (
@@ -60,6 +62,10 @@ def operator_name(target: Any) -> str:
     return ".".join(filter(None, (schema.name, schema.overload_name))) if schema else ""
 
 
+def origin_number(node: Node) -> int:
+    return int(node.meta.get("custom", {}).get(ORIGIN_TAG, -1))
+
+
 def delegate_of(node: Node) -> tuple[str, ExportedProgram] | None:
     """The backend that a node calls, and the graph that the call replaced."""
     if getattr(node.target, "__name__", "") != "executorch_call_delegate":
@@ -69,8 +75,8 @@ def delegate_of(node: Node) -> tuple[str, ExportedProgram] | None:
 
 
 @contextmanager
-def _quiet_imports() -> Iterator[None]:
-    """torchao logs each GPU library that it cannot load."""
+def quiet() -> Iterator[None]:
+    """Drops upstream warnings, such as one for each GPU library that torchao cannot load."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -81,10 +87,24 @@ def _quiet_imports() -> Iterator[None]:
         logging.disable(disabled)
 
 
+@contextmanager
+def listing_operators_once() -> Iterator[None]:
+    """PyTorch lists all its composite operators again for each namespace, in every decomposition.
+
+    That is a third of the time of a small lowering, and the list does not change during one.
+    """
+    from torch._export import utils
+
+    name = "_materialize_cpp_cia_ops"
+    original = getattr(utils, name, None)
+    with patch.object(utils, name, cache(original)) if original else nullcontext():
+        yield
+
+
 @cache
 def register_operators(namespace: str) -> None:
     try:
-        with _quiet_imports():
+        with quiet():
             for module in _OPERATOR_MODULES.get(namespace, ()):
                 importlib.import_module(module)
     except ImportError as error:
@@ -102,12 +122,11 @@ def _not_installed(error: ImportError) -> BenchFault:
 def load_backend(options: Options) -> None:
     """Imports a flow's compiler up front, so that a broken install is not blamed on the model."""
     modules = {
-        "int8": ["backends.xnnpack.quantizer.xnnpack_quantizer"],
         "cmsis-nn": ["backends.cortex_m.quantizer.quantizer"],
         "neutron": ["backends.nxp.quantizer.neutron_quantizer", "backends.nxp.neutron_partitioner"],
     }
     try:
-        with _quiet_imports():
+        with quiet():
             for module in ["exir", *modules.get(options.flow, [])]:
                 importlib.import_module(f"executorch.{module}")
     except ImportError as error:
@@ -143,11 +162,12 @@ def has_observers(module: torch.nn.Module) -> bool:
     return any(hasattr(each, "calculate_qparams") for each in module.modules())
 
 
-def quantize(module: GraphModule, flow: str, calibrate: Callable[[GraphModule], None]) -> Any:
+def quantize(
+    module: GraphModule, flow: str, quantizer: Any, calibrate: Callable[[GraphModule], None]
+) -> Any:
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = {"int8": _int8_quantizer, "cmsis-nn": _cortex_m_quantizer}.get(flow)
-    prepared = prepare_pt2e(module, (quantizer or neutron_quantizer)())
+    prepared = prepare_pt2e(module, quantizer)
     if flow == "neutron":
         from executorch.backends.nxp.quantizer import utils
 
@@ -172,51 +192,17 @@ def convert_trained(prepared: GraphModule, flow: str) -> Any:
     return fuse_bias(convert_pt2e(prepared)).graph_module
 
 
-def _int8_quantizer() -> Any:
-    """XNNPACK's patterns, and then every float input and output that they left out.
-
-    An output left in float behind quantized layers could be judged neither in steps nor as a float.
-    """
-    from dataclasses import replace
-
-    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
-    from torchao.quantization.pt2e import MinMaxObserver
-    from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
-
-    config = xnnpack.get_symmetric_quantization_config(is_per_channel=False)
-    # The default histogram observer clips, and saturated outputs hide errors.
-    observer = MinMaxObserver.with_args(eps=2**-20)
-    activation = replace(config.input_activation, observer_or_fake_quant_ctr=observer)
-    config = replace(config, input_activation=activation, output_activation=activation)
-
-    class EdgesToo(xnnpack.XNNPACKQuantizer):  # type: ignore[misc]
-        def annotate(self, model: GraphModule) -> Any:
-            model = super().annotate(model)
-            inputs = model.graph.find_nodes(op="placeholder")
-            # Quantizing an input that the model writes to would send the write to a copy.
-            inputs = [node for node in inputs if not any(map(Node.is_impure, node.users))]
-            for node in [*inputs, *model.graph.output_node().all_input_nodes]:
-                value = node.meta.get("val")
-                if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
-                    blank = QuantizationAnnotation(_annotated=True)
-                    annotation = node.meta.setdefault("quantization_annotation", blank)
-                    annotation.output_qspec = annotation.output_qspec or activation
-            return model
-
-    return EdgesToo().set_global(config)
-
-
-def _cortex_m_quantizer() -> Any:
+def cortex_m_quantizer() -> Any:
     from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
 
     return CortexMQuantizer()
 
 
-def neutron_quantizer(*, qat: bool = False) -> Any:
+def neutron_quantizer() -> Any:
     from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
     from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
 
-    return NeutronQuantizer(NeutronTargetSpec(NEUTRON_TARGET), is_qat=qat)
+    return NeutronQuantizer(NeutronTargetSpec(NEUTRON_TARGET))
 
 
 def to_edge(
@@ -296,10 +282,9 @@ def _neutron_partitioner(program: ExportedProgram, options: Options) -> Any:
 
     kept = set(map(short_name, options.keep_on_cpu))
     exported = {
-        node.meta["custom"]["hil_origin"]: short_name(operator_name(node.target))
+        origin_number(node): short_name(operator_name(node.target))
         for node in program.graph.nodes
-        if "hil_origin" in node.meta.get("custom", {})
-        if not re.search("quantize_per", operator_name(node.target))
+        if origin_number(node) >= 0 and not is_conversion(operator_name(node.target))
     }
 
     class KeepingByName(neutron_partitioner.NeutronPartitioner):  # type: ignore[misc]
@@ -308,8 +293,8 @@ def _neutron_partitioner(program: ExportedProgram, options: Options) -> Any:
         def partition(self, exported_program: ExportedProgram) -> Any:
             for node in exported_program.graph.nodes:
                 own = operator_name(node.target)
-                origin = exported.get(node.meta.get("custom", {}).get("hil_origin"))
-                if "quantize_per" not in own and kept & {short_name(own), origin}:
+                names = {short_name(own), exported.get(origin_number(node))}
+                if names & kept and not is_conversion(own):
                     node.meta[neutron_partitioner.NXP_DO_NOT_DELEGATE] = True
             return super().partition(exported_program)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -24,7 +23,6 @@ from harness.program._tensors import Sample, is_tensor, to_torch
 
 CHANNELS_LAST = (0, 2, 3, 1)
 
-_ORIGIN_TAG = "hil_origin"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _NOT_THE_MODEL = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent) + "/", "<")
 
@@ -63,8 +61,7 @@ class _OtherMethod(torch.nn.Module):
 def attempting(what: str, hint: str) -> Iterator[None]:
     """Turns whatever PyTorch or ExecuTorch raises into one short error, with the cause chained."""
     try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
+        with _executorch.quiet(), torch.random.fork_rng(devices=[]):
             yield
     except (HarnessError, MemoryError, OSError):
         raise
@@ -188,7 +185,7 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
                 source.fresh(method), cloned(example), dynamic_shapes=source.shapes_of(method)
             )
         for number, node in enumerate(operator_nodes(exported[method].graph_module)):
-            node.meta["custom"] = {**node.meta.get("custom", {}), _ORIGIN_TAG: number}
+            node.meta["custom"] = {**node.meta.get("custom", {}), _executorch.ORIGIN_TAG: number}
     return exported
 
 
@@ -203,20 +200,15 @@ def operator_nodes(module: GraphModule) -> Iterator[Node]:
             yield node
 
 
-def origin_number(node: Node) -> int:
-    return int(node.meta.get("custom", {}).get(_ORIGIN_TAG, -1))
-
-
 def describe(exported: ExportedProgram) -> MethodNotes:
     """What the notes take from today's export, so that a cached program has today's lines."""
     origins = [_origin(node) for node in operator_nodes(exported.graph_module)]
-    values = {
-        node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")
-    }
-    specs = [
-        spec for spec in exported.graph_signature.input_specs if spec.kind.name == "USER_INPUT"
+    nodes, specs = exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs
+    inputs = [
+        node.meta.get("val")
+        for node, spec in zip(nodes, specs, strict=True)
+        if spec.kind.name == "USER_INPUT"
     ]
-    inputs = [values.get(spec.arg.name) for spec in specs]
     ends = [_shapes_at(inputs, exported, end) for end in ("least", "middle", "low", "high")]
     if ends[0] == ends[3]:
         return MethodNotes(origins)
@@ -243,7 +235,7 @@ def _shapes_at(inputs: list[Any], exported: ExportedProgram, end: str) -> list[l
         for symbol in expression.free_symbols:
             bounds = exported.range_constraints[symbol]
             if not bounds.upper.is_Integer:
-                raise ModelFailure(
+                raise Unsupported(
                     "A dynamic dimension has no upper bound, so its memory cannot be planned.",
                     hint="Give every Dim in dynamic_shapes a max, as in Dim('batch', max=8).",
                 )

@@ -70,7 +70,7 @@ def _read_npy(stream: IO[bytes]) -> Array:
     npy = np.lib.format
     first_version = npy.read_magic(stream) == (1, 0)  # type: ignore[no-untyped-call]
     read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(stream)
+    shape, fortran_order, dtype = read_header(stream)  # type: ignore[no-untyped-call]
     if dtype.name not in DTYPE_CODES:
         raise ValueError(f"it holds {'Python objects' if dtype.hasobject else dtype}, not numbers")
     size = math.prod(shape) * dtype.itemsize

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 
 from harness._progress import step
 from harness.program import _executorch
-from harness.program._export import Source, attempting, cloned, operator_nodes, origin_number
+from harness.program._export import Source, attempting, cloned, operator_nodes
 from harness.program._macs import count_macs
 from harness.program._names import short_name
 from harness.program._notes import Part
@@ -46,8 +46,10 @@ def lower(
     with (
         step("compile", f"{source.name} ({flow})"),
         attempting(f"{source.name} cannot be lowered in the {flow} flow", hint),
+        _executorch.listing_operators_once(),
     ):
-        programs, grids = dict(exported), {}
+        programs = dict(exported)
+        grids: dict[str, float | int] = {}
         for method in exported if flow != "float" else ():
             converted = convert(source, method, exported[method])
             lowered.converted[method] = converted.module
@@ -85,12 +87,14 @@ def _trace_origins(plan: Plan, module: GraphModule, lowered: Lowered) -> None:
             continue
         start = index + 1
         if delegate is None:
-            parts.append(Part(index, name, origin_number(node)))
+            parts.append(Part(index, name, _executorch.origin_number(node)))
             continue
         lowered.delegates[plan.name, index] = delegate[1]
         for inner in operator_nodes(delegate[1].graph_module):
             if "::" in (operator := _executorch.operator_name(inner.target)):
-                parts.append(Part(index, operator, origin_number(inner), _macs(operator, inner)))
+                parts.append(
+                    Part(index, operator, _executorch.origin_number(inner), _macs(operator, inner))
+                )
 
 
 def _macs(operator: str, node: Node) -> int:

@@ -228,7 +228,7 @@ def _require_pte(data: bytes, name: str) -> None:
         return
     if found[:2] in (b"ET", b"BP") and found[2:].isdigit():
         raise ModelFailure(
-            f"{name} is in the format {found.decode()}, and the runtime reads ET12 (bundled, BP08).",
+            f"{name} is in the format {found.decode()}, not ET12 or the bundled BP08.",
             hint="Export it with the ExecuTorch release that the firmware is built from.",
         )
     reason = f"bytes 4 to 7 are {found!r}, not ET12" if len(data) >= 8 else f"{len(data)} bytes"

@@ -59,7 +59,8 @@ def convert(source: Source, method: str, exported: ExportedProgram) -> Converted
             shapes = source.shapes_of(method)
             module = _callable_graph(torch.export.export(module, example, dynamic_shapes=shapes))
     if not any(map(is_conversion, names)):
-        module = _executorch.quantize(module, source.options.flow, _calibrator(source, samples))
+        flow = source.options.flow
+        module = _executorch.quantize(module, flow, _quantizer(flow), _calibrator(source, samples))
     if not source.options.quantized_io:
         return Converted(module, example, {})
     return _with_integer_io(module, example, source.name, method)
@@ -88,13 +89,23 @@ def _callable_graph(exported: ExportedProgram) -> GraphModule:
     return module
 
 
+def _quantizer(flow: str) -> Any:
+    if flow == "int8":
+        from harness.program._int8 import Int8Quantizer
+
+        return Int8Quantizer()
+    return (
+        _executorch.neutron_quantizer() if flow == "neutron" else _executorch.cortex_m_quantizer()
+    )
+
+
 def _calibrator(source: Source, samples: list[Sample]) -> Callable[[GraphModule], None]:
     def calibrate(prepared: GraphModule) -> None:
         hint = "Give it finite samples, in the shapes that the model was exported for."
-        with attempting(f"{source.name} cannot be calibrated", hint):
-            with torch.no_grad(), restoring_state(prepared):
-                for sample in samples:
-                    prepared(*cloned(sample))
+        failure = f"{source.name} cannot be calibrated"
+        with attempting(failure, hint), torch.no_grad(), restoring_state(prepared):
+            for sample in samples:
+                prepared(*cloned(sample))
 
     return calibrate
 
@@ -122,7 +133,8 @@ def _is(node: Any, name: str) -> bool:
 
 def _with_integer_io(module: GraphModule, example: Sample, name: str, method: str) -> Converted:
     """Removes the quantize after each input and the dequantize before each output."""
-    graph, grids = module.graph, {}
+    graph = module.graph
+    grids: dict[str, float | int] = {}
     flat, structure = _executorch.flatten(example)
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
         users = [user for user in node.users if not _is(user, "sym_size")]
@@ -131,9 +143,8 @@ def _with_integer_io(module: GraphModule, example: Sample, name: str, method: st
             parameters = quantizers[0].args[1:]
             integers = quantizers[0].target(flat[position], *parameters)
             flat[position] = torch.empty_like(flat[position], dtype=integers.dtype).copy_(integers)
-            grids |= dict(
-                zip(grid_method_names(method, "input", position), parameters[:4], strict=True)
-            )
+            names = grid_method_names(method, "input", position)
+            grids |= dict(zip(names, parameters[:4], strict=True))
             for user in quantizers:
                 user.replace_all_uses_with(node)
     output = graph.output_node()

@@ -150,15 +150,9 @@ def _as_output(value: Any) -> Array:
 
 def _disagreement(method: Method, edge: Outputs, converted: Outputs) -> str:
     """A faulty Cortex-M pass changes the program and its reference alike; this is what shows it."""
-    for sample, (lowered_outputs, converted_outputs) in enumerate(
-        zip(edge, converted, strict=True)
-    ):
-        for position, index in enumerate(method.outputs):
-            spec, ours, theirs = (
-                method.values[index],
-                lowered_outputs[position],
-                converted_outputs[position],
-            )
+    for sample, pair in enumerate(zip(edge, converted, strict=True)):
+        for position, (index, ours, theirs) in enumerate(zip(method.outputs, *pair, strict=False)):
+            spec = method.values[index]
             if not isinstance(spec, TensorSpec) or not spec.quantization or not ours.size:
                 continue
             scale = spec.quantization.scale if ours.dtype.kind == "f" else 1
