@@ -6,6 +6,7 @@ from harness.record._describe import as_markdown, as_text
 from harness.record._gate import Comparison, Finding
 from harness.record._history import Entry, History
 from harness.record._observe import observe
+from harness.record._report import write_report
 from harness.record._result import Conditions, Operator, Origin, Result, RunRecord, Status
 from harness.record._review import Review, compare_runs, review
 from harness.record._start import new_run
@@ -35,4 +36,5 @@ __all__ = [
     "read_baseline",
     "review",
     "write_baseline",
+    "write_report",
 ]

@@ -35,6 +35,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE results (
             run INTEGER NOT NULL REFERENCES runs,
             name TEXT NOT NULL,
+            part INTEGER NOT NULL,
             status TEXT NOT NULL,
             count INTEGER,
             error REAL,

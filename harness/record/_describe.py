@@ -32,9 +32,15 @@ def headline(review: Review) -> str:
     return tally if review.compared else f"nothing could be compared ({tally or 'no results'})"
 
 
+def _against(review: Review) -> str:
+    if not review.against:
+        return "There is nothing to compare it with"
+    return f"Against {review.against}: {headline(review)}"
+
+
 def as_text(review: Review, *, most: int | None = None, failures: bool = True) -> str:
     """`most` bounds the length of each list."""
-    lines = [one_line(f"Against {review.against}: {headline(review)}")]
+    lines = [one_line(_against(review))]
     for title, items in _sections(review, failures=failures):
         lines.append(one_line(f"{title} ({len(items):,}):"))
         for name, details in items[:most]:
@@ -46,9 +52,9 @@ def as_text(review: Review, *, most: int | None = None, failures: bool = True) -
 
 def as_markdown(review: Review) -> str:
     lines = [
-        f"### {markdown_cell(review.run.board)}: {headline(review)}",
+        f"### {markdown_cell(review.run.board)}: {', '.join(review.troubles()) or 'all is well'}",
         "",
-        markdown_cell(f"This is {review.run.label} against {review.against}."),
+        markdown_cell(f"This is {review.run.label}. {_against(review)}."),
     ]
     room = _LONGEST_MARKDOWN
     for title, items in _sections(review, failures=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,14 +23,22 @@ from harness.record._result import (
     with_tuples,
 )
 
-_OWN_COLUMNS = ("status", "count", "error", "program_hash")
+_OWN_COLUMNS = ("part", "status", "count", "error", "program_hash")
 _SHARED_COLUMNS = ("conditions", "origin", "operators")
 _COLUMNS = (
-    "name, memory, status, count, error, program_hash, "
+    "name, memory, part, status, count, error, program_hash, "
     "conditions, origin, operators, reference, comparison, details"
 )
-_INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 13)})"
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 14)})"
+_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
+
+
+def _encode(value: object) -> str:
+    """JSON that SQLite's own functions accept too, for which infinity is a very large number."""
+    text = json.dumps(value, separators=(",", ":"))
+    if "Infinity" in text:
+        return _STRING_OR_INFINITY.sub(lambda found: found[1] or "1e999", text)
+    return text
 
 
 class Entry(NamedTuple):
@@ -167,10 +176,7 @@ class History:
 
     def statuses(self, run: RunRecord) -> dict[str, int]:
         """How many tests of the run ended in each way."""
-        query = (
-            "SELECT status, count(*) FROM results "
-            "WHERE run = ? AND json_extract(details, '$.part') = 1 GROUP BY status"
-        )
+        query = "SELECT status, count(*) FROM results WHERE run = ? AND part = 1 GROUP BY status"
         with explained(self.path):
             return dict(self._connection.execute(query, [run.number]))
 
@@ -196,7 +202,7 @@ class History:
         query = f"SELECT {_COLUMNS} FROM results WHERE run = ? ORDER BY rowid LIMIT -1 OFFSET ?"
         with explained(self.path):
             rows = self._connection.execute(query, [run.number, start]).fetchall()
-            keys = {key for row in rows for key in row[6:10] if key is not None}
+            keys = {key for row in rows for key in row[7:11] if key is not None}
             return rows, [(key, self._shared_text(key)) for key in keys]
 
     def _save_run(self, run: RunRecord) -> RunRecord:
@@ -222,7 +228,7 @@ class History:
 
     def _entry(self, row: Sequence[Any]) -> Entry:
         *_, reference, comparison, details = row
-        columns = [*row[2:6], *map(self._shared, row[6:9])]
+        columns = [*row[2:7], *map(self._shared, row[7:10])]
         named = zip((*_OWN_COLUMNS, *_SHARED_COLUMNS), columns, strict=True)
         result = result_from_plain(json.loads(details) | {k: v for k, v in named if v is not None})
         if comparison is None:

@@ -60,13 +60,17 @@ def observe(
     return replace(
         result,
         matched=bool(verdict.passed),
-        error=math.inf if math.isnan(verdict.largest_error) else float(verdict.largest_error),
+        error=_error(verdict.largest_error),
         error_unit=verdict.error_unit,
-        metrics={name: float(value) for name, value in verdict.metrics.items()},
+        metrics={name: float(x) for name, x in verdict.metrics.items() if not math.isnan(x)},
         diverging_operator=printable(verdict.diverging_operator),
-        error_profile=tuple(map(float, verdict.error_profile)),
+        error_profile=tuple(map(_error, verdict.error_profile)),
         folder=printable(str(verdict.folder or "")),
     )
+
+
+def _error(value: float) -> float:
+    return math.inf if math.isnan(value) else float(value)
 
 
 def _operator(op: OpCount) -> Operator:

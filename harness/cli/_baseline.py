@@ -1,0 +1,76 @@
+"""`et-hil baseline`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cli._results import RUN_NAMES, add_history_arguments
+from harness.errors import BenchFault
+
+HELP = "write or update the file that `pytest --baseline` gates on"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_history_arguments(parser)
+    parser.add_argument("--run", default="latest", help=f"{RUN_NAMES} (default: latest)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("baseline.toml"),
+        metavar="FILE",
+        help="its other tests and its thresholds are kept (default: baseline.toml)",
+    )
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--test",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="take only the tests with this in their name; * is a wildcard; may be repeated",
+    )
+    choice.add_argument(
+        "--prune", action="store_true", help="drop the tests that are not in the run"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.record import Baseline, History, baseline_of, read_baseline, write_baseline
+    from harness.record._review import missing
+    from harness.record._text import counted, one_line
+
+    old = read_baseline(args.out) if args.out.expanduser().exists() else Baseline()
+    with History(args.results) as history:
+        run = history.find(args.run, args.board)
+        fresh = baseline_of(history, run, args.test)
+        results = [entry.result for entry in history.entries(run)]
+    if not fresh.tests:
+        raise BenchFault(
+            f"No test passed on a board in {run.label}, so it cannot be a baseline.",
+            hint="Choose another with --run; `et-hil history` lists them.",
+        )
+    boards = {reference.source.board for reference in fresh.tests.values()}
+    if others := {reference.source.board for reference in old.tests.values()} - boards:
+        raise BenchFault(
+            f"The baseline {args.out} is for {min(others)}, but {run.label} is on {min(boards)}.",
+            hint="It was left as it is. Keep one file for each board, and choose with --board.",
+        )
+    absent = set(missing(old.tests, results))
+    if args.prune and (not run.finished or run.exit_status not in (0, 1)):
+        raise BenchFault(
+            f"{run.label.capitalize()} did not finish, so it cannot tell which tests are gone.",
+            hint="Leave out --prune, or choose another run.",
+        )
+    if args.prune:
+        old = replace(old, tests={n: each for n, each in old.tests.items() if n not in absent})
+    write_baseline(args.out, old.updated(fresh))
+
+    print(one_line(f"Wrote {counted(len(fresh.tests), 'result')} of {run.label} to {args.out}."))
+    if not args.test:
+        if left_out := sum(result.name not in fresh.tests for result in results):
+            print(f"Not taken, for want of a pass with a valid count: {left_out:,}.")
+        if absent:
+            fate = "dropped" if args.prune else "kept (--prune drops them)"
+            print(f"Not in this run, and {fate}: {len(absent):,}.")
+    return 0

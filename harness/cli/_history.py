@@ -1,0 +1,109 @@
+"""`et-hil history`."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from harness.cli._results import RUN_NAMES, add_history_arguments, add_nights_argument
+from harness.errors import BenchFault
+
+if TYPE_CHECKING:
+    from harness.record import History, RunRecord
+
+HELP = "list the runs, or some tests' results, with the steps and drifts in their counts"
+
+_RESULT_HEADER = (
+    *("run", "started", "commit", "board", "test", "flow", "verdict"),
+    *("error", "error_unit", "count", "unit", "memory_bytes"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_history_arguments(parser)
+    parser.add_argument(
+        "--test",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="list the results of the tests with this in their name; * is a wildcard",
+    )
+    parser.add_argument("--run", help=f"list the results of one run: {RUN_NAMES}")
+    parser.add_argument("--csv", action="store_true", help="print the list alone, as CSV")
+    add_nights_argument(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.record import History, csv_cell
+    from harness.record._text import columns, one_line
+
+    with History(args.results) as history:
+        latest = history.find(args.run or "latest", args.board)
+        runs = [latest] if args.run else history.runs(args.board)[-args.nights :]
+        by_test = args.run or args.test
+        rows = _results(history, runs, args.test) if by_test else _runs(history, runs)
+        if args.csv:
+            csv.writer(sys.stdout).writerows(map(csv_cell, row) for row in rows)
+            return 0
+        print(*columns([list(map(_cell, row)) for row in rows]), sep="\n")
+        if trends := list(_trends(history, runs, args.test)):
+            print("\nSteps and drifts:", *map(one_line, trends), sep="\n")
+    return 0
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[object]]:
+    from harness.record._result import short_commit
+
+    yield "run", "started", "commit", "board", "host", "ending", "tests"
+    for run in runs:
+        ending = "unfinished" if not run.finished else "red" if run.exit_status else "green"
+        tests = ", ".join(f"{number} {status}" for status, number in history.statuses(run).items())
+        commit = short_commit(run.commit)
+        yield run.number, run.started[:19], commit, run.board, run.host, ending, tests
+
+
+def _results(
+    history: History, runs: Sequence[RunRecord], patterns: Sequence[str]
+) -> Iterator[Sequence[object]]:
+    from harness.record._baseline import is_chosen
+    from harness.record._result import short_commit
+
+    names = {run.number: history.names(run) for run in runs}
+    chosen = {name for name in set().union(*names.values()) if is_chosen(name, patterns)}
+    if patterns and not chosen:
+        raise BenchFault(
+            f"No recorded test matches {' or '.join(map(repr, patterns))}.",
+            hint="`et-hil history --run latest` lists the names.",
+        )
+    yield _RESULT_HEADER
+    for run in runs:
+        where = (run.number, run.started[:19], short_commit(run.commit), run.board)
+        for name in sorted(chosen & names[run.number]):
+            for result, _ in history.entries(run, name):
+                count = "invalid" if result.count_is_invalid else result.count
+                yield (
+                    *(*where, name, result.flow, result.status, result.error, result.error_unit),
+                    *(count, result.conditions and result.conditions.unit),
+                    sum(result.memory.values()) if result.memory else None,
+                )
+
+
+def _trends(history: History, runs: Sequence[RunRecord], patterns: Sequence[str]) -> Iterator[str]:
+    from harness.record._baseline import is_chosen
+    from harness.record._trends import trends_of
+
+    for board in sorted({run.board for run in runs}):
+        on_board = {run.number: run for run in runs if run.board == board}
+        for name, points in sorted(history.series(list(on_board.values())).items()):
+            if is_chosen(name, patterns):
+                for trend in trends_of(name, points, on_board):
+                    yield f"  {name} on {board}: {trend}"

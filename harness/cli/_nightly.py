@@ -1,0 +1,89 @@
+"""`et-hil nightly`."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.cli._results import add_results_argument
+from harness.errors import BenchFault, HarnessError
+
+if TYPE_CHECKING:
+    from harness.record import RunRecord
+
+HELP = "run pytest for a night, then write the report whatever happened; exit as pytest did"
+
+_PRODUCTS = ("junit.xml", "report.html", "summary.md")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="-- PYTEST_ARGUMENT",
+        help="such as: -- --board rt700 --baseline baseline.toml --results DIR",
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    ours = argparse.ArgumentParser(prog="et-hil nightly --", add_help=False, allow_abbrev=False)
+    add_results_argument(ours)
+    options, arguments = ours.parse_known_args(args.arguments)
+    folder: Path = options.results.expanduser()
+    junit, report, summary = (folder / name for name in _PRODUCTS)
+
+    earlier = {run.uid for run in _runs(folder)}
+    # Last night's files must not pass for tonight's. The history can make its report again.
+    for product in (junit, report, summary):
+        product.unlink(missing_ok=True)
+    own = ["--require-board", "--hil-profile", f"--results={folder}", f"--junitxml={junit}"]
+    status = _pytest([*own, *arguments])
+    try:
+        # Another pytest may have written here meanwhile; tonight's run names tonight's JUnit file.
+        runs = [r for r in _runs(folder) if r.uid not in earlier and junit.name in r.arguments]
+        if not runs:
+            raise BenchFault("pytest ended before it began a run, so there is no report.")
+        _publish(folder, runs[0], report, summary)
+    except HarnessError as error:
+        if not status:
+            raise
+        print(error, file=sys.stderr)
+    return status
+
+
+def _runs(folder: Path) -> list[RunRecord]:
+    from harness.record import History
+
+    with History(folder, write=True) as history:
+        return history.runs()
+
+
+def _pytest(arguments: list[str]) -> int:
+    with subprocess.Popen([sys.executable, "-m", "pytest", *arguments]) as process:
+        # Stay for the report. Ctrl-C reaches pytest by itself, and a SIGTERM is handed on as one.
+        handlers = {
+            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+            signal.SIGTERM: signal.signal(
+                signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT)
+            ),
+        }
+        try:
+            status = process.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> None:
+    from harness._cache import write_atomically
+    from harness.record import History, as_markdown, write_report
+
+    with History(folder) as history:
+        found = write_report(report, history, run)
+    write_atomically(summary, f"{as_markdown(found)}\n".encode())
+    print(f"Wrote {report}: {', '.join(found.troubles()) or 'a good night'}.")

@@ -1,0 +1,39 @@
+"""The options of the commands that read the history."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+RUN_NAMES = "a number from `et-hil history`, a date, a commit, `latest` or `previous`"
+
+
+def add_results_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path("hil-results"),
+        metavar="DIR",
+        help="the folder that holds the history (default: hil-results)",
+    )
+
+
+def add_history_arguments(parser: argparse.ArgumentParser) -> None:
+    add_results_argument(parser)
+    parser.add_argument("--board", help="look only at the runs on this board")
+
+
+def add_nights_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--nights",
+        type=_positive,
+        default=365,
+        metavar="N",
+        help="how many runs to look back over (default: 365)",
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)

@@ -1,0 +1,82 @@
+import codecs
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import BenchFault
+from harness.record import Baseline, read_baseline, write_baseline
+from tests.support.nights import result
+
+VERSION_1 = Path(__file__).with_name("baseline_version_1.toml")
+TEXT = VERSION_1.read_text()
+NAME = "test_a.py::test_net"
+
+
+def test_a_file_of_version_1_gates_and_is_written_back_the_same(tmp_path):
+    baseline = read_baseline(VERSION_1)
+    assert baseline.compare(result(conv=840_000)).outcome == "unchanged"
+    assert baseline.compare(result(conv=860_000)).outcome == "regressed"
+    write_baseline(
+        tmp_path / "b.toml", replace(baseline, tests=dict(reversed(baseline.tests.items())))
+    )
+    assert (tmp_path / "b.toml").read_text() == TEXT
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.replace("\n", "\r\n").encode(),
+        codecs.BOM_UTF8 + TEXT.encode(),
+        TEXT.replace("\n", "\r\n").encode("utf-16"),
+        TEXT.rstrip().encode(),
+        TEXT.replace("latency = 0.05", 'Latency = "5%"').encode(),
+        TEXT.replace("count = 1_000_000", 'count = "1000000"').encode(),
+    ],
+    ids=["CRLF", "BOM", "UTF-16", "no last newline", "percent", "quoted"],
+)
+def test_it_reads_the_same_however_it_was_saved(tmp_path, content):
+    assert content != TEXT.encode()
+    (tmp_path / "b.toml").write_bytes(content)
+    assert read_baseline(tmp_path / "b.toml") == read_baseline(VERSION_1)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no `version`"),
+        ('{"tests": {}}', "not valid TOML"),
+        ('version = 1\n[boards.one]\ntype = "rt700"\n', "'boards' is not a known key"),
+        ("SQLite format 3\x00\xff\xfe", "not UTF-8"),
+        (TEXT.replace("version = 1", "version = 2"), "version 2, which is newer"),
+        (TEXT[: TEXT.rindex("[tests.")], "cut short"),
+        (TEXT + "thresholds.latency = 1\n", "no effect"),
+        (TEXT.replace("[sources.1]", "<<<<<<< HEAD\n[sources.1]"), "merge conflict at line"),
+        (TEXT.replace("latency = 0.05", "latnecy = 0.05"), "did you mean 'latency'"),
+        (TEXT.replace("latency = 0.05", "latency = nan"), "not a fraction"),
+        (TEXT.replace("latency = 0.05", "latency = -1"), "not a fraction"),
+        (TEXT.replace("count = 1_000_000", "count = true"), f"{NAME}', count is True"),
+        (TEXT.replace("count = 1_000_000", ""), "count is missing"),
+        (TEXT.replace("source = 1", "source = 3"), "source 3"),
+    ],
+    ids=lambda value: value if len(value) < 40 and value.isprintable() else "",
+)
+def test_a_damaged_or_foreign_file_is_named_and_not_overwritten(tmp_path, content, cause):
+    path = tmp_path / "b.toml"
+    path.write_bytes(content.encode("latin-1"))
+    for use in (read_baseline, lambda path: write_baseline(path, Baseline())):
+        with pytest.raises(BenchFault, match=cause) as caught:
+            use(path)
+        assert str(path) in str(caught.value)
+    assert path.read_bytes() == content.encode("latin-1")
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(text=st.text())
+def test_any_name_comes_back_as_it_went_in(tmp_path_factory, text):
+    reference = replace(read_baseline(VERSION_1).tests[NAME], operators={text: 1}, fallback=(text,))
+    path, baseline = tmp_path_factory.mktemp("any") / "b.toml", Baseline({text: reference})
+    write_baseline(path, baseline)
+    assert read_baseline(path) == baseline

@@ -1,0 +1,137 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from harness.record import Baseline, History, Operator, baseline_of
+from tests.support.nights import CONV, EMULATOR, SILICON, SOFTMAX, record, result
+
+
+@pytest.fixture
+def baseline_after(tmp_path):
+    def make(*nights):
+        run = record(tmp_path, *nights)
+        with History(tmp_path) as history:
+            return baseline_of(history, run)
+
+    return make
+
+
+@pytest.fixture
+def baseline(baseline_after):
+    return baseline_after([result()])
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "words"),
+    [
+        ({}, "unchanged", ""),
+        ({"conv": 807_000}, "unchanged", ""),
+        ({"conv": 816_000}, "regressed", "latency +1.60%: 1,000,000 -> 1,016,000 instructions"),
+        ({"conv": 700_000}, "improved", "latency -10"),
+        ({"softmax": 204_000}, "regressed", "latency of aten::_softmax.out +2.00%"),
+        ({"softmax": 204_000, "conv": 795_000}, "unchanged", ""),
+        ({"memory": {"planned": 30_000, "method": 2_100}}, "regressed", "method memory +5.00%"),
+        ({"memory": {"planned": 30_000, "method": 2_000}}, "improved", "planned memory -25%"),
+        ({"error": 1.0}, "regressed", "largest error 0 -> 1 lsb"),
+        ({"delegated": (), "conv": 1}, "regressed", "no longer delegated: aten::convolution"),
+        ({"fallback": ("aten::convolution",)}, "regressed", "delegated: aten::convolution"),
+        ({"delegated": ("aten::convolution", "aten::_softmax")}, "improved", "now delegated"),
+        ({"program_hash": "f" * 64, "conv": 900_000}, "regressed", "program: aaaaaaaaaaaa -> ff"),
+        ({"test": "another"}, "new", ""),
+    ],
+)
+def test_what_the_gate_makes_of_each_change(baseline, changes, outcome, words):
+    comparison = baseline.compare(result(**changes))
+    assert comparison.outcome == outcome
+    assert words in "\n".join(comparison.explanation())
+
+
+def test_a_regression_names_the_operators_and_what_differs(baseline):
+    portable = Operator("aten::convolution.out", "conv", "portable")
+    origin = replace(result().origin, versions={"executorch": "1.6.0"})
+    slow = result(conv=5_000_000, operators=(portable, SOFTMAX), origin=origin)
+    comparison = baseline.compare(slow, commit="1234567890abc-dirty")
+    assert comparison.moved == (
+        "aten::convolution.out in conv: new, 5,000,000",
+        f"{CONV.name} in conv: gone, was 800,000",
+    )
+    assert comparison.differences == (
+        "commit: c000eeeeee -> 1234567890-dirty",
+        "executorch: 1.5.1 -> 1.6.0",
+        f"kernels: {CONV.name} -> aten::convolution.out",
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"board": "rt700"}, "the board was 'qemu-m33' and is now 'rt700'"),
+        ({"unit": "cycles"}, "the unit was"),
+        ({"clock_hz": 5}, "the clock in Hz was"),
+        ({"placement": "PSRAM"}, "the memory placement was"),
+    ],
+)
+def test_other_conditions_are_never_compared(baseline, change, reason):
+    elsewhere = result(conv=9_000_000, error=1.0, conditions=EMULATOR._replace(**change))
+    comparison = baseline.compare(elsewhere)
+    assert (comparison.outcome, comparison.change) == ("not compared", None)
+    assert reason in comparison.unchecked[0]
+
+
+def test_an_invalid_count_is_neither_compared_nor_taken_into_a_baseline(baseline, baseline_after):
+    assert baseline.compare(result(count=None)).outcome == "not compared"
+    assert baseline.compare(result(count=None, error=1.0)).outcome == "regressed"
+    night = [result("a", count=None), result("b", status="failed"), result("c", status="regressed")]
+    assert list(baseline_after(night).tests) == ["c"]
+
+
+def test_native_times_are_gated_only_when_asked_but_native_memory_always(baseline_after):
+    native = result(conditions=EMULATOR._replace(board="native", unit="ns"))
+    baseline, slow = baseline_after([native]), replace(native, count=5_000_000)
+    assert baseline.compare(slow).outcome == "unchanged"
+    assert "too noisy" in baseline.compare(slow).unchecked[0]
+    assert baseline.compare(slow, gate_native=True).outcome == "regressed"
+    assert baseline.compare(replace(native, memory={"planned": 50_000})).outcome == "regressed"
+
+
+def test_the_most_specific_threshold_holds(baseline):
+    def outcome(everywhere, marker, entry):
+        tests = {n: replace(each, thresholds=entry) for n, each in baseline.tests.items()}
+        return Baseline(tests, everywhere).compare(result(conv=840_000, thresholds=marker)).outcome
+
+    loose, tight = {"latency": 0.045}, {"latency": 0.035}
+    assert outcome(loose, {}, {}) == outcome(tight, loose, {}) == "unchanged"
+    assert outcome(tight, tight, loose) == "unchanged"
+    assert outcome(loose, tight, {}) == outcome(loose, loose, tight) == "regressed"
+
+
+@pytest.mark.parametrize(("noise", "caught"), [(0.0005, 1.02), (0.005, 1.07), (0.02, 1.3)])
+def test_the_limit_follows_the_noise_measured_over_nights(baseline_after, noise, caught):
+    generator = random.Random(0)
+
+    def night(factor=1.0):
+        counts = (round(1e6 * factor * generator.gauss(1, noise)) for _ in range(20))
+        return [result(f"t{n}", count=count, conditions=SILICON) for n, count in enumerate(counts)]
+
+    # The step in the history is not noise.
+    baseline = baseline_after(*(night(0.5) for _ in range(10)), *(night() for _ in range(20)))
+    assert {baseline.compare(r).outcome for _ in range(20) for r in night()} == {"unchanged"}
+    assert {baseline.compare(r).outcome for r in night(caught)} == {"regressed"}
+
+
+def test_without_a_history_the_noise_comes_from_the_repetitions(baseline_after):
+    night = [result(conditions=SILICON, repetitions=200, spread=0.02)]
+    baseline = baseline_after(night)
+    assert baseline.compare(replace(night[0], count=1_080_000)).outcome == "unchanged"
+    assert baseline.compare(replace(night[0], count=1_200_000)).outcome == "regressed"
+
+
+def test_an_error_seen_before_with_the_same_program_and_image_is_no_regression(baseline_after):
+    baseline = baseline_after(
+        [result("same", error=1.0), result("fixed", error=1.0, program_hash="old")],
+        [result("same"), result("fixed")],
+    )
+    assert baseline.compare(result("same", error=1.0)).outcome == "unchanged"
+    assert baseline.compare(result("same", error=2.0)).outcome == "regressed"
+    assert baseline.compare(result("fixed", error=1.0)).outcome == "regressed"
