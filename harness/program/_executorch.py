@@ -167,6 +167,11 @@ def quantize(
 ) -> Any:
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    if flow == "neutron":
+        # Only strict export records this. Without it, 1.5's quantizer silently skips the node.
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                node.meta.setdefault("source_fn_stack", [(node.name, node.target)])
     prepared = prepare_pt2e(module, quantizer)
     if flow == "neutron":
         from executorch.backends.nxp.quantizer import utils

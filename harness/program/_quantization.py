@@ -51,9 +51,19 @@ def with_quantization(
     def grid_of(index: int) -> Quantization | None:
         return grids.get(index) or grids.get(flow.views.get(index, -1))
 
+    # Requantizing to a finer grid adds no precision: the values still move by the coarser step.
+    coarser: dict[int, Quantization] = {}
     for instruction in flow.instructions:
         if is_conversion(instruction.name):
-            grids |= _converted(instruction, plan, set(plan.inputs) - set(grids))
+            if not (grid := _stated_grid(instruction, plan)):
+                continue
+            source, result = instruction.arguments[0], instruction.arguments[-1]
+            if short_name(instruction.name).startswith("de"):
+                grids.setdefault(source, grid)
+                grid = coarser.get(flow.views.get(source, source), grid)
+            elif (before := grid_of(source)) and before.scale > grid.scale:
+                coarser[result] = before
+            grids[result] = grid
         elif short_name(instruction.name) in _SELECTING and instruction.outputs:
             shared = {grid_of(index) for index in instruction.inputs}
             if len(shared) == 1 and (grid := shared.pop()):
@@ -72,18 +82,9 @@ def _dtype(plan: Plan, index: int) -> str | None:
     return value.dtype if isinstance(value, TensorSpec) else None
 
 
-def _converted(instruction: Instruction, plan: Plan, bare: set[int]) -> dict[int, Quantization]:
+def _stated_grid(instruction: Instruction, plan: Plan) -> Quantization | None:
     parameters = [plan.values[index] for index in instruction.arguments[1:5]]
-    grid = _grid([each.value if isinstance(each, ScalarSpec) else None for each in parameters])
-    if grid is None:
-        return {}
-    tensors = instruction.outputs
-    source = instruction.arguments[0]
-    if short_name(instruction.name).startswith("de") and (
-        source in bare or source not in plan.inputs
-    ):
-        tensors += (source,)
-    return dict.fromkeys(tensors, grid)
+    return _grid([each.value if isinstance(each, ScalarSpec) else None for each in parameters])
 
 
 def _grid(numbers: list[Any]) -> Quantization | None:

@@ -1,0 +1,85 @@
+"""Operators that work on each element alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import nn
+
+from harness.models._case import Case
+from harness.models.catalogue._builder import (
+    BOTH,
+    CMSIS,
+    IMAGE,
+    NEITHER,
+    NEUTRON,
+    Operator,
+    function,
+)
+
+# No multiple of a vector width, so the tail of an unrolled loop runs.
+_ODD = (3, 37)
+_RANK_3 = (2, 5, 7)
+_CHANNELS = (1, IMAGE[1], 1, 1)
+
+
+def _prelu(slopes: int) -> nn.Module:
+    layer = nn.PReLU(slopes)
+    nn.init.uniform_(layer.weight, 0.1, 0.6)
+    return layer
+
+
+_UNARY = (
+    Operator("abs", function(torch.abs), NEUTRON),
+    Operator("clamp", function(torch.clamp, min=-1.0, max=1.0), BOTH),
+    Operator("exp", function(torch.exp), NEUTRON),
+    Operator("gelu", nn.GELU, CMSIS),
+    Operator("hardsigmoid", nn.Hardsigmoid, NEITHER),
+    Operator("hardswish", nn.Hardswish, BOTH),
+    Operator("hardtanh", nn.ReLU6, BOTH),
+    Operator("leaky_relu", partial(nn.LeakyReLU, 0.2), NEUTRON),
+    Operator("log", function(torch.log), BOTH, positive=True),
+    Operator("log10", function(torch.log10), CMSIS, positive=True),
+    Operator("log1p", function(torch.log1p), CMSIS, positive=True),
+    Operator("log2", function(torch.log2), CMSIS, positive=True),
+    Operator("neg", function(torch.neg), NEUTRON),
+    Operator("prelu", partial(_prelu, 1), NEUTRON),
+    Operator("relu", nn.ReLU, BOTH),
+    Operator("rsqrt", function(torch.rsqrt), BOTH, positive=True),
+    Operator("sigmoid", nn.Sigmoid, BOTH),
+    Operator("silu", nn.SiLU, CMSIS),
+    Operator("sqrt", function(torch.sqrt), CMSIS, positive=True),
+    Operator("tanh", nn.Tanh, BOTH),
+)
+_BINARY = (
+    Operator("add", function(torch.add), BOTH, arity=2),
+    Operator("div", function(torch.div), CMSIS, arity=2, positive=True),
+    Operator("maximum", function(torch.maximum), BOTH, arity=2),
+    Operator("minimum", function(torch.minimum), BOTH, arity=2),
+    Operator("mul", function(torch.mul), BOTH, arity=2),
+    Operator("sub", function(torch.sub), BOTH, arity=2),
+)
+
+
+def cases() -> Iterator[Case]:
+    for operator in (*_UNARY, *_BINARY):
+        yield from operator.layouts()
+        yield operator.case("odd", _ODD)
+        yield operator.case("rank-3", _RANK_3)
+    for operator in _BINARY:
+        yield operator.case("per-channel", IMAGE, _CHANNELS, channels_last=True)
+        yield operator.case("broadcast", _RANK_3, _RANK_3[-1:])
+    yield from _with_other_arguments({each.name: each for each in (*_UNARY, *_BINARY)})
+
+
+def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
+    yield named["add"].using(function(torch.add, alpha=2)).case("alpha", _ODD)
+    yield named["clamp"].using(function(torch.clamp, min=0.0)).case("low-only", _ODD)
+    yield named["gelu"].using(partial(nn.GELU, "tanh")).case("tanh-form", _ODD)
+    yield named["hardtanh"].using(nn.Hardtanh).case("unit-range", _ODD)
+    yield named["prelu"].using(partial(_prelu, IMAGE[1])).case("per-channel", IMAGE)
+    for name in ("add", "div", "mul"):
+        by_number = function(getattr(torch, name), other=1.5)
+        yield Operator(name, by_number, named[name].accelerated).case("number", _ODD)
