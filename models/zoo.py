@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from functools import cache, partial
+from typing import cast
 
 import torch
 from torch import nn
@@ -83,8 +84,7 @@ def _responsive(model: nn.Module, inputs: Callable[[], Inputs]) -> nn.Module:
             layer.weight.uniform_(0.75, 1.25)
             # Mostly in the linear part of the ReLU, or a deep network amplifies every rounding.
             layer.bias.uniform_(0, 0.5)
-        result = layer.forward(*given)
-        return result
+        return cast(torch.Tensor, layer.forward(*given))
 
     hooks = [each.register_forward_hook(normalize) for each in model.modules() if _is_layer(each)]
     with torch.no_grad():

@@ -268,6 +268,7 @@ def _methods(plans: list[_pte.Plan], notes: Notes) -> tuple[Method, ...]:
                 instructions=_attributed(flow.instructions, notes.methods.get(plan.name)),
                 planned_bytes=plan.planned_bytes,
                 state=flow.state,
+                views=flow.views,
             )
         )
     return tuple(methods)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
+
+from harness.program import _names
 
 Array: TypeAlias = npt.NDArray[Any]
 Engine: TypeAlias = Literal["portable", "cmsis-nn", "npu", "delegate", "control"]
@@ -105,6 +108,16 @@ class Instruction:
     """`file:line` in the model, where known."""
     macs: int = 0
 
+    @property
+    def is_conversion(self) -> bool:
+        """Whether it quantizes or dequantizes."""
+        return _names.is_conversion(self.name)
+
+    @property
+    def is_glue(self) -> bool:
+        """Whether it only converts, copies or sizes tensors for the instructions that compute."""
+        return self.engine == "control" or _names.is_glue(self.name)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -119,3 +132,5 @@ class Method:
     """The size of each planned buffer."""
     state: tuple[int, ...] = ()
     """The tensors that keep their content from one call to the next."""
+    views: Mapping[int, int] = field(default_factory=dict)
+    """Tensors that no instruction writes, each a reshape of the bytes of the tensor it maps to."""

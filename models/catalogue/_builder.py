@@ -88,7 +88,7 @@ class Operator:
         )
 
     def layouts(self, shape: Shape = IMAGE, **on: tuple[str, ...]) -> Iterator[Case]:
-        """In both layouts and after a convolution. Keywords give the exceptions to `accelerated`."""
+        """In both layouts and after a convolution. Keywords give exceptions to `accelerated`."""
         yield self.case("nchw", shape, on=on.get("nchw"))
         yield self.case("nhwc", shape, on=on.get("nhwc"), channels_last=True)
         yield self.case("after-conv", shape, on=on.get("after_conv"), after_convolution=True)
