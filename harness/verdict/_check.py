@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.errors import ModelFailure, Unsupported
 from harness.program import Program, as_samples, read_program
+from harness.verdict import _interpreter
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import Diagnosis, aside, diagnose
 from harness.verdict._folder import (
@@ -40,6 +41,7 @@ def check(
     *,
     tolerance: Tolerance | None = None,
     expected: Any = None,
+    reference_name: str = "",
     labels: Any = None,
     method: str | None = None,
     repeat: int = 1,
@@ -56,8 +58,6 @@ def check(
     """
     program = _as_program(program)
     tolerance = tolerance or _DEFAULT
-    if isinstance(samples, list) and not samples:
-        raise ModelFailure("There is no sample to check.", hint="Give at least one.")
     samples = as_samples(samples)
     for sample in samples:
         program.prepare_inputs(sample, method)  # A bad input is named here, not by PyTorch.
@@ -67,19 +67,19 @@ def check(
         )
     if tolerance.min_accuracy is not None and labels is None:
         raise ModelFailure("min_accuracy is set without labels.", hint="Give labels= too.")
-    given = expected is not None
-    if not given and not program.has_reference:
-        raise ModelFailure(
-            f"There is no reference for {program.name}, which was not compiled here.",
-            hint="Give its outputs as expected=.",
-        )
+    if expected is not None:
+        wanted, source = as_results(expected, len(samples)), "the given expected outputs"
+    elif program.has_reference:
+        wanted, source = program.reference(samples, method), program.reference_name
+    else:
+        wanted, source = _interpreter.interpret(program, samples, method), _interpreter.NAME
     trial = Trial(
         program,
         method,
         samples,
-        as_results(expected, len(samples)) if given else program.reference(samples, method),
-        "the given expected outputs" if given else program.reference_name,
-        given,
+        wanted,
+        reference_name or source,
+        expected is not None,
         tolerance,
         None if labels is None else as_labels(labels),
         repeat,

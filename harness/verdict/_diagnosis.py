@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError, ModelFailure
+from harness.verdict import _interpreter
 from harness.verdict._compare import compare
 from harness.verdict._divergence import Divergence, find_divergence
 from harness.verdict._judge import Judgement, Results
@@ -106,12 +107,11 @@ def _step_through(
     diagnosis.operator = divergence.operator
     diagnosis.lines += divergence.lines
     written = {index: array for step in steps for index, array in step.outputs.items()}
-    returned = dict(zip(trial.program.method(trial.method).outputs, actual[sample], strict=True))
-    seen = returned.keys() & written.keys()
-    if all(compare(returned[index], written[index], trial.tolerance).passed for index in seen):
-        # An output that is a view has no instruction of its own, only another result's bytes.
-        contents = {array.tobytes() for array in written.values()}
-        if any(returned[index].tobytes() not in contents for index in returned.keys() - seen):
+    method = trial.program.method(trial.method)
+    again = [_interpreter.look_up(method, written, index) for index in method.outputs]
+    pairs = zip(actual[sample], again, strict=True)
+    if all(x is None or compare(first, x, trial.tolerance).passed for first, x in pairs):
+        if any(x is None for x in again):
             divergence = replace(divergence, every_step_agrees=False)
         _settle(divergence, trial, sample, diagnosis)
         return
@@ -132,7 +132,7 @@ def _settle(divergence: Divergence, trial: Trial, sample: int, diagnosis: Diagno
         if sample > 0 and trial.program.method(trial.method).state:
             diagnosis.lines.append("The state left by earlier samples was not examined.")
             return
-        _blame_reference(diagnosis, trial, "PyTorch running the program's own operators")
+        _blame_reference(diagnosis, trial, _interpreter.NAME)
         diagnosis.lines.append(
             "Either the reference is wrong, or export and lowering changed what the model computes."
         )

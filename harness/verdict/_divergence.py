@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from harness.program import Quantization, TensorSpec, run_kernel
+from harness.program import Quantization, TensorSpec
 from harness.verdict._compare import Comparison, compare, is_integral
 from harness.verdict._describe import amount, describe
+from harness.verdict._interpreter import DELEGATES, look_up, result_of
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 # Steps are judged by the defaults first, so that a test's own tolerance can neither
 # hide a faulty kernel nor put the blame on an earlier kernel's rounding.
 _DEFAULT = Tolerance()
-_DELEGATES = ("npu", "delegate")
 _STEPS_LISTED = 5
 
 
@@ -43,37 +43,23 @@ class _Walk:
     unchecked: list[Instruction] = field(default_factory=list)
 
     def add(self, steps: Sequence[Step]) -> None:
+        program, name = self.trial.program, self.trial.method
+        method = program.method(name)
         ours: dict[int, Array] = {}
-        # A view is a new value on old bytes, with no instruction: it is known by its content.
-        by_content: dict[bytes, Array] = {}
         for step in steps:
-            if step.instruction.engine == "control" or not step.outputs:
-                for index in step.instruction.outputs:
-                    ours.pop(index, None)
-                continue
-            alone = self._reference(step.instruction, step.inputs)
+            instruction = step.instruction
+            alone = result_of(program, instruction, step.inputs, name)
             if not alone:
-                self.unchecked.append(step.instruction)
+                if instruction.engine != "control" and step.outputs:
+                    self.unchecked.append(instruction)
                 ours.update(step.outputs)
                 continue
             self.alone += self._compared(step, alone)
-            inputs = {i: ours.get(i, _viewed(x, by_content)) for i, x in step.inputs.items()}
-            chained = self._reference(step.instruction, inputs) or alone
+            known = {index: look_up(method, ours, index) for index in step.inputs}
+            inputs = {**step.inputs, **{i: x for i, x in known.items() if x is not None}}
+            chained = result_of(program, instruction, inputs, name) or alone
             self.chained += self._compared(step, chained)
             ours.update(chained)
-            by_content.update({x.tobytes(): ours[i] for i, x in step.outputs.items() if i in ours})
-
-    def _reference(
-        self, instruction: Instruction, inputs: Mapping[int, Array]
-    ) -> Mapping[int, Array] | None:
-        program, method = self.trial.program, self.trial.method
-        copies = {index: array.copy() for index, array in inputs.items()}
-        try:
-            if instruction.engine in _DELEGATES:
-                return program.delegate_reference(instruction, copies, method)
-            return run_kernel(program, instruction, copies, method)
-        except Exception:  # PyTorch may refuse what a faulty board fed this instruction.
-            return None
 
     def _compared(
         self, step: Step, wanted: Mapping[int, Array]
@@ -90,16 +76,10 @@ class _Walk:
         array, instruction = step.outputs[index], step.instruction
         if not is_integral(array):
             # Dequantizing is exact, unless it happens at the end of a delegate's work.
-            return known if instruction.engine in _DELEGATES else None
-        rounds = instruction.engine != "portable" or "quantize" in instruction.name
+            return known if instruction.engine in DELEGATES else None
+        rounds = instruction.engine != "portable" or instruction.is_conversion
         narrow = array.dtype.name in ("int8", "uint8", "int16")
         return known or (Quantization(1.0, 0) if rounds and narrow else None)
-
-
-def _viewed(array: Array, by_content: Mapping[bytes, Array]) -> Array:
-    origin = by_content.get(array.tobytes())
-    fits = origin is not None and origin.dtype == array.dtype and origin.size == array.size
-    return origin.reshape(array.shape) if origin is not None and fits else array
 
 
 def find_divergence(trial: Trial, steps: Sequence[Step]) -> Divergence:

@@ -45,7 +45,7 @@ def _arrays(value: Any, keyword: str) -> Iterator[Array]:
         for item in value:
             yield from _arrays(item, keyword)
         return
-    array = to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
+    array = np.empty(0, np.uint8) if value is None else to_numpy(value)
     if array.dtype.kind in "OSUMm" or array.dtype.names:
         raise ModelFailure(
             f"{keyword}= holds a {type(value).__name__} that is not made of numbers.",
