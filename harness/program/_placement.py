@@ -17,12 +17,9 @@ class _Placed:
     origin: str
     accelerated: bool
 
-    def answers_to(self, name: str) -> bool:
+    def is_called(self, name: str) -> bool:
         own = short_name(self.operator)
-        if name in (own, own.removeprefix("quantized_")):
-            return True
-        # A layout copy beside an accelerated convolution is not that convolution falling back.
-        return name == short_name(self.origin) and (self.accelerated or not is_glue(self.operator))
+        return name in (own, own.removeprefix("quantized_"), short_name(self.origin))
 
 
 class Placement:
@@ -85,7 +82,10 @@ class Placement:
 
     def _problem(self, name: str, *, wanted: bool) -> str:
         short = short_name(name)
-        places = {each.accelerated for each in self._placed if each.answers_to(short)}
+        uses = [each for each in self._placed if each.is_called(short)]
+        # A layout copy beside an accelerated convolution is not that convolution falling back.
+        working = [each for each in uses if each.accelerated or not is_glue(each.operator)]
+        places = {each.accelerated for each in working or uses}
         if not places and short in self._absorbed:
             places = {bool(self.accelerated)}
         if not places:

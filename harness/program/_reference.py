@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 Prepared = Sequence[tuple[Array | None, ...]]
 Outputs = list[tuple[Array, ...]]
 
-_NAMES = {"float": "eager PyTorch", "cmsis-nn": "the lowered edge program"}
+_EAGER, _CONVERTED, _EDGE = "eager PyTorch", "the converted graph", "the lowered edge program"
 # Part of the key of stored outputs: raise it when a change here alters them.
-_REVISION = 1
+_REVISION = 2
 # Rounding moves a deep network by a few steps. A faulty pass moves it by tens.
 _MAX_STEPS_BETWEEN_REFERENCES = 16
 
@@ -51,7 +51,7 @@ class Reference:
         lowered: Lowered | None,
     ) -> None:
         self._written = written
-        self.name = _NAMES.get(source.options.flow, "the converted graph")
+        self.name = {"float": _EAGER, "cmsis-nn": _EDGE}.get(source.options.flow, _CONVERTED)
         self._source = source
         self._key = key
         self._lowered = lowered if source.options.flow != "float" else None
@@ -66,11 +66,11 @@ class Reference:
         identity = [_REVISION, self._key, program.hash, method.name, len(samples), samples]
         key = _cache_key.content_digest(identity)
         if self._key and (files := cache.get(key)):
-            outputs, disagreement = _unpack(files)
+            outputs, self.name, disagreement = _unpack(files)
         else:
-            outputs, disagreement = self._quantized_outputs(program, method, samples)
+            outputs, self.name, disagreement = self._quantized_outputs(program, method, samples)
             if self._key and _cache_key.compiler_is_as_surveyed():
-                cache.put(key, _pack(outputs, disagreement))
+                cache.put(key, _pack(outputs, self.name, disagreement))
         if disagreement:
             warnings.warn(f"{program.name}: {disagreement}", RuntimeWarning, stacklevel=3)
         return outputs
@@ -107,13 +107,17 @@ class Reference:
 
     def _quantized_outputs(
         self, program: Program, method: Method, samples: Prepared
-    ) -> tuple[Outputs, str]:
+    ) -> tuple[Outputs, str, str]:
         lowered = self._lowering(program)
         converted = self._run(lowered.converted[method.name], method, samples)
         if method.name not in lowered.edge:
-            return converted, ""
-        edge = self._run(lowered.edge[method.name], method, samples)
-        return edge, _disagreement(method, edge, converted)
+            return converted, _CONVERTED, ""
+        try:
+            edge = self._run(lowered.edge[method.name], method, samples)
+        except ModelFailure:
+            # PyTorch lacks some integer operators that the backend's Python kernels rely on.
+            return converted, _CONVERTED, ""
+        return edge, _EDGE, _disagreement(method, edge, converted)
 
     def _run(
         self, module: torch.nn.Module, method: Method, samples: Prepared, *, eager: bool = False
@@ -133,7 +137,7 @@ class Reference:
                     returned = module(*_executorch.unflatten(flat, structure))
                 except Exception as error:
                     raise ModelFailure(
-                        f"The reference of {self._source.name} ({self.name}) fails on sample "
+                        f"The reference of {self._source.name} fails on sample "
                         f"{number}, on the host: {type(error).__name__}: {error}",
                         hint="Call the model on that sample in plain PyTorch.",
                     ) from error
@@ -170,20 +174,20 @@ def _disagreement(method: Method, edge: Outputs, converted: Outputs) -> str:
     return ""
 
 
-def _pack(outputs: Outputs, disagreement: str) -> dict[str, bytes]:
+def _pack(outputs: Outputs, name: str, disagreement: str) -> dict[str, bytes]:
     layout = [[(array.dtype.name, array.shape) for array in sample] for sample in outputs]
     return {
-        "layout.json": json.dumps([layout, disagreement]).encode(),
+        "layout.json": json.dumps([layout, name, disagreement]).encode(),
         "outputs.bin": b"".join(array.tobytes() for sample in outputs for array in sample),
     }
 
 
-def _unpack(files: Mapping[str, bytes]) -> tuple[Outputs, str]:
-    layout, disagreement = json.loads(files["layout.json"])
+def _unpack(files: Mapping[str, bytes]) -> tuple[Outputs, str, str]:
+    layout, name, disagreement = json.loads(files["layout.json"])
     stream = io.BytesIO(files["outputs.bin"])
 
     def read(dtype: str, shape: list[int]) -> Array:
         array = np.empty(shape, numpy_dtype(dtype))
         return np.frombuffer(stream.read(array.nbytes), array.dtype).reshape(shape).copy()
 
-    return [tuple(read(*each) for each in sample) for sample in layout], disagreement
+    return [tuple(read(*each) for each in sample) for sample in layout], name, disagreement
