@@ -18,6 +18,11 @@ inline Bytes text_bytes(const char* text) {
   return {reinterpret_cast<const uint8_t*>(text), std::strlen(text)};
 }
 
+template <typename T>
+Bytes bytes_of(const T& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
+}
+
 // Reading past the end gives zeros and clears ok().
 class Reader {
  public:
@@ -52,7 +57,7 @@ class Reader {
 // Writing past the end writes nothing and clears ok().
 class Writer {
  public:
-  Writer(uint8_t* data, size_t capacity) : data_(data), capacity_(capacity) {}
+  constexpr Writer(uint8_t* data, size_t capacity) : data_(data), capacity_(capacity) {}
 
   void append(Bytes bytes) {
     if (bytes.size > room()) {
@@ -65,7 +70,7 @@ class Writer {
 
   template <typename T>
   void put(T value) {
-    append({reinterpret_cast<const uint8_t*>(&value), sizeof value});
+    append(bytes_of(value));
   }
 
   void clear() {

@@ -11,6 +11,12 @@ inline constexpr size_t kCapacity = 2048;
 void write(Bytes text);
 void print(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
+// Drops what is logged while it lives.
+struct Mute {
+  Mute();
+  ~Mute();
+};
+
 // Empties the log. The bytes stay valid until the next write.
 Bytes take();
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "bytes.h"
+#include "port.h"
+
+namespace hil {
+
+// Keeps the serial port quiet while it lives, and times calls without the timer's own cost.
+class Stopwatch {
+ public:
+  Stopwatch();
+  ~Stopwatch();
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+  port::Count time(void (*work)()) const;
+
+ private:
+  uint64_t own_cost_;
+};
+
+inline constexpr size_t kCountBytes = sizeof(uint64_t) + 1;
+
+inline void put_count(Writer& reply, port::Count count) {
+  reply.put(count.ticks);
+  reply.put<uint8_t>(count.valid);
+}
+
+}  // namespace hil
