@@ -20,10 +20,11 @@ _SECONDS_BETWEEN_UPDATES = 2.0
 
 
 @contextmanager
-def step(kind: str, subject: str) -> Iterator[Callable[[float], None]]:
+def step(kind: str, subject: str, *, quiet: bool = False) -> Iterator[Callable[[float], None]]:
     """Announce a step ("compile", "build", "flash", "upload"). Yields a fraction-done callback."""
     steps_taken[kind] += 1
-    log.info("%s: %s", kind, subject)
+    if not quiet:
+        log.info("%s: %s", kind, subject)
     last_update = time.monotonic()
 
     def advance(fraction: float) -> None:

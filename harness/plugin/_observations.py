@@ -25,3 +25,19 @@ class Observation:
 # On every test item that uses one of the fixtures.
 OBSERVATIONS = pytest.StashKey[list[Observation]]()
 SEED = pytest.StashKey[int]()
+# On the config, while a test runs.
+RUNNING = pytest.StashKey[pytest.Item]()
+
+BOARD_FIXTURES = {"board", "check_model", "bench"}
+_FIXTURES = BOARD_FIXTURES | {"compile_model"}
+
+
+def our_fixtures(item: pytest.Item) -> set[str]:
+    """Those the item uses, which a fixture of the user's own by the same name is not."""
+    # pytest has no public way to ask who defines a fixture before it has been set up.
+    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        name
+        for name in _FIXTURES.intersection(known)
+        if known[name][-1].func.__module__.startswith("harness.")
+    }

@@ -11,7 +11,7 @@ import pytest
 
 from harness._progress import steps_taken
 from harness.errors import BenchFault, ModelFailure, Unsupported
-from harness.plugin._observations import OBSERVATIONS, SEED
+from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, SEED, our_fixtures
 
 if TYPE_CHECKING:
     from harness.record import Baseline, Entry, Status
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 NEWS = "hil_news"
 # What a pytest-xdist worker tells the recorder at its end.
 DESELECTED = "hil_deselected"
-
-_BOARD_FIXTURES = {"board", "check_model", "bench"}
-_FIXTURES = _BOARD_FIXTURES | {"compile_model"}
 
 
 @dataclass
@@ -37,17 +34,6 @@ class _Test:
 
 
 _TEST = pytest.StashKey[_Test]()
-
-
-def our_fixtures(item: pytest.Item) -> set[str]:
-    """Those the item uses, which a fixture of the user's own by the same name is not."""
-    # pytest has no public way to ask who defines a fixture before it has been set up.
-    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    return {
-        name
-        for name in _FIXTURES.intersection(known)
-        if known[name][-1].func.__module__.startswith("harness.")
-    }
 
 
 class Observer:
@@ -77,7 +63,14 @@ class Observer:
         __tracebackhide__ = True
         if (test := self._test_of(item)) is not None:
             _own_thresholds(item)
-        outcome = yield
+        # A shared fixture runs in whichever test comes first, and must not renumber its results.
+        if in_setup := item.stash.get(OBSERVATIONS, [])[:]:
+            item.stash[OBSERVATIONS] = []
+        try:
+            outcome = yield
+        finally:
+            if in_setup:
+                item.stash[OBSERVATIONS] += in_setup
         if (test := test or self._test_of(item)) is not None:
             self._collect(item, test)
             self._gate(test)
@@ -107,7 +100,7 @@ class Observer:
             fixtures = our_fixtures(item)
             if not fixtures and OBSERVATIONS not in item.stash:
                 return None
-            item.stash[_TEST] = _Test(needs_board=bool(fixtures & _BOARD_FIXTURES))
+            item.stash[_TEST] = _Test(needs_board=bool(fixtures & BOARD_FIXTURES))
         return item.stash[_TEST]
 
     def _collect(self, item: pytest.Item, test: _Test) -> None:

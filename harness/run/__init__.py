@@ -1,5 +1,15 @@
 """Programs run on a board."""
 
+from harness.run._board import Board, open_board
 from harness.run._run import DelegateEvent, Evidence, OpCount, Provenance, Run, Step
 
-__all__ = ["DelegateEvent", "Evidence", "OpCount", "Provenance", "Run", "Step"]
+__all__ = [
+    "Board",
+    "DelegateEvent",
+    "Evidence",
+    "OpCount",
+    "Provenance",
+    "Run",
+    "Step",
+    "open_board",
+]

@@ -1,0 +1,26 @@
+"""The options of every command that uses a board."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.run import Board
+
+
+def add_board_arguments(parser: argparse.ArgumentParser, *, embed: bool = True) -> None:
+    parser.add_argument(
+        "--board",
+        default="native",
+        help="native (default), qemu-m33, rt700, a name from the lab file, or a board's folder",
+    )
+    parser.add_argument("--lab", metavar="FILE", help="the lab file")
+    if embed:
+        parser.add_argument("--embed", action="store_true", help="build the program into the image")
+
+
+def board_from(args: argparse.Namespace) -> Board:
+    from harness.run import open_board
+
+    return open_board(args.board, lab=args.lab, embed=args.embed)

@@ -1,0 +1,44 @@
+"""`et-hil render`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from harness.cli._options import add_board_arguments
+
+HELP = "write a board's firmware project, to read, build or debug by hand"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "programs",
+        nargs="*",
+        type=Path,
+        metavar="MODEL.pte",
+        help="link the kernels of these programs (default: those of common networks)",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    add_board_arguments(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.errors import ModelFailure
+    from harness.image import render_project
+    from harness.lab import load_lab
+    from harness.program import read_program
+
+    bench = load_lab(args.lab).benches(args.board)[0]
+    programs = [read_program(path) for path in args.programs]
+    if args.embed and len(programs) != 1:
+        raise ModelFailure("--embed needs exactly one program.", hint="Name its .pte file.")
+    render_project(
+        bench,
+        args.out.expanduser(),
+        operators={name for each in programs for name in each.operators} if programs else None,
+        embedded=programs[0].pte if args.embed else b"",
+        overwrite=args.overwrite,
+    )
+    print(f"Wrote the {bench.type.name} project to {args.out}.")
+    return 0

@@ -1,0 +1,1 @@
+"""Boards that are locked, flashed and answering. All of it is private: use `harness.run`."""

@@ -1,0 +1,280 @@
+"""One board, brought to the point where it runs a given image and answers."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+
+from harness._progress import log, step
+from harness.device import _port
+from harness.device._faults import Crashed, Fault, Silence
+from harness.device._link import Link, Reply
+from harness.device._protocol import CHUNK_BYTES, VERSION, Fields, Kind, Status
+from harness.device._rig import ProbeRig, ProcessRig, Rig
+from harness.device._transcript import Transcript
+from harness.errors import BenchFault
+from harness.image import Image
+from harness.image._image import digest
+from harness.lab import Bench
+from harness.lab._board_type import BOOT_BAUD, POOLS
+
+# From this size on, the probe is quicker than the serial port.
+BULK_BYTES = 256
+_WORTH_ANNOUNCING = 64 << 10
+_BAUD_TRIAL_SECONDS = 1
+
+
+class Remedy(Enum):
+    """The steps of recovery, mildest first."""
+
+    NONE = "nothing"
+    RESYNC = "resync"
+    RESET = "reset"
+    REFLASH = "reflash"
+    POWER_CYCLE = "power cycle"
+
+
+@dataclass(frozen=True)
+class Greeting:
+    image_digest: int
+    clock_hz: int
+    has_runtime: bool
+    pool_addresses: Mapping[str, int]
+    facts: Mapping[str, str]
+
+    @staticmethod
+    def read(reply: Reply) -> Greeting:
+        fields = Fields(reply.body)
+        version = fields.take("H")[0] if fields.left >= 2 else 0
+        if reply.status != Status.OK or version != VERSION:
+            raise Silence(f"The firmware speaks protocol version {version}, not {VERSION}.")
+        image_digest, clock_hz, has_runtime = fields.take("QIB")
+        addresses = {name: fields.take("QI")[0] for name in POOLS}
+        lines = fields.rest().decode(errors="replace").splitlines()
+        facts = {key: value for key, _, value in (line.partition("=") for line in lines) if value}
+        return Greeting(image_digest, clock_hz, bool(has_runtime), addresses, facts)
+
+
+class Device:
+    image: Image
+    greeting: Greeting
+
+    def __init__(self, bench: Bench, probe_id: str, transcript: Transcript) -> None:
+        self.bench = bench
+        self.probe_id = probe_id
+        self.transcript = transcript
+        self.rig: Rig = ProbeRig(bench, probe_id) if bench.type.flash else ProcessRig(bench)
+        self._link: Link | None = None
+        self._ready = False
+        self._needs_reset = False
+        self._baud = bench.baud
+        self._held: dict[str, int] = {}
+        self._registered: tuple[int, frozenset[str]] | None = None
+
+    @property
+    def running(self) -> Image | None:
+        """The image that the board has confirmed in this session."""
+        return self.image if self._ready else None
+
+    def bring_up(self, image: Image, remedy: Remedy = Remedy.NONE) -> None:
+        """Flashes only if the board itself does not report this image."""
+        if remedy is Remedy.NONE and self._ready and self.image.digest == image.digest:
+            return
+        known_to_differ = remedy is Remedy.NONE and self._ready and isinstance(self.rig, ProbeRig)
+        self.image = image
+        self._ready = False
+        self._held.clear()
+        if remedy is not Remedy.NONE:
+            self._close_link()
+        if remedy is Remedy.POWER_CYCLE:
+            self.rig.power_cycle()
+        wait = self.rig.switch_on(image)
+        if remedy is Remedy.RESET or self._needs_reset:
+            self.rig.reset(image)
+            self._needs_reset = False
+            wait = self.bench.timeouts.boot
+        if remedy is Remedy.POWER_CYCLE:
+            wait = wait and self.bench.timeouts.boot
+        if remedy is Remedy.REFLASH or known_to_differ or not (wait and self._runs_image(wait)):
+            self._flash()
+        self._speed_up()
+        self._ready = True
+
+    def abandon(self, *, reset: bool) -> None:
+        """The session is over. With `reset`, the board is stuck and must be restarted."""
+        self._ready = False
+        self._needs_reset |= reset
+
+    def _runs_image(self, seconds: float) -> bool:
+        """Whether the firmware that is there already is the right one."""
+        rates = list(dict.fromkeys([BOOT_BAUD, self.bench.baud]))
+        for baud in rates:
+            with suppress(Silence, Crashed):
+                return self._greet(baud, seconds / len(rates)) == self.image.digest
+        return False
+
+    def _flash(self) -> None:
+        self._close_link()
+        self.rig.flash(self.image)
+        seconds = self.bench.timeouts.boot
+        try:
+            found = self._greet(BOOT_BAUD, seconds)
+        except Crashed as crash:
+            raise self._never_booted(f"it stopped with {crash.fault.cause}.", crash.fault) from None
+        except Silence as silence:
+            try:
+                fault = self.halt()
+            except BenchFault:
+                fault = None
+            raise self._never_booted(f"{seconds:g} s passed. {silence.message}", fault) from None
+        if found != self.image.digest:
+            raise BenchFault(
+                f"After flashing, {self.bench.name} still runs other firmware: it reports image "
+                f"{found:016x}, not {self.image.hash}.",
+                hint="Check that the port and the probe belong to the same board, and that it "
+                "boots from the flash. If a reset does not restart it, set reset_command.",
+            )
+
+    def _never_booted(self, how: str, fault: Fault | None) -> BenchFault:
+        where = f"\n{fault.describe(self.bench, self.image.elf)}" if fault else ""
+        return BenchFault(
+            f"The firmware on {self.bench.name} never booted: {how}{where}",
+            hint="If the core is in the runner's read loop, check the serial port. Otherwise "
+            "check the board's boot switches, and set reset_command in the lab file.",
+        )
+
+    def _greet(self, baud: int, seconds: float) -> int:
+        self.link.set_baud(baud)
+        self.greeting = Greeting.read(self.link.greet(seconds))
+        return self.greeting.image_digest
+
+    def _speed_up(self) -> None:
+        """Try the configured rate with a full frame, and fall back if it does not carry."""
+        if self.link.baud == self._baud:
+            return
+        self.request(Kind.BAUD, struct.pack("<I", self._baud))
+        try:
+            self.link.set_baud(self._baud)
+            self._write("input", 0, bytes(range(256)) * min(16, self.bench.pools["input"] // 256))
+        except BenchFault:
+            log.info("%s: %d baud does not carry, using %d", self.bench.name, self._baud, BOOT_BAUD)
+            self._baud = BOOT_BAUD
+            self._greet(BOOT_BAUD, _BAUD_TRIAL_SECONDS + 2 * self.bench.timeouts.reply)
+
+    @property
+    def link(self) -> Link:
+        if self._link is None:
+            timeouts = self.bench.timeouts
+            port = _port.open_port(self.rig.port, timeouts.port)
+            self._link = Link(port, self.transcript, timeouts.reply, self.rig.watch)
+        return self._link
+
+    def halt(self) -> Fault:
+        self.abandon(reset=True)
+        return self.rig.halt(self.image, self.link)
+
+    def request(self, kind: Kind, body: bytes = b"", *, work_seconds: float = 0) -> Reply:
+        reply = self.link.request(kind, body, work_seconds=work_seconds)
+        if reply.status not in (Status.OK, Status.NOT_HELD, Status.FAILED):
+            raise BenchFault(
+                f"The runner refused a {kind.name} request with status {reply.status}.",
+                hint="This is a fault of the harness, or of the board's memory. Please report it.",
+            )
+        return reply
+
+    def registered(self) -> frozenset[str]:
+        """The kernels and backends that the running image really has."""
+        if self._registered is None or self._registered[0] != self.image.digest:
+            names: list[str] = []
+            while more := self.request(Kind.KERNELS, struct.pack("<I", len(names))).body:
+                names += more.decode(errors="replace").splitlines()
+            self._registered = (self.image.digest, frozenset(names))
+        return self._registered[1]
+
+    def spin(self, iterations: int) -> tuple[int, bool]:
+        """The count for a loop of two instructions an iteration, and whether it is valid."""
+        body = struct.pack("<I", iterations)
+        reply = self.request(Kind.SPIN, body, work_seconds=self.bench.timeouts.run)
+        ticks, valid = Fields(reply.body).take("QB")
+        return ticks, bool(valid)
+
+    def with_content(
+        self,
+        pool: str,
+        content: bytes,
+        use: Callable[[bytes], Reply],
+        *,
+        probably_held: bool = False,
+    ) -> Reply:
+        """Make a request that needs `content` in a pool, sending it only if it is not there.
+
+        `use` gets the content's length and digest, which the runner checks against the pool.
+        """
+        wanted = digest(content)
+        name = struct.pack("<IQ", len(content), wanted)
+        # What this host last sent is only a guess at whether asking first is worth the time.
+        probably_held |= self._held.get(pool, wanted) == wanted
+        self._held[pool] = wanted
+        if probably_held and (reply := use(name)).status != Status.NOT_HELD:
+            return reply
+        by_probe = isinstance(self.rig, ProbeRig) and len(content) >= BULK_BYTES
+        for through_probe in (True, False) if by_probe else (False,):
+            self._upload(pool, content, through_probe)
+            if (reply := use(name)).status != Status.NOT_HELD:
+                return reply
+        raise BenchFault(
+            f"The {pool} pool does not hold what was written to it.",
+            hint="The board's memory may be faulty, or not set up as its linker script expects.",
+        )
+
+    def _upload(self, pool: str, content: bytes, through_probe: bool) -> None:
+        announce = len(content) >= _WORTH_ANNOUNCING
+        with step("upload", f"{pool}, {len(content):,} bytes", quiet=not announce) as advance:
+            if through_probe:
+                assert isinstance(self.rig, ProbeRig)
+                self._write(pool, 0, b"")  # The runner lets go of what is in the pool.
+                self.rig.attach(self.image)
+                address = self.greeting.pool_addresses[pool]
+                self.rig.probe.call("write", address, content, progress=advance)
+                return
+            for offset in range(0, len(content), CHUNK_BYTES):
+                self._write(pool, offset, content[offset : offset + CHUNK_BYTES])
+                advance(offset / len(content))
+
+    def _write(self, pool: str, offset: int, data: bytes) -> None:
+        self.request(Kind.WRITE, struct.pack("<BI", POOLS.index(pool), offset) + data)
+
+    def read_in_bulk(self, address: int, size: int, crc: int) -> bytes | None:
+        """Memory by way of the probe; None if there is none, or it saw something else."""
+        if not isinstance(self.rig, ProbeRig):
+            return None
+        self.rig.attach(self.image)
+        content: bytes = self.rig.probe.call("read", address, size)
+        return content if zlib.crc32(content) == crc else None
+
+    def confirm_ownership(self) -> None:
+        if isinstance(self.rig, ProbeRig):
+            self.rig.confirm_ownership()
+
+    def _close_link(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def let_go(self) -> None:
+        """Leave the board to its next user. This object may be brought up again later."""
+        self._ready = False
+        try:
+            self._close_link()
+        finally:
+            self.rig.let_go()
+
+    def close(self) -> None:
+        try:
+            self._close_link()
+        finally:
+            self.rig.close()

@@ -1,0 +1,137 @@
+"""pyOCD, in a process of its own so that it can be killed when a probe hangs."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from pyocd.flash.loader import MemoryLoader
+
+from harness.device._faults import IDLE, Fault, Hopeless, Trouble
+from harness.device._probe import TargetSpec
+from harness.device._target import open_session
+from harness.errors import BenchFault
+
+_BLOCK = 64 << 10
+_FAULT_STATUS = {"CFSR": 0xE000ED28, "HFSR": 0xE000ED2C}
+
+
+class Operations:
+    """What the host may ask for. Long operations call `progress`, or they count as hung."""
+
+    def __init__(self, progress: Callable[[float], None]) -> None:
+        self._progress = progress
+        self._session: Any = None
+        self._spec: TargetSpec | None = None
+
+    @property
+    def _target(self) -> Any:
+        return self._session.target
+
+    def connect(self, spec: TargetSpec, to_flash: bool) -> None:
+        self.disconnect()
+        self._spec = spec
+        self._session = open_session(spec, to_flash=to_flash)
+
+    def disconnect(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            with suppress(Exception):
+                session.close()
+
+    def flash(self, address: int, content: bytes) -> None:
+        """The core is left halted."""
+        assert self._spec
+        self._target.reset_and_halt()
+        # A boot ROM may let the old firmware start before the core halts.
+        for register, value in (("primask", 1), ("msplim_s", 0)):
+            if register in self._target.core_registers.by_name:
+                self._target.write_core_register(register, value)
+        for register_address, word in self._spec.flash.before:
+            self._target.write32(register_address, word)
+        flash = self._target.memory_map.get_region_for_address(address).flash
+        if flash is None:
+            raise Hopeless(
+                f"pyOCD has no flash algorithm for {address:#x}.",
+                hint="Check the CMSIS pack, or `algorithm` in board.toml.",
+            )
+        # pyOCD reports erasing and programming each from 0 to 1.
+        loader = MemoryLoader(self._session, progress=lambda done: self._progress(0.8 * done))
+        loader.add_data(address, list(content)).commit()
+        # External flash can be read only while its algorithm has the controller set up.
+        flash.init(flash.Operation.VERIFY)
+        try:
+            self._read_back(address, content)
+        finally:
+            flash.cleanup()
+
+    def _read_back(self, address: int, content: bytes) -> None:
+        for offset in range(0, len(content), _BLOCK):
+            wanted = content[offset : offset + _BLOCK]
+            found = bytes(self._target.read_memory_block8(address + offset, len(wanted)))
+            if found != wanted:
+                first = next(i for i, byte in enumerate(found) if byte != wanted[i])
+                raise BenchFault(
+                    f"The flash reads {found[first]:#04x} at {address + offset + first:#x}, "
+                    f"where {wanted[first]:#04x} was programmed.",
+                    hint="The flash may be worn or write-protected, or the probe's cable poor.",
+                )
+            self._progress(0.8 + 0.2 * offset / len(content))
+
+    def reset(self) -> None:
+        # A vector catch that someone left would stop every reset in the boot ROM.
+        self._target.set_vector_catch(0)
+        self._target.reset()
+        self._target.resume()
+
+    def halt(self, running_instruction: int) -> Fault:
+        target = self._target
+        target.halt()
+        registers = {name.upper(): target.read_core_register(name) for name in ("pc", "lr", "sp")}
+        registers |= {name: target.read32(address) for name, address in _FAULT_STATUS.items()}
+        instruction = IDLE
+        # Before start-up code has run, the pointer is whatever was in RAM.
+        with suppress(Exception):
+            if pointer := target.read32(running_instruction):
+                instruction = (target.read32(pointer) ^ 0x80000000) - 0x80000000
+        trace = (registers["PC"], max(0, (registers["LR"] & ~1) - 2))
+        return Fault("a halt", Trouble(instruction=instruction), registers, trace)
+
+    def write(self, address: int, content: bytes) -> None:
+        for offset in range(0, len(content), _BLOCK):
+            self._target.write_memory_block8(address + offset, content[offset : offset + _BLOCK])
+            self._progress(offset / len(content))
+        self._target.flush()
+
+    def read(self, address: int, size: int) -> bytes:
+        content = bytearray()
+        while len(content) < size:
+            count = min(_BLOCK, size - len(content))
+            content += bytes(self._target.read_memory_block8(address + len(content), count))
+            self._progress(len(content) / size)
+        return bytes(content)
+
+
+def serve(connection: Connection) -> None:
+    operations = Operations(lambda fraction: connection.send(("progress", fraction)))
+    with suppress(EOFError, ConnectionError):
+        connection.send(True)
+        while True:
+            name, arguments = connection.recv()
+            try:
+                connection.send(("done", getattr(operations, name)(*arguments)))
+            except BenchFault as error:
+                connection.send(("fault", error))
+            except Exception as error:
+                traceback.print_exc()
+                connection.send(("error", f"{type(error).__name__}: {error}"))
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+    serve(Connection(int(sys.argv[1])))

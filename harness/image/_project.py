@@ -1,0 +1,152 @@
+"""The files of a firmware project."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from harness.errors import BenchFault
+from harness.image._kernels import ARCHIVES, declarations, listed_kernels
+from harness.lab import Bench
+
+FIRMWARE = Path(__file__).parent.parent / "_firmware"
+_COMPILED = (".c", ".cc", ".cpp", ".cxx")
+_MARKER = "hil.cmake"
+
+# Enough for most quantized and convolutional networks, so that few models need a second flash.
+BASE_KERNELS = frozenset(
+    [
+        *(
+            f"aten::{name}"
+            for name in (
+                *("_softmax.out", "add.out", "addmm.out", "avg_pool2d.out", "cat.out"),
+                *("clone.out", "constant_pad_nd.out", "convolution.out", "hardtanh.out"),
+                *("max_pool2d_with_indices.out", "mean.out", "mm.out", "mul.out"),
+                *("_native_batch_norm_legit_no_training.out", "permute_copy.out", "relu.out"),
+                *("sigmoid.out", "sub.out", "tanh.out", "view_copy.out"),
+            )
+        ),
+        "dim_order_ops::_clone_dim_order.out",
+        "dim_order_ops::_to_dim_order_copy.out",
+    ]
+)
+
+
+def base_kernels(available: Iterable[str]) -> frozenset[str]:
+    families = ("cortex_m::", "quantized_decomposed::quantize", "quantized_decomposed::dequantize")
+    return frozenset(
+        name for name in available if name in BASE_KERNELS or name.startswith(families)
+    )
+
+
+def source_files(bench: Bench) -> dict[str, bytes]:
+    """Everything that is copied or rendered into the project, by its place there."""
+    files = _read_tree(FIRMWARE / "runner", "runner/") | _read_tree(bench.type.folder, "")
+    if bench.type.cpu != "host":
+        files |= _read_tree(FIRMWARE / "cortex_m", "cortex_m/")
+    templates = _read_tree(FIRMWARE / "templates", "generated/")
+    files[f"{_MARKER}.j2"] = templates.pop(f"generated/{_MARKER}.j2")
+    files |= templates | {f"extra/{file.name}": file.read_bytes() for file in bench.extra_sources}
+    unused = "runner/no_runtime.cpp" if bench.runtime else ("runner/executor/", "generated/kernels")
+    return {
+        name: content
+        for name, content in files.items()
+        if not name.startswith(unused) and name != "board.toml"
+    }
+
+
+def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict[str, bytes]:
+    sources = source_files(bench)
+    ours = ("runner/", "cortex_m/", "generated/", "extra/")
+    names = sorted(name.removesuffix(".j2") for name in sources)
+    context = {
+        "board": bench.type,
+        "pools": bench.pools,
+        "baud": bench.baud,
+        "options": bench.options,
+        "runtime": bench.runtime,
+        "cortex_m": bench.type.cpu != "host",
+        "archives": ARCHIVES,
+        "sources": [name for name in names if name.startswith(ours) and name.endswith(_COMPILED)],
+        "kernels": declarations(kernels) if bench.type.cpu != "host" else [],
+        "embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else "",
+    }
+    files = {"generated/program.pte": embedded} if embedded else {}
+    for name, content in sources.items():
+        is_template = name.endswith(".j2")
+        files[name.removesuffix(".j2")] = (
+            _render(name, content, context) if is_template else content
+        )
+    return files
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Leave alone the files that are already right, so that a build redoes only what changed."""
+    for name, content in files.items():
+        path = folder / name
+        if not path.is_file() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+
+def render_project(
+    bench: Bench,
+    folder: str | os.PathLike[str],
+    *,
+    operators: Iterable[str] | None = None,
+    embedded: bytes = b"",
+    overwrite: bool = False,
+) -> None:
+    """Write the firmware project. It needs no SDK, toolchain or runtime install.
+
+    The kernel table has `operators`, or else a set for common networks. A file in `folder` that
+    differs from what would be written is replaced only with `overwrite`.
+    """
+    target = Path(folder)
+    kernels = base_kernels(listed_kernels()) if operators is None else operators
+    files = project_files(bench, kernels, embedded)
+    try:
+        changed = [
+            name
+            for name, content in sorted(files.items())
+            if (target / name).exists() and (target / name).read_bytes() != content
+        ]
+        if changed and not overwrite:
+            raise BenchFault(
+                f"{target} already has other versions of {', '.join(changed[:5])}"
+                f"{' and more' if len(changed) > 5 else ''}. Nothing was written.",
+                hint="Choose another folder, or pass --overwrite to replace them.",
+            )
+        write_files(target, files)
+    except OSError as error:
+        raise BenchFault(
+            f"The project cannot be written to {target}: {error.strerror}.",
+            hint="Choose a folder you can write to.",
+        ) from error
+
+
+def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {
+        prefix + name.as_posix(): (folder / name).read_bytes()
+        for name in names
+        if not any(part.startswith(".") and part != ".vscode" for part in name.parts)
+    }
+
+
+def _render(name: str, template: bytes, context: Mapping[str, Any]) -> bytes:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    try:
+        return environment.from_string(template.decode("utf-8-sig")).render(context).encode()
+    except (jinja2.TemplateError, UnicodeError) as error:
+        raise BenchFault(
+            f"The template {name} cannot be rendered: {error}.",
+            hint="docs/boards.md lists the variables that templates get.",
+        ) from error

@@ -1,0 +1,94 @@
+"""The image for a program. Its kernel set grows and is remembered, so that flashing is rare."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from harness._cache import cache_folder, exclusive, write_atomically
+from harness.errors import ModelFailure
+from harness.image._build import build_image, toolchain_key
+from harness.image._image import Image, digest
+from harness.image._kernels import Install
+from harness.image._project import base_kernels
+from harness.image._workspace import BuildFailed
+from harness.lab import Bench
+
+# A run that keeps meeting new operators is a sweep: one large image then beats many flashes.
+_GROWTHS_BEFORE_ALL = 3
+
+
+class ImageSupplier:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._file = cache_folder("kernels") / f"{toolchain_key(bench)}.json"
+        self._install = Install(bench) if bench.runtime else None
+        self._latest: Image | None = None
+        self._growths = 0
+
+    def table_entries(self, operators: Iterable[str]) -> frozenset[str]:
+        """The kernels to link for `operators`. Raises `Unsupported` if the install lacks one."""
+        return self._install.table_entries(operators) if self._install else frozenset()
+
+    def expect(self, operators: Iterable[str]) -> None:
+        """Grow the set by those of `operators` that can be had."""
+        if self._install:
+            self.shared(self._install.linkable.intersection(operators))
+
+    def embedding(self, kernels: frozenset[str], pte: bytes) -> Image:
+        """As a product would have it: one program, and only its kernels."""
+        try:
+            return self._build(kernels, pte)
+        except BuildFailed as error:
+            if not error.overflowed:
+                raise
+            self._build(frozenset())  # If this fails too, the program is not to blame.
+            raise ModelFailure(
+                f"The program and its kernels do not fit the flash of {self._bench.type.name}.",
+                hint="Run it without --embed.",
+                logs=error.logs,
+            ) from error
+
+    def shared(self, needed: frozenset[str]) -> Image:
+        """The image that every process on this machine would choose for these kernels."""
+        if self._install is None or self._bench.type.cpu == "host":
+            return self._build(frozenset())
+        remembered = self._remembered()
+        if remembered and needed <= remembered:
+            return self._first_that_builds([remembered, needed])
+        with exclusive(self._file.with_suffix(".lock")):
+            remembered = self._remembered()
+            fresh = needed | base_kernels(self._install.linkable)
+            choices = [fresh | remembered, fresh, needed]
+            self._growths += bool(remembered)
+            if self._growths == _GROWTHS_BEFORE_ALL:
+                choices.insert(0, self._install.linkable)
+            image = self._first_that_builds(choices)
+            write_atomically(self._file, json.dumps(sorted(image.kernels)).encode())
+        return image
+
+    def _first_that_builds(self, choices: list[frozenset[str]]) -> Image:
+        """A larger set may not fit, or may have a kernel that this install cannot link."""
+        *larger, smallest = dict.fromkeys(choices)
+        for kernels in larger:
+            try:
+                return self._build(kernels)
+            except BuildFailed as error:
+                if not error.overflowed and "undefined reference" not in error.message:
+                    raise
+        return self._build(smallest)
+
+    def _remembered(self) -> frozenset[str]:
+        try:
+            return frozenset(map(str, json.loads(self._file.read_bytes())))
+        except (OSError, ValueError, TypeError):
+            return frozenset()
+
+    def _build(self, kernels: frozenset[str], pte: bytes = b"") -> Image:
+        latest = self._latest
+        wanted = (kernels, digest(pte) if pte else 0)
+        if not (
+            latest and (latest.kernels, latest.embedded_digest) == wanted and latest.elf.exists()
+        ):
+            latest = self._latest = build_image(self._bench, kernels, pte)
+        return latest

@@ -1,0 +1,143 @@
+"""A build folder that is kept, so that a new kernel or program costs one compile and a link."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness._cache import cache_folder, exclusive, try_lock
+from harness._children import find_tool, run_to_end
+from harness.errors import BenchFault
+from harness.image._project import write_files
+from harness.lab import Bench
+from harness.lab._settings import SETTINGS
+
+_KEPT = 12
+_SECONDS = 1200
+_REINSTALL = "Reinstall pytest-executorch-hil, which depends on it."
+
+
+class BuildFailed(BenchFault):
+    def __init__(self, bench: Bench, output: str, log: Path) -> None:
+        pattern = r"error|undefined reference|overflowed|will not fit|cannot find|multiple def"
+        lines = [line[:400] for line in output.splitlines() if not line.startswith(("[", ": &&"))]
+        first = next(
+            (i for i, line in enumerate(lines) if re.search(rf"(?<!-W)({pattern})", line, re.I)),
+            max(0, len(lines) - 12),
+        )
+        self.overflowed = "overflowed" in output
+        hint = f"Run `et-hil doctor --board {bench.type.name}` to check the tools and settings."
+        if self.overflowed:
+            hint = "It does not fit the board's memory. Make the pools smaller in the lab file."
+        excerpt = "\n".join(lines[first : first + 12])
+        super().__init__(
+            f"The firmware for {bench.type.name} did not build:\n{excerpt}", hint=hint, logs=log
+        )
+
+
+class Workspace:
+    def __init__(self, bench: Bench, folder: Path) -> None:
+        self._bench = bench
+        self._folder = folder
+        self._project = folder / "project"
+        self._ninja = find_tool("ninja", _REINSTALL)
+        self.output = folder / "build"
+
+    def build(self, files: Mapping[str, bytes]) -> None:
+        # Left behind by a build that was killed or failed to configure, whose files may be torn.
+        unfinished = self._folder / "unfinished"
+        if unfinished.exists():
+            shutil.rmtree(self.output, ignore_errors=True)
+        reused = self.output.exists()
+        unfinished.touch()
+        for path in list(self._project.rglob("*")):
+            if path.is_file() and path.relative_to(self._project).as_posix() not in files:
+                path.unlink()
+        write_files(self._project, files)
+        if not reused:
+            self._configure()
+        try:
+            self._run([self._ninja, "-C", str(self.output)])
+        except BuildFailed as error:
+            if reused and not error.overflowed:
+                # The folder itself may be damaged; only a clean build's failure counts.
+                return self.build(files)
+            unfinished.unlink()
+            raise
+        unfinished.unlink()
+        return None
+
+    def outside_inputs(self) -> list[str]:
+        """The headers, sources, libraries and build scripts it read that are not ours."""
+        tool = [self._ninja, "-C", str(self.output), "-t"]
+        headers = self._run([*tool, "deps"]).splitlines()
+        scripts = self._run([*tool, "query", "build.ninja"]).splitlines()
+        inputs = self._run([*tool, "inputs", "--no-shell-escape", "all"]).splitlines()
+        paths = {line.strip().removeprefix("| ") for line in (*headers, *scripts, *inputs)}
+        ours = str(self._folder)
+        return sorted(path for path in paths if path.startswith("/") and not path.startswith(ours))
+
+    def compiler(self) -> tuple[str, str]:
+        """Its path and version."""
+        text = next(self.output.glob("CMakeFiles/*/CMakeCXXCompiler.cmake")).read_text()
+        found = dict(re.findall(r'set\(CMAKE_CXX_COMPILER(\w*) "([^"]*)"\)', text))
+        return found[""], f"{found['_ID']} {found['_VERSION']}"
+
+    def _configure(self) -> None:
+        if self._bench.type.cpu == "host" and not os.environ.get("CXX"):
+            find_tool("c++", "Install a C++ compiler. On Debian: apt install g++.")
+        self._run(
+            [
+                find_tool("cmake", _REINSTALL),
+                *("-G", "Ninja", "-S", str(self._project), "-B", str(self.output)),
+                f"-DCMAKE_MAKE_PROGRAM={self._ninja}",
+                *(f"-D{name}={value}" for name, value in self._variables().items()),
+                *(
+                    argument.replace("{project}", str(self._project))
+                    for argument in self._bench.type.cmake_arguments
+                ),
+            ]
+        )
+
+    def _variables(self) -> dict[str, str]:
+        settings = self._bench.used_settings()
+        return {SETTINGS[name].variable: str(path) for name, path in settings.items()}
+
+    def _run(self, command: list[str]) -> str:
+        # Flags meant for this computer's builds must not reach, or quietly change, the firmware.
+        hidden = {"CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CMAKE_BUILD_TYPE"}
+        hidden |= {setting.variable for setting in SETTINGS.values()}
+        environment = {name: value for name, value in os.environ.items() if name not in hidden}
+        # The MCUXpresso SDK's build calls `ninja` and `python` by name.
+        tools = (Path(sys.executable).parent, Path(self._ninja).parent, os.environ.get("PATH", ""))
+        environment["PATH"] = os.pathsep.join(map(str, tools))
+        status, output = run_to_end(command, _SECONDS, env=environment | self._variables())
+        if status != 0:
+            log = self._folder / "build.log"
+            log.write_text(output)
+            raise BuildFailed(self._bench, output, log)
+        return output
+
+
+@contextmanager
+def workspace(bench: Bench, key: str) -> Iterator[Workspace]:
+    root = cache_folder("builds")
+    with exclusive(root / f".{key[:2]}.lock"):
+        folder = cache_folder("builds", key)
+        os.utime(folder)
+        _remove_oldest(root)
+        yield Workspace(bench, folder)
+
+
+def _remove_oldest(root: Path) -> None:
+    with suppress(OSError):
+        folders = sorted(root.glob("[!.]*"), key=lambda folder: folder.stat().st_mtime)
+        for folder in folders[:-_KEPT]:
+            with (root / f".{folder.name[:2]}.lock").open("a") as lock:
+                if try_lock(lock.fileno()):
+                    shutil.rmtree(folder)

@@ -1,0 +1,215 @@
+"""A kind of board, as its folder's `board.toml` describes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from harness.errors import ModelFailure, Unsupported
+from harness.lab._settings import SETTINGS
+from harness.lab._table import Table, canonical, nearest, read_table
+
+BOOT_BAUD = 115200
+POOLS = ("program", "input", "planned", "method", "temp")
+FLOWS = ("float", "int8", "cmsis-nn", "neutron")
+_BUILT_IN = Path(__file__).parent.parent / "_boards"
+_KEYS = (
+    *("description", "cpu", "unit", "flows", "placement", "needs", "optional", "baud", "recovery"),
+    *("flow_needs", "options", "choices", "pools", "timeouts", "build", "emulator", "flash"),
+)
+_FLASH_KEYS = (
+    *("start", "size", "vectors", "algorithm", "ram"),
+    *("pack_targets", "reset", "usb_ids", "before", "header"),
+)
+
+Option: TypeAlias = bool | int | str
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """In seconds."""
+
+    reply: float = 1
+    """For an answer to begin, beyond the time on the line; the request is then sent again."""
+    run: float = 120
+    """For one inference."""
+    boot: float = 10
+    port: float = 10
+    probe: float = 30
+    flash: float = 900
+    command: float = 60
+    lock: float = 1800
+
+    def updated(self, parent: Table) -> Timeouts:
+        names = [field.name for field in fields(self)]
+        table = parent.table("timeouts", names)
+        return replace(self, **{name: table.seconds(name, getattr(self, name)) for name in names})
+
+
+@dataclass(frozen=True)
+class Region:
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class HeaderField:
+    """Bytes that the boot ROM requires, by offset from the start of flash."""
+
+    offset: int
+    content: bytes
+    what: str
+
+
+@dataclass(frozen=True)
+class Flash:
+    start: int
+    size: int
+    vectors: int
+    algorithm: str
+    """A path, in which {build} and the names of settings are filled in."""
+    ram: tuple[Region, ...]
+    pack_targets: tuple[str, ...]
+    reset: str
+    usb_ids: tuple[str, ...]
+    before: tuple[tuple[int, int], ...]
+    """Words to write before flashing: address and value."""
+    header: tuple[HeaderField, ...]
+
+
+@dataclass(frozen=True)
+class Emulator:
+    machine: str
+    boot_rom: str
+    """An ELF file among the build's results."""
+    main_ram_size: int
+
+
+@dataclass(frozen=True)
+class BoardType:
+    name: str
+    folder: Path
+    description: str
+    cpu: str
+    unit: str
+    flows: tuple[str, ...]
+    placement: str
+    needs: tuple[str, ...]
+    optional: tuple[str, ...]
+    flow_needs: Mapping[str, tuple[str, ...]]
+    baud: int
+    recovery: str
+    options: Mapping[str, Option]
+    choices: Mapping[str, tuple[str, ...]]
+    pools: Mapping[str, int]
+    timeouts: Timeouts
+    elf: str
+    cmake_arguments: tuple[str, ...]
+    flash: Flash | None
+    """None for a board that is a process on this computer."""
+    emulator: Emulator | None
+
+    def flow(self, name: str) -> str:
+        """The flow that `name` means, if this board has it."""
+        flow = known_flow(name)
+        if flow not in self.flows:
+            others = [key for key, at in board_types().items() if flow in read_board_type(at).flows]
+            raise Unsupported(
+                f"The {self.name} board has no {flow} flow; it has {', '.join(self.flows)}.",
+                hint=f"Choose one of those, or --board {' or '.join(others)}.",
+            )
+        return flow
+
+
+def known_flow(name: str) -> str:
+    for flow in FLOWS:
+        if canonical(flow) == canonical(str(name)):
+            return flow
+    raise ModelFailure(f"There is no flow {name!r}.", hint=nearest(str(name), FLOWS))
+
+
+def board_types() -> dict[str, Path]:
+    """The folders of the boards that come with the package, by name."""
+    return {file.parent.name: file.parent for file in sorted(_BUILT_IN.glob("*/board.toml"))}
+
+
+def read_board_type(folder: Path) -> BoardType:
+    top = read_table(folder / "board.toml", _KEYS, version=1)
+    build = top.table("build", ("elf", "cmake_arguments"))
+    pools = top.table("pools", POOLS)
+    flow_needs = top.table("flow_needs", FLOWS)
+    options = top.table("options")
+    choices = top.table("choices", options.names)
+    cpu = top.choice("cpu", ("host", "cortex-m33"))
+    if (cpu == "host") == ("flash" in top):
+        raise top.error("flash", "does not go with cpu", "Every board but a host's has [flash].")
+    return BoardType(
+        name=folder.name,
+        folder=folder,
+        description=top.text("description", ""),
+        cpu=cpu,
+        unit=top.choice("unit", ("ns", "instructions", "cycles")),
+        flows=top.choices("flows", FLOWS),
+        placement=top.text("placement", ""),
+        needs=top.choices("needs", SETTINGS),
+        optional=top.choices("optional", SETTINGS),
+        flow_needs={flow: flow_needs.choices(flow, SETTINGS) for flow in FLOWS},
+        baud=top.integer("baud", BOOT_BAUD, least=1),
+        recovery=top.text("recovery", ""),
+        options={canonical(name): read_option(options, name) for name in options.names},
+        choices={canonical(name): choices.texts(name) for name in choices.names},
+        pools={name: pools.size(name) for name in POOLS},
+        timeouts=Timeouts().updated(top),
+        elf=build.text("elf"),
+        cmake_arguments=build.texts("cmake_arguments"),
+        flash=_read_flash(top.table("flash", _FLASH_KEYS)) if "flash" in top else None,
+        emulator=_read_emulator(top) if "emulator" in top else None,
+    )
+
+
+def read_option(table: Table, name: str) -> Option:
+    """Options become preprocessor definitions, so they are single words."""
+    text = str(table.raw(name)).strip()
+    if text.casefold() in ("true", "false"):
+        return table.flag(name, False)
+    if not re.fullmatch(r"\w+", canonical(name) + text, re.ASCII):
+        raise table.error(name, f"is {text!r}", "Make it a number, true, false or one word.")
+    return int(text) if text.isdecimal() else text
+
+
+def _read_emulator(top: Table) -> Emulator:
+    table = top.table("emulator", ("machine", "boot_rom", "main_ram_size"))
+    return Emulator(table.text("machine"), table.text("boot_rom"), table.size("main_ram_size"))
+
+
+def _read_flash(table: Table) -> Flash:
+    ram = table.tables("ram", ("start", "size"))
+    if not ram:
+        raise table.error("ram", "is missing", "List the RAM that the flash algorithm may run in.")
+    return Flash(
+        start=table.integer("start"),
+        size=table.size("size"),
+        vectors=table.integer("vectors"),
+        algorithm=table.text("algorithm"),
+        ram=tuple(Region(each.integer("start"), each.size("size")) for each in ram),
+        pack_targets=tuple(name.casefold() for name in table.texts("pack_targets")),
+        reset=table.choice("reset", ("hardware", "system"), "system"),
+        usb_ids=tuple(each.casefold() for each in table.texts("usb_ids")),
+        before=tuple(
+            (each.integer("address"), each.integer("value"))
+            for each in table.tables("before", ("address", "value"))
+        ),
+        header=tuple(
+            HeaderField(
+                each.integer("offset"),
+                each.text("text").encode()
+                if "text" in each
+                else each.integer("word").to_bytes(4, "little"),
+                each.text("what"),
+            )
+            for each in table.tables("header", ("offset", "text", "word", "what"))
+        ),
+    )

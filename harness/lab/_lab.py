@@ -1,0 +1,183 @@
+"""The lab file: which boards are attached, and how to reach them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.errors import BenchFault
+from harness.lab._board_type import (
+    POOLS,
+    BoardType,
+    Option,
+    Timeouts,
+    board_types,
+    read_board_type,
+    read_option,
+)
+from harness.lab._settings import SETTINGS, default_settings, require_setting
+from harness.lab._table import Table, canonical, nearest, read_table, resolve
+
+_BENCH_KEYS = (
+    *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
+    *("coordinator", "pools", "options", "timeouts", "extra_sources", "runtime"),
+)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One board, with everything that is known about it before it is touched."""
+
+    name: str
+    type: BoardType
+    settings: Mapping[str, Path]
+    pools: Mapping[str, int]
+    options: Mapping[str, Option]
+    timeouts: Timeouts
+    baud: int
+    lab_file: Path | None = None
+    """The file that lists it. An emulated board that none lists is private to its process."""
+    probe: str = ""
+    port: str = ""
+    reset_command: tuple[str, ...] = ()
+    power_cycle_command: tuple[str, ...] = ()
+    place: str = ""
+    coordinator: str = ""
+    extra_sources: tuple[Path, ...] = ()
+    runtime: bool = True
+    """False builds an image without ExecuTorch, which can prove the bench but run no model."""
+
+    @property
+    def emulated_here(self) -> bool:
+        """Whether the harness itself starts this board, as a process or an emulator."""
+        if self.type.flash is None:
+            return True
+        return self.type.emulator is not None and not (self.probe or self.place)
+
+    @property
+    def runtime_setting(self) -> str:
+        return "executorch_host_prefix" if self.type.cpu == "host" else "executorch_m33_prefix"
+
+    def setting(self, name: str) -> Path:
+        return require_setting(self.settings, name, f"The {self.type.name} board")
+
+    def used_settings(self) -> dict[str, Path]:
+        """The settings that this board's firmware is built with, each one checked."""
+        names = {*self.type.needs, *(name for name in self.type.optional if name in self.settings)}
+        names = names | {self.runtime_setting} if self.runtime else names - {self.runtime_setting}
+        return {name: self.setting(name) for name in sorted(names)}
+
+
+@dataclass(frozen=True)
+class Lab:
+    settings: Mapping[str, Path] = field(default_factory=default_settings)
+    listed: tuple[Bench, ...] = ()
+
+    def benches(self, name: str) -> tuple[Bench, ...]:
+        """The boards that `--board NAME` means: all of a type, one by its name, or a folder."""
+        wanted = canonical(name)
+        matching = [bench for bench in self.listed if canonical(bench.type.name) == wanted]
+        matching = matching or [bench for bench in self.listed if canonical(bench.name) == wanted]
+        if matching:
+            return tuple(matching)
+        folder = _type_folder(name, Path.cwd())
+        if folder is None:
+            known = {*board_types(), *(bench.name for bench in self.listed)}
+            raise BenchFault(
+                f"There is no board {name!r}.",
+                hint=f"{nearest(name, known)} A folder with a board.toml also serves.",
+            )
+        return (self.default_bench(folder),)
+
+    def default_bench(self, folder: Path) -> Bench:
+        kind = read_board_type(folder)
+        return Bench(
+            kind.name, kind, self.settings, kind.pools, kind.options, kind.timeouts, kind.baud
+        )
+
+
+def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
+    """Read a lab file. Without one, the settings come from the environment alone."""
+    if path is None:
+        return Lab()
+    top = read_table(resolve(os.fspath(path), Path.cwd()), ("settings", "boards"), version=1)
+    named = top.table("settings", SETTINGS)
+    settings = default_settings() | {
+        name: named.path(name) for name in SETTINGS if named.text(name, "")
+    }
+    boards = top.table("boards")
+    benches = tuple(
+        _read_bench(name, boards.table(name, _BENCH_KEYS), settings) for name in boards.names
+    )
+    for key in ("probe", "port"):
+        _require_distinct(boards, benches, key)
+    return Lab(settings, benches)
+
+
+def _require_distinct(boards: Table, benches: tuple[Bench, ...], key: str) -> None:
+    owners: dict[str, str] = {}
+    for bench in benches:
+        value = getattr(bench, key).casefold()
+        if value and owners.setdefault(value, bench.name) != bench.name:
+            raise boards.error(
+                f"{bench.name}.{key}", f"is also that of {owners[value]}", "Give each its own."
+            )
+
+
+def _type_folder(name: str, relative_to: Path) -> Path | None:
+    for known, folder in board_types().items():
+        if canonical(known) == canonical(name):
+            return folder
+    folder = resolve(name, relative_to)
+    return folder if (folder / "board.toml").is_file() else None
+
+
+def _read_bench(name: str, table: Table, settings: Mapping[str, Path]) -> Bench:
+    type_name = table.text("type", name)
+    folder = _type_folder(type_name, table.file.parent)
+    if folder is None:
+        raise table.error(
+            "type",
+            f"is {type_name!r}, which is no board" if "type" in table else "is missing",
+            f"{nearest(type_name, board_types())} A folder with a board.toml also serves.",
+        )
+    kind = read_board_type(folder)
+    pools = table.table("pools", POOLS)
+    sources = tuple(resolve(each, table.file.parent) for each in table.texts("extra_sources"))
+    for source in sources:
+        if not source.is_file():
+            raise table.error("extra_sources", f"names {source}, which is no file", "Check it.")
+    if len({source.name for source in sources}) < len(sources):
+        raise table.error("extra_sources", "has two files of one name", "Rename one.")
+    port = table.text("port", "")
+    return Bench(
+        name=name,
+        type=kind,
+        settings=settings,
+        pools={pool: pools.size(pool, size) for pool, size in kind.pools.items()},
+        options=_read_options(table.table("options", kind.options), kind),
+        timeouts=kind.timeouts.updated(table),
+        baud=table.integer("baud", kind.baud, least=1),
+        lab_file=table.file,
+        probe=table.text("probe", ""),
+        # A link such as /dev/serial/by-id/... is kept: its target changes when USB re-enumerates.
+        port=port if "://" in port else port and str(table.file.parent / Path(port).expanduser()),
+        reset_command=table.command("reset_command"),
+        power_cycle_command=table.command("power_cycle_command"),
+        place=table.text("place", ""),
+        coordinator=table.text("coordinator", ""),
+        extra_sources=sources,
+        runtime=table.flag("runtime", True),
+    )
+
+
+def _read_options(table: Table, kind: BoardType) -> dict[str, Option]:
+    for name, allowed in kind.choices.items():
+        if name in table:
+            table.choice(name, allowed)
+    return {
+        name: read_option(table, name) if name in table else default
+        for name, default in kind.options.items()
+    }

@@ -1,0 +1,199 @@
+"""TOML files as people save them, read with errors that name the file and the key."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import math
+import re
+import shlex
+import tomllib
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.errors import BenchFault
+
+_MAX_FILE_BYTES = 1 << 20
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+
+
+def canonical(name: str) -> str:
+    """Names compare without regard to letter case, or to - against _."""
+    return name.strip().casefold().replace("-", "_")
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence with the closest known name, and all of them."""
+    names = sorted(known)
+    close = difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.4)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def resolve(path: str, folder: Path) -> Path:
+    try:
+        return (folder / Path(path.strip()).expanduser()).resolve()
+    except (RuntimeError, ValueError) as error:
+        raise BenchFault(f"{path!r} is no usable path: {error}") from error
+
+
+def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BenchFault(
+            f"{file} cannot be read: {error.strerror}.", hint="Check the path."
+        ) from error
+    if len(content) > _MAX_FILE_BYTES:
+        raise BenchFault(f"{file} is larger than 1 MiB.", hint="Check that it is the right file.")
+    try:
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", _decode(content)))
+    except (ValueError, RecursionError) as error:
+        raise BenchFault(
+            f"{file} is not valid TOML: {error}.", hint="Correct it, and save it as UTF-8."
+        ) from error
+    found = Table(values, file).integer("version", version)
+    if found != version:
+        raise BenchFault(
+            f"{file} has format version {found}, and this release reads version {version}.",
+            hint="Upgrade pytest-executorch-hil, or correct the `version` line.",
+        )
+    return Table(values, file, known={"version", *known})
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return content.decode("utf-32")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le")
+    return content.decode("utf-8-sig")
+
+
+class Table:
+    """One TOML table. A getter without a default requires its key."""
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        file: Path,
+        prefix: str = "",
+        known: Collection[str] | None = None,
+    ) -> None:
+        self.file = file
+        self.names = tuple(values)
+        self._prefix = prefix
+        self._values: dict[str, Any] = {}
+        for name, value in values.items():
+            if canonical(name) in self._values:
+                raise self.error(name, "is given twice", "Remove one.")
+            if known is not None and canonical(name) not in map(canonical, known):
+                raise self.error(name, "is no known key", nearest(name, known))
+            self._values[canonical(name)] = value
+
+    def __contains__(self, key: str) -> bool:
+        return canonical(key) in self._values
+
+    def error(self, key: str, problem: str, hint: str) -> BenchFault:
+        return BenchFault(f"{self.file}: {self._prefix}{key} {problem}.", hint=hint)
+
+    def raw(self, key: str, default: Any = None) -> Any:
+        if key not in self and default is None:
+            raise self.error(key, "is missing", "Add it.")
+        return self._values.get(canonical(key), default)
+
+    def _wrong(self, key: str, wanted: str) -> BenchFault:
+        return self.error(key, f"is {self.raw(key)!r}", f"Make it {wanted}.")
+
+    def text(self, key: str, default: str | None = None) -> str:
+        value = self.raw(key, default)
+        # A probe's serial number may be all digits.
+        if type(value) not in (str, int):
+            raise self._wrong(key, "text in quotes")
+        return str(value).strip()
+
+    def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        return self._one_of(key, self.text(key, default), choices)
+
+    def choices(self, key: str, choices: Collection[str]) -> tuple[str, ...]:
+        return tuple(self._one_of(key, value, choices) for value in self.texts(key))
+
+    def _one_of(self, key: str, value: str, choices: Collection[str]) -> str:
+        for choice in choices:
+            if canonical(choice) == canonical(value):
+                return choice
+        raise self.error(key, f"has the unknown value {value!r}", nearest(value, choices))
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        value = self.raw(key, [])
+        values = [value] if isinstance(value, str) else value
+        if not isinstance(values, list) or any(type(each) not in (str, int) for each in values):
+            raise self._wrong(key, "a list of texts")
+        return tuple(map(str, values))
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = str(self.raw(key, default)).strip().casefold()
+        if value not in ("true", "false"):
+            raise self._wrong(key, "true or false")
+        return value == "true"
+
+    def integer(self, key: str, default: int | None = None, *, least: int = 0) -> int:
+        value = self.raw(key, default)
+        text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+        try:
+            number = int(text, 16 if text.casefold().startswith("0x") else 10)
+        except ValueError:
+            raise self._wrong(key, "a whole number") from None
+        if not least <= number < 1 << 32:
+            raise self._wrong(key, f"a number from {least} to {(1 << 32) - 1}")
+        return number
+
+    def seconds(self, key: str, default: float) -> float:
+        try:
+            number = float(str(self.raw(key, default)))
+        except ValueError:
+            number = math.nan
+        if not 0 < number < math.inf:
+            raise self._wrong(key, "a number of seconds above 0")
+        return number
+
+    def size(self, key: str, default: int | None = None) -> int:
+        text = str(self.raw(key, default)).strip().casefold()
+        match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]*)", text)
+        if match and match[2] in _UNITS:
+            size = round(float(match[1]) * _UNITS[match[2]])
+        else:
+            size = int(text, 16) if re.fullmatch(r"0x[0-9a-f]+", text) else 0
+        if not 0 < size <= 1 << 30:
+            raise self._wrong(key, 'a size of at most 1 GiB, such as 4096, "512 KiB" or "2 MiB"')
+        return size
+
+    def path(self, key: str) -> Path:
+        return resolve(self.text(key), self.file.parent)
+
+    def command(self, key: str) -> tuple[str, ...]:
+        """A program and its arguments. Text is split into words; no shell ever sees it."""
+        value = self.raw(key, [])
+        try:
+            words = tuple(shlex.split(value)) if isinstance(value, str) else self.texts(key)
+        except ValueError:
+            raise self._wrong(key, "a list of words, or text with matching quotes") from None
+        if words and "/" in words[0]:
+            # Not resolved: a program may depend on the name of the link it is called by.
+            return (str(self.file.parent / Path(words[0]).expanduser()), *words[1:])
+        return words
+
+    def table(self, key: str, known: Collection[str] | None = None) -> Table:
+        value = self.raw(key, {})
+        if not isinstance(value, dict):
+            raise self._wrong(key, f"a table, headed [{self._prefix}{key}]")
+        return Table(value, self.file, f"{self._prefix}{key}.", known)
+
+    def tables(self, key: str, known: Collection[str]) -> list[Table]:
+        value = self.raw(key, [])
+        if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+            raise self._wrong(key, "a list of tables")
+        return [Table(each, self.file, f"{self._prefix}{key}.", known) for each in value]

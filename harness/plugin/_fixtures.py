@@ -1,0 +1,71 @@
+"""The fixtures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pytest
+
+from harness._progress import log
+from harness.plugin._observations import RUNNING
+from harness.plugin._terminal import ProgressDisplay
+
+if TYPE_CHECKING:
+    from harness.program import Program
+    from harness.run import Board, Run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    item.config.stash[RUNNING] = item
+    try:
+        return (yield)
+    finally:
+        del item.config.stash[RUNNING]
+
+
+@pytest.fixture(scope="session")
+def _hil_progress(pytestconfig: pytest.Config) -> Iterator[None]:
+    display = ProgressDisplay(pytestconfig)
+    if pytestconfig.get_verbosity() >= 0:
+        pytestconfig.pluginmanager.register(display)
+        log.addHandler(display)
+    yield
+    log.removeHandler(display)
+
+
+@pytest.fixture(scope="session")
+def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board]:
+    """The board that --board names: `board.run(program, inputs, repeat=1, profile=False)`."""
+    from harness.plugin._session import ObservedBoard
+
+    shared_folder = None
+    if hasattr(request.config, "workerinput"):
+        # pytest-xdist gives each worker of a run a folder inside a common one.
+        shared_folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
+    with ObservedBoard(request.config, shared_folder) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def compile_model(pytestconfig: pytest.Config, _hil_progress: None) -> Callable[..., Program]:
+    """`compile_model(model, inputs, flow=, calibration=, ...)` gives a Program for the board."""
+    from harness.plugin._session import compile_for_board
+
+    return partial(compile_for_board, pytestconfig)
+
+
+@pytest.fixture
+def check_model(request: pytest.FixtureRequest, board: Board) -> Callable[..., Run]:
+    """`check_model(model, inputs, atol=, rtol=, lsb=, ...)` compiles, runs and compares."""
+    from harness.plugin._session import check_on_board
+
+    return partial(check_on_board, request.node, board)
+
+
+@pytest.fixture
+def flow(request: pytest.FixtureRequest) -> str:
+    """Repeats a test for each flow that the board has, or that --flow names."""
+    raise pytest.UsageError(f"{request.node.name} must take `flow` as an argument.")

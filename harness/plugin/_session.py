@@ -1,0 +1,111 @@
+"""What is behind the fixtures. Imported only once a test uses one."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.errors import ModelFailure
+from harness.lab._table import nearest
+from harness.plugin._observations import OBSERVATIONS, RUNNING, Observation
+from harness.plugin._options import benches, chosen_flows
+from harness.plugin._seeds import seed_of
+from harness.program import FLOWS, Program, as_samples, compile_model, read_program
+from harness.run import Board, Run
+from harness.verdict import Tolerance, check
+
+_TOLERANCES = frozenset(field.name for field in fields(Tolerance))
+_CHECKING = frozenset(["expected", "labels", "method", "repeat", "warmup", "profile"])
+_COMPILING = frozenset(compile_model.__kwdefaults__ or ())
+
+
+def results_folder(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / Path(config.option.hil_results).expanduser()
+
+
+def _observe(config: pytest.Config, observation: Observation) -> None:
+    if item := config.stash.get(RUNNING, None):
+        item.stash.setdefault(OBSERVATIONS, []).append(observation)
+
+
+class ObservedBoard(Board):
+    """Its runs go into the record of the test that makes them."""
+
+    def __init__(self, config: pytest.Config, shared_folder: Path | None) -> None:
+        super().__init__(
+            benches(config),
+            embed=config.option.hil_embed,
+            results=results_folder(config),
+            _shared_folder=shared_folder,
+        )
+        self._config = config
+
+    def run(self, program: Any, inputs: Any, **options: Any) -> Run:
+        program = _read_if_file(program)
+        run = super().run(program, inputs, **options)
+        _observe(self._config, Observation(program, run))
+        return run
+
+
+def compile_for_board(config: pytest.Config, model: Any, inputs: Any, **options: Any) -> Program:
+    board = benches(config)[0].type
+    _require_known(options, _COMPILING)
+    flow = board.flow(options.pop("flow", None) or _default_flow(config))
+    if board.cpu != "host":
+        options.setdefault("cpu", board.cpu)
+    return compile_model(model, inputs, flow=flow, **options)
+
+
+def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **options: Any) -> Run:
+    config = item.config
+    _require_known(options, _TOLERANCES | _CHECKING | _COMPILING)
+    given = {name: value for name, value in options.items() if value is not None}
+    tolerance = Tolerance(**{name: given[name] for name in _TOLERANCES & given.keys()})
+    compiling = {name: given[name] for name in _COMPILING & given.keys()}
+    checking = {"repeat": config.option.hil_repeat, "profile": config.option.hil_profile}
+    checking |= {name: given[name] for name in _CHECKING & given.keys()}
+    checking.setdefault("warmup", int(checking["repeat"] != 1 or checking["profile"]))
+
+    program = _read_if_file(model)
+    if not isinstance(program, Program):
+        inputs = as_samples(inputs)  # An iterator could be read only once.
+        program = compile_for_board(config, model, inputs, **compiling)
+    elif compiling:
+        raise ModelFailure(
+            f"{', '.join(sorted(compiling))} cannot apply to {program.name}, which is compiled.",
+            hint="Pass them to compile_model instead.",
+        )
+    verdict = check(
+        board,
+        program,
+        inputs,
+        tolerance=tolerance,
+        failures=results_folder(config) / "failures",
+        name=item.nodeid,
+        seed=seed_of(item),
+        **checking,
+    )
+    _observe(config, Observation(program, verdict.runs[-1], verdict))
+    verdict.raise_on_mismatch()
+    return verdict.runs[-1]
+
+
+def _read_if_file(program: Any) -> Any:
+    return read_program(program) if isinstance(program, str | PathLike | bytes) else program
+
+
+def _default_flow(config: pytest.Config) -> str:
+    """The test's own `flow` parameter, or else the first of --flow."""
+    call = getattr(config.stash.get(RUNNING, None), "callspec", None)
+    if call and call.params.get("flow") in FLOWS:
+        return str(call.params["flow"])
+    return chosen_flows(config)[0] if config.option.hil_flow else "float"
+
+
+def _require_known(options: dict[str, Any], known: frozenset[str]) -> None:
+    for name in options.keys() - known:
+        raise TypeError(f"There is no keyword {name!r}. {nearest(name, known)}")

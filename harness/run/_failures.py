@@ -1,0 +1,147 @@
+"""Puts into words why a program cannot run, or stopped."""
+
+from __future__ import annotations
+
+from harness.device._device import Device
+from harness.device._faults import LOADING, Fault, Trouble
+from harness.errors import ModelFailure, Unsupported
+from harness.lab import Bench
+from harness.program import Method, Program
+from harness.run._recovery import NotToBeRetried
+
+NEUTRON_BACKEND = "NeutronBackend"
+_MICROCODE_MISMATCH = "Microcode version mismatch"
+_SHOWN_LOG_LINES = 12
+_RUNTIME_ERRORS = {
+    0x01: "Internal",
+    0x02: "InvalidState",
+    0x10: "NotSupported",
+    0x11: "NotImplemented",
+    0x12: "InvalidArgument",
+    0x13: "InvalidType",
+    0x14: "OperatorMissing",
+    0x20: "NotFound",
+    0x21: "MemoryAllocationFailed",
+    0x22: "AccessFailed",
+    0x23: "InvalidProgram",
+    0x24: "InvalidExternalData",
+    0x25: "OutOfResources",
+    0x30: "DelegateInvalidCompatibility",
+    0x31: "DelegateMemoryAllocationFailed",
+    0x32: "DelegateInvalidHandle",
+}
+
+
+def pool_too_small(bench: Bench, program: Program, pool: str, needed: int) -> ModelFailure:
+    at_least = "at least " if pool in ("method", "temp") else ""
+    return ModelFailure(
+        f"The {pool} pool of {bench.name} has {bench.pools[pool]:,} bytes, and {program.name} "
+        f"needs {at_least}{needed:,}.",
+        hint=f"Raise {pool} under [boards.{bench.name}.pools] in the lab file (--lab), "
+        "or use a smaller model.",
+    )
+
+
+def require_fit(bench: Bench, program: Program, method: Method) -> None:
+    """What can be told before a board is touched."""
+    if not program.runnable:
+        raise ModelFailure(
+            f"{program.name} was made with a stand-in for the Neutron compiler, and cannot run.",
+            hint="Compile it with the eIQ Neutron SDK installed.",
+        )
+    if program.cpu and bench.type.cpu not in ("host", program.cpu):
+        raise ModelFailure(
+            f"{program.name} was lowered for {program.cpu}, and {bench.name} is a "
+            f"{bench.type.cpu}: its scratch buffers are sized for other kernels.",
+            hint=f'Compile it with cpu="{bench.type.cpu}".',
+        )
+    if NEUTRON_BACKEND in program.delegates:
+        if "neutron" not in bench.type.flows:
+            raise Unsupported(
+                f"{program.name} needs the Neutron NPU, which {bench.type.name} lacks.",
+                hint="Run it with --board rt700.",
+            )
+        for setting in bench.type.flow_needs["neutron"]:
+            bench.setting(setting)
+    for pool, needed in (("program", len(program.pte)), ("planned", sum(method.planned_bytes))):
+        if needed > bench.pools[pool]:
+            raise pool_too_small(bench, program, pool, needed)
+
+
+def require_neutron_match(device: Device, program: Program) -> None:
+    if NEUTRON_BACKEND not in program.delegates:
+        return
+    facts = device.greeting.facts
+    if facts.get("npu", "ready") != "ready":
+        raise NotToBeRetried(
+            f"The NPU of {device.bench.name} {facts['npu']}.",
+            hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
+        )
+    compiler, driver = program.versions.get("neutron_compiler"), facts.get("neutron_driver")
+    if compiler and driver and compiler != driver:
+        raise NotToBeRetried(
+            f"{program.name} is from Neutron compiler {compiler}, and the driver is {driver}.",
+            hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
+        )
+
+
+def require_matching_microcode(log: str) -> None:
+    """The driver may only print this, and carry on."""
+    if _MICROCODE_MISMATCH in log:
+        said = next(line for line in log.splitlines() if _MICROCODE_MISMATCH in line)
+        raise ModelFailure(
+            f"The Neutron driver says: {said.strip()}",
+            hint="Compile the model with the eIQ Neutron SDK that NEUTRON_LIB_DIR belongs to.",
+        )
+
+
+def refusal(device: Device, program: Program, method: Method, trouble: Trouble) -> ModelFailure:
+    if trouble.pool:
+        return pool_too_small(device.bench, program, trouble.pool, trouble.needed)
+    log = device.transcript.take_text()
+    require_matching_microcode(log)
+    name = _RUNTIME_ERRORS.get(trouble.error, "unknown")
+    exporter, runtime = program.versions.get("executorch"), device.image.versions.get("runtime")
+    hint = "The device's log has the check that failed."
+    if trouble.instruction < 0 and exporter != runtime:
+        hint += (
+            f" The runtime is ExecuTorch {runtime} and the exporter {exporter or 'unknown'}:"
+            " they should be one release."
+        )
+    return ModelFailure(
+        f"ExecuTorch on {device.bench.name} failed with {trouble.error:#x} ({name}) "
+        f"{_where(program, method, trouble)}.{_excerpt(log)}",
+        hint=hint,
+    )
+
+
+def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> ModelFailure:
+    """A crash, or a hang that was halted."""
+    bench, trouble = device.bench, fault.trouble
+    what = f"{bench.name} stopped with {fault.cause}"
+    hint = "The board is reset for the next test. Replay the failure under a debugger."
+    if fault.cause == "a halt":
+        what = f"The inference on {bench.name} timed out after {bench.timeouts.run:g} s"
+        hint = "If the model is only slow, raise timeouts.run in the lab file."
+    lines = [f"{what} {_where(program, method, trouble)}.", fault.describe(bench, device.image.elf)]
+    if trouble.pool:
+        exhausted = pool_too_small(bench, program, trouble.pool, trouble.needed)
+        lines.append(exhausted.message)
+        hint = exhausted.hint
+    return ModelFailure("\n".join(lines) + _excerpt(device.transcript.take_text()), hint=hint)
+
+
+def _where(program: Program, method: Method, trouble: Trouble) -> str:
+    if not 0 <= trouble.instruction < len(method.instructions):
+        return f"{'while loading' if trouble.instruction == LOADING else 'with'} {program.name}"
+    instruction = method.instructions[trouble.instruction]
+    origin = ", ".join(filter(None, [instruction.module, instruction.source]))
+    named = f"{instruction.name} ({origin})" if origin else instruction.name
+    return f"in {named}, instruction {instruction.index} of {program.name}"
+
+
+def _excerpt(log: str) -> str:
+    noise = ("called from ", "with type id")
+    lines = [line for line in log.splitlines() if line and not any(part in line for part in noise)]
+    shown = "".join(f"\n  {line}" for line in lines[-_SHOWN_LOG_LINES:])
+    return shown and f"\nThe device's log:{shown}"

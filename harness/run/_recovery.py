@@ -1,0 +1,113 @@
+"""Gets a job done in spite of bench faults: by ever stronger remedies, then on another board."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from harness._progress import log, steps_taken
+from harness.device._device import Device, Remedy
+from harness.device._faults import Hopeless
+from harness.errors import BenchFault, ModelFailure
+from harness.image import Image
+from harness.run._stations import Station, Stations
+
+_Result = TypeVar("_Result")
+# One model may bring down a sound board, so a board that still boots gets this many chances.
+_FAILED_JOBS_IN_A_ROW = 3
+
+
+class NotToBeRetried(BenchFault):
+    """A bench fault of this one job. The board stays in use."""
+
+
+@dataclass(frozen=True)
+class Job(Generic[_Result]):
+    image_for: Callable[[Station], Image]
+    work: Callable[[Device], _Result]
+
+
+def carry_out(job: Job[_Result], stations: Stations) -> tuple[_Result, tuple[str, ...]]:
+    """Returns the result, and the faults survived. A `ModelFailure` is never tried again."""
+    survived: list[str] = []
+    failed: dict[Station, BenchFault] = {}
+    # Building may take a while, and needs no board.
+    job.image_for(stations.held or stations.usable()[0])
+    while True:
+        with stations.lease(avoid=list(failed)) as station:
+            image = job.image_for(station)
+            try:
+                return _climb(job, image, station, stations, survived), tuple(survived)
+            except NotToBeRetried:
+                raise
+            except BenchFault as error:
+                failed[station] = error
+                if station.retired:
+                    stations.release()
+        if all(each.retired or each in failed for each in stations.all):
+            raise next(iter(failed.values()))
+
+
+def _climb(
+    job: Job[_Result], image: Image, station: Station, stations: Stations, survived: list[str]
+) -> _Result:
+    device, name = station.device, station.bench.name
+    can_power_cycle = station.bench.power_cycle_command or station.bench.emulated_here
+    remedies = [each for each in Remedy if can_power_cycle or each is not Remedy.POWER_CYCLE]
+    faults: list[BenchFault] = []
+    for remedy in remedies:
+        if faults:
+            survived.append(f"{name}: {faults[-1].message.splitlines()[0]} Tried: {remedy.value}.")
+            log.info("recover: %s", survived[-1])
+        booted = False
+        try:
+            _bring_up(device, image, remedy, station, stations)
+            booted = True
+            result = job.work(device)
+            device.confirm_ownership()
+        except (ModelFailure, NotToBeRetried):
+            device.confirm_ownership()
+            raise
+        except BenchFault as fault:
+            device.abandon(reset=False)
+            faults.append(fault)
+            if isinstance(fault, Hopeless):
+                booted = False
+                break
+        except BaseException:
+            # Interrupted half way, the board may be busy for a long time yet.
+            device.abandon(reset=True)
+            raise
+        else:
+            station.failures_in_a_row = 0
+            return result
+    error = _summary(faults, remedies[1 : len(faults)])
+    station.failures_in_a_row += 1
+    survived.append(f"{name}: given up after {faults[-1].message.splitlines()[0]}")
+    if not booted or station.failures_in_a_row >= _FAILED_JOBS_IN_A_ROW:
+        station.retire(error)
+        error.message += f"\n{name} is now out of use."
+        error.hint = " ".join(filter(None, [error.hint, station.bench.type.recovery]))
+    raise error from faults[0]
+
+
+def _bring_up(
+    device: Device, image: Image, remedy: Remedy, station: Station, stations: Stations
+) -> None:
+    flashes, started = steps_taken["flash"], time.monotonic()
+    device.bring_up(image, remedy)
+    if steps_taken["flash"] > flashes:
+        stations.note_flash(station, time.monotonic() - started)
+
+
+def _summary(faults: list[BenchFault], tried: list[Remedy]) -> BenchFault:
+    """The first error leads: the later ones are mostly its consequences."""
+    first, last = faults[0], faults[-1]
+    lines = [first.message]
+    if tried:
+        lines.append(f"These did not help: {', '.join(remedy.value for remedy in tried)}.")
+    if last.message != first.message:
+        lines.append(f"The last error: {last.message}")
+    return BenchFault("\n".join(lines), hint=first.hint or last.hint, logs=first.logs)

@@ -1,0 +1,83 @@
+"""Values on their way to and from the runner."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.device._device import BULK_BYTES, Device
+from harness.device._protocol import CHUNK_BYTES, Fields, Kind
+from harness.errors import ModelFailure
+from harness.program import DTYPE_NAMES, Array, Method, TensorSpec
+from harness.program._tensors import from_bytes
+
+_TENSOR = 1
+_SCALARS = {2: np.int64, 3: np.float64, 4: np.bool_}
+# Up to here one more reply is quicker than a trip through the probe.
+_SMALL_BYTES = 4 * BULK_BYTES
+
+
+def pack_inputs(method: Method, inputs: Sequence[Array | None]) -> bytes:
+    """The runtime does not check an input's dim order, so the bytes must be in the declared one."""
+    parts = []
+    for index, array in zip(method.inputs, inputs, strict=True):
+        spec = method.values[index]
+        parts.append(struct.pack("<I", index))
+        if isinstance(spec, TensorSpec) and array is not None:
+            parts.append(struct.pack(f"<{array.ndim}i", *array.shape))
+            parts.append(array.transpose(spec.dim_order).tobytes())
+    return b"".join(parts)
+
+
+def fetch_spec(device: Device, index: int) -> TensorSpec:
+    """A tensor's present shape."""
+    fields = _ask(device, index, 0, 0)
+    fields.take("B")
+    return _read_header(fields)[0]
+
+
+def fetch_value(device: Device, index: int) -> Array:
+    has_probe = device.bench.type.flash is not None
+    fields = _ask(device, index, 0, _SMALL_BYTES if has_probe else CHUNK_BYTES, with_crc=has_probe)
+    (tag,) = fields.take("B")
+    if tag in _SCALARS:
+        return np.frombuffer(fields.rest(), _SCALARS[tag]).reshape(()).copy()
+    if tag != _TENSOR:
+        return np.empty(0, np.uint8)
+    spec, address, size, crc = _read_header(fields)
+    if size != spec.nbytes:
+        raise ModelFailure(
+            f"Value {index} is a {spec} with {size} bytes of memory.",
+            hint="Export the model with memory planning for all its tensors.",
+        )
+    content = bytearray(fields.rest())
+    if len(content) < size and (whole := device.read_in_bulk(address, size, crc)) is not None:
+        return from_bytes(whole, spec)
+    for offset in range(len(content), size, CHUNK_BYTES):
+        fields = _ask(device, index, offset, CHUNK_BYTES)
+        fields.take("B")
+        _read_header(fields)
+        content += fields.rest()
+    return from_bytes(memoryview(content), spec)
+
+
+def _ask(device: Device, index: int, offset: int, limit: int, with_crc: bool = False) -> Fields:
+    body = struct.pack("<I?IH", index, with_crc, offset, limit)
+    return Fields(device.request(Kind.FETCH, body).body)
+
+
+def _read_header(fields: Fields) -> tuple[TensorSpec, int, int, int]:
+    code, rank, address, size, crc = fields.take("BBQII")
+    shape, dim_order = fields.take(f"{rank}i"), fields.take(f"{rank}B")
+    if (
+        code not in DTYPE_NAMES
+        or sorted(dim_order) != list(range(rank))
+        or min(shape, default=0) < 0
+    ):
+        raise ModelFailure(
+            f"A tensor on the board has dtype code {code}, shape {shape}, dim order {dim_order}.",
+            hint="A kernel may have written outside its output.",
+        )
+    return TensorSpec(DTYPE_NAMES[code], shape, dim_order), address, size, crc
