@@ -11,6 +11,7 @@ import importlib.metadata
 import importlib.util
 import io
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -79,8 +80,11 @@ def quiet() -> Iterator[None]:
     """Drops upstream warnings, such as one for each GPU library that torchao cannot load."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
+    # With any handler here, as pytest adds one, PyTorch serializes every graph for its trace log.
+    trace_log = logging.getLogger("torch.__trace")
+    handlers = trace_log.handlers if os.environ.get("TORCH_TRACE") else []
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), patch.object(trace_log, "handlers", handlers):
             warnings.simplefilter("ignore")
             yield
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -61,6 +62,7 @@ def convert(source: Source, method: str, exported: ExportedProgram) -> Converted
     if not any(map(is_conversion, names)):
         flow = source.options.flow
         module = _executorch.quantize(module, flow, _quantizer(flow), _calibrator(source, samples))
+        _require_finite_scales(module, source.name)
     if not source.options.quantized_io:
         return Converted(module, example, {})
     return _with_integer_io(module, example, source.name, method)
@@ -108,6 +110,16 @@ def _calibrator(source: Source, samples: list[Sample]) -> Callable[[GraphModule]
                 prepared(*cloned(sample))
 
     return calibrate
+
+
+def _require_finite_scales(module: GraphModule, name: str) -> None:
+    for node in operator_nodes(module):
+        scale = node.args[1] if _is(node, "quantize_per_tensor") else None
+        if isinstance(scale, float) and not math.isfinite(scale):
+            raise Unsupported(
+                f"{name} cannot be calibrated: {node.args[0]} has NaN or infinite values.",
+                hint="Give it samples that stay finite, or test it in the float flow.",
+            )
 
 
 def _strides(sample: Sample) -> list[tuple[int, ...]]:

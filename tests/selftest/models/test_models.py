@@ -1,0 +1,52 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from harness import ModelFailure
+from harness.models import catalogue, digits, zoo
+
+
+def test_the_digits_model_has_its_stated_accuracy_on_unseen_images():
+    assert (len(digits.data(held_out=True)[1]), len(digits.data(held_out=False)[1])) == (360, 1437)
+    assert digits.accuracy(digits.trained()) == pytest.approx(353 / 360)
+
+
+def test_the_training_code_learns():
+    assert digits.accuracy(digits.train(epochs=3)) > 0.9
+
+
+@pytest.mark.parametrize("case", zoo.cases(), ids=lambda case: case.name)
+def test_a_networks_first_layer_reaches_its_output(case):
+    model, _ = case.build()
+    batch = torch.cat([x for (x,) in case.samples(8)])
+    with torch.no_grad():
+        right = model(batch)
+        first = next(model.parameters())
+        first.copy_(first.roll(1, 0))
+        change = (model(batch) - right).abs().max()
+    step = (right.max() - right.min()) / 255
+    assert right.std(0).mean() > step
+    assert change > 8 * step
+
+
+def test_the_catalogue_has_at_least_300_cases_with_distinct_names():
+    names = Counter(case.name for case in catalogue.cases())
+    assert len(names) >= 300
+    assert names.most_common(1)[0][1] == 1
+
+
+def test_every_case_is_repeatable_finite_and_varied():
+    generator = torch.get_rng_state()
+    for case in catalogue.cases():
+        (model, inputs), (again, same_inputs) = case.build(), case.build()
+        output = model(*inputs)
+        assert torch.equal(output, again(*same_inputs)), case.name
+        assert output.isfinite().all(), case.name
+        assert len(output.unique()) > min(output.numel() // 4, 20), case.name
+    assert torch.equal(torch.get_rng_state(), generator)
+
+
+def test_an_unknown_case_names_the_nearest():
+    with pytest.raises(ModelFailure, match="Nearest: conv2d-depthwise"):
+        catalogue.case("conv2d-deptwise")

@@ -1,0 +1,164 @@
+import gc
+import importlib
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from harness._progress import steps_taken
+from harness.program import _cache_key, compile_model
+from tests.support.small_models import Calling, noise, seeded
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+INPUTS = (noise(2, 4),)
+
+
+def linear():
+    return seeded(lambda: nn.Linear(4, 4))
+
+
+def lowerings(action):
+    before = steps_taken["compile"]
+    action()
+    return steps_taken["compile"] - before
+
+
+@pytest.mark.parametrize("flow", ["float", "int8", "cmsis-nn"])
+def test_a_second_run_lowers_nothing_not_even_for_the_reference(flow):
+    results = []
+
+    def run():
+        program = compile_model(linear(), INPUTS, flow=flow)
+        results.append((program.pte, program.methods, program.reference(INPUTS)[0][0].tolist()))
+
+    assert [lowerings(run), lowerings(run)] == [1, 0]
+    assert results[0] == results[1]
+
+
+def test_a_cached_program_has_a_reference_for_new_samples():
+    other = (noise(2, 4, seed=1),)
+    fresh = compile_model(linear(), INPUTS, flow="int8")
+    cached = compile_model(linear(), INPUTS, flow="int8").reference(other)
+    np.testing.assert_array_equal(cached[0][0], fresh.reference([INPUTS, other])[1][0])
+    assert not np.array_equal(cached[0][0], fresh.reference(INPUTS)[0][0])
+
+
+def nudged():
+    model = linear()
+    with torch.no_grad():
+        model.weight[3, 3] = model.weight[3, 3].nextafter(torch.tensor(9.0))
+    return model
+
+
+def test_whatever_can_change_the_program_changes_the_key():
+    changes = [
+        {},
+        {"model": nudged()},
+        {"model": nn.Sequential(linear(), nn.LeakyReLU(0.1))},
+        {"model": nn.Sequential(linear(), nn.LeakyReLU(0.1000001))},
+        {"inputs": (noise(3, 4),)},
+        {"calibration": [INPUTS, (INPUTS[0] * 2,)]},
+        {"quantized_io": True},
+        {"dynamic_shapes": ({0: Dim("n", max=4)},)},
+        {"dynamic_shapes": ({0: Dim("n", max=5)},)},
+    ]
+    for change in changes:
+        request = {"model": linear(), "inputs": INPUTS, "flow": "int8", **change}
+        assert lowerings(lambda request=request: compile_model(**request)) == 1, change
+
+
+def test_a_constant_and_the_branches_of_a_condition_are_in_the_key():
+    def model(constant, factor):
+        offset = torch.tensor([constant])
+        return Calling(
+            lambda x: torch.cond(x.sum() > 0, torch.sin, lambda x: x * factor, (x,)) + offset
+        )
+
+    assert len({compile_model(model(*p), INPUTS).hash for p in ((1.0, 2), (2.0, 2), (1.0, 3))}) == 3
+
+
+def test_a_moved_line_needs_no_lowering_and_is_reported_where_it_now_is():
+    class First(nn.Module):
+        def forward(self, x):
+            return x.exp()
+
+    class Second(nn.Module):
+        def forward(self, x):
+            return x.exp()
+
+    first, second = First(), Second()
+    programs = [compile_model(first, INPUTS)]
+    assert lowerings(lambda: programs.append(compile_model(second, INPUTS))) == 0
+    lines = [int(p.method().instructions[0].source.rpartition(":")[2]) for p in programs]
+    assert lines[1] == lines[0] + 4
+
+
+def test_a_damaged_entry_is_made_again(empty_cache):
+    good = compile_model(linear(), INPUTS).pte
+    (stored,) = empty_cache.glob("programs/*/program.pte")
+    stored.write_bytes(good[:-1] + bytes([good[-1] ^ 1]))
+    assert compile_model(linear(), INPUTS).pte == good
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A compiler's source file, reached through a link as in ExecuTorch's editable install.
+
+    Yields it, and a function that acts as a new process started after the last edit.
+    """
+    (tmp_path / "passes").mkdir()
+    (tmp_path / "site" / "edited_compiler").mkdir(parents=True)
+    (tmp_path / "site" / "edited_compiler" / "passes").symlink_to(tmp_path / "passes")
+    file = tmp_path / "passes" / "fuse.py"
+    file.write_text("SHIFT = 1\n")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    importlib.invalidate_caches()
+    monkeypatch.setattr(_cache_key, "_PACKAGES", ("edited_compiler",))
+
+    def restart(started=float("inf")):
+        monkeypatch.setattr(_cache_key, "_process_start", lambda: started)
+        for memo in ("_first_survey", "compiler_digest", "_unchanged_with"):
+            getattr(_cache_key, memo).cache_clear()
+
+    restart()
+    yield file, restart
+    restart()
+
+
+def test_editing_the_compiler_under_the_same_version_lowers_again(checkout):
+    file, restart = checkout
+    counts = []
+    for content in ("SHIFT = 1\n", "SHIFT = 1\n", "SHIFT = 2\n"):
+        file.write_text(content)
+        restart()
+        counts.append(lowerings(lambda: compile_model(linear(), INPUTS)))
+    assert counts == [1, 0, 1]
+
+
+def test_nothing_is_stored_by_a_process_older_than_the_last_edit(checkout, empty_cache):
+    file, restart = checkout
+    restart(started=file.stat().st_ctime - 1)
+    compile_model(linear(), INPUTS)
+    assert not list(empty_cache.glob("programs/*/program.pte"))
+
+
+def test_the_installed_compiler_and_its_serializer_are_in_the_key():
+    names = {name for _, name in _cache_key._survey().files}
+    assert {"executorch.exir/emit/_emitter.py", "torchao/quantization/pt2e/convert.py"} <= names
+    assert f"'flatbuffers': '{importlib.metadata.version('flatbuffers')}'" in (
+        _cache_key.compiler_digest()
+    )
+
+
+@pytest.mark.parametrize("flow", ["float", "int8"])
+def test_nothing_keeps_a_program_or_its_copy_of_the_model_alive(flow):
+    program = compile_model(linear(), INPUTS, flow=flow)
+    program.reference(INPUTS)
+    watched = [weakref.ref(program), weakref.ref(program._reference._source.model)]
+    del program
+    gc.collect()
+    assert [each() for each in watched] == [None, None]

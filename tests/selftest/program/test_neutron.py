@@ -1,0 +1,136 @@
+"""The real quantizer, partitioner and converter, over a stand-in for NXP's compiler."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from harness import BenchFault, ModelFailure, Unsupported
+from harness.models import catalogue
+from harness.program import Program, compile_model, read_program, run_kernel
+from tests.support.small_models import Calling, classifier, noise, seeded
+
+with_double = pytest.mark.usefixtures("neutron_double")
+
+
+def steps(program):
+    return [each.name.rpartition("::")[2] for each in program.method().instructions]
+
+
+def test_without_the_sdk_the_flow_is_a_bench_fault_that_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "eiq_neutron_sdk", None)
+    with pytest.raises(BenchFault, match=r"(?s)eIQ Neutron SDK.*examples/nxp/setup.sh"):
+        compile_model(*classifier(), flow="neutron")
+
+
+@with_double
+def test_a_network_becomes_one_call_that_is_neither_runnable_nor_cached(empty_cache, tmp_path):
+    model, inputs = classifier()
+    program = compile_model(model, inputs, flow="neutron", accelerated=True)
+    assert steps(program) == [
+        "quantize_per_tensor.out",
+        "NeutronBackend",
+        "dequantize_per_tensor.out",
+    ]
+    call = program.method().instructions[1]
+    assert (call.engine, call.module, call.macs) == ("npu", "conv, fc", 6 * 6 * 8 * 72 + 72 * 16)
+    assert program.versions["neutron_compiler"] == "0+stand-in"
+
+    values = {program.method().inputs[0]: inputs[0].numpy()}
+    for each in program.method().instructions:
+        values |= program.delegate_reference(each, values) or run_kernel(program, each, values)
+    expected = program.reference(inputs)[0][0]
+    np.testing.assert_array_equal(values[program.method().outputs[0]], expected)
+
+    program.save(tmp_path)
+    assert not any(p.runnable for p in (program, Program.load(tmp_path), read_program(program.pte)))
+    assert not [*empty_cache.glob("programs/*/*"), *empty_cache.glob("references/*/*")]
+
+
+@with_double
+def test_the_converted_graph_is_the_one_of_nxps_own_recipe():
+    from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
+    from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
+    from executorch.backends.nxp.quantizer.utils import calibrate_and_quantize
+
+    model, inputs = classifier()
+    ours = compile_model(model, inputs, flow="neutron", delegate=False)
+    exported = torch.export.export(model, inputs, strict=True)
+    theirs = calibrate_and_quantize(
+        exported, [inputs], NeutronQuantizer(NeutronTargetSpec("imxrt700"))
+    )
+    np.testing.assert_array_equal(ours.reference(inputs)[0][0], theirs(*inputs).detach().numpy())
+    assert (ours.delegates, ours.runnable) == ((), False)
+    assert "aten::convolution.out" in ours.fallback_operators
+
+
+@with_double
+def test_quantized_io_leaves_the_call_alone():
+    program = compile_model(*classifier(), flow="neutron", quantized_io=True)
+    method = program.method()
+    assert steps(program) == ["NeutronBackend"]
+    assert [method.values[i].dtype for i in (*method.inputs, *method.outputs)] == ["int8"] * 2
+    assert program.reference(classifier()[1])[0][0].dtype == np.int8
+
+
+@with_double
+def test_an_operator_is_kept_off_the_npu_by_its_whole_name():
+    model = seeded(lambda: nn.Sequential(nn.Linear(8, 8), Calling(lambda x: x + x.tanh())))
+    program = compile_model(model, (noise(2, 8),), flow="neutron", keep_on_cpu=["aten::add"])
+    program.assert_accelerated(["addmm", "linear", "tanh"], not_names=["add"])
+    with pytest.raises(ModelFailure, match="add fell back to the CPU"):
+        program.assert_accelerated(["add"])
+
+
+@with_double
+def test_a_model_that_silently_fell_back_fails():
+    model, inputs = Calling(lambda x: x.cumsum(1)), (noise(2, 8),)
+    with pytest.raises(Unsupported, match=r"No part of Calling was delegated.*cumsum"):
+        compile_model(model, inputs, flow="neutron")
+
+
+@with_double
+def test_a_model_trained_with_fake_quantization_keeps_its_learned_ranges():
+    from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
+    from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+
+    model, inputs = classifier()
+    quantizer = NeutronQuantizer(NeutronTargetSpec("imxrt700"), is_qat=True)
+    prepared = prepare_qat_pt2e(torch.export.export(model, inputs, strict=True).module(), quantizer)
+    optimizer = torch.optim.SGD(prepared.parameters(), lr=1e-3)
+    for _ in range(3):
+        prepared(inputs[0] * 10).square().mean().backward()
+        optimizer.step()
+    program = compile_model(prepared, inputs, flow="neutron", accelerated=True)
+    grid = program.method().values[program.method().instructions[0].outputs[0]].quantization
+    assert grid.scale == pytest.approx(
+        10 * float(inputs[0].max() - inputs[0].min()) / 255, rel=0.01
+    )
+    assert prepared(*inputs).requires_grad
+
+
+@with_double
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"softmax-{n}" for n in ("2040-channels", "2041-channels", "after-conv")),
+        *(f"softmax-{n}-positions" for n in (4096, 4097)),
+        *(f"{op}-{layout}" for op in ("cat", "pad", "max_pool2d") for layout in ("nchw", "nhwc")),
+    ],
+)
+def test_the_catalogue_states_what_the_partitioner_does(name):
+    case = catalogue.case(name)
+    program = compile_model(*case.build(), flow="neutron", accelerated=False)
+    past_a_limit = name in ("softmax-2041-channels", "softmax-4097-positions")
+    assert ("neutron" not in case.accelerated) == past_a_limit
+    program.assert_accelerated(**{"not_names" if past_a_limit else "names": [case.operator]})
+
+
+@with_double
+@pytest.mark.parametrize(("shape", "delegated"), [((4096, 128), True), ((4096, 129), False)])
+def test_softmax_is_delegated_up_to_524288_elements(shape, delegated):
+    program = compile_model(nn.Softmax(-1), (noise(*shape),), flow="neutron", accelerated=False)
+    assert bool(program.delegates) == delegated

@@ -1,0 +1,34 @@
+"""Whole networks."""
+
+import pytest
+
+from harness.models import digits, zoo
+from tests.support.cases import parameters
+
+
+@pytest.mark.parametrize("case", parameters(zoo.cases()))
+def test_network(check_model, flow, case, hil_seed):
+    model, example = case.build()
+    check_model(
+        model,
+        [example, *case.samples(1, hil_seed)],
+        flow=flow,
+        calibration=[example, *case.samples(7)],
+        name=case.name,
+        accelerated=flow in case.accelerated,
+    )
+
+
+@pytest.mark.full
+def test_digits_keeps_its_accuracy(check_model, flow):
+    images, labels = digits.data(held_out=True)
+    training, _ = digits.data(held_out=False)
+    check_model(
+        digits.trained(),
+        [(image,) for image in images.split(1)],
+        flow=flow,
+        calibration=[(image,) for image in training[:100].split(1)],
+        name="digits",
+        labels=labels.tolist(),
+        min_accuracy=0.97,
+    )

@@ -1,0 +1,60 @@
+"""Turns tests/suites/known_bugs.toml into strict expected failures."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from harness import ModelFailure, Unsupported
+
+FILE = Path(__file__).parents[1] / "suites" / "known_bugs.toml"
+UNSUPPORTED = "unsupported: "
+
+_REQUIRED = {"reason", "executorch", "message", "tests"}
+_RUNTIMES = {"any", "host", "cortex-m"}
+
+
+@cache
+def entries(path=FILE):
+    """Each is (is it unsupported rather than a bug, its table)."""
+    tables = tomllib.loads(path.read_text())
+    found = [(kind != "bug", e) for kind in ("bug", "unsupported") for e in tables.get(kind, [])]
+    for _, entry in found:
+        if set(entry) - {"runtime"} != _REQUIRED or entry.get("runtime", "any") not in _RUNTIMES:
+            raise pytest.UsageError(
+                f"In {path}, an entry needs {sorted(_REQUIRED)}, and may have a runtime out of "
+                f"{sorted(_RUNTIMES)}. This one does not: {entry}"
+            )
+    return found
+
+
+def mark_for(test, cpu, path=FILE):
+    """The mark passes only the failure that the entry describes, and fails a test that passes."""
+    runtime = "cortex-m" if (cpu or "").startswith("cortex-m") else "host"
+    for unsupported, entry in entries(path):
+        if (
+            entry.get("runtime", "any") in ("any", runtime)
+            and any(_matches(test, pattern) for pattern in entry["tests"])
+            and SpecifierSet(entry["executorch"]).contains(_executorch(), prereleases=True)
+        ):
+            kind = Unsupported if unsupported else ModelFailure
+            return pytest.mark.xfail(
+                reason=(UNSUPPORTED if unsupported else "") + " ".join(entry["reason"].split()),
+                raises=pytest.RaisesExc(kind, match=entry["message"]),
+                strict=True,
+            )
+    return None
+
+
+@cache
+def _executorch():
+    return version("executorch")
+
+
+def _matches(test, pattern):
+    # Not fnmatch: test names are full of brackets.
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), test)
