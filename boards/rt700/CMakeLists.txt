@@ -10,20 +10,19 @@ include(${SdkRootDirPath}/CMakeLists.txt)
 include(${CMAKE_CURRENT_LIST_DIR}/hil.cmake)
 set(runner ${MCUX_SDK_PROJECT_NAME})
 
-set(port_sources counter.cpp hardware_init.c port.cpp)
-mcux_add_source(SOURCES ${port_sources} counter.h hardware_init.h)
+mcux_add_source(SOURCES counter.cpp counter.h hardware_init.c hardware_init.h port.cpp)
 target_sources(${runner} PRIVATE ${HIL_SOURCES})
-set_source_files_properties(${port_sources} ${HIL_SOURCES}
-                            PROPERTIES COMPILE_OPTIONS "${HIL_COMPILE_OPTIONS}")
+set_property(SOURCE counter.cpp port.cpp ${HIL_SOURCES}
+             PROPERTY COMPILE_OPTIONS ${HIL_COMPILE_OPTIONS})
+set_property(SOURCE hardware_init.c PROPERTY COMPILE_OPTIONS -Wextra -Werror)
 target_compile_definitions(${runner} PRIVATE ${HIL_DEFINITIONS}
                            HIL_MCUX_SDK_VERSION="${mcux_sdk_version}")
 target_include_directories(${runner} PRIVATE ${HIL_INCLUDES})
 target_include_directories(${runner} SYSTEM PRIVATE ${HIL_SYSTEM_INCLUDES})
-target_link_libraries(${runner} PRIVATE ${HIL_LIBRARIES})
-
 if(NEUTRON_LIB_DIR)
   include(${CMAKE_CURRENT_LIST_DIR}/neutron.cmake)
 endif()
+target_link_libraries(${runner} PRIVATE ${HIL_LIBRARIES})
 
 mcux_remove_armgcc_linker_script(
   TARGETS flash_debug flash_release
@@ -33,11 +32,11 @@ mcux_add_armgcc_linker_script(
   TARGETS flash_debug flash_release
   BASE_PATH ${CMAKE_CURRENT_LIST_DIR}
   LINKER rt700.ld)
+set_property(TARGET ${runner} APPEND PROPERTY LINK_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/rt700.ld")
 
 # The small C library copies a byte at a time, and cannot print the sizes in ExecuTorch's messages.
 mcux_remove_armgcc_configuration(LD "--specs=nano.specs")
 # Line numbers, to say where a fault happened.
 mcux_add_armgcc_configuration(CC "-g" CX "-g")
-mcux_add_armgcc_configuration(CX "-std=gnu++17")
 
 mcux_convert_binary(BINARY ${APPLICATION_BINARY_DIR}/${runner}.bin)

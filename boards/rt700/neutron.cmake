@@ -1,12 +1,22 @@
-# NXP's Neutron driver, from NEUTRON_LIB_DIR.
+# ExecuTorch's Neutron backend, and NXP's driver from NEUTRON_LIB_DIR.
+if(HIL_PREFIX)
+  set(backend "${HIL_PREFIX}/lib/libexecutorch_delegate_neutron.a")
+  if(NOT EXISTS "${backend}")
+    message(FATAL_ERROR "NEUTRON_LIB_DIR is set, but ${backend} does not exist. Use an ExecuTorch "
+                        "install that has the Neutron backend, or leave NEUTRON_LIB_DIR unset.")
+  endif()
+  # The backend registers itself, so nothing refers to it.
+  list(PREPEND HIL_LIBRARIES -Wl,--whole-archive "${backend}" -Wl,--no-whole-archive)
+endif()
+
 foreach(library Driver Firmware)
   if(NOT EXISTS "${NEUTRON_LIB_DIR}/libNeutron${library}.a")
     message(FATAL_ERROR "'${NEUTRON_LIB_DIR}' lacks libNeutron${library}.a. Set NEUTRON_LIB_DIR to "
                         "target/imxrt700/rt700/cm33 inside the eiq_neutron_sdk Python package.")
   endif()
 endforeach()
-target_link_libraries(${runner} PRIVATE -Wl,--start-group "${NEUTRON_LIB_DIR}/libNeutronDriver.a"
-                      "${NEUTRON_LIB_DIR}/libNeutronFirmware.a" -Wl,--end-group)
+list(APPEND HIL_LIBRARIES -Wl,--start-group "${NEUTRON_LIB_DIR}/libNeutronDriver.a"
+     "${NEUTRON_LIB_DIR}/libNeutronFirmware.a" -Wl,--end-group)
 
 # Drivers before 3.2.1 cannot be asked for their version. The package they came in has it.
 set(neutron_fact "")

@@ -5,13 +5,14 @@ foreach(setting MCUX_SDK_DIR ARMGCC_DIR NEUTRON_LIB_DIR)
   endif()
 endforeach()
 set(ENV{ARMGCC_DIR} "${ARMGCC_DIR}")
+# The SDK runs `ninja` by name, and a virtual environment need not be active.
+if(IS_ABSOLUTE "${CMAKE_MAKE_PROGRAM}")
+  cmake_path(GET CMAKE_MAKE_PROGRAM PARENT_PATH ninja_folder)
+  set(ENV{PATH} "${ninja_folder}:$ENV{PATH}")
+endif()
 
 if(NOT SdkRootDirPath)
   set(SdkRootDirPath "${MCUX_SDK_DIR}")
-  # A west workspace holds the SDK in a folder of its own.
-  if(EXISTS "${MCUX_SDK_DIR}/mcuxsdk/MCUX_VERSION")
-    set(SdkRootDirPath "${MCUX_SDK_DIR}/mcuxsdk")
-  endif()
 endif()
 foreach(part MCUX_VERSION devices/RT/RT700 examples/_boards/mimxrt700evk components
              arch/arm/CMSIS/Core)

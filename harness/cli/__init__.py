@@ -16,6 +16,7 @@ __all__ = ["main"]
 _COMMANDS = (
     "run",
     "render",
+    "bench",
     "replay",
     "baseline",
     "compare",

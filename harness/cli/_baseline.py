@@ -67,6 +67,11 @@ def execute(args: argparse.Namespace) -> int:
     write_baseline(args.out, old.updated(fresh))
 
     print(one_line(f"Wrote {counted(len(fresh.tests), 'result')} of {run.label} to {args.out}."))
+    if unprofiled := sum(not reference.operators for reference in fresh.tests.values()):
+        print(
+            f"Without per-operator counts, so that a regression cannot name operators: "
+            f"{unprofiled:,}. Record the run with --hil-profile (board.run: profile=True)."
+        )
     if not args.test:
         if left_out := sum(result.name not in fresh.tests for result in results):
             print(f"Not taken, for want of a pass with a valid count: {left_out:,}.")

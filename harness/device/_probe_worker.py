@@ -18,6 +18,7 @@ from harness.device._target import open_session
 from harness.errors import BenchFault
 
 _BLOCK = 64 << 10
+_PROGRAMMED_AT_ONCE = 256 << 10
 _FAULT_STATUS = {"CFSR": 0xE000ED28, "HFSR": 0xE000ED2C}
 
 
@@ -48,27 +49,34 @@ class Operations:
         """The core is left halted."""
         assert self._spec
         self._target.reset_and_halt()
-        # A boot ROM may let the old firmware start before the core halts.
+        # A boot ROM may ignore the request to halt, and start the old firmware.
+        self._target.halt()
         for register, value in (("primask", 1), ("msplim_s", 0)):
             if register in self._target.core_registers.by_name:
                 self._target.write_core_register(register, value)
         for register_address, word in self._spec.flash.before:
             self._target.write32(register_address, word)
-        flash = self._target.memory_map.get_region_for_address(address).flash
+        flash = getattr(self._target.memory_map.get_region_for_address(address), "flash", None)
         if flash is None:
             raise Hopeless(
                 f"pyOCD has no flash algorithm for {address:#x}.",
                 hint="Check the CMSIS pack, or `algorithm` in board.toml.",
             )
-        # pyOCD reports erasing and programming each from 0 to 1.
-        loader = MemoryLoader(self._session, progress=lambda done: self._progress(0.8 * done))
-        loader.add_data(address, list(content)).commit()
+        self._program(address, content, max(_PROGRAMMED_AT_ONCE, flash.region.sector_size))
         # External flash can be read only while its algorithm has the controller set up.
         flash.init(flash.Operation.VERIFY)
         try:
             self._read_back(address, content)
         finally:
             flash.cleanup()
+
+    def _program(self, address: int, content: bytes, step: int) -> None:
+        """In pieces of whole sectors, because pyOCD reports no progress while it plans."""
+        for boundary in range(address - address % step, address + len(content), step):
+            start, end = max(boundary - address, 0), boundary + step - address
+            done = 0.8 * start / len(content)
+            loader = MemoryLoader(self._session, progress=lambda _, done=done: self._progress(done))
+            loader.add_data(address + start, list(content[start:end])).commit()
 
     def _read_back(self, address: int, content: bytes) -> None:
         for offset in range(0, len(content), _BLOCK):

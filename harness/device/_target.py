@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from elftools.common.exceptions import ELFError
+from pyocd.core import exceptions
 from pyocd.core.helpers import ConnectHelper
 from pyocd.core.memory_map import FlashRegion, MemoryMap, RamRegion
 from pyocd.core.session import Session
+from pyocd.core.target import Target
 from pyocd.coresight.coresight_target import CoreSightTarget
 from pyocd.target import TARGET
+from pyocd.target.pack.flash_algo import PackFlashAlgo
 from pyocd.target.pack.pack_target import ManagedPacks, PackTargets
 
 from harness.device._faults import Hopeless
+from harness.device._mailbox import open_core
 from harness.device._probe import TargetSpec
 from harness.errors import BenchFault
+from harness.lab._board_type import Flash
 
 _OWN_TARGET = "et_hil_board"
 # Asking pyOCD for no more than this keeps it from prompting, waiting or erasing the chip.
@@ -40,9 +47,9 @@ def open_session(spec: TargetSpec, *, to_flash: bool) -> Any:
             f"pyOCD finds {len(probes) or 'no'} probes with the id {spec.probe}.",
             hint="Check the cable, and with `pyocd list` that this user may open the probe.",
         )
-    pack_target = _pack_target(spec) if to_flash else None
+    from_pack = pack_target(spec.pack, spec.flash.pack_targets) if to_flash else None
     options = _OPTIONS | {
-        "target_override": pack_target or _own_target(spec, to_flash),
+        "target_override": from_pack or _own_target(spec, to_flash),
         "connect_mode": "halt" if to_flash else "attach",
         "reset_type": spec.flash.reset,
         # pyOCD runs the pyocd_user.py of its project folder. This one has none.
@@ -59,34 +66,54 @@ def open_session(spec: TargetSpec, *, to_flash: bool) -> Any:
     return session
 
 
-def _pack_target(spec: TargetSpec) -> str | None:
-    if spec.pack:
-        PackTargets.populate_targets_from_pack(str(spec.pack))
-    for name in spec.flash.pack_targets:
-        if name not in TARGET and not spec.pack:
-            ManagedPacks.populate_target(name)
+def pack_target(pack: Path | None, names: Sequence[str]) -> str | None:
+    """The first of `names` that the named pack has, or else a pack that is installed."""
+    if pack:
+        try:
+            PackTargets.populate_targets_from_pack(str(pack))
+        except (exceptions.Error, OSError, SyntaxError) as error:
+            raise Hopeless(
+                f"The pack {pack} cannot be read: {error}.",
+                hint="Name a .pack file, or the folder that holds its .pdsc file.",
+            ) from error
+    for name in names:
+        # `pyocd pack install` and CMSIS-Toolbox each keep their own packs.
+        for populate in (ManagedPacks.populate_target, PackTargets.populate_target_from_index):
+            if name not in TARGET and not pack:
+                populate(name)
         if name in TARGET:
             return name
-    if spec.pack:
+    if pack:
         raise Hopeless(
-            f"The pack {spec.pack} has none of the devices {', '.join(spec.flash.pack_targets)}.",
+            f"The pack {pack} has none of the devices {', '.join(names)}.",
             hint="Name the right pack, or none, to use the SDK's flash algorithm.",
         )
     return None
 
 
+def require_algorithm(algorithm: Path, flash: Flash) -> None:
+    """pyOCD would only log a warning about a file it cannot use."""
+    hint = "Install the chip's CMSIS pack, or an SDK that has this file."
+    try:
+        start = PackFlashAlgo(str(algorithm)).flash_start
+    except (exceptions.Error, OSError, ELFError) as error:
+        raise Hopeless(
+            f"The flash algorithm {algorithm} cannot be read: {error}.", hint=hint
+        ) from error
+    if start != flash.start:
+        raise Hopeless(
+            f"The flash algorithm {algorithm} is for {start:#x}, not {flash.start:#x}.", hint=hint
+        )
+
+
 def _own_target(spec: TargetSpec, to_flash: bool) -> str:
+    flash = spec.flash
     regions = [
-        RamRegion(start=ram.start, length=ram.size, is_default=ram == spec.flash.ram[0])
-        for ram in spec.flash.ram
+        RamRegion(start=ram.start, length=ram.size, is_default=ram == flash.ram[0])
+        for ram in flash.ram
     ]
     if to_flash:
-        if not spec.algorithm.is_file():
-            raise Hopeless(
-                f"The flash algorithm {spec.algorithm} does not exist.",
-                hint="Install the chip's CMSIS pack, or an SDK that has this file.",
-            )
-        flash = spec.flash
+        require_algorithm(spec.algorithm, flash)
         regions.append(
             FlashRegion(
                 start=flash.start, length=flash.size, flm=str(spec.algorithm), is_boot_memory=True
@@ -94,8 +121,23 @@ def _own_target(spec: TargetSpec, to_flash: bool) -> str:
         )
 
     class BoardTarget(CoreSightTarget):  # type: ignore[misc]
+        """Does what a pack's debug sequences would."""
+
         def __init__(self, session: Any) -> None:
             super().__init__(session, MemoryMap(*regions))
+
+        def unlock_device(self) -> None:
+            if to_flash:
+                open_core(self.dp)
+
+        def reset_and_halt(self, reset_type: Any = None) -> None:
+            try:
+                super().reset_and_halt(reset_type)
+            except exceptions.TransferError:
+                # With nothing to boot, the boot ROM closes the core again at every reset.
+                if not open_core(self.dp):
+                    raise
+                self.session.notify(Target.Event.POST_RESET, self)
 
     TARGET[_OWN_TARGET] = BoardTarget
     return _OWN_TARGET

@@ -6,4 +6,5 @@ pytest_plugins = [
     "harness.plugin._seeds",
     "harness.plugin._outcomes",
     "harness.plugin._recording",
+    "harness.plugin._bench",
 ]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness.errors import HarnessError
+from harness.plugin._options import benches
 from harness.plugin._recording_observer import DESELECTED, NEWS, our_fixtures
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Recorder:
 
         option = self._config.option
         run = new_run(
-            str(option.hil_board),
+            self._board(),
             project=self._config.rootpath,
             arguments=shlex.join(map(str, self._config.invocation_params.args)),
             baseline=option.hil_baseline or "",
@@ -140,6 +141,13 @@ class Recorder:
         with self._or_stop():
             self._history = History(self._folder, write=True)
             self._run = self._history.save_run(run)
+
+    def _board(self) -> str:
+        """Its type, whichever of the lab's names for it was given."""
+        try:
+            return benches(self._config)[0].type.name
+        except HarnessError:
+            return str(self._config.option.hil_board)
 
     def _record(self, report: pytest.TestReport, entries: list[Entry]) -> None:
         assert self._history is not None and self._run is not None

@@ -162,7 +162,7 @@ def _json(data: object) -> str:
 
 
 def _plottable(value: float | None) -> float | None:
-    return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None
+    return float(f"{value:.3g}") if value is not None and math.isfinite(value) else None
 
 
 def _test_data(
@@ -199,6 +199,7 @@ def _test_data(
         },
         "limit": _plottable(comparison.limit) if comparison else None,
         "operators": [[label, before.get(label), now.get(label)] for label in labels[:_MOST_BARS]],
+        "moved": moved,
         "operatorsLeftOut": len(labels[_MOST_BARS:]),
         "profile": list(map(_plottable, result.error_profile)),
         "notes": [

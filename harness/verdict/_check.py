@@ -45,7 +45,7 @@ def check(
     labels: Any = None,
     method: str | None = None,
     repeat: int = 1,
-    warmup: int = 0,
+    warmup: int | None = None,
     profile: bool = False,
     failures: Path | None = None,
     name: str = "",

@@ -117,6 +117,8 @@ def load_trial(folder: Path) -> Trial:
             for arrays in _load_arrays(folder, "input", manifest["inputs"])
         ]
         expected: Results = _load_arrays(folder, "expected", manifest["expected"])
+        if not samples or len(samples) != len(expected):
+            raise ValueError(f"it lists {len(samples)} samples and {len(expected)} references")
         return Trial(
             program,
             manifest["method"],

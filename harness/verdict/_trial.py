@@ -26,7 +26,7 @@ class Trial:
     tolerance: Tolerance
     labels: Array | None = None
     repeat: int = 1
-    warmup: int = 0
+    warmup: int | None = None
     profile: bool = False
     name: str = ""
     seed: int | None = None

@@ -1,6 +1,8 @@
 "use strict";
 
-const COLORS = { now: "#2b66c3", before: "#b4bcc9", bad: "#b3261e", mark: "#8f5a00", grid: "#eef0f4" };
+const COLORS = {
+  now: "#2b66c3", before: "#b4bcc9", bad: "#b3261e", good: "#1a7340", mark: "#8f5a00", faint: "#616c7c", grid: "#eef0f4",
+};
 const MEASURES = ["count", "error", "memory"];
 
 async function loadData() {
@@ -28,7 +30,7 @@ function plot(area, traces, { xaxis, yaxis, ...layout }) {
   const common = {
     height: 230,
     margin: { l: 10, r: 10, t: 18, b: 10 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: "#616c7c" },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: COLORS.faint },
     showlegend: false,
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },
@@ -40,7 +42,7 @@ function level(value, label, color, dash) {
   return {
     type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, layer: "below",
     line: { color, dash, width: 1 },
-    label: { text: label, textposition: "start", font: { color, size: 11 } },
+    label: { text: `  ${label}`, textposition: "start", font: { color, size: 11 } },
   };
 }
 
@@ -49,7 +51,7 @@ function drawTrend(area, data, test, measure) {
   const bad = new Set(test.bad);
   const unit = plain({ count: test.unit, error: test.errorUnit, memory: "bytes" }[measure]);
   const reference = test.reference?.[measure] ?? null;
-  const levels = reference === null ? [] : [level(reference, data.against, "#616c7c", "dot")];
+  const levels = reference === null ? [] : [level(reference, data.against, COLORS.faint, "dot")];
   if (measure === "count" && reference !== null && test.limit !== null) {
     levels.push(level(reference * (1 + test.limit), "limit", COLORS.bad, "dash"));
   }
@@ -126,7 +128,7 @@ const PLOTS = {
       ...bars(2, "this run", COLORS.now),
       text: changes.map((change) => (Math.abs(change) >= 0.0005 ? `<b>${percent(change)}</b>` : "")),
       textposition: "outside", cliponaxis: false, constraintext: "none",
-      textfont: { size: 11, color: changes.map((change) => (change > 0 ? COLORS.bad : "#1a7340")) },
+      textfont: { size: 11, color: changes.map((change) => (!test.moved ? COLORS.faint : change > 0 ? COLORS.bad : COLORS.good)) },
     };
     const shorten = (label) => (label.length > 56 ? `${label.slice(0, 55)}…` : label);
     return () => plot(area, compared ? [bars(1, data.against, COLORS.before), now] : [now], {
@@ -193,6 +195,7 @@ function toggleDetail(row, data) {
   }
   for (const text of [test.message, test.log]) if (text) add(cell, "pre", text);
   drawPlots(plots, data, test);
+  plots.scrollIntoView({ block: "nearest" });
 }
 
 function onActivate(element, action) {

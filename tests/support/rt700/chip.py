@@ -40,8 +40,9 @@ class Chip:
         self._at_reset = self.cpu.context_save()
         self.flash = NorFlash(self.cpu)
         self.line = SerialLine()
-        self.lock = threading.RLock()
-        self.halted = False
+        self._lock = threading.Lock()
+        self._resumed = threading.Event()
+        self.halted = self._at_breakpoint = False
         self.error = None
         self.serial_interrupts = 0
         # Called after every slice, for a test to disturb the chip.
@@ -72,6 +73,16 @@ class Chip:
         self.cpu.reg_write(arm.UC_ARM_REG_PC, _ROM_LOOP | 1)
         self._booting = True
 
+    def halt(self):
+        """Returns whether it was running."""
+        was_running, self.halted = not self.halted, True
+        with self._lock:
+            return was_running and not self._at_breakpoint
+
+    def resume(self):
+        self.halted = self._at_breakpoint = False
+        self._resumed.set()
+
     @property
     def pc(self):
         return self.cpu.reg_read(arm.UC_ARM_REG_PC)
@@ -89,15 +100,18 @@ class Chip:
     def _run(self):
         while not self._closing:
             if self.halted or self.error:
-                time.sleep(0.0005)
+                self._resumed.wait(0.05)
+                self._resumed.clear()
                 continue
-            with self.lock:
+            with self._lock:
                 try:
                     if not self.halted:
                         self._run_slice()
                 except (UcError, AssertionError) as error:
                     self.error = f"{error} at {self.pc:#x}"
-            if self.line.empty_polls > 20 or self.pc == _ROM_LOOP:
+                self.halted |= self._at_breakpoint
+                idle = self.line.empty_polls > 20 or self.pc == _ROM_LOOP
+            if idle:
                 self._idle()
 
     def _run_slice(self):
@@ -119,7 +133,7 @@ class Chip:
         self.line.empty_polls = 0
         began = time.monotonic()
         select.select([self.line.descriptor], [], [], 0.005)
-        with self.lock:
+        with self._lock:
             if not self.halted:
                 self.pass_time(int((time.monotonic() - began) * self.registers.core_hz))
 
@@ -135,7 +149,7 @@ class Chip:
 
     def _interrupt(self, vector):
         """Unicorn has no interrupt controller, so the handler is called as a function."""
-        if self.halted or self.cpu.reg_read(arm.UC_ARM_REG_PRIMASK):
+        if self._at_breakpoint or self.cpu.reg_read(arm.UC_ARM_REG_PRIMASK):
             return False
         (handler,) = struct.unpack("<I", self.cpu.mem_read(self.registers[VTOR] + 4 * vector, 4))
         interrupted = self.cpu.context_save()
@@ -149,7 +163,7 @@ class Chip:
 
     def _trap(self, cpu, number, _):
         if number == _BREAKPOINT:
-            self.halted = True
+            self._at_breakpoint = True
         else:
             self.error = f"exception {number} at {self.pc:#x}"
         cpu.emu_stop()

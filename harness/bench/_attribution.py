@@ -1,0 +1,74 @@
+"""Which of a run's instructions are the subject, and whether they ran where the flow promises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._statistics import summarize
+
+if TYPE_CHECKING:
+    from harness.program import Instruction, Program
+    from harness.run import OpCount, Run
+
+_ACCELERATING_FLOWS = ("cmsis-nn", "neutron")
+
+
+def with_counts(blank: Measurement, program: Program, run: Run, module: str) -> Measurement:
+    instructions = program.method().instructions
+    ran = [instructions[index] for index in dict.fromkeys(op.index for op in run.ops)]
+    own = _own(ran, module)
+    counted = {instruction.index for instruction in own}
+    others = {name for each in own for name in _modules(each) if not _within(name, module)}
+    measurement = replace(
+        blank,
+        total=summarize(run),
+        operators=tuple(_timing(op, op.index in counted) for op in run.ops),
+        fused_with=tuple(sorted(others)) if module else (),
+    )
+    if program.flow in _ACCELERATING_FLOWS and (portable := _fallen_back(own)):
+        reason = f"On portable kernels: {', '.join(portable)}."
+        return replace(measurement, status="fallback", reason=reason)
+    return measurement
+
+
+def _own(ran: Sequence[Instruction], module: str) -> list[Instruction]:
+    work = [instruction for instruction in ran if not instruction.is_conversion]
+    if not module or all(_within(name, module) for each in work for name in _modules(each)):
+        return work
+    # With no instruction of its own, the operator was folded into a neighbour.
+    return [each for each in work if any(_within(name, module) for name in _modules(each))] or work
+
+
+def _modules(instruction: Instruction) -> list[str]:
+    return instruction.module.split(", ") if instruction.module else []
+
+
+def _within(name: str, module: str) -> bool:
+    return name == module or name.startswith(f"{module}.")
+
+
+def _fallen_back(own: Sequence[Instruction]) -> list[str]:
+    accelerated = any(each.engine not in ("portable", "control") for each in own)
+    portable = (each for each in own if each.engine == "portable")
+    return sorted({each.name for each in portable if not (accelerated and each.is_glue)})
+
+
+def _timing(op: OpCount, counted: bool) -> OperatorTiming:
+    return OperatorTiming(
+        op.index,
+        op.name,
+        op.engine,
+        op.ticks,
+        counted,
+        op.module,
+        op.source,
+        tuple(map(str, op.inputs)),
+        tuple(map(str, op.outputs)),
+        op.macs,
+        tuple(
+            EventTiming(e.name, e.start, e.ticks, e.debug_id, e.metadata.hex()) for e in op.events
+        ),
+    )

@@ -1,0 +1,73 @@
+"""Measurements as versioned JSON, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._statistics import Statistics
+from harness.errors import BenchFault
+from harness.run import Provenance
+
+_KIND = "et-hil bench"
+_VERSION = 1
+_T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance)
+
+
+def to_json(measurements: Sequence[Measurement]) -> str:
+    entries = [
+        {**asdict(m), "ticks": m.ticks, "macs": m.macs, "ram_bytes": m.ram_bytes}
+        for m in measurements
+    ]
+    document = {"format": _KIND, "version": _VERSION, "measurements": entries}
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def read_json(path: Path | str) -> list[Measurement]:
+    """Read a `bench.json` back."""
+    try:
+        return from_json(Path(path).read_bytes())
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise BenchFault(
+            f"{path} cannot be read: {cause}.",
+            hint="Give a bench.json written by this release of et-hil, or by an earlier one.",
+        ) from error
+
+
+def from_json(text: str | bytes) -> list[Measurement]:
+    document = json.loads(text)
+    if not isinstance(document, dict) or document.get("format") != _KIND:
+        raise ValueError("it holds no benchmark results")
+    if document["version"] != _VERSION:
+        raise ValueError(f"it has version {document['version']!r}, and this release {_VERSION}")
+    return [
+        _build(
+            Measurement,
+            entry,
+            total=entry["total"] and _build(Statistics, entry["total"]),
+            operators=tuple(map(_operator, entry["operators"])),
+            fused_with=tuple(entry["fused_with"]),
+            provenance=_build(Provenance, entry["provenance"]),
+        )
+        for entry in document["measurements"]
+    ]
+
+
+def _operator(entry: dict[str, Any]) -> OperatorTiming:
+    return _build(
+        OperatorTiming,
+        entry,
+        inputs=tuple(entry["inputs"]),
+        outputs=tuple(entry["outputs"]),
+        events=tuple(_build(EventTiming, event) for event in entry["events"]),
+    )
+
+
+def _build(kind: type[_T], entry: dict[str, Any], **nested: Any) -> _T:
+    known = {field.name: entry[field.name] for field in fields(kind) if field.name in entry}
+    return kind(**{**known, **nested})

@@ -1,0 +1,90 @@
+"""One subject in one flow on one board."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from harness.bench._statistics import Statistics
+from harness.run import Provenance
+
+Status: TypeAlias = Literal["ok", "fallback", "invalid", "mismatch", "failed", "unsupported"]
+
+
+@dataclass(frozen=True)
+class EventTiming:
+    """A piece of a delegate's work, on the delegate's own clock."""
+
+    name: str
+    start: int
+    ticks: int
+    debug_id: int = -1
+    metadata: str = ""
+    """In hexadecimal."""
+
+
+@dataclass(frozen=True)
+class OperatorTiming:
+    index: int
+    name: str
+    engine: str
+    ticks: int
+    counted: bool
+    """Whether it is part of the subject, and not work around it such as quantizing the input."""
+    module: str = ""
+    source: str = ""
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    macs: int = 0
+    events: tuple[EventTiming, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Has counts only if the outputs were right and the counter was sound."""
+
+    name: str
+    inputs: str
+    """Their dtypes and shapes, as the model takes them."""
+    flow: str
+    board: str
+    unit: str
+    status: Status
+    reason: str = ""
+    """Why the status is not `ok`."""
+    total: Statistics | None = None
+    operators: tuple[OperatorTiming, ...] = ()
+    fused_with: tuple[str, ...] = ()
+    """Other modules that share an instruction with the subject, and so are in its count."""
+    largest_error: float | None = None
+    error_unit: str = ""
+    program_bytes: int = 0
+    memory: Mapping[str, int] = field(default_factory=dict)
+    """Peak bytes in each pool."""
+    provenance: Provenance = field(default_factory=Provenance)
+
+    @property
+    def ticks(self) -> int | None:
+        """The count of the subject's own operators."""
+        if self.total is None:
+            return None
+        return sum(operator.ticks for operator in self.operators if operator.counted)
+
+    @property
+    def macs(self) -> int:
+        return sum(operator.macs for operator in self.operators if operator.counted)
+
+    @property
+    def macs_per_tick(self) -> float | None:
+        return self.macs / self.ticks if self.macs and self.ticks else None
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        used = {operator.engine for operator in self.operators if operator.counted}
+        return tuple(sorted(used - {"control"}))
+
+    @property
+    def ram_bytes(self) -> int:
+        """What the program needs while it runs, apart from its own bytes."""
+        return sum(size for pool, size in self.memory.items() if pool != "program")

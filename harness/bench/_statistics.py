@@ -1,0 +1,45 @@
+"""Repeated counts of one call, summarized."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.run import Run
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Counts of whole calls, from the pass that runs without instrumentation."""
+
+    repetitions: int
+    min: int
+    median: float
+    p90: int
+    """By nearest rank, so it is a count that was measured."""
+    max: int
+    spread: float
+    """(max - min) / median."""
+    cold: int
+    """The first execution. With a warm-up, it is in none of the other figures."""
+    seconds: float | None
+    """The median at the clock the board reported; None where counts are no measure of time."""
+
+
+def summarize(run: Run) -> Statistics:
+    ticks: Sequence[int] = sorted(run.ticks)
+    middle, clock_hz = median(ticks), run.provenance.clock_hz
+    return Statistics(
+        repetitions=len(ticks),
+        min=ticks[0],
+        median=middle,
+        p90=ticks[math.ceil(9 * len(ticks) / 10) - 1],
+        max=ticks[-1],
+        spread=(ticks[-1] - ticks[0]) / max(middle, 1),
+        cold=run.cold_ticks,
+        seconds=middle / clock_hz if clock_hz else None,
+    )

@@ -1,0 +1,55 @@
+"""A user's model, named on the command line."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from harness.errors import ModelFailure
+
+_HINT = (
+    "Write FILE.py:NAME or MODULE:NAME, where NAME is an nn.Module, or a class or function "
+    "that takes no arguments and gives one, or gives (module, example inputs)."
+)
+
+
+def load_model(text: str) -> tuple[Any, Any]:
+    """The module, and its example inputs if it came with any."""
+    import torch
+
+    place, _, name = text.rpartition(":")
+    if not place or not name:
+        raise ModelFailure(f"{text} does not name a model.", hint=_HINT)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # The same weights on every run, so that the cache serves them.
+            found = getattr(_import(place), name)
+            if callable(found) and not isinstance(found, torch.nn.Module):
+                found = found()
+    except Exception as error:  # The user's own code may raise anything.
+        raise ModelFailure(
+            f"{text} cannot be loaded: {type(error).__name__}: {error}", hint=_HINT
+        ) from error
+    model, example = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
+    if not isinstance(model, torch.nn.Module):
+        raise ModelFailure(f"{text} gives a {type(model).__name__}.", hint=_HINT)
+    return model.eval(), example
+
+
+def _import(place: str) -> ModuleType:
+    if not place.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(place)
+    path = Path(place).expanduser().absolute()
+    # Under a name of its own: the file's may be that of a module already imported.
+    spec = importlib.util.spec_from_file_location(f"et_hil_model_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise ImportError(place)
+    sys.path.insert(0, str(path.parent))
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,287 @@
+"""pytest in a user's project, on the native board."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from harness.cli import main
+from harness.program import compile_model
+from harness.record import History
+
+# Programs come from files, which spares each of these runs the import of PyTorch.
+PRELUDE = """
+import dataclasses, os, signal
+import numpy as np
+import pytest
+from harness import BenchFault, Unsupported
+from harness.run import Board
+
+def run(board, size=8):
+    return board.run(f"{PROGRAMS}/{size}.pte", (np.ones(size, np.float32),), profile=True)
+"""
+EVERY_ENDING = """
+def test_passes(board):
+    run(board)
+    run(board)
+
+def test_fails(board):
+    run(board)
+    assert 1 == 2
+
+@pytest.mark.xfail(reason="known")
+def test_is_known_to_fail(board):
+    assert 1 == 2
+
+@pytest.mark.xfail(raises=Unsupported)
+def test_is_unsupported(board):
+    raise Unsupported("No kernel.")
+
+@pytest.mark.skip
+def test_is_skipped(board):
+    pass
+
+def test_loses_the_probe(board):
+    raise BenchFault("The probe is gone.")
+
+def test_has_nothing_to_do_with_us():
+    pass
+"""
+
+
+class Project:
+    def __init__(self, folder, programs):
+        self.folder = folder
+        self.results = folder / "hil-results"
+        self._programs = programs
+
+    def write(self, source):
+        header = f"PROGRAMS = {str(self._programs)!r}{PRELUDE}"
+        (self.folder / "test_it.py").write_text(header + textwrap.dedent(source))
+
+    def run(self, *command, status):
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "200"}
+        done = subprocess.run(
+            command, cwd=self.folder, env=environment, text=True, capture_output=True, timeout=900
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def pytest(self, *arguments, status=0):
+        return self.run(sys.executable, "-m", "pytest", *arguments, status=status)
+
+    def nightly(self, *arguments, status):
+        program = Path(sys.executable).with_name("et-hil")
+        return self.run(program, "nightly", "--", *arguments, status=status)
+
+    def accept(self):
+        arguments = ["--results", str(self.results), "--out", str(self.folder / "b.toml")]
+        assert main(["baseline", *arguments]) == 0
+
+    def recorded(self):
+        with History(self.results) as history:
+            entries = history.entries(history.find())
+            return history.runs(), {result.name.split("::")[1]: result for result, _ in entries}
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    for size in (8, 800):
+        program = compile_model(torch.nn.Sigmoid(), (torch.ones(size),))
+        (folder / f"{size}.pte").write_bytes(program.pte)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, programs):
+    return Project(tmp_path, programs)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_every_ending_is_recorded_tabulated_and_in_junit(project, workers):
+    project.write(EVERY_ENDING)
+    output = project.pytest("-n", workers, "--junitxml=junit.xml", status=1)
+
+    [run], results = project.recorded()
+    assert (run.board, run.exit_status) == ("native", 1)
+    assert {name: result.status for name, result in results.items()} == {
+        "test_passes": "passed",
+        "test_passes #2": "passed",
+        "test_fails": "failed",
+        "test_is_known_to_fail": "expected to fail",
+        "test_is_unsupported": "unsupported",
+        "test_is_skipped": "skipped",
+        "test_loses_the_probe": "bench fault",
+    }
+    passed = results["test_passes"]
+    assert [operator.name for operator in passed.operators] == ["aten::sigmoid.out"]
+    assert passed.origin.image_hash and passed.memory["planned"] >= 32
+    assert "assert 1 == 2" in results["test_fails"].message
+
+    assert re.search(r"test_passes +8 \(x2\) +float +passed +not compared +[\d,]+ ns +\d", output)
+    assert "Bench fault in 1 test: The probe is gone." in output
+    assert (
+        "1 passed, 1 failed, 1 expected to fail, 1 unsupported, 1 skipped, 1 bench fault" in output
+    )
+    assert re.search(r"Steps: 0 compiles, \d builds?, \d flash(es)?; 0 resends", output)
+
+    suite = ElementTree.parse(project.folder / "junit.xml").find("testsuite")
+    own, case = (
+        {each.get("name"): each.get("value") for each in node.find("properties")}
+        for node in (suite, suite.find("testcase[@name='test_passes']"))
+    )
+    assert (case["hil.count"], case["hil.unit"]) == (str(passed.count), "ns")
+    assert own["hil.version.executorch"] == case["hil.version.executorch"] != ""
+    assert own["hil.run"] == run.uid
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_baseline_fails_what_got_worse_and_lists_the_rest(project, workers):
+    project.write("""
+        @pytest.mark.parametrize("name", ["grows", "may_grow", "gone", "left_out"])
+        def test(board, name):
+            run(board)
+    """)
+    project.pytest()
+    project.accept()
+    project.write("""
+        allowed = pytest.param("may_grow", marks=pytest.mark.thresholds(memory=1000))
+
+        @pytest.mark.parametrize("name", ["grows", allowed, "new", "left_out"])
+        def test(board, name):
+            run(board, 800)
+    """)
+    output = project.pytest("--baseline=b.toml", "-k", "not left_out", "-n", workers, status=1)
+    assert "1 failed, 2 passed" in output
+    assert re.search(r"Worse than the baseline: \w+ memory \+", output)
+    assert "1 regressed, 1 unchanged, 1 new, 1 vanished" in output
+    runs, results = project.recorded()
+    assert runs[-1].vanished == ("test_it.py::test[gone]",)
+    assert results["test[grows]"].status == "regressed"
+
+
+def test_an_invalid_count_is_shown_as_such_and_is_an_error_under_the_gate(project):
+    project.write("""
+        def test(board, monkeypatch):
+            if os.path.exists("b.toml"):
+                real = Board.run
+                spoiled = lambda *a, **k: dataclasses.replace(real(*a, **k), ticks_valid=False)
+                monkeypatch.setattr(Board, "run", spoiled)
+            run(board)
+    """)
+    project.pytest()
+    project.accept()
+    output = project.pytest("--baseline=b.toml", status=1)
+    assert re.search(r"bench fault +invalid", output)
+    assert "1 error" in output
+    assert project.recorded()[1]["test"].count is None
+
+
+def test_a_shared_fixture_does_not_renumber_a_tests_own_results(project):
+    project.write("""
+        @pytest.fixture(scope="module")
+        def warmed(board):
+            run(board, 800)
+
+        def test(board, warmed):
+            run(board)
+    """)
+    project.pytest()
+    assert {name: r.model for name, r in project.recorded()[1].items()} == {
+        "test": "8",
+        "test #2": "800",
+    }
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_run_in_which_no_board_test_ran_is_not_green(project, workers):
+    project.write("""
+        @pytest.mark.skip
+        def test_on_the_board(board):
+            pass
+
+        def test_on_the_host():
+            pass
+    """)
+    assert "No test reached a board" in project.pytest("-n", workers, status=1)
+
+
+def test_a_project_with_its_own_board_fixture_sees_nothing_of_us(project):
+    (project.folder / "test_it.py").write_text(
+        textwrap.dedent("""
+            import sys, pytest
+
+            @pytest.fixture
+            def board():
+                return "chess"
+
+            def test(board):
+                assert not {"harness.record", "numpy"} & set(sys.modules)
+        """)
+    )
+    assert "Verdicts" not in project.pytest()
+    assert not project.results.exists()
+
+
+def test_collecting_records_nothing(project):
+    project.write(EVERY_ENDING)
+    project.pytest("--collect-only")
+    assert not project.results.exists()
+
+
+def test_the_test_that_kills_its_worker_is_recorded(project):
+    project.write("""
+        def test_dies(board):
+            os._exit(1)
+    """)
+    project.pytest("-n", "1", status=1)
+    assert "crashed" in project.recorded()[1]["test_dies"].message
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_damaged_database_stops_the_run_and_is_kept(project, workers):
+    project.write(EVERY_ENDING)
+    project.results.mkdir()
+    (project.results / "results.sqlite").write_text("precious")
+    assert "results.sqlite is not an SQLite database" in project.pytest("-n", workers, status=4)
+    assert (project.results / "results.sqlite").read_text() == "precious"
+
+
+def test_a_misspelt_threshold_fails_its_test(project):
+    project.write("""
+        @pytest.mark.thresholds(latnecy=0.1)
+        def test(board):
+            pass
+    """)
+    assert "did you mean 'latency'" in project.pytest(status=1)
+
+
+def test_a_night_that_is_killed_keeps_what_it_had_and_still_reports(project):
+    project.write("""
+        def test_first(board):
+            run(board)
+
+        def test_second(board):
+            os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    project.nightly(status=137)
+    assert list(project.recorded()[1]) == ["test_first"]
+    assert "the run was killed" in (project.results / "report.html").read_text()
+
+    assert "missing.toml cannot be read" in project.nightly("--baseline=missing.toml", status=4)
+    assert not (project.results / "report.html").exists()
+
+
+def test_a_night_without_a_result_from_a_board_is_red_and_leaves_every_file(project):
+    project.write("def test(): pass")
+    project.nightly("--results", "else where", status=1)
+    folder = project.folder / "else where"
+    assert "no test reached a board" in (folder / "summary.md").read_text()
+    assert (folder / "junit.xml").exists() and (folder / "report.html").exists()

@@ -1,0 +1,65 @@
+// Wraps real float kernels so that each goes wrong in its own way.
+#include <executorch/runtime/kernel/kernel_runtime_context.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+
+#include <cstring>
+
+namespace {
+
+namespace et = executorch::runtime;
+using Stack = et::Span<et::EValue*>;
+using Fault = void (*)(Stack);
+
+float* floats(et::EValue* value) { return value->toTensor().mutable_data_ptr<float>(); }
+et::EValue* result(Stack stack) { return stack[stack.size() - 1]; }
+
+void one_wrong_element(Stack stack) { floats(result(stack))[5] += 0.25f; }
+
+void slight_bias(Stack stack) {
+  for (auto i = result(stack)->toTensor().numel(); i-- > 0;) {
+    floats(result(stack))[i] += 5e-6f;
+  }
+}
+
+void overwrite_input(Stack stack) { floats(stack[0])[0] = 100.0f; }
+
+void wrong_every_other_time(Stack stack) {
+  static unsigned calls = 0;
+  if (calls++ % 2 == 0) {
+    one_wrong_element(stack);
+  }
+}
+
+void crash(Stack) { __builtin_trap(); }
+
+void five_steps_off(Stack stack) {
+  int8_t& first = *result(stack)->toTensor().mutable_data_ptr<int8_t>();
+  first = static_cast<int8_t>(first > 0 ? first - 5 : first + 5);
+}
+
+template <Fault kFault>
+bool plant(const char* name) {
+  static et::OpFunction real = nullptr;
+  for (const et::Kernel& kernel : et::get_registered_kernels()) {
+    if (std::strcmp(kernel.name_, name) == 0) {
+      real = kernel.op_;
+      const_cast<et::Kernel&>(kernel).op_ = [](et::KernelRuntimeContext& context, Stack stack) {
+        real(context, stack);
+        kFault(stack);
+      };
+      return true;
+    }
+  }
+  return false;
+}
+
+[[maybe_unused]] const bool kPlanted[] = {
+    plant<one_wrong_element>("aten::sigmoid.out"),
+    plant<slight_bias>("aten::tanh.out"),
+    plant<overwrite_input>("aten::cos.out"),
+    plant<wrong_every_other_time>("aten::atan.out"),
+    plant<crash>("aten::sinh.out"),
+    plant<five_steps_off>("cortex_m::quantized_max_pool2d.out"),
+};
+
+}  // namespace
