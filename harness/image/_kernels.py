@@ -69,27 +69,11 @@ def declarations(operators: Iterable[str]) -> list[Declaration]:
 
 @cache
 def _declare(operator: str) -> Declaration:
-    """With the types that ExecuTorch's own code generator gave the kernel's definition."""
-    import torch
-    from executorch.codegen.api import et_cpp
-    from torchgen import local, model
+    from harness.program._executorch import kernel_signature
 
     listed = listed_kernels()[operator]
-    name, _, overload = operator.removeprefix("aten::").partition(".")
-    text = listed.schema or str(torch._C._get_schema(f"aten::{name}", overload))
-    schema = model.FunctionSchema.parse(re.sub(r"^\w+::", "", text))
-    with local.parametrize(
-        use_const_ref_for_mutable_tensors=False, use_ilistref_for_tensor_lists=False
-    ):
-        parameters = tuple(
-            et_cpp.argument_type(argument, binds=argument.name).cpp_type()
-            for argument in schema.schema_order_arguments()
-        )
-        returns = et_cpp.returns_type(schema.returns).cpp_type()
-    returns_value = bool(schema.returns) and not schema.is_out_fn()
-    return Declaration(
-        operator, listed.namespace, listed.function, returns, parameters, returns_value
-    )
+    signature = kernel_signature(operator, listed.schema)
+    return Declaration(operator, listed.namespace, listed.function, *signature)
 
 
 class Install:

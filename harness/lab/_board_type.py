@@ -8,13 +8,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from harness._flows import FLOWS
 from harness.errors import ModelFailure, Unsupported
 from harness.lab._settings import SETTINGS
 from harness.lab._table import Table, canonical, nearest, read_table
 
 BOOT_BAUD = 115200
 POOLS = ("program", "input", "planned", "method", "temp")
-FLOWS = ("float", "int8", "cmsis-nn", "neutron")
 _BUILT_IN = Path(__file__).parent.parent / "_boards"
 _KEYS = (
     *("description", "cpu", "unit", "flows", "placement", "needs", "optional", "baud", "recovery"),

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness.errors import HarnessError
+from harness.plugin._observations import our_fixtures
 from harness.plugin._options import benches
-from harness.plugin._recording_observer import DESELECTED, NEWS, our_fixtures
+from harness.plugin._recording_observer import DESELECTED, NEWS
 
 if TYPE_CHECKING:
     from harness.record import Baseline, Entry, History, Result, RunRecord

@@ -1,10 +1,11 @@
 """From an nn.Module or a .pte to a `Program`. Only compiling and references import torch."""
 
+from harness._flows import FLOWS
 from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model
 from harness.program._input_files import load_inputs
 from harness.program._kernels import run_kernel
-from harness.program._program import FLOWS, Program, read_program
+from harness.program._program import Program, read_program
 from harness.program._resize import resize_chain
 from harness.program._structure import (
     DTYPE_CODES,

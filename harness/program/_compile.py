@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from harness._flows import FLOWS
 from harness.errors import ModelFailure, Unsupported
-from harness.program._program import FLOWS, Program
+from harness.program._program import Program
 from harness.program._request import Options
 from harness.program._tensors import as_samples
 

@@ -12,6 +12,7 @@ import importlib.util
 import io
 import logging
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -61,6 +62,27 @@ def operator_name(target: Any) -> str:
     """As a .pte spells it. Empty for what is no operator, such as getitem."""
     schema = getattr(target, "_schema", None)
     return ".".join(filter(None, (schema.name, schema.overload_name))) if schema else ""
+
+
+def kernel_signature(operator: str, schema_text: str) -> tuple[str, tuple[str, ...], bool]:
+    """The C++ return and parameter types that ExecuTorch's code generator gave a kernel, and
+    whether it returns a value. Without `schema_text`, the operator is one of PyTorch's own.
+    """
+    from executorch.codegen.api import et_cpp
+    from torchgen import local, model
+
+    name, _, overload = operator.partition(".")
+    text = schema_text or str(torch._C._get_schema(name, overload))
+    schema = model.FunctionSchema.parse(re.sub(r"^\w+::", "", text))
+    with local.parametrize(
+        use_const_ref_for_mutable_tensors=False, use_ilistref_for_tensor_lists=False
+    ):
+        parameters = tuple(
+            et_cpp.argument_type(argument, binds=argument.name).cpp_type()
+            for argument in schema.schema_order_arguments()
+        )
+        returns = et_cpp.returns_type(schema.returns).cpp_type()
+    return returns, parameters, bool(schema.returns) and not schema.is_out_fn()
 
 
 def origin_number(node: Node) -> int:

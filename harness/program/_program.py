@@ -30,7 +30,6 @@ from harness.program._tensors import as_samples, from_bytes
 if TYPE_CHECKING:
     from harness.program._reference import Reference
 
-FLOWS = ("float", "int8", "cmsis-nn", "neutron")
 # A stand-in for the Neutron compiler writes this where the microcode would be.
 STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
 

@@ -1,0 +1,3 @@
+"""The ways in which a model is lowered."""
+
+FLOWS = ("float", "int8", "cmsis-nn", "neutron")
