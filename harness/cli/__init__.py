@@ -14,6 +14,7 @@ from harness.errors import BenchFault, HarnessError
 __all__ = ["main"]
 
 _COMMANDS = (
+    "doctor",
     "run",
     "render",
     "bench",

@@ -32,7 +32,7 @@ class Place:
         if importlib.util.find_spec("labgrid") is None:
             raise BenchFault(
                 f"The lab file names the labgrid place {name!r}, but labgrid is not installed.",
-                hint="Run: pip install 'pytest-executorch-hil[labgrid]'",
+                hint="In the harness's checkout, run: pip install '.[labgrid]'",
             )
         self.name = name
         coordinator = coordinator or os.environ.get("LG_COORDINATOR") or "127.0.0.1:20408"

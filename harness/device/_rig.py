@@ -179,13 +179,10 @@ class ProbeRig(Rig):
     def attach(self, image: Image, *, to_flash: bool = False) -> None:
         flash = self.bench.type.flash
         assert flash
-        algorithm = flash.algorithm
-        for name, folder in {"build": image.elf.parent, **self.bench.settings}.items():
-            algorithm = algorithm.replace(f"{{{name}}}", str(folder))
         spec = TargetSpec(
             probe=self._probe_id,
             flash=flash,
-            algorithm=Path(self.bench.type.folder, algorithm),
+            algorithm=flash_algorithm(self.bench, image.elf.parent),
             pack=self.bench.settings.get("pack") if flash.pack_targets else None,
             emulated=self.bench.type.emulator is not None,
         )
@@ -234,6 +231,14 @@ class ProbeRig(Rig):
             self.let_go()
         finally:
             self.probe.close()
+
+
+def flash_algorithm(bench: Bench, build_folder: Path) -> Path:
+    assert bench.type.flash
+    algorithm = bench.type.flash.algorithm
+    for name, folder in {"build": build_folder, **bench.settings}.items():
+        algorithm = algorithm.replace(f"{{{name}}}", str(folder))
+    return bench.type.folder / algorithm
 
 
 def _require_boot_header(bench: Bench, image: Image) -> None:

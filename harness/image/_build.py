@@ -82,7 +82,7 @@ def _image_key(bench: Bench, kernels: Iterable[str], embedded: bytes) -> str:
     return fingerprint(
         toolchain_key(bench),
         sorted((name, hashlib.sha256(content).digest()) for name, content in sources.items()),
-        (bench.pools, bench.options, bench.baud, sorted(kernels)),
+        (bench.pools, bench.options, sorted(kernels)),
         [stamp(path) for path in (*kernel_tables(), *libraries)],
     )
 

@@ -67,7 +67,6 @@ def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict
     context = {
         "board": bench.type,
         "pools": bench.pools,
-        "baud": bench.baud,
         "options": bench.options,
         "runtime": bench.runtime,
         "cortex_m": bench.type.cpu != "host",

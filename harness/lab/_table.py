@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import math
 import re
@@ -12,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from harness._text_file import decode
 from harness.errors import BenchFault
 
 _MAX_FILE_BYTES = 1 << 20
@@ -49,7 +49,7 @@ def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
     if len(content) > _MAX_FILE_BYTES:
         raise BenchFault(f"{file} is larger than 1 MiB.", hint="Check that it is the right file.")
     try:
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", _decode(content)))
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", decode(content)))
     except (ValueError, RecursionError) as error:
         raise BenchFault(
             f"{file} is not valid TOML: {error}.", hint="Correct it, and save it as UTF-8."
@@ -61,16 +61,6 @@ def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
             hint="Upgrade pytest-executorch-hil, or correct the `version` line.",
         )
     return Table(values, file, known={"version", *known})
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le")
-    return content.decode("utf-8-sig")
 
 
 class Table:

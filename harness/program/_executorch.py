@@ -141,7 +141,7 @@ def _not_installed(error: ImportError) -> BenchFault:
     extra = "[cmsis-nn]" if "tosa" in str(error) else ""
     return BenchFault(
         f"ExecuTorch's compiler cannot be imported: {error}.",
-        hint=f"Run: pip install 'pytest-executorch-hil{extra}'",
+        hint=f"In the harness's checkout, run: pip install '.{extra}'",
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import math
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness._cache import write_atomically
+from harness._text_file import decode
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import fraction, known_key, parse_thresholds
@@ -105,9 +105,8 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
 def _decode(content: bytes) -> str:
     if len(content) > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE >> 20} MiB")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        text = decode(content)
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not UTF-8 text (byte {error.start})") from error
     text = re.sub(r"\r+\n?", "\n", text)
