@@ -34,3 +34,9 @@ def _toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + "}"
     return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def faulty_lab(folder, board="native"):
+    """A lab file whose board `faulty` has the faults of firmware/faulty_kernels.cpp."""
+    sources = firmware("faulty_kernels.cpp")
+    return write_lab(folder, faulty={"type": board, "extra_sources": sources})

@@ -1,4 +1,4 @@
-"""Small models for the tests of harness.program."""
+"""Small models for the harness's own tests."""
 
 import torch
 from torch import nn

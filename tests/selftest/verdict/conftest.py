@@ -1,7 +1,7 @@
 import pytest
 
 from harness.run import open_board
-from tests.support.faulty import faulty_lab
+from tests.support.labs import faulty_lab
 
 
 @pytest.fixture(scope="module")

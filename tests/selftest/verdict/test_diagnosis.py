@@ -10,20 +10,8 @@ from harness import BenchFault, Mismatch
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import Tolerance, check
-from tests.support.faulty import faulty_lab, needs_m33_install
-
-
-def noise(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
-class Formula(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+from tests.support.labs import faulty_lab, needs_m33_runtime
+from tests.support.small_models import Calling, noise
 
 
 class Gate(nn.Module):
@@ -78,7 +66,7 @@ def test_the_fault_is_found_between_quantized_steps_too(faulty):
     assert verdict.diverging_operator.startswith("aten::sigmoid.out")
 
 
-@needs_m33_install
+@needs_m33_runtime
 def test_a_faulty_cmsis_nn_kernel_is_named_without_a_host_runtime(tmp_path):
     inputs = (noise(1, 2, 8, 8).to(memory_format=torch.channels_last),)
     program = compile_model(Network(nn.MaxPool2d(2)).eval(), inputs, flow="cmsis-nn")
@@ -93,7 +81,7 @@ def test_a_faulty_cmsis_nn_kernel_is_named_without_a_host_runtime(tmp_path):
 
 def test_the_channels_last_pad_bug_is_put_down_to_executorch(sound):
     inputs = (noise(1, 3, 4, 4).to(memory_format=torch.channels_last),)
-    model = Formula(lambda x: nn.functional.pad(x * 2, (1, 1, 1, 1)) + 1)
+    model = Calling(lambda x: nn.functional.pad(x * 2, (1, 1, 1, 1)) + 1)
     verdict = check(sound, compile_model(model, inputs), inputs)
     assert (verdict.passed, verdict.culprit) == (False, "executorch")
     assert verdict.diverging_operator.startswith("aten::constant_pad_nd.out")
@@ -107,7 +95,7 @@ def test_wrong_expected_outputs_are_a_host_problem(sound, network):
 
 
 def test_a_model_that_exports_other_code_than_it_runs_is_a_host_problem(sound):
-    model = Formula(lambda x: x * (3 if torch.compiler.is_exporting() else 2))
+    model = Calling(lambda x: x * (3 if torch.compiler.is_exporting() else 2))
     verdict = check(sound, compile_model(model, IMAGE), IMAGE)
     assert (verdict.passed, verdict.culprit) == (False, "reference")
     assert "export and lowering changed" in verdict.explanation
@@ -115,7 +103,7 @@ def test_a_model_that_exports_other_code_than_it_runs_is_a_host_problem(sound):
 
 def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(faulty):
     inputs = (torch.linspace(-1e-3, 1e-3, 9),)
-    program = compile_model(Formula(lambda x: torch.tanh(x) * 1000 + 1), inputs)
+    program = compile_model(Calling(lambda x: torch.tanh(x) * 1000 + 1), inputs)
     verdict = check(faulty, program, inputs)
     assert not verdict.passed and not verdict.diverging_operator
     assert "pass the tolerance at aten::mul" in verdict.explanation
@@ -123,14 +111,14 @@ def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(fau
 
 
 def test_a_kernel_that_spoils_another_result_is_pointed_at(faulty):
-    program = compile_model(Formula(lambda x: torch.cos(y := x.abs()) + y), IMAGE)
+    program = compile_model(Calling(lambda x: torch.cos(y := x.abs()) + y), IMAGE)
     verdict = check(faulty, program, IMAGE)
     assert "The result of aten::abs.out" in verdict.explanation
     assert "In between ran: aten::cos.out" in verdict.explanation
 
 
 def test_a_fault_that_does_not_repeat_still_fails(faulty):
-    verdict = check(faulty, compile_model(Formula(torch.atan), IMAGE), IMAGE)
+    verdict = check(faulty, compile_model(Calling(torch.atan), IMAGE), IMAGE)
     assert (verdict.passed, verdict.culprit) == (False, "board")
     assert "comes and goes" in verdict.explanation
 

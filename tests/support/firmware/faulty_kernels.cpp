@@ -1,17 +1,13 @@
 // Wraps real float kernels so that each goes wrong in its own way.
-#include <executorch/runtime/kernel/kernel_runtime_context.h>
-#include <executorch/runtime/kernel/operator_registry.h>
-
-#include <cstring>
+#include "tamper.h"
 
 namespace {
 
-namespace et = executorch::runtime;
-using Stack = et::Span<et::EValue*>;
+using tamper::floats;
+using tamper::Stack;
 using Fault = void (*)(Stack);
 
-float* floats(et::EValue* value) { return value->toTensor().mutable_data_ptr<float>(); }
-et::EValue* result(Stack stack) { return stack[stack.size() - 1]; }
+executorch::runtime::EValue* result(Stack stack) { return stack[stack.size() - 1]; }
 
 void one_wrong_element(Stack stack) { floats(result(stack))[5] += 0.25f; }
 
@@ -39,18 +35,12 @@ void five_steps_off(Stack stack) {
 
 template <Fault kFault>
 bool plant(const char* name) {
-  static et::OpFunction real = nullptr;
-  for (const et::Kernel& kernel : et::get_registered_kernels()) {
-    if (std::strcmp(kernel.name_, name) == 0) {
-      real = kernel.op_;
-      const_cast<et::Kernel&>(kernel).op_ = [](et::KernelRuntimeContext& context, Stack stack) {
-        real(context, stack);
-        kFault(stack);
-      };
-      return true;
-    }
-  }
-  return false;
+  static tamper::Kernel real = nullptr;
+  real = tamper::replace(name, [](tamper::Context& context, Stack stack) {
+    real(context, stack);
+    kFault(stack);
+  });
+  return real != nullptr;
 }
 
 [[maybe_unused]] const bool kPlanted[] = {

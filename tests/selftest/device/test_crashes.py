@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from harness import ModelFailure
+from tests.support.faults import Order, assert_sound, ordering, tanh_program
+
+
+def failure_of(board, order, amount=0):
+    with pytest.raises(ModelFailure) as caught:
+        board.run(tanh_program(), ordering(order, amount))
+    assert not assert_sound(board).recoveries, "the next test gets a working board"
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("order", "what", "function"),
+    [
+        (Order.CALL_NULL, "stopped with a hard fault", "planted_null_call"),
+        (Order.ABORT, "stopped with an abort", "planted_abort"),
+        (Order.OVERFLOW_STACK, "stopped with a stack overflow", "planted_recursion"),
+        (Order.HANG, "timed out after 3 s", "planted_hang"),
+    ],
+)
+def test_a_crash_or_hang_names_operator_function_and_line(unruly, order, what, function):
+    message = failure_of(unruly, order)
+    assert what in message
+    assert re.search(r"in aten::tanh.*instruction 0 of tanh", message)
+    assert re.search(rf"{function}.* \(misbehaving_tanh\.cpp:\d+\)", message)
+    assert "PC=0x" in message
+    if order is Order.CALL_NULL and unruly.name == "qemu-m33":
+        assert "CFSR says: jump to a null or even address" in message
+
+
+def test_a_kernel_that_refuses_gives_the_runtime_s_error_by_name(unruly):
+    assert re.search(r"0x12 \(InvalidArgument\) in aten::tanh", failure_of(unruly, Order.REFUSE))
+
+
+def test_a_crash_after_a_pool_ran_out_names_the_pool(unruly):
+    message = failure_of(unruly, Order.TAKE_TEMP_MEMORY, 1 << 30)
+    assert re.search(r"The temp pool of bench has [\d,]+ bytes.* at least 1,073,741,824", message)
+
+
+def test_the_peak_of_temporary_memory_is_reported(unruly):
+    run = unruly.run(tanh_program(), ordering(Order.TAKE_TEMP_MEMORY, 5000))
+    assert 5000 <= run.memory["temp"] <= 5016
+
+
+def test_the_driver_s_mismatch_message_fails_a_run_that_went_on(unruly):
+    assert "3.0.0 against 3.2.0" in failure_of(unruly, Order.MICROCODE_MISMATCH)
+
+
+def test_a_model_failure_is_never_tried_again(unruly):
+    def calls():
+        return unruly.run(tanh_program(), ordering(Order.COUNT_CALLS)).outputs[0][0]
+
+    before = calls()
+    with pytest.raises(ModelFailure, match="2 different results in 2 repetitions"):
+        unruly.run(tanh_program(), ordering(Order.COUNT_CALLS), repeat=2, warmup=0)
+    assert calls() == before + 3
