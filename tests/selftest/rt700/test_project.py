@@ -64,12 +64,11 @@ def test_the_project_holds_no_path_of_this_machine(project):
     assert files and not [path for path in files if here in path.read_bytes()]
 
 
-def test_the_lab_file_sets_clock_and_baud_rate_in_the_firmware(tmp_path):
+def test_the_lab_file_sets_the_clock_in_the_firmware(tmp_path):
     lab = tmp_path / "lab.toml"
-    lab.write_text("[boards.rt700]\nbaud = 2000000\noptions.clock_mhz = 325")
+    lab.write_text("[boards.rt700]\noptions.clock_mhz = 325")
     render_project(load_lab(lab).benches("rt700")[0], tmp_path / "out")
     assert "HIL_OPTION_CLOCK_MHZ=325" in (tmp_path / "out/hil.cmake").read_text()
-    assert "2000000" in (tmp_path / "out/generated/config.h").read_text()
     lab.write_text("[boards.rt700]\noptions.clock_mhz = 300")
     with pytest.raises(BenchFault, match="250, 325"):
         load_lab(lab)

@@ -12,7 +12,7 @@ from harness.cli import main
 from harness.models import digits
 from harness.program import compile_model, read_program
 from harness.verdict import Tolerance, WeakReferenceWarning, check, check_bundled, replay
-from tests.support.faulty import faulty_lab
+from tests.support.labs import faulty_lab
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 

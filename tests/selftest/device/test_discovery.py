@@ -1,0 +1,57 @@
+"""No USB device can be had here, so pyserial's list of ports is a double."""
+
+import pytest
+from serial.tools.list_ports_common import ListPortInfo
+
+from harness import BenchFault
+from harness.device import _port
+
+MCU_LINK = ["1fc9:0143"]
+
+
+@pytest.fixture
+def plug(monkeypatch):
+    ports = []
+    monkeypatch.setattr(_port.list_ports, "comports", lambda: ports)
+
+    def plug_in(device, serial_number, interface=2, vid=0x1FC9):
+        port = ListPortInfo(device, skip_link_detection=True)
+        port.vid, port.pid, port.serial_number = vid, 0x0143, serial_number
+        port.location = f"1-1:1.{interface}"
+        ports.append(port)
+
+    return plug_in
+
+
+def test_one_board_needs_no_configuring(plug):
+    plug("/dev/ttyUSB0", "MODEM", vid=0x0403)
+    plug("/dev/ttyACM0", "AAA", interface=4)
+    plug("/dev/ttyACM1", "AAA")
+    assert _port.choose_probe(MCU_LINK, "", "") == "AAA"
+    assert _port.port_of_probe("AAA") == "/dev/ttyACM1"
+
+
+def test_with_several_it_refuses_to_guess(plug):
+    plug("/dev/ttyACM0", "AAA1")
+    plug("/dev/ttyACM1", "BBB1")
+    with pytest.raises(BenchFault, match="Several probes match: AAA1, BBB1"):
+        _port.choose_probe(MCU_LINK, "", "")
+    assert _port.choose_probe(MCU_LINK, "bbb", "") == "BBB1"
+    assert _port.choose_probe(MCU_LINK, "", "/dev/ttyACM0") == "AAA1"
+
+
+def test_two_ports_that_cannot_be_told_apart(plug):
+    plug("/dev/ttyACM0", "AAA", interface=0)
+    plug("/dev/ttyACM1", "AAA", interface=1)
+    with pytest.raises(BenchFault, match="several serial ports"):
+        _port.port_of_probe("AAA")
+
+
+def test_with_none_it_says_what_it_looked_for(plug):
+    with pytest.raises(BenchFault, match=r"No debug probe is attached.*1fc9:0143"):
+        _port.choose_probe(MCU_LINK, "", "")
+
+
+def test_a_port_that_never_comes(tmp_path):
+    with pytest.raises(BenchFault, match=r"did not open within 0\.1 s"):
+        _port.open_port(lambda: str(tmp_path / "ttyACM0"), 0.1)

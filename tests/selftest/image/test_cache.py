@@ -1,0 +1,74 @@
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import BenchFault
+from harness._cache import Cache
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("ET_HIL_CACHE_MB", "1")
+    return Cache("things")
+
+
+@pytest.mark.parametrize("file", ["data", "manifest.json"])
+@pytest.mark.parametrize("content", [b"", b"[1]", b"contenT", None])
+def test_a_damaged_entry_counts_as_absent_and_is_replaced(cache, file, content):
+    cache.put("key", {"data": b"content"})
+    path = cache.path("key") / file
+    path.unlink() if content is None else path.write_bytes(content)
+    assert cache.get("key") is None
+    cache.put("key", {"data": b"content"})
+    assert cache.get("key") == {"data": b"content"}
+
+
+def test_the_size_is_bounded_and_the_least_recently_used_go_first(cache):
+    for number in range(30):
+        cache.put(f"key{number}", {"data": bytes(100_000)})
+        os.utime(cache.path(f"key{number}"), (number, number))
+        assert cache.get("key0")
+    assert sum(file.stat().st_size for file in cache.folder.rglob("data")) <= 1_000_000
+    assert cache.get("key29")
+    assert not cache.get("key1")
+
+
+def test_concurrent_writers_never_show_a_reader_a_mixture(cache):
+    def churn(byte):
+        found = []
+        for _ in range(40):
+            Cache("things").put("key", {"a": bytes([byte]) * 5000, "b": bytes([byte]) * 5000})
+            found.append(cache.get("key"))
+        return [files for files in found if files]
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = [files for found in pool.map(churn, range(4)) for files in found]
+    assert seen
+    assert all(files["a"] == files["b"] for files in seen)
+
+
+def test_a_writer_killed_half_way_leaves_no_entry_and_is_cleaned_up(cache):
+    script = """
+import os
+from harness._cache import Cache
+class Fatal(dict):
+    def items(self):
+        yield "first", b"written"
+        os.kill(os.getpid(), 9)
+Cache("things").put("key", Fatal())
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
+    assert not cache.path("key").exists()
+    cache.put("other", {"data": b""})
+    assert not list(cache.folder.glob(".staging-*"))
+
+
+def test_a_wrong_limit_is_named(cache, monkeypatch):
+    monkeypatch.setenv("ET_HIL_CACHE_MB", "2 GB")
+    with pytest.raises(BenchFault, match="ET_HIL_CACHE_MB is '2 GB'"):
+        Cache("things")
