@@ -157,7 +157,7 @@ def test_a_dead_board_is_taken_out_of_use_with_its_first_error(bare, line, monke
 
 
 def test_firmware_that_loops_before_its_uart_is_up_never_booted(tmp_path):
-    lab = changed_board(tmp_path, "port.cpp", "void init() {", "void init() {\n  for (;;) asm(\"\");")
+    lab = changed_board(tmp_path, "port.cpp", "void init() {", 'void init() {\n  for (;;) asm("");')
     with open_board("bench", lab=lab) as board, pytest.raises(BenchFault) as caught:
         count_a_loop(board)
     assert "never booted" in caught.value.message
