@@ -38,6 +38,7 @@ void require_round_trip(hil::Bytes noise) {
 namespace hil::port {
 
 void write(Bytes bytes) { written.insert(written.end(), bytes.data, bytes.data + bytes.size); }
+size_t read(uint8_t*, size_t) { return 0; }
 void begin_measuring() {}
 void end_measuring() {}
 Stamp now() { return {}; }

@@ -60,6 +60,11 @@ def assert_sound(board, seed=0, size=16):
     return run
 
 
+def counted_loop(iterations):
+    """What `device.spin` gives on qemu-m33: three instructions fetch the argument and jump."""
+    return 2 * iterations + 3, True
+
+
 def device_of(board):
     return board._stations.held.device
 

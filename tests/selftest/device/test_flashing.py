@@ -12,7 +12,7 @@ from harness.device._device import Remedy
 from harness.device._protocol import Kind, Status
 from harness.lab._board_type import POOLS
 from harness.run import open_board
-from tests.support.faults import assert_sound, device_of
+from tests.support.faults import assert_sound, counted_loop, device_of
 from tests.support.labs import write_lab
 
 DEMCR, VC_CORERESET = 0xE000EDFC, 1
@@ -72,7 +72,7 @@ def test_a_leftover_vector_catch_does_not_hold_the_board(device):
     device.rig.probe.call("write", DEMCR, struct.pack("<I", VC_CORERESET))
     flashes = steps_taken["flash"]
     device.bring_up(device.image, Remedy.RESET)
-    assert device.spin(10) == (20, True)
+    assert device.spin(10) == counted_loop(10)
     assert steps_taken["flash"] == flashes
 
 
@@ -93,16 +93,16 @@ def test_content_is_uploaded_once_and_checked_by_the_runner(device, size):
 
 @pytest.mark.parametrize("iterations", [1, 1000, 1_234_567])
 def test_a_loop_of_known_length_is_counted_exactly(device, iterations):
-    assert {device.spin(iterations) for _ in range(5)} == {(2 * iterations, True)}
+    assert {device.spin(iterations) for _ in range(5)} == {counted_loop(iterations)}
 
 
 def test_a_run_longer_than_the_counter_s_wrap_is_counted_exactly(device):
-    assert device.spin(250_000_000) == (500_000_000, True)
+    assert device.spin(250_000_000) == counted_loop(250_000_000)
 
 
 def test_the_counter_goes_on_after_pyocd_has_left(device):
     device.rig.probe.disconnect()
-    assert device.spin(1000) == (2000, True)
+    assert device.spin(1000) == counted_loop(1000)
 
 
 def test_a_stray_pyocd_user_script_is_not_run(device, tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ def carries(kind):
 @pytest.mark.parametrize("damage", [faults.drop, faults.flip, faults.repeat, faults.swallow])
 @pytest.mark.parametrize("direction", ["to_device", "to_host"])
 def test_a_damaged_frame_is_resent_and_counted(unruly, line, direction, damage):
-    setattr(line, direction, lambda data: data)
     seen = []
 
     def spoil_the_first_reply(data):
@@ -100,10 +99,9 @@ def test_a_line_that_is_noisy_throughout_gives_right_answers(unruly, line):
 
 def test_another_protocol_version_is_named(unruly, line):
     def answer_as_version_9(data):
-        for message in FrameParser().feed(data):
-            body = b"\0\2\0\x09\0"
-            reply = encode(Message(Kind.REPLY, message.session, message.sequence, body))
-            line.to_host = faults.once(lambda data, _: reply + data, lambda _: True)
+        (message,) = FrameParser().feed(data)
+        reply = encode(Message(Kind.REPLY, message.session, message.sequence, b"\0\2\0\x09\0"))
+        line.to_host = faults.once(lambda data, _: reply + data, lambda _: True)
         return data
 
     faults.device_of(unruly).abandon(reset=False)

@@ -16,7 +16,7 @@ from harness.lab import board_types
 from harness.run import open_board
 from harness.run._recovery import Job
 from tests.support import faults
-from tests.support.faults import QUICK, device_of
+from tests.support.faults import QUICK, counted_loop, device_of
 from tests.support.labs import write_lab
 
 BARE = {"type": "qemu-m33", "runtime": False, "timeouts": QUICK | {"boot": 1.5}}
@@ -26,7 +26,7 @@ def count_a_loop(board):
     """Returns the faults that were survived on the way to a right count."""
     job = Job(lambda station: station.images.shared(frozenset()), lambda device: device.spin(500))
     counted, survived = board._carry_out(job)
-    assert counted == (1000, True)
+    assert counted == counted_loop(500)
     return "\n".join(survived)
 
 

@@ -12,7 +12,7 @@ import pytest
 from harness import BenchFault
 from harness.device._lock import BoardLock
 from harness.run import open_board
-from tests.support.faults import misbehaving
+from tests.support.faults import counted_loop, misbehaving
 from tests.support.labs import write_lab
 from tests.support.projects import PYTEST, descendants, environment, is_alive, run
 from tests.support.remote import wait_until
@@ -67,7 +67,7 @@ def test_a_killed_run_leaves_no_emulator_probe_or_lock(holder, ending):
     process.send_signal(ending)
     process.wait(30)
     wait_until(lambda: not any(map(is_alive, children)), 10)
-    assert spin(lab) == (14, True)
+    assert spin(lab) == counted_loop(7)
 
 
 def test_a_probe_s_lock_is_taken_before_usb_is_touched(tmp_path, monkeypatch):
@@ -87,7 +87,7 @@ def test_workers_spread_over_a_farm_and_a_dead_board_costs_no_test(tmp_path):
     lab = write_lab(tmp_path, dead=dead, left=misbehaving("native"), right=misbehaving("native"))
     options = ["-n", "3", "--lab", lab, "--board", "native"]
     status, output = run(*PYTEST, *options, cwd=tmp_path, USES="uses")
-    assert (status, "24 passed" in output) == (0, True), output
+    assert (status, "24 passed" in output) == counted_loop(0), output
     assert "dead is out of use" in output
     uses = [line.split() for line in (tmp_path / "uses").read_text().splitlines()]
     assert {bench for _, bench in uses} == {"left", "right"}

@@ -81,7 +81,7 @@ def test_what_the_device_holds_is_not_sent_again(name):
 def test_fifty_models_need_one_flash_at_most():
     cases = []
     for width in range(1, 51):
-        activation = [torch.nn.ReLU, torch.nn.Tanh, torch.nn.Sigmoid, torch.nn.ELU][width % 4]
+        activation = [torch.nn.LeakyReLU, torch.nn.Tanh, torch.nn.Sigmoid, torch.nn.ELU][width % 4]
         layer = seeded(lambda width=width: torch.nn.Linear(width, 3))
         inputs = (noise(1, width),)
         cases.append((compile_model(torch.nn.Sequential(layer, activation()), inputs), inputs))

@@ -10,7 +10,7 @@ from harness.device._emulator import Qemu
 from harness.image._build import build_image
 from harness.lab import load_lab
 from harness.run import open_board
-from tests.support.faults import assert_sound
+from tests.support.faults import assert_sound, counted_loop
 from tests.support.labs import needs_m33_runtime, write_lab
 from tests.support.remote import HOST, Labgrid, probe_server, serial_server
 
@@ -36,7 +36,7 @@ def test_a_probe_server_with_an_rfc_2217_port(far_chip, tmp_path, runtime):
     with serial_server(qemu.port) as url:
         keys = {"probe": f"remote:{HOST}:{port}", "port": url, "runtime": runtime}
         with open_board("far", lab=write_lab(tmp_path, far={"type": "qemu-m33", **keys})) as board:
-            assert board._on_device(flash_and_count) == (200, True)
+            assert board._on_device(flash_and_count) == counted_loop(100)
             if runtime:
                 assert_sound(board, size=1024)
 
@@ -47,6 +47,6 @@ def test_a_labgrid_place_is_held_while_in_use_and_released_after(far_chip, tmp_p
         labgrid.client("set-tags", f"pyocd_port={port}")
         keys = {"place": "bench", "coordinator": labgrid.address, "runtime": False}
         with open_board("far", lab=write_lab(tmp_path, far={"type": "qemu-m33", **keys})) as board:
-            assert board._on_device(flash_and_count) == (200, True)
+            assert board._on_device(flash_and_count) == counted_loop(100)
             assert labgrid.holder() != "None"
         assert labgrid.holder() == "None"

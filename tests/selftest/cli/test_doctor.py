@@ -1,0 +1,74 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.device._device import Device
+from harness.doctor import _installs
+from tests.support.labs import BOTH_BOARDS, write_lab
+from tests.support.rt700.bench import rehearsal
+from tests.support.rt700.installs import needs_installs
+
+
+def states(output):
+    return {check: state for state, check in re.findall(r"^  (\w+|not run) +(\S+)", output, re.M)}
+
+
+@pytest.fixture
+def no_installs(monkeypatch):
+    for name in ("EXECUTORCH_M33_PREFIX", "MCUX_SDK_DIR", "NEUTRON_LIB_DIR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_it_says_for_each_board_what_is_missing_and_how_to_get_it(et_hil, no_installs):
+    status, output = et_hil("doctor")
+    native, qemu, rt700, summary = output.split("\n\n")
+    assert status == 0
+    assert "MISSING" not in native
+    assert "Set EXECUTORCH_M33_PREFIX" in qemu
+    assert "Set MCUX_SDK_DIR" in rt700
+    assert "Nothing is missing for: native." in summary
+
+
+@pytest.mark.parametrize("board", BOTH_BOARDS)
+def test_it_walks_the_chain_and_writes_a_report(et_hil, board):
+    status, output = et_hil("doctor", "--board", board)
+    assert status == 0, output
+    report = Path("et-hil-doctor.txt").read_text()
+    assert [states(report)[step] for step in ("flash", "counter", "inference")] == ["ok"] * 3
+    assert "pyocd 0." in report
+
+
+def test_without_a_runtime_it_still_proves_the_bench(et_hil, no_installs):
+    status, output = et_hil("doctor", "--board", "qemu-m33")
+    assert status == 2
+    assert re.search(r"ok +counter +2\.000 instructions", output)
+    assert re.search(r"not run +inference +needs runtime", output)
+
+
+@pytest.mark.parametrize("count", [lambda _: 7, lambda turns: turns // 4], ids=["stuck", "slow"])
+def test_a_wrong_counter_is_found(et_hil, tmp_path, monkeypatch, count):
+    monkeypatch.setattr(Device, "spin", lambda _, turns: (count(turns), True))
+    lab = write_lab(tmp_path, bare={"type": "qemu-m33", "runtime": False})
+    status, output = et_hil("doctor", "--lab", lab, "--board", "bare")
+    assert (status, states(output)["counter"]) == (2, "FAILED")
+
+
+def test_a_probe_that_may_not_be_opened_gets_its_udev_rule(et_hil, tmp_path, monkeypatch):
+    (tmp_path / "1-1").mkdir()
+    for name, value in {"idVendor": "1fc9", "idProduct": "0143", "busnum": 1, "devnum": 9}.items():
+        (tmp_path / "1-1" / name).write_text(f"{value}\n")
+    monkeypatch.setattr(_installs, "_USB_DEVICES", tmp_path)
+    monkeypatch.setattr(_installs, "_USB_NODES", tmp_path / "no nodes")
+    status, output = et_hil("doctor", "--board", "rt700")
+    assert (status, states(output)["udev"]) == (2, "MISSING")
+    assert 'ATTR{idVendor}=="1fc9"' in output
+    assert re.search(r"not run +flash", output)
+
+
+@needs_installs
+def test_the_whole_chain_on_the_model_of_the_rt700(et_hil, tmp_path):
+    with rehearsal(tmp_path) as (_, lab):
+        status, output = et_hil("doctor", "--board", "rt700", "--lab", lab)
+    assert (status, states(output)["inference"]) == (0, "ok"), output
+    print(output)

@@ -1,0 +1,122 @@
+"""The plugin in a project that is not this checkout."""
+
+import re
+import sys
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+
+from tests.support.labs import faulty_lab
+from tests.support.projects import PYTEST, run
+
+TESTS = """
+import numpy as np, pytest, torch
+
+X = (torch.linspace(-2, 2, 12).reshape(1, 12),)
+
+def layer():
+    torch.manual_seed(0)
+    return torch.nn.Linear(12, 8)
+
+class Unexportable(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+def test_each_flow(check_model, flow):
+    assert check_model(layer(), X, flow=flow).outputs[0].shape == (1, 8)
+
+def test_corrupted_output(check_model):
+    check_model(torch.nn.Sigmoid(), X)
+
+def test_wrong_reference(check_model):
+    check_model(layer(), X, expected=[(np.ones((1, 8), np.float32),)])
+
+def test_unexportable(check_model):
+    check_model(Unexportable(), X)
+
+def test_flow_the_board_lacks(check_model):
+    check_model(layer(), X, flow="neutron")
+
+def test_wrong_shape(board, compile_model):
+    board.run(compile_model(layer(), X), (torch.zeros(2, 12),))
+
+def test_own_assertion(board, compile_model):
+    assert board.run(compile_model(layer(), X), X).outputs[0].sum() == 1234
+
+def test_board_is_still_usable(board, compile_model):
+    run = board.run(compile_model(layer(), X), X, repeat=3, profile=True)
+    assert len(run.ticks) == 3 and run.ops and run.unit == board.unit
+"""
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "test_models.py").write_text(TESTS)
+    options = ["--lab", faulty_lab(folder), "--board", "faulty", "--results", "my results"]
+    _, output = run(*PYTEST, *options, "--junitxml=junit.xml", cwd=folder)
+    cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
+    outcomes = {case.get("name"): [*case.iter("failure"), *case.iter("error")] for case in cases}
+    return folder, output, outcomes
+
+
+def test_sound_tests_pass_in_each_flow_of_the_board(session):
+    _, output, outcomes = session
+    passed = {name for name, problems in outcomes.items() if not problems}
+    flows = {"test_each_flow[float]", "test_each_flow[int8]"}
+    assert passed == {*flows, "test_board_is_still_usable"}, output
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ("test_corrupted_output", "aten::sigmoid"),
+        ("test_wrong_reference", "8 of 8"),
+        ("test_unexportable", "export"),
+        ("test_flow_the_board_lacks", "neutron"),
+        ("test_wrong_shape", r"2, 12"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_frame_of_ours(session, test, message):
+    (problem,) = session[2][test]
+    assert re.search(message, problem.get("message"))
+    assert not re.search(r"harness/\S+\.py:\d+", problem.text)
+
+
+def test_the_run_ends_in_a_table(session):
+    assert re.search(r"model +flow +verdict +largest error +count +memory", session[1]), session[1]
+    assert re.search(r"int8 +pass.* ns ", session[1])
+
+
+@pytest.mark.parametrize("test", ["corrupted_output", "wrong_reference", "own_assertion"])
+def test_a_failing_test_keeps_its_own_folder(session, test):
+    (folder,) = (session[0] / "my results/failures").glob(f"*{test}*")
+    assert (folder / "failure.json").exists()
+    assert folder.name in session[1]
+
+
+def test_a_project_that_does_not_use_us_imports_nothing_heavy(tmp_path):
+    (tmp_path / "test_plain.py").write_text(
+        "import sys\n"
+        "def test_plain():\n"
+        "    assert not {'torch', 'pyocd', 'numpy', 'serial', 'jinja2'} & set(sys.modules)\n"
+    )
+    status, output = run(*PYTEST, "-p", "no:hypothesispytest", "-p", "no:labgrid", cwd=tmp_path)
+    assert status == 0, output
+    assert not (tmp_path / "hil-results").exists()
+
+
+def test_an_unknown_board_lists_the_known(tmp_path):
+    status, output = run(*PYTEST, "--board", "rt600", cwd=tmp_path)
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert re.search(r"native.*qemu-m33.*rt700", output)
+
+
+def test_a_bench_fault_is_an_error_that_xfail_cannot_excuse(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import pytest\n@pytest.mark.xfail\ndef test_it(board): pass\n"
+    )
+    command = [sys.executable, "-m", "pytest", "--board", "qemu-m33"]
+    status, output = run(*command, cwd=tmp_path, EXECUTORCH_M33_PREFIX="")
+    assert (status, "1 error" in output) == (1, True), output
+    assert "What to do: Set EXECUTORCH_M33_PREFIX" in output
