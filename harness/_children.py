@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from harness.errors import BenchFault
 
@@ -88,7 +88,7 @@ def _orders(_for_process: int) -> queue.SimpleQueue[_Order]:
         while True:
             command, options, started = orders.get()
             try:
-                started.set_result(subprocess.Popen(command, **options))
+                started.set_result(cast(Child, subprocess.Popen(command, **options)))
             except Exception as error:
                 started.set_exception(error)
 

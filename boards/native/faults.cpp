@@ -4,6 +4,7 @@
 #include <execinfo.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <ucontext.h>
 
 #include <cstdio>
 #include <initializer_list>
@@ -25,13 +26,32 @@ Fault::Cause cause_of(int number, uintptr_t address) {
   return number == SIGSEGV && on_stack ? Fault::Cause::kStackOverflow : Fault::Cause::kException;
 }
 
-void on_signal(int number, siginfo_t* details, void*) {
+struct Position {
+  uintptr_t pc, sp;
+  // Known only after a call through a null pointer, which backtrace() cannot follow.
+  uintptr_t caller;
+};
+
+Position position_of([[maybe_unused]] const mcontext_t& machine) {
+#if defined(__x86_64__)
+  const uintptr_t pc = machine.gregs[REG_RIP], sp = machine.gregs[REG_RSP];
+  return {pc, sp, pc == 0 ? *reinterpret_cast<const uintptr_t*>(sp) : 0};
+#elif defined(__aarch64__)
+  return {machine.pc, machine.sp, machine.pc == 0 ? machine.regs[30] : 0};
+#else
+  return {};
+#endif
+}
+
+void on_signal(int number, siginfo_t* details, void* context) {
+  const Position at = position_of(static_cast<ucontext_t*>(context)->uc_mcontext);
   const bool has_address = number != SIGUSR1 && number != SIGABRT;
   const auto address = has_address ? reinterpret_cast<uintptr_t>(details->si_addr) : 0;
   Fault fault{};
   fault.cause = cause_of(number, address);
-  std::snprintf(fault.registers, sizeof fault.registers, "SIGNAL=%x\nADDRESS=%zx\n", number,
-                address);
+  std::snprintf(fault.registers, sizeof fault.registers, "PC=%zx\nSP=%zx\nSIGNAL=%x\nADDRESS=%zx\n",
+                at.pc, at.sp, number, address);
+  if (at.caller != 0) fault.add_to_trace(at.caller - 1);
   void* frames[18];
   const int depth = backtrace(frames, sizeof frames / sizeof *frames);
   // The first two are this handler and the signal's trampoline; after the third, return addresses.

@@ -94,7 +94,11 @@ void abort() {
   asm volatile("cpsid i");
   static hil::Fault fault;
   fault.cause = hil::Fault::Cause::kAbort;
-  hil::add_callers_on_stack(fault, static_cast<const uint32_t*>(__builtin_frame_address(0)));
+  const auto* stack = static_cast<const uint32_t*>(__builtin_frame_address(0));
+  std::snprintf(fault.registers, sizeof fault.registers, "PC=%lx\nSP=%lx\n",
+                reinterpret_cast<unsigned long>(__builtin_return_address(0)) & ~1ul,
+                reinterpret_cast<unsigned long>(stack));
+  hil::add_callers_on_stack(fault, stack);
   hil::report_fault(fault);
 }
 

@@ -115,7 +115,8 @@ class Probe:
         return "error", "it hung, and was killed"
 
     def _tail(self) -> str:
-        self._output.seek(max(0, self._output.seek(0, 2) - 4096))
+        if self._output.seek(max(0, self._output.seek(0, 2) - 4096)):
+            self._output.readline()
         lines = self._output.read().decode(errors="replace").splitlines()
         notable = [line for line in lines if not line.startswith((" ", "INFO", "Traceback"))]
         return "".join(f"\n  {line}" for line in notable[-6:])

@@ -112,7 +112,9 @@ class Operations:
 
     def write(self, address: int, content: bytes) -> None:
         for offset in range(0, len(content), _BLOCK):
-            self._target.write_memory_block8(address + offset, content[offset : offset + _BLOCK])
+            # A list, because a remote probe sends it as JSON.
+            block = list(content[offset : offset + _BLOCK])
+            self._target.write_memory_block8(address + offset, block)
             self._progress(offset / len(content))
         self._target.flush()
 

@@ -39,9 +39,9 @@ BASE_KERNELS = frozenset(
 
 def base_kernels(available: Iterable[str]) -> frozenset[str]:
     families = ("cortex_m::", "quantized_decomposed::quantize", "quantized_decomposed::dequantize")
-    return frozenset(
-        name for name in available if name in BASE_KERNELS or name.startswith(families)
-    )
+    # No flow emits the experimental _nhwc kernels, and a runtime may be too old to have them.
+    usual = (name for name in available if "_nhwc" not in name)
+    return frozenset(name for name in usual if name in BASE_KERNELS or name.startswith(families))
 
 
 def source_files(bench: Bench) -> dict[str, bytes]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -25,6 +26,8 @@ class Observation:
 # On every test item that uses one of the fixtures.
 OBSERVATIONS = pytest.StashKey[list[Observation]]()
 SEED = pytest.StashKey[int]()
+# Writes a failure folder for the test's last `board.run`, and says where.
+KEEP_LAST_RUN = pytest.StashKey["partial[list[str]]"]()
 # On the config, while a test runs.
 RUNNING = pytest.StashKey[pytest.Item]()
 

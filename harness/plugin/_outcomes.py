@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import BenchFault, HarnessError
-from harness.plugin._observations import SEED
+from harness.errors import BenchFault, HarnessError, Unsupported
+from harness.plugin._observations import KEEP_LAST_RUN, SEED
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -22,6 +22,8 @@ def pytest_runtest_makereport(
     if brief and call.excinfo:
         _leave_out_our_frames(call.excinfo)
     report = yield
+    if brief and call.when != "call" and report.failed:
+        report.longrepr = f"{type(error).__name__}: {error}"
     if isinstance(error, BenchFault):
         # Not even xfail may excuse it.
         report.outcome = "failed"
@@ -32,12 +34,22 @@ def pytest_runtest_makereport(
     elif report.failed and SEED in item.stash:
         seed = item.stash[SEED]
         report.sections.append(("Seed", f"{seed} (repeat with --hil-seed {seed})"))
+    if call.when == "call" and (keep := item.stash.get(KEEP_LAST_RUN, None)):
+        del item.stash[KEEP_LAST_RUN]
+        if report.failed and not isinstance(error, BenchFault | Unsupported):
+            report.sections.append(("The last run", "\n".join(keep())))
     return report
 
 
 def _leave_out_our_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
     """The message says it all. --full-trace shows the rest."""
-    theirs = excinfo.traceback.filter(lambda entry: not str(entry.path).startswith(_PACKAGE))
-    excinfo.traceback = theirs or excinfo.traceback
+    # The frames themselves are unlinked, because pytest rebuilds its traceback from them.
+    kept = excinfo.tb
+    while following := kept.tb_next:
+        if following.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+            kept.tb_next = following.tb_next
+        else:
+            kept = following
+    excinfo.traceback = type(excinfo.traceback)(excinfo.tb)
     excinfo.value.__cause__ = None
     excinfo.value.__suppress_context__ = True

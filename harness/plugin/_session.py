@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import pytest
 
 from harness.errors import ModelFailure
 from harness.lab._table import nearest
-from harness.plugin._observations import OBSERVATIONS, RUNNING, Observation
+from harness.plugin._observations import KEEP_LAST_RUN, OBSERVATIONS, RUNNING, Observation
 from harness.plugin._options import benches, chosen_flows
 from harness.plugin._seeds import seed_of
 from harness.program import FLOWS, Program, as_samples, compile_model, read_program
 from harness.run import Board, Run
 from harness.verdict import Tolerance, check
+from harness.verdict._unjudged import keep_run
 
 _TOLERANCES = frozenset(field.name for field in fields(Tolerance))
 _CHECKING = frozenset(["expected", "labels", "method", "repeat", "warmup", "profile"])
@@ -46,7 +48,23 @@ class ObservedBoard(Board):
 
     def run(self, program: Any, inputs: Any, **options: Any) -> Run:
         program = _read_if_file(program)
-        run = super().run(program, inputs, **options)
+        run, sent_before = None, bytes(self._transcript.sent)
+        try:
+            run = super().run(program, inputs, **options)
+        finally:
+            item = self._config.stash.get(RUNNING, None)
+            if item and (run or self._transcript.sent != sent_before):
+                item.stash[KEEP_LAST_RUN] = partial(
+                    keep_run,
+                    self,
+                    program,
+                    inputs,
+                    run.outputs if run else None,
+                    method=options.get("method"),
+                    failures=results_folder(self._config) / "failures",
+                    name=item.nodeid,
+                    seed=seed_of(item),
+                )
         _observe(self._config, Observation(program, run))
         return run
 

@@ -97,6 +97,8 @@ def snapshot(
     # An exported module refuses eval(): its mode is part of its graph.
     with suppress(NotImplementedError):
         own.eval()
+    # Else a buffer that is updated from a parameter needs a gradient, and cannot be written again.
+    own.requires_grad_(False)
     examples = {method: _normalized(given[0]) for method, given in samples.items()}
     calibrating = {
         method: [_like(sample, examples[method], number) for number, sample in enumerate(given)]

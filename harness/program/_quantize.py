@@ -51,7 +51,8 @@ def convert(source: Source, method: str, exported: ExportedProgram) -> Converted
     example, samples = source.examples[method], source.calibration[method]
     module = _callable_graph(exported)
     names = {short_name(_executorch.operator_name(n.target)) for n in operator_nodes(module)}
-    if source.options.flow == "cmsis-nn" and names & _NEEDS_CHANNELS_LAST:
+    pools = names & _NEEDS_CHANNELS_LAST or any(map(_is_spatial_mean, operator_nodes(module)))
+    if source.options.flow == "cmsis-nn" and pools:
         # Given any other layout, the backend leaves these operators in float without a word.
         strides = _strides(example)
         example, samples = _channels_last(example), list(map(_channels_last, samples))
@@ -120,6 +121,15 @@ def _require_finite_scales(module: GraphModule, name: str) -> None:
                 f"{name} cannot be calibrated: {node.args[0]} has NaN or infinite values.",
                 hint="Give it samples that stay finite, or test it in the float flow.",
             )
+
+
+def _is_spatial_mean(node: Node) -> bool:
+    """The Cortex-M backend makes an average pool of it."""
+    if node.target is not torch.ops.aten.mean.dim:
+        return False
+    source: Any = node.args[0]
+    dims: Any = node.args[1] or ()
+    return bool(source.meta["val"].ndim == 4 and sorted(dim % 4 for dim in dims) == [2, 3])
 
 
 def _strides(sample: Sample) -> list[tuple[int, ...]]:

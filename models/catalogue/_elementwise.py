@@ -33,12 +33,12 @@ def _prelu(slopes: int) -> nn.Module:
 
 _UNARY = (
     Operator("abs", function(torch.abs), NEUTRON),
-    Operator("clamp", function(torch.clamp, min=-1.0, max=1.0), BOTH),
+    Operator("clamp", function(torch.clamp, min=-1.0, max=1.0), NEUTRON),
     Operator("exp", function(torch.exp), NEUTRON),
     Operator("gelu", nn.GELU, CMSIS),
     Operator("hardsigmoid", nn.Hardsigmoid, NEITHER),
-    Operator("hardswish", nn.Hardswish, BOTH),
-    Operator("hardtanh", nn.ReLU6, BOTH),
+    Operator("hardswish", nn.Hardswish, NEUTRON),
+    Operator("hardtanh", nn.ReLU6, NEUTRON),
     Operator("leaky_relu", partial(nn.LeakyReLU, 0.2), NEUTRON),
     Operator("log", function(torch.log), BOTH, positive=True),
     Operator("log10", function(torch.log10), CMSIS, positive=True),
@@ -46,7 +46,7 @@ _UNARY = (
     Operator("log2", function(torch.log2), CMSIS, positive=True),
     Operator("neg", function(torch.neg), NEUTRON),
     Operator("prelu", partial(_prelu, 1), NEUTRON),
-    Operator("relu", nn.ReLU, BOTH),
+    Operator("relu", nn.ReLU, NEUTRON),
     Operator("rsqrt", function(torch.rsqrt), BOTH, positive=True),
     Operator("sigmoid", nn.Sigmoid, BOTH),
     Operator("silu", nn.SiLU, CMSIS),
@@ -63,14 +63,26 @@ _BINARY = (
 )
 
 
+# The Cortex-M backend has these only as the last step of another operator.
+_FUSED_BY_CMSIS = ("clamp", "hardsigmoid", "hardswish", "hardtanh", "relu")
+
+
+def _without_cmsis(operator: Operator) -> tuple[str, ...]:
+    return tuple(flow for flow in operator.accelerated if flow not in CMSIS)
+
+
 def cases() -> Iterator[Case]:
     for operator in (*_UNARY, *_BINARY):
-        yield from operator.layouts()
+        fused = CMSIS if operator.name in _FUSED_BY_CMSIS else ()
+        yield from operator.layouts(after_conv=fused + operator.accelerated)
         yield operator.case("odd", _ODD)
         yield operator.case("rank-3", _RANK_3)
     for operator in _BINARY:
-        yield operator.case("per-channel", IMAGE, _CHANNELS, channels_last=True)
-        yield operator.case("broadcast", _RANK_3, _RANK_3[-1:])
+        # CMSIS-NN's arithmetic broadcasts only over channels, and its division not at all.
+        on = operator.accelerated if operator.name != "div" else NEITHER
+        yield operator.case("per-channel", IMAGE, _CHANNELS, channels_last=True, on=on)
+        on = on if operator.name in ("maximum", "minimum") else _without_cmsis(operator)
+        yield operator.case("broadcast", _RANK_3, _RANK_3[-1:], on=on)
     yield from _with_other_arguments({each.name: each for each in (*_UNARY, *_BINARY)})
 
 
@@ -82,4 +94,4 @@ def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
     yield named["prelu"].using(partial(_prelu, IMAGE[1])).case("per-channel", IMAGE)
     for name in ("add", "div", "mul"):
         by_number = function(getattr(torch, name), other=1.5)
-        yield Operator(name, by_number, named[name].accelerated).case("number", _ODD)
+        yield Operator(name, by_number, _without_cmsis(named[name])).case("number", _ODD)

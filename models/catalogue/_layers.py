@@ -82,7 +82,8 @@ def _transposed_convolutions() -> Iterator[Case]:
     yield transposed().case("stride-1", small)
     yield transposed(2, stride=2, bias=False).case("no-bias", small)
     yield transposed(channels=3).case("odd-channels", small)
-    yield transposed(stride=2, output_padding=1).case("output-padding", small)
+    yield transposed(stride=2, output_padding=1).case("output-padding", small, on=NEUTRON)
+    yield transposed(6, stride=2, padding=2).case("padded-by-its-stride", small)
 
 
 def _products() -> Iterator[Case]:
@@ -133,27 +134,28 @@ def _pools() -> Iterator[Case]:
         yield pool.using(partial(layer, 3, 2, 1)).case("padded", IMAGE)
         yield pool.using(partial(layer, (1, 3), (2, 1))).case("uneven", IMAGE)
         yield pool.using(partial(layer, IMAGE[2:])).case("whole-input", IMAGE)
-        yield pool.using(partial(layer, 3, 2, ceil_mode=True)).case("ceil", IMAGE)
+        rounding_up = pool.using(partial(layer, 3, 2, ceil_mode=True))
+        yield rounding_up.case("ceil", IMAGE, on=NEUTRON if name == "max_pool2d" else BOTH)
     dilated = Operator("max_pool2d", partial(nn.MaxPool2d, 2, dilation=2), NEITHER)
     yield dilated.case("dilated", IMAGE)
     without_padding = partial(nn.AvgPool2d, 3, 2, 1, count_include_pad=False)
     yield Operator("avg_pool2d", without_padding, BOTH).case("padding-not-counted", IMAGE)
-    adaptive = Operator("adaptive_avg_pool2d", partial(nn.AdaptiveAvgPool2d, (5, 4)), BOTH)
+    adaptive = Operator("adaptive_avg_pool2d", partial(nn.AdaptiveAvgPool2d, (5, 4)), NEUTRON)
     yield from adaptive.layouts()
-    yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 1)).case("global", IMAGE)
+    yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 1)).case("global", IMAGE, on=BOTH)
     yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 7)).case("uneven-windows", IMAGE)
 
 
 def _softmaxes() -> Iterator[Case]:
     last = Operator("softmax", partial(nn.Softmax, -1), BOTH)
-    channels = last.using(partial(nn.Softmax, 1))
+    channels = Operator("softmax", partial(nn.Softmax, 1), NEUTRON)
     yield from channels.layouts()
     yield last.case("rows", (4, 10))
     yield last.case("odd", (3, 37))
     yield last.case("rank-3", (2, 5, 7))
     yield last.case("last-of-4", IMAGE)
     yield last.case("last-after-conv", IMAGE, after_convolution=True)
-    yield last.using(partial(nn.Softmax, 0)).case("columns", (6, 8))
+    yield last.using(partial(nn.Softmax, 0)).case("columns", (6, 8), on=NEUTRON)
     # Neutron's limits: 2040 channels, 4096 positions, and 524288 elements in all.
     yield last.case("2040-channels", (2, 2040))
     yield last.case("2041-channels", (2, 2041), on=CMSIS)

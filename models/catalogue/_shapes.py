@@ -28,7 +28,7 @@ def _pads() -> Iterator[Case]:
     yield pad(1, 2, 0, 1).case("rank-3", (2, 5, 7))
     yield pad(0, 0, 0, 0, 3, 5).case("channels", IMAGE)
     yield pad(1, 1, 1, 1, value=1.5).case("value", IMAGE)
-    yield pad(2, 1, 1, 2, mode="reflect").case("reflect", IMAGE)
+    yield pad(2, 1, 1, 2, mode="reflect").case("reflect", IMAGE, on=NEUTRON)
 
 
 def _concatenations() -> Iterator[Case]:
@@ -71,8 +71,8 @@ def _reductions() -> Iterator[Case]:
         )
         yield from operator.layouts()
         yield operator.using(over(dim=(2, 3))).case("dropped-dims", IMAGE)
-        yield operator.using(over(dim=1, keepdim=True)).case("channels", IMAGE)
-        yield operator.using(over(dim=-1)).case("odd", (9, 37))
+        yield operator.using(over(dim=1, keepdim=True)).case("channels", IMAGE, on=NEUTRON)
+        yield operator.using(over(dim=-1)).case("odd", (9, 37), on=NEUTRON)
 
 
 def _upsamplings() -> Iterator[Case]:

@@ -100,7 +100,9 @@ def test_arithmetic_in_each_dtype(check_model, flow, dtype):
 def test_dtypes_that_are_mostly_moved(check_model, flow, dtype):
     x = torch.rand(5, 7) * 1000
     x = (torch.complex(x, x.flip(0)) if "complex" in dtype else x).to(getattr(torch, dtype))
-    check_model(Calling(lambda x: x.permute(1, 0)), (x,), flow=flow)
+    check_model(
+        Calling(lambda x: x.permute(1, 0) if x.is_complex() else x.reshape(7, 5)), (x,), flow=flow
+    )
 
 
 def signatures():

@@ -33,7 +33,9 @@ def test_a_crash_or_hang_names_operator_function_and_line(unruly, order, what, f
 
 
 def test_a_kernel_that_refuses_gives_the_runtime_s_error_by_name(unruly):
-    assert re.search(r"0x12 \(InvalidArgument\) in aten::tanh", failure_of(unruly, Order.REFUSE))
+    message = failure_of(unruly, Order.REFUSE)
+    assert "0x12 (InvalidArgument) in aten::tanh" in message
+    assert "KernelCall failed at instruction 0:0 in operator aten::tanh.out" in message
 
 
 def test_a_crash_after_a_pool_ran_out_names_the_pool(unruly):

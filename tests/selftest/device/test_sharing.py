@@ -87,7 +87,7 @@ def test_workers_spread_over_a_farm_and_a_dead_board_costs_no_test(tmp_path):
     lab = write_lab(tmp_path, dead=dead, left=misbehaving("native"), right=misbehaving("native"))
     options = ["-n", "3", "--lab", lab, "--board", "native"]
     status, output = run(*PYTEST, *options, cwd=tmp_path, USES="uses")
-    assert (status, "24 passed" in output) == counted_loop(0), output
+    assert (status, "24 passed" in output) == (0, True), output
     assert "dead is out of use" in output
     uses = [line.split() for line in (tmp_path / "uses").read_text().splitlines()]
     assert {bench for _, bench in uses} == {"left", "right"}

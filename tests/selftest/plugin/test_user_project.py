@@ -79,7 +79,7 @@ def test_sound_tests_pass_in_each_flow_of_the_board(session):
 )
 def test_bad_input_gets_one_message_and_no_frame_of_ours(session, test, message):
     (problem,) = session[2][test]
-    assert re.search(message, problem.get("message"))
+    assert re.search(message, problem.text)
     assert not re.search(r"harness/\S+\.py:\d+", problem.text)
 
 

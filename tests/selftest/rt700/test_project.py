@@ -96,8 +96,10 @@ def test_west_builds_it(project, tmp_path):
     # A workspace of our own, so that nothing is written beside the lab's SDK.
     (tmp_path / "mcuxsdk").symlink_to(SETTINGS["mcux_sdk_dir"])
     (tmp_path / ".west").mkdir()
-    (tmp_path / ".west/config").write_text("[manifest]\npath = .\nfile = west.yml\n")
-    commands = "mcuxsdk/scripts/west_commands.yml"
+    (tmp_path / ".west/config").write_text(
+        f"[manifest]\npath = mcuxsdk\nfile = {tmp_path}/west.yml\n"
+    )
+    commands = "scripts/west_commands.yml"
     (tmp_path / "west.yml").write_text(f"manifest:\n  self:\n    west-commands: {commands}\n")
     west = ["west", "build", "-b", "mimxrt700evk", project, "--toolchain", "armgcc"]
     options = ["--config", "flash_debug", "-Dcore_id=cm33_core0"]
