@@ -41,8 +41,8 @@ def case(name: str) -> Case:
 
 
 def _mlperf_tiny(name: str) -> nn.Module:
-    model: nn.Module
-    model = getattr(importlib.import_module("executorch.examples.models.mlperf_tiny"), name)()
+    module = importlib.import_module("executorch.examples.models.mlperf_tiny")
+    model: nn.Module = getattr(module, name)()
     return model
 
 

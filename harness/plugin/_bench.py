@@ -25,7 +25,8 @@ def bench(request: pytest.FixtureRequest, board: Board) -> Callable[..., list[Me
     """`bench(model, inputs, shapes=, flows=, repeat=, ...)` times and checks it in each flow."""
     from harness.plugin._bench_call import measure_on_board
 
-    measured = request.node.stash[_MEASURED] = []
+    measured: list[Measurement] = []
+    request.node.stash[_MEASURED] = measured
     return partial(measure_on_board, request.node, board, measured)
 
 

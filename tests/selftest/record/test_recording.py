@@ -125,7 +125,9 @@ def test_every_ending_is_recorded_tabulated_and_in_junit(project, workers):
     assert passed.origin.image_hash and passed.memory["planned"] >= 32
     assert "assert 1 == 2" in results["test_fails"].message
 
-    assert re.search(r"test_passes +8 \(x2\) +float +passed +not compared +[\d,]+ ns +\d", output)
+    assert re.search(
+        r"test_passes +8\.pte \(x2\) +float +passed +not compared +[\d,]+ ns +\d", output
+    )
     assert "Bench fault in 1 test: The probe is gone." in output
     assert (
         "1 passed, 1 failed, 1 expected to fail, 1 unsupported, 1 skipped, 1 bench fault" in output
@@ -195,8 +197,8 @@ def test_a_shared_fixture_does_not_renumber_a_tests_own_results(project):
     """)
     project.pytest()
     assert {name: r.model for name, r in project.recorded()[1].items()} == {
-        "test": "8",
-        "test #2": "800",
+        "test": "8.pte",
+        "test #2": "800.pte",
     }
 
 

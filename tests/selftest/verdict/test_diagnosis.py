@@ -81,7 +81,7 @@ def test_a_faulty_cmsis_nn_kernel_is_named_without_a_host_runtime(tmp_path):
 
 def test_the_channels_last_pad_bug_is_put_down_to_executorch(sound):
     inputs = (noise(1, 3, 4, 4).to(memory_format=torch.channels_last),)
-    model = Calling(lambda x: nn.functional.pad(x * 2, (1, 1, 1, 1)) + 1)
+    model = Calling(lambda x: nn.functional.pad(x.tanh(), (1, 1, 1, 1)).sigmoid())
     verdict = check(sound, compile_model(model, inputs), inputs)
     assert (verdict.passed, verdict.culprit) == (False, "executorch")
     assert verdict.diverging_operator.startswith("aten::constant_pad_nd.out")

@@ -1,0 +1,73 @@
+"""The harness's own time for a case, and the speed of uploads. Needs an idle machine."""
+
+from __future__ import annotations
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks._running import measure
+from harness.device._device import Device
+from harness.device._protocol import Kind, Status
+from harness.image._image import digest
+from harness.models import catalogue
+from harness.program import compile_model
+from harness.run import open_board
+from harness.verdict import check
+from tests.support import faults
+from tests.support.labs import write_lab
+
+_BAUD = 115200
+_PAYLOAD = random.Random(0).randbytes(500_000)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def small_case(_: Path) -> None:
+    """Two cases alternate, so that each has to upload its program."""
+    cases = [catalogue.case(name) for name in ("linear-odd", "sigmoid-odd")]
+    with open_board("native") as board:
+
+        def own_time(number: int) -> tuple[float, float]:
+            model, inputs = cases[number % 2].build()
+            whole = _seconds(lambda: check(board, compile_model(model, inputs), [inputs]))
+            theirs = _seconds(lambda: (torch.export.export(model, inputs), model(*inputs)))
+            return whole, whole - theirs
+
+        times = [own_time(number) for number in range(110)][10:]
+    whole, own = (1000 * statistics.median(column) for column in zip(*times, strict=True))
+    print(f"  median of 100: {whole:.1f} ms, of which {own:.1f} ms beyond export and reference")
+
+
+def uploads(folder: Path) -> None:
+    def upload(device: Device, through_probe: bool) -> float:
+        def send_and_verify() -> None:
+            device._upload("program", _PAYLOAD, through_probe)
+            held = len(_PAYLOAD).to_bytes(4, "little") + digest(_PAYLOAD).to_bytes(8, "little")
+            assert device.request(Kind.DIGEST, b"\0" + held).status == Status.OK
+
+        device._upload("program", bytes(4096), True)
+        return _seconds(send_and_verify)
+
+    lab = write_lab(folder, bare={"type": "qemu-m33", "runtime": False})
+    with pytest.MonkeyPatch.context() as monkeypatch, open_board("bare", lab=lab) as board:
+        line = faults.Line(monkeypatch)
+        line.to_device, line.to_host = faults.paced(_BAUD), faults.paced(_BAUD)
+        serial = board._on_device(lambda device: upload(device, False))
+        probe = board._on_device(lambda device: upload(device, True))
+    share = len(_PAYLOAD) / serial / (_BAUD / 10)
+    print(f"  500 kB over {_BAUD} baud: {serial:.1f} s, {share:.1%} of the line's rate")
+    print(f"  through the probe: {probe:.2f} s, {serial / probe:.0f} times faster")
+
+
+if __name__ == "__main__":
+    measure(__doc__, small_case, uploads)

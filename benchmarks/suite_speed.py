@@ -1,0 +1,91 @@
+"""The speed and memory of whole pytest runs. Needs EXECUTORCH_M33_PREFIX, and an idle machine."""
+
+from __future__ import annotations
+
+import shutil
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+
+from benchmarks._running import measure, pytest, run
+from tests.support.faults import misbehaving
+from tests.support.labs import write_lab
+
+_OPERATOR_CASES = """
+import os, pytest
+from harness.models import catalogue
+
+# Channels-last cases are left out: portable kernels fail on many of them.
+SOUND = [c for c in catalogue.cases() if not c.name.endswith(("nhwc", "per-channel"))]
+CASES = [SOUND[number * len(SOUND) // 100] for number in range(100)]
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("CASES", 100))))
+def test_operator(check_model, number):
+    case = CASES[number % 100]
+    check_model(*case.build(), name=case.name)
+"""
+_SLOW_INFERENCES = """
+import pytest, torch
+from tests.support.faults import Order, ordering
+
+@pytest.mark.parametrize("number", range(240))
+def test_wait(board, number):
+    board.run("tanh.pte", ordering(Order.WAIT, 1000))
+"""
+
+
+def throughput(folder: Path) -> None:
+    (folder / "test_cases.py").write_text(_OPERATOR_CASES)
+    cache = folder / "cache"
+    lab = write_lab(folder, one={"type": "qemu-m33"})
+    suite = partial(pytest, folder, "--lab", lab, "--board", "one", ET_HIL_CACHE_DIR=str(cache))
+    first, second = suite(), suite()
+    print(f"  first run, all caches empty: {first.seconds:.1f} s, {first.steps}")
+    print(f"  second run: {second.seconds:.1f} s, {second.steps}")
+    cold = {}
+    for workers in (0, 2):
+        shutil.rmtree(cache / "programs")
+        cold[workers] = suite("-n", workers).seconds
+    print(f"  no programs cached: {cold[0]:.1f} s alone, {cold[2]:.1f} s with two workers", end="")
+    print(f", {cold[0] / cold[2]:.2f} times")
+    shutil.rmtree(cache / "images")
+    embedded = suite("--embed")
+    print(f"  --embed, no images cached: {embedded.seconds:.1f} s, {embedded.steps}")
+    print(f"  cases an hour: {360_000 / second.seconds:,.0f} against", end=" ")
+    print(f"{360_000 / embedded.seconds:,.0f}, {embedded.seconds / second.seconds:.1f} times")
+
+
+def memory(folder: Path) -> None:
+    (folder / "test_cases.py").write_text(_OPERATOR_CASES)
+    pytest(folder)
+    few, many = (pytest(folder, CASES=count).peak_megabytes for count in ("300", "3000"))
+    print(f"  peak: {few:.0f} MB for 300 cases, {many:.0f} MB for 3,000, {many / few - 1:+.1%}")
+
+
+def start_up(folder: Path) -> None:
+    def median(*command: object) -> float:
+        return statistics.median(run(command, folder).seconds for _ in range(15))
+
+    (folder / "test_plain.py").write_text("def test_plain(): pass")
+    collect = [sys.executable, "-m", "pytest", "--collect-only"]
+    with_us, without = median(*collect), median(*collect, "-p", "no:executorch_hil")
+    print(f"  pytest --collect-only: {with_us:.3f} s, {without:.3f} s without the plugin")
+    print(f"  et-hil --help: {median(Path(sys.executable).with_name('et-hil'), '--help'):.3f} s")
+
+
+def farm(folder: Path) -> None:
+    from tests.support.faults import tanh_program
+
+    (folder / "tanh.pte").write_bytes(tanh_program().pte)
+    (folder / "test_slow.py").write_text(_SLOW_INFERENCES)
+    lab = write_lab(folder, **{f"board{n}": misbehaving("native") for n in range(4)})
+    pytest(folder, "--lab", lab, "test_slow.py::test_wait[0]")
+    one = pytest(folder, "--lab", lab, "--board", "board0").seconds
+    four = pytest(folder, "--lab", lab, "--board", "native", "-n", 4).seconds
+    print(f"  240 inferences of 1 s: {one:.1f} s on one board, {four:.1f} s on four", end="")
+    print(f", {one / four:.2f} times")
+
+
+if __name__ == "__main__":
+    measure(__doc__, throughput, memory, start_up, farm)
