@@ -22,7 +22,7 @@ def pytest_runtest_makereport(
     if brief and call.excinfo:
         _leave_out_our_frames(call.excinfo)
     report = yield
-    if brief and call.when != "call" and report.failed:
+    if brief and report.failed and call.excinfo and _ends_in_pytest(call.excinfo):
         report.longrepr = f"{type(error).__name__}: {error}"
     if isinstance(error, BenchFault):
         # Not even xfail may excuse it.
@@ -39,6 +39,12 @@ def pytest_runtest_makereport(
         if report.failed and not isinstance(error, BenchFault | Unsupported):
             report.sections.append(("The last run", "\n".join(keep())))
     return report
+
+
+def _ends_in_pytest(excinfo: pytest.ExceptionInfo[BaseException]) -> bool:
+    """A fixture or the gate raised it, so no line of the user's can be shown."""
+    module = str(excinfo.traceback[-1].frame.f_globals.get("__name__"))
+    return module.startswith(("_pytest.", "pluggy."))
 
 
 def _leave_out_our_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
