@@ -52,7 +52,10 @@ size_t read(uint8_t* data, size_t) {
   at<Uart>(kUart).interrupts = kReceiveFull;
   at<uint32_t>(kClearPending) = kUartReceiveInterrupt;
   if ((at<Uart>(kUart).state & kReceiveFull) == 0) {
-    asm volatile("wfi");
+    uint32_t exception = 0;
+    asm volatile("mrs %0, ipsr" : "=r"(exception));
+    // In a fault handler the interrupt's priority is too low to end a WFI.
+    if (exception == 0) asm volatile("wfi");
     return 0;
   }
   *data = static_cast<uint8_t>(at<Uart>(kUart).data);

@@ -30,7 +30,8 @@ SECTIONS {
     __Vectors = .;
     __VECTOR_TABLE = .;
     KEEP(*(.isr_vector))
-    *(.text .text.*)
+    /* The first has the default handlers of SDKs whose start-up code is in C. */
+    *(.after_vectors* .text .text.*)
     KEEP(*(.init))
     KEEP(*(.fini))
     __text_end = .;

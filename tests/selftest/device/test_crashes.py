@@ -3,6 +3,7 @@ import re
 import pytest
 
 from harness import ModelFailure
+from harness.device._protocol import FrameParser, Kind, Message
 from tests.support.faults import Order, assert_sound, ordering, tanh_program
 
 
@@ -30,6 +31,21 @@ def test_a_crash_or_hang_names_operator_function_and_line(unruly, order, what, f
     assert "PC=0x" in message
     if order is Order.CALL_NULL and unruly.name == "qemu-m33":
         assert "CFSR says: jump to a null or even address" in message
+
+
+def test_a_crash_whose_report_is_damaged_is_not_taken_for_a_hang(unruly, line):
+    parser, lost = FrameParser(), []
+
+    def lose_the_first_report(data):
+        messages = [each for each in parser.feed(data) if isinstance(each, Message)]
+        if not lost and any(each.kind == Kind.FAULT for each in messages):
+            lost.append(data)
+            return b"\xff" * len(data) + b"\0"
+        return data
+
+    line.to_host = lose_the_first_report
+    assert "stopped with a hard fault" in failure_of(unruly, Order.CALL_NULL)
+    assert lost
 
 
 def test_a_kernel_that_refuses_gives_the_runtime_s_error_by_name(unruly):
