@@ -4,6 +4,7 @@ import importlib
 import itertools
 import pkgutil
 from functools import partial
+from types import SimpleNamespace
 from unittest import SkipTest
 
 import pytest
@@ -32,10 +33,9 @@ def variants(test):
 class Runner:
     """What upstream's tests take as `test_runner`. Most hand it several models in turn."""
 
-    _flow = None
-
-    def __init__(self, check):
-        self._check = check
+    def __init__(self, check, flow):
+        self._check = partial(check, flow=flow)
+        self._flow = SimpleNamespace(name=flow, quantize=flow != "float")
         self.failures = []
         self.models = 0
 
@@ -51,7 +51,7 @@ class Runner:
 
 @pytest.mark.parametrize("upstream", list(upstream_tests()))
 def test_upstream(check_model, flow, upstream):
-    runner = Runner(partial(check_model, flow=flow))
+    runner = Runner(check_model, flow)
     try:
         upstream(runner)
     except SkipTest as skip:
