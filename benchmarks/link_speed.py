@@ -48,24 +48,27 @@ def small_case(_: Path) -> None:
     print(f"  median of 100: {whole:.1f} ms, of which {own:.1f} ms beyond export and reference")
 
 
+def _upload_seconds(device: Device, through_probe: bool) -> float:
+    def send_and_verify() -> None:
+        device._upload("program", _PAYLOAD, through_probe)
+        held = len(_PAYLOAD).to_bytes(4, "little") + digest(_PAYLOAD).to_bytes(8, "little")
+        assert device.request(Kind.DIGEST, b"\0" + held).status == Status.OK
+
+    return _seconds(send_and_verify)
+
+
 def uploads(folder: Path) -> None:
-    def upload(device: Device, through_probe: bool) -> float:
-        def send_and_verify() -> None:
-            device._upload("program", _PAYLOAD, through_probe)
-            held = len(_PAYLOAD).to_bytes(4, "little") + digest(_PAYLOAD).to_bytes(8, "little")
-            assert device.request(Kind.DIGEST, b"\0" + held).status == Status.OK
-
-        device._upload("program", bytes(4096), True)
-        return _seconds(send_and_verify)
-
-    lab = write_lab(folder, bare={"type": "qemu-m33", "runtime": False})
-    with pytest.MonkeyPatch.context() as monkeypatch, open_board("bare", lab=lab) as board:
+    """The line ends at `native`, because QEMU's UART is itself about as slow as the line."""
+    with pytest.MonkeyPatch.context() as monkeypatch, open_board("native") as board:
         line = faults.Line(monkeypatch)
         line.to_device, line.to_host = faults.paced(_BAUD), faults.paced(_BAUD)
-        serial = board._on_device(lambda device: upload(device, False))
-        probe = board._on_device(lambda device: upload(device, True))
+        serial = board._on_device(lambda device: _upload_seconds(device, False))
     share = len(_PAYLOAD) / serial / (_BAUD / 10)
     print(f"  500 kB over {_BAUD} baud: {serial:.1f} s, {share:.1%} of the line's rate")
+    lab = write_lab(folder, bare={"type": "qemu-m33", "runtime": False})
+    with open_board("bare", lab=lab) as board:
+        board._on_device(lambda device: device.rig.attach(device.image))
+        probe = board._on_device(lambda device: _upload_seconds(device, True))
     print(f"  through the probe: {probe:.2f} s, {serial / probe:.0f} times faster")
 
 

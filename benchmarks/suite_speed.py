@@ -21,7 +21,7 @@ SOUND = [c for c in catalogue.cases() if not c.name.endswith(("nhwc", "per-chann
 CASES = [SOUND[number * len(SOUND) // 100] for number in range(100)]
 
 @pytest.mark.parametrize("number", range(int(os.environ.get("CASES", 100))))
-def test_operator(check_model, number):
+def test_operator(check_model, number, flow):
     case = CASES[number % 100]
     check_model(*case.build(), name=case.name)
 """
@@ -38,40 +38,57 @@ def test_wait(board, number):
 def throughput(folder: Path) -> None:
     (folder / "test_cases.py").write_text(_OPERATOR_CASES)
     cache = folder / "cache"
-    lab = write_lab(folder, one={"type": "qemu-m33"})
-    suite = partial(pytest, folder, "--lab", lab, "--board", "one", ET_HIL_CACHE_DIR=str(cache))
-    first, second = suite(), suite()
+    options = ["--board", "qemu-m33", "--flow", "float"]
+    suite = partial(pytest, folder, *options, ET_HIL_CACHE_DIR=str(cache))
+    first, second, single = suite(), suite(), suite(CASES="1")
     print(f"  first run, all caches empty: {first.seconds:.1f} s, {first.steps}")
     print(f"  second run: {second.seconds:.1f} s, {second.steps}")
-    cold = {}
-    for workers in (0, 2):
-        shutil.rmtree(cache / "programs")
-        cold[workers] = suite("-n", workers).seconds
-    print(f"  no programs cached: {cold[0]:.1f} s alone, {cold[2]:.1f} s with two workers", end="")
-    print(f", {cold[0] / cold[2]:.2f} times")
-    shutil.rmtree(cache / "images")
+    for built in ("images", "builds"):
+        shutil.rmtree(cache / built)
     embedded = suite("--embed")
     print(f"  --embed, no images cached: {embedded.seconds:.1f} s, {embedded.steps}")
-    print(f"  cases an hour: {360_000 / second.seconds:,.0f} against", end=" ")
-    print(f"{360_000 / embedded.seconds:,.0f}, {embedded.seconds / second.seconds:.1f} times")
+    for what, less in (("whole runs", 0.0), ("less a run of one case", single.seconds)):
+        ours, theirs = (3600 * 100 / (each.seconds - less) for each in (second, embedded))
+        print(f"  cases an hour, {what}: {ours:,.0f} against {theirs:,.0f}, {ours / theirs:.1f}x")
+
+
+def workers(folder: Path) -> None:
+    (folder / "test_cases.py").write_text(_OPERATOR_CASES)
+    cache = folder / "cache"
+    lab = write_lab(folder, shared={"type": "native"})
+    options = ["--flow", "float,int8", "--lab", lab, "--board", "shared"]
+    suite = partial(pytest, folder, *options, ET_HIL_CACHE_DIR=str(cache))
+    suite(CASES="1")
+    cold = {}
+    for count in (0, 2):
+        shutil.rmtree(cache / "programs")
+        cold[count] = suite("-n", count).seconds
+    print(
+        f"  200 cases, one board: {cold[0]:.1f} s alone, {cold[2]:.1f} s with two workers", end=""
+    )
+    print(f", {cold[0] / cold[2]:.2f} times")
 
 
 def memory(folder: Path) -> None:
     (folder / "test_cases.py").write_text(_OPERATOR_CASES)
-    pytest(folder)
-    few, many = (pytest(folder, CASES=count).peak_megabytes for count in ("300", "3000"))
+    suite = partial(pytest, folder, "--flow", "float")
+    suite()
+    few, many = (suite(CASES=count).peak_megabytes for count in ("300", "3000"))
     print(f"  peak: {few:.0f} MB for 300 cases, {many:.0f} MB for 3,000, {many / few - 1:+.1%}")
 
 
 def start_up(folder: Path) -> None:
-    def median(*command: object) -> float:
-        return statistics.median(run(command, folder).seconds for _ in range(15))
+    def medians(*commands: list[object]) -> list[float]:
+        """In turns, so that a change in the machine's load meets them all."""
+        turns = [[run(command, folder).seconds for command in commands] for _ in range(15)]
+        return list(map(statistics.median, zip(*turns, strict=True)))
 
     (folder / "test_plain.py").write_text("def test_plain(): pass")
-    collect = [sys.executable, "-m", "pytest", "--collect-only"]
-    with_us, without = median(*collect), median(*collect, "-p", "no:executorch_hil")
+    collect: list[object] = [sys.executable, "-m", "pytest", "--collect-only"]
+    et_hil = [Path(sys.executable).with_name("et-hil"), "--help"]
+    with_us, without, usage = medians(collect, [*collect, "-p", "no:executorch_hil"], et_hil)
     print(f"  pytest --collect-only: {with_us:.3f} s, {without:.3f} s without the plugin")
-    print(f"  et-hil --help: {median(Path(sys.executable).with_name('et-hil'), '--help'):.3f} s")
+    print(f"  et-hil --help: {usage:.3f} s")
 
 
 def farm(folder: Path) -> None:
@@ -88,4 +105,4 @@ def farm(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    measure(__doc__, throughput, memory, start_up, farm)
+    measure(__doc__, throughput, workers, memory, start_up, farm)

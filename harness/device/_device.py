@@ -24,6 +24,8 @@ from harness.lab._board_type import BOOT_BAUD, POOLS
 
 # From this size on, the probe is quicker than the serial port.
 BULK_BYTES = 256
+# About what it costs to attach a probe, which a board that changes hands pays each time.
+_ATTACH_SECONDS = 0.3
 _WORTH_ANNOUNCING = 64 << 10
 _BAUD_TRIAL_SECONDS = 1
 
@@ -73,6 +75,7 @@ class Device:
         self._needs_reset = False
         self._baud = bench.baud
         self._held: dict[str, int] = {}
+        self._seconds_on_the_line = 0.0
         self._registered: tuple[int, frozenset[str]] | None = None
 
     @property
@@ -93,13 +96,15 @@ class Device:
         if remedy is Remedy.POWER_CYCLE:
             self.rig.power_cycle()
         wait = self.rig.switch_on(image)
+        restarted = remedy in (Remedy.RESET, Remedy.POWER_CYCLE) or self._needs_reset
         if remedy is Remedy.RESET or self._needs_reset:
             self.rig.reset(image)
             self._needs_reset = False
             wait = self.bench.timeouts.boot
         if remedy is Remedy.POWER_CYCLE:
             wait = wait and self.bench.timeouts.boot
-        if remedy is Remedy.REFLASH or known_to_differ or not (wait and self._runs_image(wait)):
+        must_flash = remedy is Remedy.REFLASH or known_to_differ or not wait
+        if must_flash or not self._runs_image(wait, restarted):
             self._flash()
         self._speed_up()
         self._ready = True
@@ -109,9 +114,10 @@ class Device:
         self._ready = False
         self._needs_reset |= reset
 
-    def _runs_image(self, seconds: float) -> bool:
+    def _runs_image(self, seconds: float, restarted: bool) -> bool:
         """Whether the firmware that is there already is the right one."""
-        rates = list(dict.fromkeys([BOOT_BAUD, self.bench.baud]))
+        # Unless it has just restarted, the board is likely at the rate that its last user chose.
+        rates = dict.fromkeys([BOOT_BAUD if restarted else self._baud, BOOT_BAUD, self.bench.baud])
         for baud in rates:
             with suppress(Silence, Crashed):
                 return self._greet(baud, seconds / len(rates)) == self.image.digest
@@ -221,8 +227,7 @@ class Device:
         self._held[pool] = wanted
         if probably_held and (reply := use(name)).status != Status.NOT_HELD:
             return reply
-        by_probe = isinstance(self.rig, ProbeRig) and len(content) >= BULK_BYTES
-        for through_probe in (True, False) if by_probe else (False,):
+        for through_probe in (True, False) if self._probe_pays(len(content)) else (False,):
             self._upload(pool, content, through_probe)
             if (reply := use(name)).status != Status.NOT_HELD:
                 return reply
@@ -230,6 +235,13 @@ class Device:
             f"The {pool} pool does not hold what was written to it.",
             hint="The board's memory may be faulty, or not set up as its linker script expects.",
         )
+
+    def _probe_pays(self, size: int) -> bool:
+        """A probe is attached once the serial line has cost as much time as that will."""
+        if not isinstance(self.rig, ProbeRig) or size < BULK_BYTES:
+            return False
+        self._seconds_on_the_line += self.link.seconds_for(size)
+        return self.rig.probe.is_connected or self._seconds_on_the_line > _ATTACH_SECONDS
 
     def _upload(self, pool: str, content: bytes, through_probe: bool) -> None:
         announce = len(content) >= _WORTH_ANNOUNCING
@@ -249,9 +261,10 @@ class Device:
         self.request(Kind.WRITE, struct.pack("<BI", POOLS.index(pool), offset) + data)
 
     def read_in_bulk(self, address: int, size: int, crc: int) -> bytes | None:
-        """Memory by way of the probe; None if there is none, or it saw something else."""
-        if not isinstance(self.rig, ProbeRig):
+        """Memory by way of the probe; None if that is no quicker, or it saw something else."""
+        if not self._probe_pays(size):
             return None
+        assert isinstance(self.rig, ProbeRig)
         self.rig.attach(self.image)
         content: bytes = self.rig.probe.call("read", address, size)
         return content if zlib.crc32(content) == crc else None
@@ -268,6 +281,7 @@ class Device:
     def let_go(self) -> None:
         """Leave the board to its next user. This object may be brought up again later."""
         self._ready = False
+        self._seconds_on_the_line = 0.0
         try:
             self._close_link()
         finally:

@@ -58,6 +58,9 @@ class Link:
     def baud(self) -> int:
         return self._port.baudrate
 
+    def seconds_for(self, size: int) -> float:
+        return size * _BITS_PER_BYTE / self.baud
+
     def set_baud(self, baud: int) -> None:
         if baud != self.baud:
             with self._port_errors():
@@ -86,7 +89,7 @@ class Link:
         """`work_seconds` is how long a request may take once the device says it has started."""
         self._sequence += 1
         frame = encode(Message(kind, self._session, self._sequence, body))
-        patience = self._reply_seconds + len(frame) * _BITS_PER_BYTE / self.baud
+        patience = self._reply_seconds + self.seconds_for(len(frame))
         silences = damage = 0
         started = False
         work_deadline = time.monotonic() + work_seconds
@@ -167,7 +170,7 @@ class Link:
     def _next(self, deadline: float) -> Message | Stray | None:
         """The next thing to arrive, or None at the deadline."""
         # A long reply that is under way may finish; endless noise may not hold us for ever.
-        last_chance = deadline + self._reply_seconds + 8192 * _BITS_PER_BYTE / self.baud
+        last_chance = deadline + self._reply_seconds + self.seconds_for(8192)
         while not self._arrived:
             now = time.monotonic()
             if now >= (last_chance if self._parser.has_pending else deadline):

@@ -41,6 +41,10 @@ class Probe:
         self._ready = False
         self._connected: tuple[TargetSpec, bool] | None = None
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connected is not None
+
     def start(self) -> None:
         """Begin importing pyOCD, which takes a second. USB is not touched."""
         if self._worker is not None:

@@ -2,7 +2,6 @@
 
 import random
 import struct
-import zlib
 
 import pytest
 
@@ -88,7 +87,20 @@ def test_content_is_uploaded_once_and_checked_by_the_runner(device, size):
     assert device.with_content("input", content, check).status == Status.OK
     assert steps_taken["upload"] == uploads
     address = device.greeting.pool_addresses["input"]
-    assert device.read_in_bulk(address, size, zlib.crc32(content)) == content
+    assert device.rig.probe.call("read", address, size) == content
+
+
+def test_a_probe_is_attached_only_once_the_line_has_cost_as_much(board, device):
+    device.let_go()
+    device.bring_up(device.image)
+    attached = []
+    for number in range(5):
+        content = bytes([number]) * 1000
+        device.with_content(
+            "input", content, lambda held: device.request(Kind.DIGEST, b"\1" + held)
+        )
+        attached.append(device.rig.probe.is_connected)
+    assert attached == [False, False, False, True, True]
 
 
 @pytest.mark.parametrize("iterations", [1, 1000, 1_234_567])
