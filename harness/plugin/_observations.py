@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ class Observation:
 OBSERVATIONS = pytest.StashKey[list[Observation]]()
 SEED = pytest.StashKey[int]()
 # Writes a failure folder for the test's last `board.run`, and says where.
-KEEP_LAST_RUN = pytest.StashKey["partial[list[str]]"]()
+KEEP_LAST_RUN = pytest.StashKey[Callable[[], list[str]]]()
 # On the config, while a test runs.
 RUNNING = pytest.StashKey[pytest.Item]()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from os import PathLike
@@ -54,7 +55,7 @@ class ObservedBoard(Board):
         finally:
             item = self._config.stash.get(RUNNING, None)
             if item and (run or self._transcript.sent != sent_before):
-                item.stash[KEEP_LAST_RUN] = partial(
+                keep: Callable[[], list[str]] = partial(
                     keep_run,
                     self,
                     program,
@@ -65,6 +66,7 @@ class ObservedBoard(Board):
                     name=item.nodeid,
                     seed=seed_of(item),
                 )
+                item.stash[KEEP_LAST_RUN] = keep
         _observe(self._config, Observation(program, run))
         return run
 
