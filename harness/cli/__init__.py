@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     args = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Under cron the locale may be ASCII, while names and paths are not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     progress = logging.StreamHandler(sys.stderr)
     log.addHandler(progress)
     try:

@@ -49,7 +49,9 @@ def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
     if len(content) > _MAX_FILE_BYTES:
         raise BenchFault(f"{file} is larger than 1 MiB.", hint="Check that it is the right file.")
     try:
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", decode(content)))
+        # Text pasted from a web page brings no-break spaces.
+        text = decode(content).replace("\N{NO-BREAK SPACE}", " ")
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", text))
     except (ValueError, RecursionError) as error:
         raise BenchFault(
             f"{file} is not valid TOML: {error}.", hint="Correct it, and save it as UTF-8."

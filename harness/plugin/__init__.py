@@ -1,6 +1,7 @@
 """The pytest plugin. It imports nothing heavy until a test asks for one of its fixtures."""
 
 pytest_plugins = [
+    "harness.plugin._root_folder",
     "harness.plugin._options",
     "harness.plugin._fixtures",
     "harness.plugin._seeds",

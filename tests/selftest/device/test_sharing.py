@@ -91,10 +91,9 @@ def test_workers_spread_over_a_farm_and_a_dead_board_costs_no_test(tmp_path):
     assert "dead is out of use" in output
     uses = [line.split() for line in (tmp_path / "uses").read_text().splitlines()]
     assert {bench for _, bench in uses} == {"left", "right"}
-    (database,) = (tmp_path / "hil-results").glob("*.sqlite*[!lm]")
-    with closing(sqlite3.connect(database)) as connection:
+    with closing(sqlite3.connect(tmp_path / "hil-results/results.sqlite")) as connection:
         assert connection.execute("SELECT count(*) FROM runs").fetchone() == (1,)
-        assert connection.execute("SELECT count(*) FROM results").fetchone() == (24,)
+        assert connection.execute("SELECT count(*) FROM results").fetchone() == (2 * 24,)
 
 
 def test_two_pytest_processes_share_one_board(tmp_path):

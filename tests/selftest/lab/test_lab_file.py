@@ -40,6 +40,7 @@ def test_a_clean_file(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.encode("utf-16-be"),
         CLEAN.replace('"rt700"', '"RT700"').replace("baud", "Baud").replace("[boards", "[BOARDS"),
         CLEAN.replace("460800", '"460800"').replace("30", '"30"').replace("= 1", '= "1"'),

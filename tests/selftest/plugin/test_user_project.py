@@ -106,6 +106,16 @@ def test_a_project_that_does_not_use_us_imports_nothing_heavy(tmp_path):
     assert not (tmp_path / "hil-results").exists()
 
 
+def test_files_outside_the_project_do_not_change_which_tests_run_or_their_names(tmp_path):
+    (tmp_path / "project/suite").mkdir(parents=True)
+    (tmp_path / "project/pytest.ini").write_text("[pytest]\ntestpaths = suite")
+    (tmp_path / "project/suite/test_in.py").write_text("def test_it(): pass")
+    (tmp_path / "project/test_out.py").write_text("def test_it(): pass")
+    options = ["--lab", faulty_lab(tmp_path), "--results", tmp_path, "--collect-only", "-q"]
+    output = run(*PYTEST, *options, cwd=tmp_path / "project")[1]
+    assert re.findall(r"\S+::\S+", output) == ["suite/test_in.py::test_it"]
+
+
 def test_an_unknown_board_lists_the_known(tmp_path):
     status, output = run(*PYTEST, "--board", "rt600", cwd=tmp_path)
     assert status == pytest.ExitCode.USAGE_ERROR

@@ -140,7 +140,7 @@ def test_every_ending_is_recorded_tabulated_and_in_junit(project, workers):
         for node in (suite, suite.find("testcase[@name='test_passes']"))
     )
     assert (case["hil.count"], case["hil.unit"]) == (str(passed.count), "ns")
-    assert own["hil.version.executorch"] == case["hil.version.executorch"] != ""
+    assert own["hil.version.runtime"] == case["hil.version.runtime"] != ""
     assert own["hil.run"] == run.uid
 
 
