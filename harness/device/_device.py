@@ -147,6 +147,8 @@ class Device:
 
     def _never_booted(self, how: str, fault: Fault | None) -> BenchFault:
         where = f"\n{fault.describe(self.bench, self.image.elf)}" if fault else ""
+        if fault and fault.log:
+            where += f"\nThe device's log: {fault.log.strip()}"
         return BenchFault(
             f"The firmware on {self.bench.name} never booted: {how}{where}",
             hint="If the core is in the runner's read loop, check the serial port. Otherwise "

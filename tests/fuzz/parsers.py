@@ -45,7 +45,7 @@ def main():
     parser.add_argument("side", choices=["device", "host"])
     parser.add_argument("--seconds", type=int, default=600)
     args = parser.parse_args()
-    options = [f"-max_total_time={args.seconds}", "-max_len=20000", "-len_control=20", "-seed=1"]
+    options = [f"-max_total_time={args.seconds}", "-max_len=20000", "-len_control=0", "-seed=1"]
     if args.side == "device":
         with tempfile.TemporaryDirectory() as folder:
             flags = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from harness import BenchFault
+from harness._progress import steps_taken
 from harness.device._protocol import FrameParser, Kind, Message, encode
 from tests.support import faults
 from tests.support.faults import Order, assert_sound, ordering, tanh_program
@@ -119,3 +120,10 @@ def test_a_line_of_pure_noise_is_a_bench_fault_that_shows_the_bytes(unruly, line
     with pytest.raises(BenchFault, match=r"No sound answer.*last bytes received") as caught:
         assert_sound(unruly)
     assert (caught.value.logs / "received.bin").stat().st_size > 0
+
+
+def test_a_program_that_changed_in_the_board_s_memory_is_sent_again(unruly):
+    faults.device_of(unruly)._write("program", 4, b"ET99")
+    uploads = steps_taken["upload"]
+    assert_sound(unruly)
+    assert steps_taken["upload"] == uploads + 1

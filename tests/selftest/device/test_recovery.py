@@ -17,7 +17,7 @@ from harness.run import open_board
 from harness.run._recovery import Job
 from tests.support import faults
 from tests.support.faults import QUICK, counted_loop, device_of
-from tests.support.labs import write_lab
+from tests.support.labs import FIRMWARE, write_lab
 
 BARE = {"type": "qemu-m33", "runtime": False, "timeouts": QUICK | {"boot": 1.5}}
 
@@ -162,6 +162,55 @@ def test_firmware_that_loops_before_its_uart_is_up_never_booted(tmp_path):
         count_a_loop(board)
     assert "never booted" in caught.value.message
     assert "hil::port::init (port.cpp:" in caught.value.message
+
+
+def test_firmware_that_restarts_for_ever_never_booted(tmp_path):
+    restart = "void init() {\n  at<uint32_t>(0xE000ED0C) = 0x05FA0004;"
+    lab = changed_board(tmp_path, "port.cpp", "void init() {", restart)
+    with open_board("bench", lab=lab) as board, pytest.raises(BenchFault, match="never booted"):
+        count_a_loop(board)
+
+
+def test_a_misaligned_pool_stops_the_boot_and_says_so(tmp_path):
+    misaligned = ": SUBALIGN(1) { . += 1; *(.hil_pools) }"
+    lab = changed_board(tmp_path, "runner.ld", ": { *(.hil_pools) }", misaligned)
+    lab.write_text(lab.read_text() + 'pools.temp = "64 KiB"\n')
+    with open_board("bench", lab=lab) as board, pytest.raises(BenchFault) as caught:
+        count_a_loop(board)
+    assert "A pool is not aligned to 16 bytes" in caught.value.message
+
+
+def test_a_probe_that_fails_every_connection_gets_a_bounded_number_of_tries(tmp_path, monkeypatch):
+    tries = []
+
+    def refuse(_):
+        tries.append(1)
+        raise BenchFault("pyOCD could not connect: No ACK")
+
+    intercept(monkeypatch, "connect", refuse)
+    monkeypatch.setattr("harness.device._emulator._holds_firmware", lambda *_: False)
+    with open_board("bench", lab=write_lab(tmp_path, bench=BARE)) as board:
+        for message in ("(?s)No ACK.*now out of use", "bench is out of use.*No ACK"):
+            with pytest.raises(BenchFault, match=message):
+                count_a_loop(board)
+    assert len(tries) == 5
+
+
+def test_a_named_pack_supplies_target_and_flash_algorithm(bare, tmp_path):
+    (tmp_path / "pack").mkdir()
+    shutil.copy(device_of(bare).image.elf.with_name("flash_algorithm.flm"), tmp_path / "pack")
+    shutil.copy(FIRMWARE / "emulated_chip.pdsc", tmp_path / "pack")
+    bare.close()
+    from_the_pack = 'algorithm = "absent.flm"\npack_targets = ["emulated_chip"]'
+    lab = changed_board(
+        tmp_path, "board.toml", 'algorithm = "{build}/flash_algorithm.flm"', from_the_pack
+    )
+    lab.write_text(lab.read_text() + '[settings]\npack = "pack"\n')
+    with open_board("bench", lab=lab) as board:
+        board._on_device(lambda device: erase(board))
+        flashes = steps_taken["flash"]
+        count_a_loop(board)
+    assert steps_taken["flash"] == flashes + 1
 
 
 def test_an_image_without_its_boot_header_is_not_flashed(tmp_path):

@@ -119,3 +119,11 @@ def test_a_pool_that_is_too_small_is_named_with_its_size_and_setting(name, tmp_p
                 b.run(compile_model(model, (value,)), (value,))
             assert f"Raise {pool} under [boards.small.pools]" in caught.value.hint
             assert_sound(b)
+
+
+def test_the_running_board_has_the_last_word_on_its_kernels(tmp_path):
+    (tmp_path / "dropped.cpp").write_text('const char* never_registered = "mine::tanh.out";')
+    lab = write_lab(tmp_path, bench={"type": "native", "extra_sources": ["dropped.cpp"]})
+    renamed = read_program(tanh_program().pte.replace(b"aten::tanh", b"mine::tanh"))
+    with open_board("bench", lab=lab) as board, pytest.raises(Unsupported, match="mine::tanh"):
+        board.run(renamed, (torch.zeros(16),))
