@@ -14,6 +14,7 @@ from harness.plugin._options import chosen_flows
 from harness.plugin._session import (
     _COMPILING,
     _TOLERANCES,
+    _judging,
     _observe,
     _require_known,
     results_folder,
@@ -50,15 +51,16 @@ def measure_on_board(
         if (program := outcome.program) and (verdict := outcome.verdict):
             _observe(item.config, Observation(program, verdict.runs[-1], verdict))
 
-    measurements = sweep(
-        board,
-        subjects_of(model, inputs, **given),
-        flows=flows,
-        tolerance=tolerance,
-        failures=results_folder(item.config) / "failures",
-        on_outcome=keep,
-        **sweeping,
-    )
+    with _judging(item.config):
+        measurements = sweep(
+            board,
+            subjects_of(model, inputs, **given),
+            flows=flows,
+            tolerance=tolerance,
+            failures=results_folder(item.config) / "failures",
+            on_outcome=keep,
+            **sweeping,
+        )
     for status, kind in _ERRORS.items():
         if reasons := [each.reason for each in measurements if each.status == status]:
             raise kind("\n\n".join(dict.fromkeys(reasons)))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Observation:
-    """One call of `check_model` (which has a verdict) or of `board.run` (which has none)."""
+    """One call of `check_model` (which has a verdict) or of the board itself (which has none)."""
 
     program: Program
     run: Run

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
 from os import PathLike
@@ -24,6 +25,7 @@ from harness.verdict._unjudged import keep_run
 _TOLERANCES = frozenset(field.name for field in fields(Tolerance))
 _CHECKING = frozenset(["expected", "labels", "method", "repeat", "warmup", "profile"])
 _COMPILING = frozenset(compile_model.__kwdefaults__ or ())
+_JUDGING = pytest.StashKey[bool]()
 
 
 def results_folder(config: pytest.Config) -> Path:
@@ -33,6 +35,16 @@ def results_folder(config: pytest.Config) -> Path:
 def _observe(config: pytest.Config, observation: Observation) -> None:
     if item := config.stash.get(RUNNING, None):
         item.stash.setdefault(OBSERVATIONS, []).append(observation)
+
+
+@contextmanager
+def _judging(config: pytest.Config) -> Iterator[None]:
+    """For callers that record a verdict themselves, so that its runs are not recorded twice."""
+    config.stash[_JUDGING] = True
+    try:
+        yield
+    finally:
+        config.stash[_JUDGING] = False
 
 
 class ObservedBoard(Board):
@@ -67,8 +79,14 @@ class ObservedBoard(Board):
                     seed=seed_of(item),
                 )
                 item.stash[KEEP_LAST_RUN] = keep
-        _observe(self._config, Observation(program, run))
         return run
+
+    def run_sequence(self, program: Any, samples: Any, **options: Any) -> tuple[Run, ...]:
+        program = _read_if_file(program)
+        runs = super().run_sequence(program, samples, **options)
+        if not self._config.stash.get(_JUDGING, False):
+            _observe(self._config, Observation(program, runs[-1]))
+        return runs
 
 
 def compile_for_board(config: pytest.Config, model: Any, inputs: Any, **options: Any) -> Program:
@@ -99,16 +117,17 @@ def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **o
             f"{', '.join(sorted(compiling))} cannot apply to {program.name}, which is compiled.",
             hint="Pass them to compile_model instead.",
         )
-    verdict = check(
-        board,
-        program,
-        inputs,
-        tolerance=tolerance,
-        failures=results_folder(config) / "failures",
-        name=item.nodeid,
-        seed=seed_of(item),
-        **checking,
-    )
+    with _judging(config):
+        verdict = check(
+            board,
+            program,
+            inputs,
+            tolerance=tolerance,
+            failures=results_folder(config) / "failures",
+            name=item.nodeid,
+            seed=seed_of(item),
+            **checking,
+        )
     _observe(config, Observation(program, verdict.runs[-1], verdict))
     verdict.raise_on_mismatch()
     return verdict.runs[-1]

@@ -173,9 +173,9 @@ def test_an_invalid_count_is_shown_as_such_and_is_an_error_under_the_gate(projec
     project.write("""
         def test(board, monkeypatch):
             if os.path.exists("b.toml"):
-                real = Board.run
-                spoiled = lambda *a, **k: dataclasses.replace(real(*a, **k), ticks_valid=False)
-                monkeypatch.setattr(Board, "run", spoiled)
+                real = Board.run_sequence
+                spoiled = lambda *a, **k: [dataclasses.replace(real(*a, **k)[0], ticks_valid=False)]
+                monkeypatch.setattr(Board, "run_sequence", spoiled)
             run(board)
     """)
     project.pytest()
@@ -287,3 +287,22 @@ def test_a_night_without_a_result_from_a_board_is_red_and_leaves_every_file(proj
     folder = project.folder / "else where"
     assert "no test reached a board" in (folder / "summary.md").read_text()
     assert (folder / "junit.xml").exists() and (folder / "report.html").exists()
+
+
+def test_a_sequence_is_a_result_and_no_call_is_recorded_twice(project):
+    project.write("""
+        PROGRAM, SAMPLE = f"{PROGRAMS}/8.pte", (np.arange(8, dtype=np.float32),)
+
+        def test_sequence(board):
+            board.run_sequence(PROGRAM, [SAMPLE, SAMPLE])
+
+        def test_each_kind(board, check_model, bench):
+            check_model(PROGRAM, SAMPLE)
+            bench(PROGRAM, SAMPLE)
+            run(board)
+    """)
+    project.pytest("--require-board", "-k", "test_sequence")
+    assert project.recorded()[1]["test_sequence"].count > 0
+
+    project.pytest("-k", "test_each_kind")
+    assert [result.matched for result in project.recorded()[1].values()] == [True, True, None]
