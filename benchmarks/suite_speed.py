@@ -26,10 +26,10 @@ def test_operator(check_model, number, flow):
     check_model(*case.build(), name=case.name)
 """
 _SLOW_INFERENCES = """
-import pytest, torch
+import os, pytest, torch
 from tests.support.faults import Order, ordering
 
-@pytest.mark.parametrize("number", range(240))
+@pytest.mark.parametrize("number", range(int(os.environ["CASES"])))
 def test_wait(board, number):
     board.run("tanh.pte", ordering(Order.WAIT, 1000))
 """
@@ -97,11 +97,14 @@ def farm(folder: Path) -> None:
     (folder / "tanh.pte").write_bytes(tanh_program().pte)
     (folder / "test_slow.py").write_text(_SLOW_INFERENCES)
     lab = write_lab(folder, **{f"board{n}": misbehaving("native") for n in range(4)})
-    pytest(folder, "--lab", lab, "test_slow.py::test_wait[0]")
-    one = pytest(folder, "--lab", lab, "--board", "board0").seconds
-    four = pytest(folder, "--lab", lab, "--board", "native", "-n", 4).seconds
-    print(f"  240 inferences of 1 s: {one:.1f} s on one board, {four:.1f} s on four", end="")
-    print(f", {one / four:.2f} times")
+    suite = partial(pytest, folder, "--lab", lab)
+    suite(CASES="1")
+    # Two lengths, because starting four workers costs the same in both.
+    for cases in ("600", "240"):
+        one = suite("--board", "board0", CASES=cases).seconds
+        four = suite("--board", "native", "-n", 4, CASES=cases).seconds
+        print(f"  {cases} inferences of 1 s: {one:.1f} s on one board,", end="")
+        print(f" {four:.1f} s on four, {one / four:.2f} times")
 
 
 if __name__ == "__main__":
