@@ -18,9 +18,11 @@ from tests.support.projects import PYTEST, descendants, environment, is_alive, r
 from tests.support.remote import wait_until
 
 HOLDER = """
-import sys, time
+import signal, sys, time
 from harness.run import open_board
 
+# As at a terminal: a shell's background jobs inherit an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with open_board("bench", lab=sys.argv[1]) as board:
     board._on_device(lambda device: (
         device.rig.attach(device.image), print("holding", flush=True), time.sleep(600)
