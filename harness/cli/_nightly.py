@@ -63,19 +63,17 @@ def _runs(folder: Path) -> list[RunRecord]:
 
 
 def _pytest(arguments: list[str]) -> int:
-    with subprocess.Popen([sys.executable, "-m", "pytest", *arguments]) as process:
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
         # Stay for the report. Ctrl-C reaches pytest by itself, and a SIGTERM is handed on as one.
-        handlers = {
-            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-            signal.SIGTERM: signal.signal(
-                signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT)
-            ),
-        }
-        try:
+        # This is set first, or pytest would inherit a background job's ignored SIGINT.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        with subprocess.Popen([sys.executable, "-m", "pytest", *arguments]) as process:
+            signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
             status = process.wait()
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     return status if status >= 0 else 128 - status
 
 

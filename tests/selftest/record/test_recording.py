@@ -281,6 +281,24 @@ def test_a_night_that_is_killed_keeps_what_it_had_and_still_reports(project):
     assert not (project.results / "report.html").exists()
 
 
+def test_a_night_in_the_background_stops_on_sigterm_and_still_reports(project):
+    project.write("""
+        import time
+
+        def test_first(board):
+            run(board)
+
+        def test_second():
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(30)
+    """)
+    # A shell starts its background jobs with SIGINT ignored.
+    in_background = ["sh", "-c", '"$0" nightly & wait $!', Path(sys.executable).with_name("et-hil")]
+    project.run(*in_background, status=pytest.ExitCode.INTERRUPTED)
+    assert project.recorded()[1]["test_first"].status == "passed"
+    assert (project.results / "report.html").exists()
+
+
 def test_a_night_without_a_result_from_a_board_is_red_and_leaves_every_file(project):
     project.write("def test(): pass")
     project.nightly("--results", "else where", status=1)
