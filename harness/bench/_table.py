@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
+from harness._table import format_table
 from harness.bench._measurement import Measurement
 
 _ENGINE_OF_FLOW = {
@@ -119,5 +118,4 @@ def _label(measurement: Measurement) -> str:
 
 
 def _grid(headers: Sequence[str], rows: Sequence[Sequence[str]], *, left: int) -> str:
-    align = ["left"] * left + ["right"] * (len(headers) - left)
-    return tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None)
+    return format_table(headers, rows, right=range(left, len(headers)), rule=True)

@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness._text import counted, one_line
     from harness.record import Baseline, History, baseline_of, read_baseline, write_baseline
     from harness.record._review import missing
-    from harness.record._text import counted, one_line
 
     old = read_baseline(args.out) if args.out.expanduser().exists() else Baseline()
     with History(args.results) as history:

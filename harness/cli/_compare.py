@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness._text import one_line
     from harness.record import History, as_markdown, as_text, compare_runs, read_baseline, review
-    from harness.record._text import one_line
 
     if args.baseline and args.after:
         raise BenchFault("--baseline takes the place of one run.", hint="Name one run at most.")

@@ -37,8 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness._table import format_table
+    from harness._text import one_line
     from harness.record import History, csv_cell
-    from harness.record._text import columns, one_line
 
     with History(args.results) as history:
         latest = history.find(args.run or "latest", args.board)
@@ -48,7 +49,8 @@ def execute(args: argparse.Namespace) -> int:
         if args.csv:
             csv.writer(sys.stdout).writerows(map(csv_cell, row) for row in rows)
             return 0
-        print(*columns([list(map(_cell, row)) for row in rows]), sep="\n")
+        header, *cells = (list(map(_cell, row)) for row in rows)
+        print(format_table(header, cells))
         if trends := list(_trends(history, runs, args.test)):
             print("\nSteps and drifts:", *map(one_line, trends), sep="\n")
     return 0

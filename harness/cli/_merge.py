@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness._text import counted
     from harness.record import History
-    from harness.record._text import counted
 
     with ExitStack() as stack:
         sources = [stack.enter_context(History(source)) for source in args.sources]

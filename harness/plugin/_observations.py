@@ -21,6 +21,8 @@ class Observation:
     program: Program
     run: Run
     verdict: Verdict | None = None
+    name: str = ""
+    """The `name=` that the test gave. Results are matched by it, and otherwise by their order."""
 
 
 # On every test item that uses one of the fixtures.

@@ -130,8 +130,8 @@ class Observer:
 
     def _gate(self, test: _Test) -> None:
         __tracebackhide__ = True
+        from harness._text import one_line
         from harness.record._gate import INVALID_COUNT
-        from harness.record._text import one_line
 
         lines = []
         for result, comparison in test.entries:
@@ -154,9 +154,9 @@ class Observer:
 
     def _news(self, item: pytest.Item, test: _Test) -> dict[str, Any]:
         """In the plain types that pytest-xdist can send."""
+        from harness._text import printable
         from harness.record import Entry, Result
         from harness.record._history import entry_to_json
-        from harness.record._text import printable
 
         entries = test.entries or [
             self._judged(Entry(Result(printable(item.nodeid), status=test.status)))
@@ -194,9 +194,9 @@ def _own_thresholds(item: pytest.Item) -> dict[str, float]:
 
 
 def _note_outcome(test: _Test, report: pytest.TestReport, error: BaseException | None) -> None:
+    from harness._text import printable, shorten
     from harness.record._observe import TEXT_LIMIT
     from harness.record._result import BAD_STATUSES
-    from harness.record._text import printable, shorten
 
     test.seconds += report.duration
     if report.passed or test.status in BAD_STATUSES:

@@ -166,8 +166,8 @@ class Recorder:
     def _record_crash(self, report: pytest.TestReport) -> None:
         """pytest-xdist reports in this way the test whose worker died."""
         if report.nodeid in self._running:
+            from harness._text import printable
             from harness.record import Entry, Result
-            from harness.record._text import printable
 
             message = printable(str(report.longrepr))
             result = Result(printable(report.nodeid), "failed", message=message)

@@ -10,12 +10,13 @@ from typing import get_args
 
 import pytest
 
+from harness._table import format_table
+from harness._text import counted, error_text, one_line, size
 from harness.record import Entry, History, Result, Review, RunRecord, Status, as_text
 from harness.record._describe import first_line
 from harness.record._gate import INVALID_COUNT
 from harness.record._result import BAD_STATUSES
 from harness.record._review import recorded_against
-from harness.record._text import columns, counted, error_text, one_line, size
 
 _HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory")
 _RIGHT_ALIGNED = (4, 5, 6)
@@ -41,7 +42,7 @@ def write_summary(terminal: pytest.TerminalReporter, history: History, run: RunR
     if verbosity < 0 and len(groups) > _LONGEST_QUIET_TABLE:
         groups = [group for group in groups if group[0].status in BAD_STATUSES]
     if groups:
-        header, *lines = columns([_HEADER, *map(_row, groups)], right=_RIGHT_ALIGNED)
+        header, *lines = format_table(_HEADER, map(_row, groups), right=_RIGHT_ALIGNED).splitlines()
         terminal.write_line(header, bold=True)
         for line, group in zip(lines, groups, strict=True):
             terminal.write_line(line, red=group[0].status in BAD_STATUSES)

@@ -1,5 +1,6 @@
 """What is kept of each run: the history, the baseline, the gate and the report."""
 
+from harness._text import csv_cell, markdown_cell
 from harness.record._baseline import Baseline, baseline_of
 from harness.record._baseline_file import read_baseline, write_baseline
 from harness.record._describe import as_markdown, as_text
@@ -10,7 +11,6 @@ from harness.record._report import write_report
 from harness.record._result import Conditions, Operator, Origin, Result, RunRecord, Status
 from harness.record._review import Review, compare_runs, review
 from harness.record._start import new_run
-from harness.record._text import csv_cell, markdown_cell
 
 __all__ = [
     "Baseline",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from harness._text import counted, markdown_cell, one_line
 from harness.record._review import Review
-from harness.record._text import counted, markdown_cell, one_line
 
 # GitHub refuses a comment of more than 65,536 characters.
 _LONGEST_MARKDOWN = 60_000

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from harness._text import percent
 from harness.record._checks import resolve_thresholds
 from harness.record._noise import ENOUGH_VALUES, SIGMAS
 from harness.record._reference import (
@@ -17,7 +18,6 @@ from harness.record._reference import (
     reference_to_plain,
 )
 from harness.record._result import Result, kernel_of, short_commit, to_plain
-from harness.record._text import percent
 
 Outcome: TypeAlias = Literal["regressed", "improved", "unchanged", "new", "not compared"]
 

@@ -7,9 +7,9 @@ import statistics
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from harness._text import printable, shorten
 from harness.record._noise import relative_spread
 from harness.record._result import Conditions, Operator, Origin, Result
-from harness.record._text import printable, shorten
 
 if TYPE_CHECKING:
     from harness.program import Program

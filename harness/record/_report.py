@@ -16,9 +16,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness import _text
 from harness._cache import write_atomically
 from harness.errors import BenchFault
-from harness.record import _text
 from harness.record._baseline import Baseline
 from harness.record._describe import first_line, headline
 from harness.record._history import Entry, History, Point

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from harness._text import counted
 from harness.record._baseline import Baseline, baseline_of
 from harness.record._gate import Comparison, Outcome
 from harness.record._history import Entry, History
 from harness.record._result import BAD_STATUSES, Result, RunRecord
-from harness.record._text import counted
 
 _INTERRUPTED = 2
 

@@ -9,8 +9,8 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness._text import printable
 from harness.record._result import RunRecord
-from harness.record._text import printable
 
 _GIT_SECONDS = 20
 

@@ -10,11 +10,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from harness._text import percent
 from harness.record._checks import DEFAULT_THRESHOLDS
 from harness.record._history import Point
 from harness.record._noise import ENOUGH_VALUES, assumed_noise, nightly_noise
 from harness.record._result import RunRecord
-from harness.record._text import percent
 
 Vector: TypeAlias = npt.NDArray[np.float64]
 

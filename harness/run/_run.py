@@ -76,6 +76,8 @@ class Run:
     recoveries: tuple[str, ...] = ()
     """The bench faults that were survived on the way to this result."""
     provenance: Provenance = field(default_factory=Provenance)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Further figures by name, such as `load`. They are recorded with the result."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
-"""Test names and device logs stay text, wherever they are shown."""
+"""Names, logs and figures as text that stays text, wherever it is shown."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Sequence
 
 # Control characters drive terminals, and the bidirectional ones reorder what follows them.
 _UNPRINTABLE = re.compile(
@@ -74,16 +73,3 @@ def error_text(error: float | None, unit: str) -> str:
     if error is None:
         return ""
     return f"{error:.3g} {unit}" if unit == "lsb" else f"{error:.3g}"
-
-
-def columns(rows: Sequence[Sequence[str]], *, right: Collection[int] = ()) -> list[str]:
-    """A line for each row, with the cells aligned."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if index in right else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
