@@ -67,7 +67,7 @@ def uploads(folder: Path) -> None:
     print(f"  500 kB over {_BAUD} baud: {serial:.1f} s, {share:.1%} of the line's rate")
     lab = write_lab(folder, bare={"type": "qemu-m33", "runtime": False})
     with open_board("bare", lab=lab) as board:
-        board._on_device(lambda device: device.rig.attach(device.image))
+        board._on_device(lambda device: device.adapter.attach(device.image))
         probe = board._on_device(lambda device: _upload_seconds(device, True))
     print(f"  through the probe: {probe:.2f} s, {serial / probe:.0f} times faster")
 

@@ -1,1 +1,50 @@
-"""Boards that are locked, flashed and answering. All of it is private: use `harness.run`."""
+"""Boards that are locked, flashed and answering.
+
+These names serve the harness's other packages. Tests and programs use `harness.run`.
+"""
+
+from harness.device._device import BULK_BYTES, Device, Greeting, Remedy
+from harness.device._emulator import HOW_TO_GET_QEMU, QEMU
+from harness.device._faults import (
+    IDLE,
+    LOADING,
+    Crashed,
+    Fault,
+    Silence,
+    StillBusy,
+    Trouble,
+    Unrecoverable,
+)
+from harness.device._link import Reply
+from harness.device._lock import BoardLock
+from harness.device._port import choose_probe, port_of_probe
+from harness.device._protocol import CHUNK_BYTES, Fields, Kind, Status
+from harness.device._pyocd import describe_flashing
+from harness.device._transcript import Transcript
+
+__all__ = [
+    "BULK_BYTES",
+    "CHUNK_BYTES",
+    "HOW_TO_GET_QEMU",
+    "IDLE",
+    "LOADING",
+    "QEMU",
+    "BoardLock",
+    "Crashed",
+    "Device",
+    "Fault",
+    "Fields",
+    "Greeting",
+    "Kind",
+    "Remedy",
+    "Reply",
+    "Silence",
+    "Status",
+    "StillBusy",
+    "Transcript",
+    "Trouble",
+    "Unrecoverable",
+    "choose_probe",
+    "describe_flashing",
+    "port_of_probe",
+]

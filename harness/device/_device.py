@@ -11,10 +11,14 @@ from enum import Enum
 
 from harness._progress import log, step
 from harness.device import _port
+from harness.device._adapter import Adapter
+from harness.device._emulator import QemuAdapter
 from harness.device._faults import Crashed, Fault, Silence
+from harness.device._labgrid import LabgridAdapter
 from harness.device._link import Link, Reply
+from harness.device._process import ProcessAdapter
 from harness.device._protocol import CHUNK_BYTES, VERSION, Fields, Kind, Status
-from harness.device._rig import ProbeRig, ProcessRig, Rig
+from harness.device._pyocd import PyocdAdapter
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
 from harness.image import Image
@@ -61,15 +65,22 @@ class Greeting:
         return Greeting(image_digest, clock_hz, bool(has_runtime), addresses, facts)
 
 
+def _adapter_for(bench: Bench) -> Adapter:
+    if bench.type.flash is None:
+        return ProcessAdapter(bench)
+    if bench.place:
+        return LabgridAdapter(bench)
+    return QemuAdapter(bench) if bench.emulated_here else PyocdAdapter(bench)
+
+
 class Device:
     image: Image
     greeting: Greeting
 
-    def __init__(self, bench: Bench, probe_id: str, transcript: Transcript) -> None:
+    def __init__(self, bench: Bench, transcript: Transcript) -> None:
         self.bench = bench
-        self.probe_id = probe_id
         self.transcript = transcript
-        self.rig: Rig = ProbeRig(bench, probe_id) if bench.type.flash else ProcessRig(bench)
+        self.adapter = _adapter_for(bench)
         self._link: Link | None = None
         self._ready = False
         self._needs_reset = False
@@ -79,35 +90,41 @@ class Device:
         self._registered: tuple[int, frozenset[str]] | None = None
 
     @property
+    def probe_id(self) -> str:
+        return self.adapter.probe_id
+
+    @property
     def running(self) -> Image | None:
         """The image that the board has confirmed in this session."""
         return self.image if self._ready else None
 
-    def bring_up(self, image: Image, remedy: Remedy = Remedy.NONE) -> None:
-        """Flashes only if the board itself does not report this image."""
+    def bring_up(self, image: Image, remedy: Remedy = Remedy.NONE) -> bool:
+        """Flashes only if the board itself does not report this image. Returns whether it did."""
         if remedy is Remedy.NONE and self._ready and self.image.digest == image.digest:
-            return
-        known_to_differ = remedy is Remedy.NONE and self._ready and isinstance(self.rig, ProbeRig)
+            return False
+        known_to_differ = remedy is Remedy.NONE and self._ready and self.adapter.has_probe
         self.image = image
         self._ready = False
         self._held.clear()
         if remedy is not Remedy.NONE:
             self._close_link()
         if remedy is Remedy.POWER_CYCLE:
-            self.rig.power_cycle()
-        wait = self.rig.switch_on(image)
+            self.adapter.power_cycle()
+        wait = self.adapter.switch_on(image)
         restarted = remedy in (Remedy.RESET, Remedy.POWER_CYCLE) or self._needs_reset
         if remedy is Remedy.RESET or self._needs_reset:
-            self.rig.reset(image)
+            self.adapter.reset(image)
             self._needs_reset = False
             wait = self.bench.timeouts.boot
         if remedy is Remedy.POWER_CYCLE:
             wait = wait and self.bench.timeouts.boot
         must_flash = remedy is Remedy.REFLASH or known_to_differ or not wait
-        if must_flash or not self._runs_image(wait, restarted):
+        must_flash = must_flash or not self._runs_image(wait, restarted)
+        if must_flash:
             self._flash()
         self._speed_up()
         self._ready = True
+        return must_flash and self.adapter.has_probe
 
     def abandon(self, *, reset: bool) -> None:
         """The session is over. With `reset`, the board is stuck and must be restarted."""
@@ -125,7 +142,7 @@ class Device:
 
     def _flash(self) -> None:
         self._close_link()
-        self.rig.flash(self.image)
+        self.adapter.flash(self.image)
         seconds = self.bench.timeouts.boot
         try:
             found = self._greet(BOOT_BAUD, seconds)
@@ -177,13 +194,13 @@ class Device:
     def link(self) -> Link:
         if self._link is None:
             timeouts = self.bench.timeouts
-            port = _port.open_port(self.rig.port, timeouts.port)
-            self._link = Link(port, self.transcript, timeouts.reply, self.rig.watch)
+            port = _port.open_port(self.adapter.port, timeouts.port)
+            self._link = Link(port, self.transcript, timeouts.reply, self.adapter.watch)
         return self._link
 
     def halt(self) -> Fault:
         self.abandon(reset=True)
-        return self.rig.halt(self.image, self.link)
+        return self.adapter.halt(self.image, self.link)
 
     def request(self, kind: Kind, body: bytes = b"", *, work_seconds: float = 0) -> Reply:
         reply = self.link.request(kind, body, work_seconds=work_seconds)
@@ -240,20 +257,18 @@ class Device:
 
     def _probe_pays(self, size: int) -> bool:
         """A probe is attached once the serial line has cost as much time as that will."""
-        if not isinstance(self.rig, ProbeRig) or size < BULK_BYTES:
+        if not self.adapter.has_probe or size < BULK_BYTES:
             return False
         self._seconds_on_the_line += self.link.seconds_for(size)
-        return self.rig.probe.is_connected or self._seconds_on_the_line > _ATTACH_SECONDS
+        return self.adapter.probe_is_attached or self._seconds_on_the_line > _ATTACH_SECONDS
 
     def _upload(self, pool: str, content: bytes, through_probe: bool) -> None:
         announce = len(content) >= _WORTH_ANNOUNCING
         with step("upload", f"{pool}, {len(content):,} bytes", quiet=not announce) as advance:
             if through_probe:
-                assert isinstance(self.rig, ProbeRig)
                 self._write(pool, 0, b"")  # The runner lets go of what is in the pool.
-                self.rig.attach(self.image)
                 address = self.greeting.pool_addresses[pool]
-                self.rig.probe.call("write", address, content, progress=advance)
+                self.adapter.write_memory(self.image, address, content, advance)
                 return
             for offset in range(0, len(content), CHUNK_BYTES):
                 self._write(pool, offset, content[offset : offset + CHUNK_BYTES])
@@ -266,14 +281,11 @@ class Device:
         """Memory by way of the probe; None if that is no quicker, or it saw something else."""
         if not self._probe_pays(size):
             return None
-        assert isinstance(self.rig, ProbeRig)
-        self.rig.attach(self.image)
-        content: bytes = self.rig.probe.call("read", address, size)
+        content = self.adapter.read_memory(self.image, address, size)
         return content if zlib.crc32(content) == crc else None
 
     def confirm_ownership(self) -> None:
-        if isinstance(self.rig, ProbeRig):
-            self.rig.confirm_ownership()
+        self.adapter.confirm_ownership()
 
     def _close_link(self) -> None:
         link, self._link = self._link, None
@@ -287,10 +299,10 @@ class Device:
         try:
             self._close_link()
         finally:
-            self.rig.let_go()
+            self.adapter.let_go()
 
     def close(self) -> None:
         try:
             self._close_link()
         finally:
-            self.rig.close()
+            self.adapter.close()

@@ -1,4 +1,4 @@
-"""A QEMU machine with a serial line, a GDB socket, and flash that outlives it."""
+"""The adapter for a QEMU machine with a serial line, a GDB socket, and flash that outlives it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import IO
 from harness._cache import cache_folder, try_lock
 from harness._children import Child, find_tool, kill, spawn
 from harness.device._port import PseudoTerminal, short_path
+from harness.device._pyocd import PyocdAdapter
 from harness.errors import BenchFault
 from harness.image import Image
 from harness.lab import Bench
@@ -19,6 +20,52 @@ QEMU = "qemu-system-arm"
 HOW_TO_GET_QEMU = "On Debian: apt install qemu-system-arm."
 _MEMORY_FILE = "main-ram.bin"
 _SOCKET = "gdb.sock"
+
+
+class QemuAdapter(PyocdAdapter):
+    """Starts the machine, and reaches it as any other chip: through pyOCD."""
+
+    _qemu: Qemu | None = None
+
+    @property
+    def probe_id(self) -> str:
+        return ""
+
+    @property
+    def lock_name(self) -> str | None:
+        return super(PyocdAdapter, self).lock_name
+
+    @property
+    def can_power_cycle(self) -> bool:
+        return True
+
+    def switch_on(self, image: Image) -> float:
+        wait = super().switch_on(image)
+        self._qemu = self._qemu or Qemu(self.bench)
+        self._probe_address = self._qemu.probe
+        if self._qemu.is_running:
+            return wait
+        self.probe.disconnect()
+        return self.bench.timeouts.boot if self._qemu.start(image) else 0
+
+    def port(self) -> str:
+        assert self._qemu
+        return self._qemu.port
+
+    def watch(self) -> None:
+        if self._qemu:
+            self._qemu.watch()
+
+    def power_cycle(self) -> None:
+        if self._qemu:
+            self._qemu.stop()
+        super().power_cycle()
+
+    def let_go(self) -> None:
+        super().let_go()
+        qemu, self._qemu = self._qemu, None
+        if qemu:
+            qemu.close()
 
 
 class Qemu:

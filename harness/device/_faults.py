@@ -35,7 +35,7 @@ _CFSR_BITS = {
 _SHOWN_FRAMES = 10
 
 
-class Hopeless(BenchFault):
+class Unrecoverable(BenchFault):
     """A bench fault that no retry or reset can cure."""
 
 

@@ -1,4 +1,4 @@
-"""A labgrid place, held for as long as a board is in use."""
+"""The adapter for a labgrid place, which is held for as long as a board is in use."""
 
 from __future__ import annotations
 
@@ -12,10 +12,54 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness.errors import BenchFault
+from harness.device._faults import Unrecoverable
+from harness.device._pyocd import PyocdAdapter
+from harness.image import Image
 
 _KEEPER = Path(__file__).with_name("_labgrid_keeper.py")
 _ANSWER_SECONDS = 60
+
+
+class LabgridAdapter(PyocdAdapter):
+    """The place says where the probe and the serial port are, unless the lab file does."""
+
+    _place: Place | None = None
+    _port = ""
+
+    @property
+    def probe_id(self) -> str:
+        return self.bench.probe
+
+    @property
+    def lock_name(self) -> str | None:
+        return f"place {self.bench.place} at {self.bench.coordinator}"
+
+    def switch_on(self, image: Image) -> float:
+        wait, bench = super().switch_on(image), self.bench
+        if self._place is None:
+            self._place = Place(bench.place, bench.coordinator or None, bench.timeouts.lock)
+        self._place.confirm()
+        self._probe_address = bench.probe or self._place.probe or ""
+        self._port = bench.port or self._place.port or ""
+        if not (self._probe_address and self._port):
+            raise Unrecoverable(
+                f"The labgrid place {bench.place} does not say where its probe and port are.",
+                hint="See docs/remote-boards.md, or give `probe` and `port` in the lab file.",
+            )
+        return wait
+
+    def port(self) -> str:
+        return self._port
+
+    def confirm_ownership(self) -> None:
+        if self._place:
+            self._place.confirm()
+
+    def let_go(self) -> None:
+        super().let_go()
+        place, self._place = self._place, None
+        if place:
+            place.release()
 
 
 class Place:
@@ -30,7 +74,7 @@ class Place:
 
     def __init__(self, name: str, coordinator: str | None, wait_seconds: float) -> None:
         if importlib.util.find_spec("labgrid") is None:
-            raise BenchFault(
+            raise Unrecoverable(
                 f"The lab file names the labgrid place {name!r}, but labgrid is not installed.",
                 hint="In the harness's checkout, run: pip install '.[labgrid]'",
             )
@@ -69,7 +113,7 @@ class Place:
             ready = not pipe.closed and select.select([pipe], [], [], seconds)[0]
             answer: dict[str, Any] = json.loads((ready and pipe.readline()) or "{}")
             if not answer.get("held"):
-                raise BenchFault(
+                raise Unrecoverable(
                     answer.get("error", f"The labgrid place {self.name!r} is no longer held."),
                     hint=answer.get("hint", "Check the coordinator with `labgrid-client places`."),
                 )

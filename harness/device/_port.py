@@ -15,7 +15,7 @@ import serial
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
-from harness.device._faults import Hopeless
+from harness.device._faults import Unrecoverable
 from harness.errors import BenchFault
 from harness.lab._board_type import BOOT_BAUD
 
@@ -46,13 +46,13 @@ def choose_probe(usb_ids: Collection[str], named: str, port: str) -> str:
         found = [number for number in found if number in attached_probes(usb_ids)]
         found = found or attached_probes(usb_ids)
     if not found:
-        raise Hopeless(
+        raise Unrecoverable(
             f"No debug probe is attached (looked for USB {', '.join(usb_ids) or 'devices'}).",
             hint="Plug in the board's debug port. For another kind of probe, give its id as "
             "`probe` in a lab file; `pyocd list` shows it.",
         )
     if len(found) > 1:
-        raise Hopeless(
+        raise Unrecoverable(
             f"Several probes match: {', '.join(found)}.",
             hint="List the boards in a lab file, each with its `probe`, and pass it with --lab.",
         )
@@ -65,7 +65,7 @@ def port_of_probe(probe: str) -> str:
     ]
     ports = [each for each in ports if (each.location or "").endswith(_CONSOLE_INTERFACE)] or ports
     if len(ports) > 1:
-        raise Hopeless(
+        raise Unrecoverable(
             f"Probe {probe} has several serial ports: {', '.join(p.device for p in ports)}.",
             hint="Give the board's console as `port` in the lab file.",
         )
@@ -81,7 +81,7 @@ def open_port(locate: Callable[[], str], seconds: float) -> serial.Serial:
         try:
             return _open(locate())
         except ValueError as error:
-            raise Hopeless(
+            raise Unrecoverable(
                 f"The serial port cannot be used: {error}.", hint="Correct `port` in the lab file."
             ) from error
         except (OSError, termios.error) as error:

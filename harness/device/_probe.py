@@ -24,7 +24,7 @@ _STARTUP_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class TargetSpec:
+class SessionSpec:
     probe: str
     flash: Flash
     algorithm: Path
@@ -39,7 +39,7 @@ class Probe:
         self._connection: Connection | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the probe)
         self._ready = False
-        self._connected: tuple[TargetSpec, bool] | None = None
+        self._connected: tuple[SessionSpec, bool] | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -65,7 +65,7 @@ class Probe:
         self._connection = Connection(ours.detach())
         self._ready = False
 
-    def connect(self, spec: TargetSpec, *, to_flash: bool) -> None:
+    def connect(self, spec: SessionSpec, *, to_flash: bool) -> None:
         """Stay connected where possible: probes have been seen to wedge after many connections."""
         if self._connected is None or (to_flash and self._connected != (spec, True)):
             self.call("connect", spec, to_flash)

@@ -12,9 +12,9 @@ from typing import Any
 
 from pyocd.flash.loader import MemoryLoader
 
-from harness.device._faults import IDLE, Fault, Hopeless, Trouble
-from harness.device._probe import TargetSpec
-from harness.device._target import open_session
+from harness.device._faults import IDLE, Fault, Trouble, Unrecoverable
+from harness.device._probe import SessionSpec
+from harness.device._pyocd_session import open_session
 from harness.errors import BenchFault
 
 _BLOCK = 64 << 10
@@ -28,13 +28,13 @@ class Operations:
     def __init__(self, progress: Callable[[float], None]) -> None:
         self._progress = progress
         self._session: Any = None
-        self._spec: TargetSpec | None = None
+        self._spec: SessionSpec | None = None
 
     @property
     def _target(self) -> Any:
         return self._session.target
 
-    def connect(self, spec: TargetSpec, to_flash: bool) -> None:
+    def connect(self, spec: SessionSpec, to_flash: bool) -> None:
         self.disconnect()
         self._spec = spec
         self._session = open_session(spec, to_flash=to_flash)
@@ -58,7 +58,7 @@ class Operations:
             self._target.write32(register_address, word)
         flash = getattr(self._target.memory_map.get_region_for_address(address), "flash", None)
         if flash is None:
-            raise Hopeless(
+            raise Unrecoverable(
                 f"pyOCD has no flash algorithm for {address:#x}.",
                 hint="Check the CMSIS pack, or `algorithm` in board.toml.",
             )

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
-from harness.device._device import Device
-from harness.device._rig import ProbeRig
-from harness.device._transcript import Transcript
+from harness.device import Device, Transcript
 from harness.doctor._finding import Finding, attempt
 from harness.doctor._installs import check_installs
 from harness.errors import BenchFault
 from harness.image import Image
 from harness.lab import Bench
-from harness.run._stations import Station, Stations
+from harness.run._scheduler import BenchState, Scheduler
 
 _SHORT_LOOP = 200_000
 # A loop of two instructions takes two to four cycles; a flash cache miss may add some once.
@@ -47,14 +45,14 @@ def examine(bench: Bench) -> Iterator[Finding]:
 
 class _Walk:
     _image: Image
-    _station: Station
+    _state: BenchState
 
     def __init__(self, bench: Bench, stack: ExitStack) -> None:
         self._bench = bench
         self._stack = stack
         self._transcript = Transcript()
-        self._stations = Stations([bench], self._transcript, None)
-        stack.callback(self._stations.close)
+        self._scheduler = Scheduler([bench], self._transcript, None)
+        stack.callback(self._scheduler.close)
 
     def steps(self) -> dict[str, Callable[[], str]]:
         return {
@@ -67,19 +65,19 @@ class _Walk:
 
     @property
     def _device(self) -> Device:
-        return self._station.device
+        return self._state.device
 
     def _build(self) -> str:
-        self._image = self._stations.all[0].images.shared(frozenset())
+        self._image = self._scheduler.all[0].images.shared(frozenset())
         return f"image {self._image.hash}, {self._image.flash_bytes:,} bytes"
 
     def _flash(self) -> str:
-        self._station = self._stack.enter_context(self._stations.lease())
-        rig, started = self._device.rig, time.monotonic()
-        rig.switch_on(self._image)
-        if not isinstance(rig, ProbeRig):
+        self._state = self._stack.enter_context(self._scheduler.lease())
+        adapter, started = self._device.adapter, time.monotonic()
+        adapter.switch_on(self._image)
+        if not adapter.has_probe:
             return "started as a process"
-        rig.flash(self._image)
+        adapter.flash(self._image)
         return f"programmed, read back and reset in {time.monotonic() - started:.1f} s"
 
     def _handshake(self) -> str:

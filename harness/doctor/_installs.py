@@ -10,9 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from harness._children import find_tool, run_to_end
-from harness.device import _port
-from harness.device._emulator import HOW_TO_GET_QEMU, QEMU
-from harness.device._rig import flash_algorithm
+from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.doctor._finding import Finding, attempt
 from harness.errors import BenchFault
 from harness.image._build import runtime_version
@@ -42,7 +40,7 @@ def check_installs(bench: Bench) -> Iterator[Finding]:
         if flow in _FLOW_PACKAGES:
             yield attempt(flow, partial(_flow, bench, flow), "note")
     if bench.type.flash and bench.type.flash.pack_targets:
-        yield attempt("pack", partial(_pack, bench), "MISSING")
+        yield attempt("pack", partial(describe_flashing, bench), "MISSING")
     if not bench.emulated_here:
         yield from _check_connections(bench)
 
@@ -105,25 +103,6 @@ def _flow(bench: Bench, flow: str) -> str:
     return ", ".join([package, *libraries])
 
 
-def _pack(bench: Bench) -> str:
-    from harness.device._target import pack_target, require_algorithm
-
-    flash = bench.type.flash
-    assert flash
-    pack = bench.setting("pack") if "pack" in bench.settings else None
-    if target := pack_target(pack, flash.pack_targets):
-        return f"{target}, from {pack or 'an installed pack'}"
-    for name in bench.type.needs:
-        if f"{{{name}}}" in flash.algorithm and name not in bench.settings:
-            raise BenchFault(
-                "No CMSIS pack is installed for the chip, and there is no SDK to flash it with.",
-                hint=f"Set up the SDK, or run: pyocd pack install {flash.pack_targets[0]}",
-            )
-    algorithm = flash_algorithm(bench, bench.type.folder)
-    require_algorithm(algorithm, flash)
-    return f"none installed, so flashing uses {algorithm}"
-
-
 def _usb_rights(bench: Bench) -> str:
     assert bench.type.flash
     nodes = []
@@ -146,14 +125,14 @@ def _usb_rights(bench: Bench) -> str:
 
 def _probe(bench: Bench) -> str:
     assert bench.type.flash
-    return _port.choose_probe(bench.type.flash.usb_ids, bench.probe, bench.port)
+    return choose_probe(bench.type.flash.usb_ids, bench.probe, bench.port)
 
 
 def _serial_port(bench: Bench, probe: str) -> str:
     """Not opened here: another run may be using it."""
     hint = "Check the cable, and `port` in the lab file."
     try:
-        port = bench.port or _port.port_of_probe(probe)
+        port = bench.port or port_of_probe(probe)
     except FileNotFoundError as error:
         raise BenchFault(f"The port was not found: {error.strerror}.", hint=hint) from error
     if "://" not in port and not Path(port).exists():

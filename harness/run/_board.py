@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from harness.device._device import Device
-from harness.device._transcript import Transcript
+from harness.device import Device, Transcript
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image
 from harness.lab import Bench, Lab, load_lab
@@ -21,7 +20,7 @@ from harness.run import _failures
 from harness.run._execution import Execution
 from harness.run._recovery import Job, carry_out
 from harness.run._run import Evidence, Provenance, Run, Step
-from harness.run._stations import Station, Stations
+from harness.run._scheduler import BenchState, Scheduler
 from harness.run._values import pack_inputs
 
 _Result = TypeVar("_Result")
@@ -65,7 +64,7 @@ class Board:
         self._embed = embed
         self._results = results
         self._transcript = Transcript()
-        self._stations = Stations(benches, self._transcript, _shared_folder)
+        self._scheduler = Scheduler(benches, self._transcript, _shared_folder)
         self._image: Image | None = None
         self._provenance = Provenance()
         self._host: Board | None = None
@@ -81,7 +80,7 @@ class Board:
 
     def close(self) -> None:
         try:
-            self._stations.close()
+            self._scheduler.close()
         finally:
             if self._host:
                 self._host.close()
@@ -180,7 +179,7 @@ class Board:
         for each in programs:
             operators.update([each] if isinstance(each, str) else each.operators)
         if not self._embed:
-            self._stations.usable()[0].images.expect(operators)
+            self._scheduler.usable()[0].images.expect(operators)
 
     def clear_evidence(self) -> None:
         self._transcript.clear()
@@ -216,8 +215,8 @@ class Board:
         packed: list[bytes],
         work: Callable[[Execution], _Result],
     ) -> tuple[_Result, tuple[str, ...]]:
-        def image_for(station: Station) -> Image:
-            bench = station.bench
+        def image_for(state: BenchState) -> Image:
+            bench = state.bench
             if not bench.runtime:
                 raise BenchFault(
                     f"{bench.name} has `runtime = false`, so it cannot run a program.",
@@ -226,13 +225,13 @@ class Board:
             _failures.require_fit(bench, program, method)
             if (needed := max(map(len, packed))) > bench.pools["input"]:
                 raise _failures.pool_too_small(bench, program, "input", needed)
-            kernels = station.images.table_entries(program.operators)
+            kernels = state.images.table_entries(program.operators)
             if self._embed:
-                return station.images.embedding(kernels, program.pte)
-            running = station.device.running if station is self._stations.held else None
+                return state.images.embedding(kernels, program.pte)
+            running = state.device.running if state is self._scheduler.held else None
             if running and kernels <= running.kernels and running.elf.exists():
                 return running
-            return station.images.shared(kernels)
+            return state.images.shared(kernels)
 
         def load_and_work(device: Device) -> _Result:
             self._image = device.image
@@ -245,12 +244,12 @@ class Board:
 
     def _on_device(self, work: Callable[[Device], _Result]) -> _Result:
         """For checks of the bench itself, which need no program."""
-        return self._carry_out(Job(lambda station: station.images.shared(frozenset()), work))[0]
+        return self._carry_out(Job(lambda state: state.images.shared(frozenset()), work))[0]
 
     def _carry_out(self, job: Job[_Result]) -> tuple[_Result, tuple[str, ...]]:
         self._transcript.take_text()
         try:
-            return carry_out(job, self._stations)
+            return carry_out(job, self._scheduler)
         except BenchFault as fault:
             fault.logs = fault.logs or self._save_logs(fault)
             raise

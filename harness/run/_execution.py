@@ -8,10 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from harness.device._device import Device
-from harness.device._faults import IDLE, Crashed, StillBusy, Trouble
-from harness.device._link import Reply
-from harness.device._protocol import CHUNK_BYTES, Fields, Kind, Status
+from harness.device import (
+    CHUNK_BYTES,
+    IDLE,
+    Crashed,
+    Device,
+    Fields,
+    Kind,
+    Reply,
+    Status,
+    StillBusy,
+    Trouble,
+)
 from harness.errors import BenchFault, ModelFailure
 from harness.image._image import digest
 from harness.image._kernels import missing_kernels

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from harness.device._device import Device
-from harness.device._faults import LOADING, Fault, Trouble
+from harness.device import LOADING, Device, Fault, Trouble
 from harness.errors import ModelFailure, Unsupported
 from harness.lab import Bench
 from harness.program import Method, Program

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from harness._progress import log, steps_taken
-from harness.device._device import Device, Remedy
-from harness.device._faults import Hopeless
+from harness._progress import log
+from harness.device import Device, Remedy, Unrecoverable
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image
-from harness.run._stations import Station, Stations
+from harness.run._scheduler import BenchState, Scheduler
 
 _Result = TypeVar("_Result")
 # One model may bring down a sound board, so a board that still boots gets this many chances.
@@ -25,36 +24,36 @@ class NotToBeRetried(BenchFault):
 
 @dataclass(frozen=True)
 class Job(Generic[_Result]):
-    image_for: Callable[[Station], Image]
+    image_for: Callable[[BenchState], Image]
     work: Callable[[Device], _Result]
 
 
-def carry_out(job: Job[_Result], stations: Stations) -> tuple[_Result, tuple[str, ...]]:
+def carry_out(job: Job[_Result], scheduler: Scheduler) -> tuple[_Result, tuple[str, ...]]:
     """Returns the result, and the faults survived. A `ModelFailure` is never tried again."""
     survived: list[str] = []
-    failed: dict[Station, BenchFault] = {}
+    failed: dict[BenchState, BenchFault] = {}
     # Building may take a while, and needs no board.
-    job.image_for(stations.held or stations.usable()[0])
+    job.image_for(scheduler.held or scheduler.usable()[0])
     while True:
-        with stations.lease(avoid=list(failed)) as station:
-            image = job.image_for(station)
+        with scheduler.lease(avoid=list(failed)) as state:
+            image = job.image_for(state)
             try:
-                return _climb(job, image, station, stations, survived), tuple(survived)
+                return _try_remedies(job, image, state, scheduler, survived), tuple(survived)
             except NotToBeRetried:
                 raise
             except BenchFault as error:
-                failed[station] = error
-                if station.retired:
-                    stations.release()
-        if all(each.retired or each in failed for each in stations.all):
+                failed[state] = error
+                if state.retired:
+                    scheduler.release()
+        if all(each.retired or each in failed for each in scheduler.all):
             raise next(iter(failed.values()))
 
 
-def _climb(
-    job: Job[_Result], image: Image, station: Station, stations: Stations, survived: list[str]
+def _try_remedies(
+    job: Job[_Result], image: Image, state: BenchState, scheduler: Scheduler, survived: list[str]
 ) -> _Result:
-    device, name = station.device, station.bench.name
-    can_power_cycle = station.bench.power_cycle_command or station.bench.emulated_here
+    device, name = state.device, state.bench.name
+    can_power_cycle = device.adapter.can_power_cycle
     remedies = [each for each in Remedy if can_power_cycle or each is not Remedy.POWER_CYCLE]
     faults: list[BenchFault] = []
     for remedy in remedies:
@@ -63,7 +62,9 @@ def _climb(
             log.info("recover: %s", survived[-1])
         booted = False
         try:
-            _bring_up(device, image, remedy, station, stations)
+            started = time.monotonic()
+            if device.bring_up(image, remedy):
+                scheduler.note_flash(state, time.monotonic() - started)
             booted = True
             result = job.work(device)
             device.confirm_ownership()
@@ -73,7 +74,7 @@ def _climb(
         except BenchFault as fault:
             device.abandon(reset=False)
             faults.append(fault)
-            if isinstance(fault, Hopeless):
+            if isinstance(fault, Unrecoverable):
                 booted = False
                 break
         except BaseException:
@@ -81,25 +82,16 @@ def _climb(
             device.abandon(reset=True)
             raise
         else:
-            station.failures_in_a_row = 0
+            state.failures_in_a_row = 0
             return result
     error = _summary(faults, remedies[1 : len(faults)])
-    station.failures_in_a_row += 1
+    state.failures_in_a_row += 1
     survived.append(f"{name}: given up after {faults[-1].message.splitlines()[0]}")
-    if not booted or station.failures_in_a_row >= _FAILED_JOBS_IN_A_ROW:
-        station.retire(error)
+    if not booted or state.failures_in_a_row >= _FAILED_JOBS_IN_A_ROW:
+        state.retire(error)
         error.message += f"\n{name} is now out of use."
-        error.hint = " ".join(filter(None, [error.hint, station.bench.type.recovery]))
+        error.hint = " ".join(filter(None, [error.hint, state.bench.type.recovery]))
     raise error from faults[0]
-
-
-def _bring_up(
-    device: Device, image: Image, remedy: Remedy, station: Station, stations: Stations
-) -> None:
-    flashes, started = steps_taken["flash"], time.monotonic()
-    device.bring_up(image, remedy)
-    if steps_taken["flash"] > flashes:
-        stations.note_flash(station, time.monotonic() - started)
 
 
 def _summary(faults: list[BenchFault], tried: list[Remedy]) -> BenchFault:

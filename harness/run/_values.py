@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.device._device import BULK_BYTES, Device
-from harness.device._protocol import CHUNK_BYTES, Fields, Kind
+from harness.device import BULK_BYTES, CHUNK_BYTES, Device, Fields, Kind
 from harness.errors import ModelFailure
 from harness.program import DTYPE_NAMES, Array, Method, TensorSpec
 from harness.program._tensors import from_bytes

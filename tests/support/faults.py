@@ -66,7 +66,7 @@ def counted_loop(iterations):
 
 
 def device_of(board):
-    return board._stations.held.device
+    return board._scheduler.held.device
 
 
 class Line:

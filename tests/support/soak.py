@@ -14,7 +14,6 @@ import pytest
 
 from harness import BenchFault, ModelFailure
 from harness.device._probe import Probe
-from harness.device._rig import ProbeRig
 from harness.run import open_board
 from harness.verdict import check
 from tests.support import faults
@@ -36,7 +35,7 @@ class Saboteur:
     def __init__(self, board, line, monkeypatch):
         self._board, self._line, self._monkeypatch = board, line, monkeypatch
         self.faults = [self.reset, self.reset_mid_run, self.lose_port, self.cut_power]
-        if isinstance(self._device.rig, ProbeRig):
+        if self._device.adapter.has_probe:
             self.faults += [self.erase, self.old_firmware, self.hang_probe, self.fail_flash]
 
     @property
@@ -44,7 +43,7 @@ class Saboteur:
         return faults.device_of(self._board)
 
     def reset(self):
-        self._device.rig.reset(self._device.image)
+        self._device.adapter.reset(self._device.image)
 
     def reset_mid_run(self):
         noise, sent = self._line.to_device, []
@@ -69,12 +68,12 @@ class Saboteur:
         self._line.port.close()
 
     def cut_power(self):
-        rig = self._device.rig
-        (rig._qemu._process if isinstance(rig, ProbeRig) else rig._process).kill()
+        adapter = self._device.adapter
+        (adapter._qemu._process if adapter.has_probe else adapter._process).kill()
 
     def _flash(self, content):
-        self._device.rig.attach(self._device.image, to_flash=True)
-        self._device.rig.probe.call("flash", self._device.image.address, content)
+        self._device.adapter.attach(self._device.image, to_flash=True)
+        self._device.adapter.probe.call("flash", self._device.image.address, content)
 
     def erase(self):
         self._flash(b"\xff" * 4096)
@@ -86,8 +85,8 @@ class Saboteur:
         self.reset()
 
     def hang_probe(self):
-        self._device.rig.attach(self._device.image)
-        os.kill(self._device.rig.probe._worker.pid, signal.SIGSTOP)
+        self._device.adapter.attach(self._device.image)
+        os.kill(self._device.adapter.probe._worker.pid, signal.SIGSTOP)
 
     def fail_flash(self):
         self.erase()

@@ -29,15 +29,15 @@ def board(tmp_path_factory):
 def device(board):
     board._on_device(lambda device: None)
     device = device_of(board)
-    device.rig.attach(device.image, to_flash=True)
+    device.adapter.attach(device.image, to_flash=True)
     yield device
     device.abandon(reset=True)
 
 
 def pyocd_says_of_flashing(device, address, content):
-    log = device.rig.probe._output
+    log = device.adapter.probe._output
     before = log.seek(0, 2)
-    device.rig.probe.call("flash", address, content)
+    device.adapter.probe.call("flash", address, content)
     log.seek(before)
     return log.read().decode()
 
@@ -47,28 +47,28 @@ def test_the_handshake_names_the_image_that_was_flashed(device):
     assert device.greeting.image_digest == device.image.digest
     assert not device.greeting.has_runtime
     image = device.image
-    assert device.rig.probe.call("read", image.address, len(image.content)) == image.content
+    assert device.adapter.probe.call("read", image.address, len(image.content)) == image.content
 
 
 def test_sectors_are_erased_programmed_and_skipped_when_unchanged(device):
     # Programming can only clear bits, so the second content needs the erase.
-    device.rig.probe.call("flash", SPARE_FLASH, bytes(32768))
+    device.adapter.probe.call("flash", SPARE_FLASH, bytes(32768))
     content = random.Random(0).randbytes(32768)
     assert "Erased 32768 bytes" in pyocd_says_of_flashing(device, SPARE_FLASH, content)
-    assert device.rig.probe.call("read", SPARE_FLASH, len(content)) == content
+    assert device.adapter.probe.call("read", SPARE_FLASH, len(content)) == content
     said = pyocd_says_of_flashing(device, SPARE_FLASH, content)
     assert "Erased 0 bytes" in said
     assert "programmed 0 bytes" in said
 
 
 def test_flashing_leaves_the_rest_of_the_chip_alone(device):
-    device.rig.probe.call("flash", SPARE_FLASH, b"keep" * 1024)
+    device.adapter.probe.call("flash", SPARE_FLASH, b"keep" * 1024)
     device.bring_up(device.image, Remedy.REFLASH)
-    assert device.rig.probe.call("read", SPARE_FLASH, 8) == b"keepkeep"
+    assert device.adapter.probe.call("read", SPARE_FLASH, 8) == b"keepkeep"
 
 
 def test_a_leftover_vector_catch_does_not_hold_the_board(device):
-    device.rig.probe.call("write", DEMCR, struct.pack("<I", VC_CORERESET))
+    device.adapter.probe.call("write", DEMCR, struct.pack("<I", VC_CORERESET))
     flashes = steps_taken["flash"]
     device.bring_up(device.image, Remedy.RESET)
     assert device.spin(10) == counted_loop(10)
@@ -87,7 +87,7 @@ def test_content_is_uploaded_once_and_checked_by_the_runner(device, size):
     assert device.with_content("input", content, check).status == Status.OK
     assert steps_taken["upload"] == uploads
     address = device.greeting.pool_addresses["input"]
-    assert device.rig.probe.call("read", address, size) == content
+    assert device.adapter.probe.call("read", address, size) == content
 
 
 def test_a_probe_is_attached_only_once_the_line_has_cost_as_much(board, device):
@@ -99,7 +99,7 @@ def test_a_probe_is_attached_only_once_the_line_has_cost_as_much(board, device):
         device.with_content(
             "input", content, lambda held: device.request(Kind.DIGEST, b"\1" + held)
         )
-        attached.append(device.rig.probe.is_connected)
+        attached.append(device.adapter.probe.is_connected)
     assert attached == [False, False, False, True, True]
 
 
@@ -113,7 +113,7 @@ def test_a_run_longer_than_the_counter_s_wrap_is_counted_exactly(device):
 
 
 def test_the_counter_goes_on_after_pyocd_has_left(device):
-    device.rig.probe.disconnect()
+    device.adapter.probe.disconnect()
     assert device.spin(1000) == counted_loop(1000)
 
 
@@ -121,7 +121,7 @@ def test_a_stray_pyocd_user_script_is_not_run(device, tmp_path, monkeypatch):
     (tmp_path / "pyocd_user.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (tmp_path / "pyocd.yaml").write_text("chip_erase: chip\nuser_script: pyocd_user.py")
     monkeypatch.chdir(tmp_path)
-    device.rig.probe.kill()
+    device.adapter.probe.kill()
     device.bring_up(device.image, Remedy.REFLASH)
     assert not (tmp_path / "ran").exists()
 

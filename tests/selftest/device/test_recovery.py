@@ -11,7 +11,7 @@ import pytest
 from harness import BenchFault
 from harness._progress import steps_taken
 from harness.device._probe import Probe
-from harness.device._rig import ProbeRig
+from harness.device._pyocd import PyocdAdapter
 from harness.lab import board_types
 from harness.run import open_board
 from harness.run._recovery import Job
@@ -24,7 +24,7 @@ BARE = {"type": "qemu-m33", "runtime": False, "timeouts": QUICK | {"boot": 1.5}}
 
 def count_a_loop(board):
     """Returns the faults that were survived on the way to a right count."""
-    job = Job(lambda station: station.images.shared(frozenset()), lambda device: device.spin(500))
+    job = Job(lambda state: state.images.shared(frozenset()), lambda device: device.spin(500))
     counted, survived = board._carry_out(job)
     assert counted == counted_loop(500)
     return "\n".join(survived)
@@ -39,8 +39,8 @@ def bare(tmp_path, line):
 
 def erase(board):
     device = device_of(board)
-    device.rig.attach(device.image, to_flash=True)
-    device.rig.probe.call("flash", device.image.address, b"\xff" * 4096)
+    device.adapter.attach(device.image, to_flash=True)
+    device.adapter.probe.call("flash", device.image.address, b"\xff" * 4096)
 
 
 def intercept(monkeypatch, operation, instead, times=10**9):
@@ -66,7 +66,7 @@ def changed_board(tmp_path, file, old, new):
 
 def test_a_board_that_resets_between_requests_is_greeted_again(bare):
     device = device_of(bare)
-    device.rig.reset(device.image)
+    device.adapter.reset(device.image)
     flashes = steps_taken["flash"]
     assert "The board restarted during a SPIN request. Tried: resync." in count_a_loop(bare)
     assert steps_taken["flash"] == flashes
@@ -94,7 +94,7 @@ def test_a_board_erased_between_tests_is_flashed_again(bare):
 
 
 def test_an_emulator_that_dies_is_started_again(bare):
-    device_of(bare).rig._qemu._process.kill()
+    device_of(bare).adapter._qemu._process.kill()
     assert "QEMU has ended" in count_a_loop(bare)
 
 
@@ -112,7 +112,7 @@ def test_a_pyocd_that_hangs_is_killed_and_replaced(tmp_path):
     with open_board("bench", lab=lab) as board:
         count_a_loop(board)
         erase(board)
-        worker = device_of(board).rig.probe._worker
+        worker = device_of(board).adapter.probe._worker
         os.kill(worker.pid, signal.SIGSTOP)
         assert "it hung, and was killed" in count_a_loop(board)
         assert worker.poll() == -signal.SIGKILL
@@ -142,7 +142,7 @@ def test_the_power_cycle_command_is_the_last_remedy_and_runs_without_a_shell(tmp
 def test_the_reset_command_follows_a_flash(tmp_path):
     lab = write_lab(tmp_path, bench=BARE | {"reset_command": "touch 'was reset'"})
     with open_board("bench", lab=lab) as board:
-        board._on_device(lambda device: device.rig.flash(device.image))
+        board._on_device(lambda device: device.adapter.flash(device.image))
         count_a_loop(board)
     assert (tmp_path / "was reset").exists()
 
@@ -151,7 +151,7 @@ def test_a_dead_board_is_taken_out_of_use_with_its_first_error(bare, line, monke
     line.to_host = faults.swallow
     with pytest.raises(BenchFault, match=r"(?s)No sound answer.*did not help.*now out of use"):
         count_a_loop(bare)
-    monkeypatch.setattr(ProbeRig, "switch_on", lambda *_: pytest.fail("the board was touched"))
+    monkeypatch.setattr(PyocdAdapter, "switch_on", lambda *_: pytest.fail("the board was touched"))
     with pytest.raises(BenchFault, match=r"bench is out of use\. No sound answer"):
         count_a_loop(bare)
 
@@ -227,7 +227,7 @@ def test_an_error_while_closing_still_frees_emulator_and_lock(bare, tmp_path, mo
     def fail():
         raise RuntimeError("close failed")
 
-    emulator = device_of(bare).rig._qemu._process
+    emulator = device_of(bare).adapter._qemu._process
     monkeypatch.setattr(device_of(bare).link, "close", fail)
     with pytest.raises(RuntimeError):
         bare.close()

@@ -25,7 +25,7 @@ from harness.run import open_board
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with open_board("bench", lab=sys.argv[1]) as board:
     board._on_device(lambda device: (
-        device.rig.attach(device.image), print("holding", flush=True), time.sleep(600)
+        device.adapter.attach(device.image), print("holding", flush=True), time.sleep(600)
     ))
 """
 TESTS = """

@@ -12,10 +12,7 @@ from pathlib import Path
 
 from harness._cache import write_atomically
 from harness._progress import log
-from harness.device import _port
-from harness.device._device import Device
-from harness.device._lock import BoardLock
-from harness.device._transcript import Transcript
+from harness.device import BoardLock, Device, Transcript
 from harness.errors import BenchFault
 from harness.image._supplier import ImageSupplier
 from harness.lab import Bench
@@ -27,7 +24,9 @@ _TURN_PER_FLASH = 10
 _LONGEST_TURN_SECONDS = 300
 
 
-class Station:
+class BenchState:
+    """What the scheduler keeps for one bench."""
+
     def __init__(self, bench: Bench, transcript: Transcript, shared_folder: Path | None) -> None:
         self.bench = bench
         self.failures_in_a_row = 0
@@ -43,24 +42,13 @@ class Station:
 
     @cached_property
     def device(self) -> Device:
-        return Device(self.bench, self._probe_id, self._transcript)
-
-    @cached_property
-    def _probe_id(self) -> str:
-        bench = self.bench
-        if bench.emulated_here or bench.place or not bench.type.flash:
-            return bench.probe
-        return _port.choose_probe(bench.type.flash.usb_ids, bench.probe, bench.port)
+        return Device(self.bench, self._transcript)
 
     @cached_property
     def lock(self) -> BoardLock | None:
         """None for an emulated board that is this process's alone."""
-        bench = self.bench
-        if bench.place:
-            return BoardLock(f"place {bench.place} at {bench.coordinator}")
-        if bench.emulated_here:
-            return BoardLock(f"{bench.name} in {bench.lab_file}") if bench.lab_file else None
-        return BoardLock(self._probe_id)
+        name = self.device.adapter.lock_name
+        return BoardLock(name) if name else None
 
     @property
     def retired(self) -> str:
@@ -86,7 +74,7 @@ class Station:
                 lock.close()
 
 
-class Stations:
+class Scheduler:
     """Holds at most one board, and hands it over between jobs when another process waits.
 
     The workers of one run name the same `shared_folder`, through which they tell each other of
@@ -96,22 +84,22 @@ class Stations:
     def __init__(
         self, benches: Sequence[Bench], transcript: Transcript, shared_folder: Path | None
     ) -> None:
-        self.all = [Station(bench, transcript, shared_folder) for bench in benches]
-        self.held: Station | None = None
+        self.all = [BenchState(bench, transcript, shared_folder) for bench in benches]
+        self.held: BenchState | None = None
         self._takes_turns = shared_folder is None
         self._busy = threading.RLock()
         self._closed = threading.Event()
         self._watcher: threading.Thread | None = None
 
-    def usable(self) -> list[Station]:
-        usable = [station for station in self.all if not station.retired]
+    def usable(self) -> list[BenchState]:
+        usable = [state for state in self.all if not state.retired]
         if not usable:
             reasons = (f"{each.bench.name} is out of use. {each.retired}" for each in self.all)
             raise BenchFault("\n".join(reasons))
         return usable
 
     @contextmanager
-    def lease(self, avoid: Sequence[Station] = ()) -> Iterator[Station]:
+    def lease(self, avoid: Sequence[BenchState] = ()) -> Iterator[BenchState]:
         with self._busy:
             if self._closed.is_set():
                 raise BenchFault("This board is closed.", hint="Open it again with open_board.")
@@ -120,10 +108,10 @@ class Stations:
             self.held = self.held or self._acquire(avoid)
             yield self.held
 
-    def note_flash(self, station: Station, seconds: float) -> None:
-        if self._takes_turns and not station.turn_ends:
+    def note_flash(self, state: BenchState, seconds: float) -> None:
+        if self._takes_turns and not state.turn_ends:
             turn = min(_TURN_PER_FLASH * seconds, _LONGEST_TURN_SECONDS)
-            station.turn_ends = time.monotonic() + turn
+            state.turn_ends = time.monotonic() + turn
 
     def _should_hand_over(self) -> bool:
         held = self.held
@@ -131,7 +119,7 @@ class Stations:
             held and held.lock and time.monotonic() > held.turn_ends and held.lock.is_wanted()
         )
 
-    def _acquire(self, avoid: Sequence[Station]) -> Station:
+    def _acquire(self, avoid: Sequence[BenchState]) -> BenchState:
         started = time.monotonic()
         announced = False
         waited_for: dict[str, BoardLock] = {}
@@ -139,21 +127,21 @@ class Stations:
             while True:
                 usable = self.usable()
                 candidates = [each for each in usable if each not in avoid] or usable
-                for station in candidates:
+                for state in candidates:
                     try:
-                        lock = station.lock
+                        lock = state.lock
                     except BenchFault as error:
-                        station.retire(error)
+                        state.retire(error)
                         continue
                     if lock is None or lock.try_acquire():
-                        return self._take(station)
-                    waited_for[station.bench.name] = lock
+                        return self._take(state)
+                    waited_for[state.bench.name] = lock
                 waited = time.monotonic() - started
                 if waited_for and waited > 2 and not announced:
                     announced = True
                     log.info("waiting: %s", _holders(waited_for))
-                for station in candidates:
-                    if station.bench.name in waited_for and waited > station.bench.timeouts.lock:
+                for state in candidates:
+                    if state.bench.name in waited_for and waited > state.bench.timeouts.lock:
                         hint = "Wait for it or end it, or raise timeouts.lock in the lab file."
                         problem = f"After {waited:.0f} s of waiting, {_holders(waited_for)}."
                         raise BenchFault(problem, hint=hint)
@@ -162,14 +150,14 @@ class Stations:
             for lock in waited_for.values():
                 lock.leave_line()
 
-    def _take(self, station: Station) -> Station:
-        station.turn_ends = 0.0
+    def _take(self, state: BenchState) -> BenchState:
+        state.turn_ends = 0.0
         # Next time, try first the board that most likely still holds our program.
-        self.all.sort(key=lambda each: each is not station)
-        if station.lock and self._watcher is None:
+        self.all.sort(key=lambda each: each is not state)
+        if state.lock and self._watcher is None:
             self._watcher = threading.Thread(target=self._watch, name="et-hil lock", daemon=True)
             self._watcher.start()
-        return station
+        return state
 
     def _watch(self) -> None:
         """Hands the board over while its holder is busy elsewhere, compiling for one."""
@@ -179,19 +167,19 @@ class Stations:
                     self.release()
 
     def release(self) -> None:
-        station, self.held = self.held, None
-        if station:
+        state, self.held = self.held, None
+        if state:
             try:
-                station.device.let_go()
+                state.device.let_go()
             finally:
-                if station.lock:
-                    station.lock.release()
+                if state.lock:
+                    state.lock.release()
 
     def close(self) -> None:
         self._closed.set()
         with self._busy, ExitStack() as closing:
-            for station in self.all:
-                closing.callback(station.close)
+            for state in self.all:
+                closing.callback(state.close)
             self.release()
 
 

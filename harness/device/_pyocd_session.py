@@ -17,9 +17,9 @@ from pyocd.target import TARGET
 from pyocd.target.pack.flash_algo import PackFlashAlgo
 from pyocd.target.pack.pack_target import ManagedPacks, PackTargets
 
-from harness.device._faults import Hopeless
+from harness.device._faults import Unrecoverable
 from harness.device._mailbox import open_core
-from harness.device._probe import TargetSpec
+from harness.device._probe import SessionSpec
 from harness.errors import BenchFault
 from harness.lab._board_type import Flash
 
@@ -39,7 +39,7 @@ _OPTIONS = {
 }
 
 
-def open_session(spec: TargetSpec, *, to_flash: bool) -> Any:
+def open_session(spec: SessionSpec, *, to_flash: bool) -> Any:
     """A session that is not `to_flash` attaches without disturbing the running firmware."""
     probes = ConnectHelper.get_all_connected_probes(blocking=False, unique_id=spec.probe)
     if len(probes) != 1:
@@ -72,7 +72,7 @@ def pack_target(pack: Path | None, names: Sequence[str]) -> str | None:
         try:
             PackTargets.populate_targets_from_pack(str(pack))
         except (exceptions.Error, OSError, SyntaxError) as error:
-            raise Hopeless(
+            raise Unrecoverable(
                 f"The pack {pack} cannot be read: {error}.",
                 hint="Name a .pack file, or the folder that holds its .pdsc file.",
             ) from error
@@ -84,7 +84,7 @@ def pack_target(pack: Path | None, names: Sequence[str]) -> str | None:
         if name in TARGET:
             return name
     if pack:
-        raise Hopeless(
+        raise Unrecoverable(
             f"The pack {pack} has none of the devices {', '.join(names)}.",
             hint="Name the right pack, or none, to use the SDK's flash algorithm.",
         )
@@ -97,16 +97,16 @@ def require_algorithm(algorithm: Path, flash: Flash) -> None:
     try:
         start = PackFlashAlgo(str(algorithm)).flash_start
     except (exceptions.Error, OSError, ELFError) as error:
-        raise Hopeless(
+        raise Unrecoverable(
             f"The flash algorithm {algorithm} cannot be read: {error}.", hint=hint
         ) from error
     if start != flash.start:
-        raise Hopeless(
+        raise Unrecoverable(
             f"The flash algorithm {algorithm} is for {start:#x}, not {flash.start:#x}.", hint=hint
         )
 
 
-def _own_target(spec: TargetSpec, to_flash: bool) -> str:
+def _own_target(spec: SessionSpec, to_flash: bool) -> str:
     flash = spec.flash
     regions = [
         RamRegion(start=ram.start, length=ram.size, is_default=ram == flash.ram[0])
