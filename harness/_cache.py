@@ -1,7 +1,12 @@
-"""A folder of entries keyed by content: bounded, safe between processes, and self-healing."""
+"""A folder of entries keyed by content: bounded, safe between processes, and self-healing.
+
+A cache only saves time. What cannot be written to it goes to a folder that lasts as long as this
+process, and what it already holds is still read.
+"""
 
 from __future__ import annotations
 
+import atexit
 import fcntl
 import hashlib
 import json
@@ -10,7 +15,8 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from harness.errors import BenchFault
@@ -20,6 +26,10 @@ _MANIFEST = "manifest.json"
 _FORMAT = 1
 # Entries used this recently may be open in another process: they go only if they must.
 _IN_USE_SECONDS = 60
+# Enough for a firmware build, or an emulator's flash.
+_WORKING_ROOM_BYTES = 128 << 20
+# For each entry that the cache could not take, where this process keeps it.
+_spilled: dict[Path, Path] = {}
 
 
 def cache_root() -> Path:
@@ -28,16 +38,47 @@ def cache_root() -> Path:
     return Path(named or default).expanduser().absolute()
 
 
+def is_bypassed() -> bool:
+    """Whether ET_HIL_NO_CACHE asks for everything to be made afresh."""
+    return os.environ.get("ET_HIL_NO_CACHE", "").strip().casefold() not in ("", "0", "false", "no")
+
+
 def cache_folder(*parts: str) -> Path:
-    folder = cache_root().joinpath(*parts)
+    """A folder to work in: the cache's own if it can be written, or else a temporary one."""
+    shared = cache_root().joinpath(*parts)
+    if not is_bypassed() and _has_room(shared):
+        return shared
     try:
+        folder = _temporary_root(os.getpid(), cache_root()).joinpath(*parts)
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BenchFault(
-            f"The cache folder {folder} cannot be created: {error.strerror}.",
-            hint="Set ET_HIL_CACHE_DIR to a folder you can write to.",
+            f"Neither {shared} nor a temporary folder can be written: {error.strerror}.",
+            hint="Free some disk space, or set ET_HIL_CACHE_DIR to a folder you can write to.",
         ) from error
     return folder
+
+
+def _has_room(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            trial.write(b"\0")
+        return shutil.disk_usage(folder).free >= _WORKING_ROOM_BYTES
+    except OSError:
+        return False
+
+
+@cache
+def _temporary_root(process: int, _instead_of: Path) -> Path:
+    root = Path(tempfile.mkdtemp(prefix="et-hil-cache-"))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # A forked child inherits this handler.
+            shutil.rmtree(root, ignore_errors=True)
+
+    return root
 
 
 @contextmanager
@@ -77,63 +118,78 @@ class Cache:
     """Entries are folders of files. One that fails its checksums counts as absent."""
 
     def __init__(self, name: str) -> None:
-        self.folder = cache_folder(name)
+        self.folder = cache_root() / name
         self._limit = _limit_in_bytes()
+        self._places: dict[str, Path] = {}
 
     def path(self, key: str) -> Path:
-        return self.folder / key
+        """Where the entry was last found or put."""
+        return self._places.get(key, self.folder / key)
 
     def get(self, key: str) -> dict[str, bytes] | None:
-        entry = self.path(key)
-        try:
-            manifest = json.loads((entry / _MANIFEST).read_bytes())
-            files = {name: (entry / name).read_bytes() for name in manifest["files"]}
-            if manifest != _manifest(key, files):
-                return None
-            os.utime(entry)
-        except (OSError, ValueError, KeyError, TypeError):
+        if is_bypassed():
             return None
-        return files
+        spilled = _spilled.get(self.folder / key)
+        for entry in filter(None, (spilled, self.folder / key)):
+            if (files := _read(entry, key)) is not None:
+                self._places[key] = entry
+                return files
+        return None
 
-    def put(self, key: str, files: Mapping[str, bytes]) -> None:
-        # Staging happens under the lock, so a staging folder found here is a killed writer's.
-        with exclusive(self.folder / ".lock"):
-            for abandoned in self.folder.glob(".staging-*"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=self.folder))
-            try:
-                for name, content in files.items():
-                    (staging / name).write_bytes(content)
-                (staging / _MANIFEST).write_text(json.dumps(_manifest(key, files)))
-                _remove(self.path(key))
-                staging.rename(self.path(key))
-            except OSError as error:
-                raise BenchFault(
-                    f"The cache in {self.folder} cannot be written: {error.strerror}.",
-                    hint="Free some disk space, or set ET_HIL_CACHE_DIR to another folder.",
-                ) from error
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-            self._account(sum(map(len, files.values())))
+    def put(self, key: str, files: Mapping[str, bytes]) -> bool:
+        """Whether the entry could be written, to the cache or else to a temporary folder."""
+        if not is_bypassed():
+            with suppress(OSError):
+                self._write(self.folder, key, files)
+                _spilled.pop(self.folder / key, None)
+                return True
+        with suppress(OSError):
+            self._write(_temporary_root(os.getpid(), cache_root()) / self.folder.name, key, files)
+            if not is_bypassed():
+                _spilled[self.folder / key] = self._places[key]
+            return True
+        return False
 
     @contextmanager
     def producing(self, key: str) -> Iterator[None]:
         """Hold while making an entry, so that two processes do not both make it."""
-        with exclusive(self.folder / f".producing-{key[:2]}"):
+        with ExitStack() as held:
+            if not is_bypassed():
+                with suppress(OSError):
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(exclusive(self.folder / f".producing-{key[:2]}"))
             yield
 
-    def _account(self, added: int) -> None:
+    def _write(self, folder: Path, key: str, files: Mapping[str, bytes]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Staging happens under the lock, so a staging folder found here is a killed writer's.
+        with exclusive(folder / ".lock"):
+            for abandoned in folder.glob(".staging-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=folder))
+            try:
+                for name, content in files.items():
+                    (staging / name).write_bytes(content)
+                (staging / _MANIFEST).write_text(json.dumps(_manifest(key, files)))
+                staging.chmod(folder.stat().st_mode)  # Others may share the cache, if only to read.
+                _remove(folder / key)
+                self._places[key] = staging.rename(folder / key)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+            self._account(folder, sum(map(len, files.values())))
+
+    def _account(self, folder: Path, added: int) -> None:
         """Keep a running total, so that the folder is only walked when it may be too large."""
-        ledger = self.folder / ".size"
+        ledger = folder / ".size"
         try:
             total = int(ledger.read_text()) + added
         except (OSError, ValueError):
             total = self._limit + 1
-        ledger.write_text(str(self._evict() if total > self._limit else total))
+        ledger.write_text(str(self._evict(folder) if total > self._limit else total))
 
-    def _evict(self) -> int:
+    def _evict(self, folder: Path) -> int:
         entries = []
-        for entry in self.folder.glob("[!.]*"):
+        for entry in folder.glob("[!.]*"):
             with suppress(OSError):
                 size = sum(file.stat().st_size for file in entry.iterdir())
                 entries.append((entry.stat().st_mtime, size, entry))
@@ -145,6 +201,17 @@ class Cache:
             _remove(entry)
             total -= size
         return total
+
+
+def _read(entry: Path, key: str) -> dict[str, bytes] | None:
+    try:
+        manifest = json.loads((entry / _MANIFEST).read_bytes())
+        files = {name: (entry / name).read_bytes() for name in manifest["files"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    with suppress(OSError):
+        os.utime(entry)
+    return files if manifest == _manifest(key, files) else None
 
 
 def _remove(entry: Path) -> None:

@@ -1,6 +1,16 @@
 """Firmware projects, rendered and built."""
 
-from harness.image._image import Image
+from harness.image._build import runtime_version
+from harness.image._image import Image, digest
+from harness.image._kernels import missing_kernels
 from harness.image._project import render_project
+from harness.image._supplier import ImageSupplier
 
-__all__ = ["Image", "render_project"]
+__all__ = [
+    "Image",
+    "ImageSupplier",
+    "digest",
+    "missing_kernels",
+    "render_project",
+    "runtime_version",
+]

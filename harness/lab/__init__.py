@@ -1,6 +1,20 @@
 """What boards there are: `board.toml` files, and the lab file that says which are attached."""
 
-from harness.lab._board_type import BoardType, board_types
+from harness.lab._board_type import BOOT_BAUD, POOLS, BoardType, Flash, Timeouts, board_types
 from harness.lab._lab import Bench, Lab, load_lab
+from harness.lab._settings import ARM_COMPILER, SETTINGS, executorch_package_folders
 
-__all__ = ["Bench", "BoardType", "Lab", "board_types", "load_lab"]
+__all__ = [
+    "ARM_COMPILER",
+    "BOOT_BAUD",
+    "POOLS",
+    "SETTINGS",
+    "Bench",
+    "BoardType",
+    "Flash",
+    "Lab",
+    "Timeouts",
+    "board_types",
+    "executorch_package_folders",
+    "load_lab",
+]

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from harness._flows import FLOWS
+from harness._spelling import canonical, did_you_mean
 from harness.errors import ModelFailure, Unsupported
 from harness.lab._settings import SETTINGS
-from harness.lab._table import Table, canonical, nearest, read_table
+from harness.lab._table import Table, read_table
 
 BOOT_BAUD = 115200
 POOLS = ("program", "input", "planned", "method", "temp")
@@ -128,7 +129,7 @@ def known_flow(name: str) -> str:
     for flow in FLOWS:
         if canonical(flow) == canonical(str(name)):
             return flow
-    raise ModelFailure(f"There is no flow {name!r}.", hint=nearest(str(name), FLOWS))
+    raise ModelFailure(f"There is no flow {name!r}.", hint=did_you_mean(str(name), FLOWS))
 
 
 def board_types() -> dict[str, Path]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness._spelling import canonical, did_you_mean
 from harness.errors import BenchFault
 from harness.lab._board_type import (
     POOLS,
@@ -18,7 +19,7 @@ from harness.lab._board_type import (
     read_option,
 )
 from harness.lab._settings import SETTINGS, default_settings, require_setting
-from harness.lab._table import Table, canonical, nearest, read_table, resolve
+from harness.lab._table import Table, read_table, resolve
 
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
@@ -87,7 +88,7 @@ class Lab:
             known = {*board_types(), *(bench.name for bench in self.listed)}
             raise BenchFault(
                 f"There is no board {name!r}.",
-                hint=f"{nearest(name, known)} A folder with a board.toml also serves.",
+                hint=f"{did_you_mean(name, known)} A folder with a board.toml also serves.",
             )
         return (self.default_bench(folder),)
 
@@ -141,7 +142,7 @@ def _read_bench(name: str, table: Table, settings: Mapping[str, Path]) -> Bench:
         raise table.error(
             "type",
             f"is {type_name!r}, which is no board" if "type" in table else "is missing",
-            f"{nearest(type_name, board_types())} A folder with a board.toml also serves.",
+            f"{did_you_mean(type_name, board_types())} A folder with a board.toml also serves.",
         )
     kind = read_board_type(folder)
     pools = table.table("pools", POOLS)

@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 import shlex
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from harness._spelling import canonical, did_you_mean
 from harness._text_file import decode
 from harness.errors import BenchFault
 
 _MAX_FILE_BYTES = 1 << 20
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
-
-
-def canonical(name: str) -> str:
-    """Names compare without regard to letter case, or to - against _."""
-    return name.strip().casefold().replace("-", "_")
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence with the closest known name, and all of them."""
-    names = sorted(known)
-    close = difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.4)
-    guess = f"Did you mean {close[0]}? " if close else ""
-    return f"{guess}Known: {', '.join(names) or 'none'}."
 
 
 def resolve(path: str, folder: Path) -> Path:
@@ -83,7 +70,7 @@ class Table:
             if canonical(name) in self._values:
                 raise self.error(name, "is given twice", "Remove one.")
             if known is not None and canonical(name) not in map(canonical, known):
-                raise self.error(name, "is no known key", nearest(name, known))
+                raise self.error(name, "is no known key", did_you_mean(name, known))
             self._values[canonical(name)] = value
 
     def __contains__(self, key: str) -> bool:
@@ -117,7 +104,7 @@ class Table:
         for choice in choices:
             if canonical(choice) == canonical(value):
                 return choice
-        raise self.error(key, f"has the unknown value {value!r}", nearest(value, choices))
+        raise self.error(key, f"has the unknown value {value!r}", did_you_mean(value, choices))
 
     def texts(self, key: str) -> tuple[str, ...]:
         value = self.raw(key, [])

@@ -12,8 +12,8 @@ from typing import Any
 
 import pytest
 
+from harness._spelling import did_you_mean
 from harness.errors import ModelFailure
-from harness.lab._table import nearest
 from harness.plugin._observations import KEEP_LAST_RUN, OBSERVATIONS, RUNNING, Observation
 from harness.plugin._options import benches, chosen_flows
 from harness.plugin._seeds import seed_of
@@ -147,4 +147,4 @@ def _default_flow(config: pytest.Config) -> str:
 
 def _require_known(options: dict[str, Any], known: frozenset[str]) -> None:
     for name in options.keys() - known:
-        raise TypeError(f"There is no keyword {name!r}. {nearest(name, known)}")
+        raise TypeError(f"There is no keyword {name!r}. {did_you_mean(name, known)}")

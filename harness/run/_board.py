@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
 from harness.device import Device, Transcript
+from harness._spelling import canonical
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image
 from harness.lab import Bench, Lab, load_lab
-from harness.lab._table import canonical
 from harness.program import Method, Program, as_samples, read_program
 from harness.run import _failures
 from harness.run._execution import Execution
@@ -34,14 +34,17 @@ def open_board(
     lab: Lab | _Path | None = None,
     embed: bool = False,
     results: _Path | None = None,
+    sanitize: bool = False,
 ) -> Board:
     """Checks the name and the settings. The board itself is first touched by the first run.
 
     With `embed`, each program is built into an image of its own. The logs of bench faults go
-    under `results`.
+    under `results`. With `sanitize`, a further pass over every sample checks that each
+    instruction changes only the memory that it may.
     """
     lab = lab if isinstance(lab, Lab) else load_lab(lab)
-    return Board(lab.benches(name), embed=embed, results=Path(results) if results else None)
+    folder = Path(results) if results else None
+    return Board(lab.benches(name), embed=embed, results=folder, sanitize=sanitize)
 
 
 class Board:
@@ -53,15 +56,18 @@ class Board:
         *,
         embed: bool = False,
         results: Path | None = None,
+        sanitize: bool = False,
         _shared_folder: Path | None = None,
     ) -> None:
+        self.benches = tuple(benches)
         self._bench = benches[0]
         self._bench.used_settings()
         self.name = self._bench.type.name
         self.unit = self._bench.type.unit
         self.flows = self._bench.type.flows
         self.cpu = self._bench.type.cpu
-        self._embed = embed
+        self.embed = embed
+        self.sanitize = sanitize
         self._results = results
         self._transcript = Transcript()
         self._scheduler = Scheduler(benches, self._transcript, _shared_folder)
@@ -180,6 +186,8 @@ class Board:
             operators.update([each] if isinstance(each, str) else each.operators)
         if not self._embed:
             self._scheduler.usable()[0].images.expect(operators)
+        if not self.embed:
+            self._stations.usable()[0].images.expect(operators)
 
     def clear_evidence(self) -> None:
         self._transcript.clear()
@@ -229,6 +237,10 @@ class Board:
             if self._embed:
                 return state.images.embedding(kernels, program.pte)
             running = state.device.running if state is self._scheduler.held else None
+            kernels = station.images.table_entries(program.operators)
+            if self.embed:
+                return station.images.embedding(kernels, program.pte)
+            running = station.device.running if station is self._stations.held else None
             if running and kernels <= running.kernels and running.elf.exists():
                 return running
             return state.images.shared(kernels)

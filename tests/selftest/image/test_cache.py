@@ -72,3 +72,40 @@ def test_a_wrong_limit_is_named(cache, monkeypatch):
     monkeypatch.setenv("ET_HIL_CACHE_MB", "2 GB")
     with pytest.raises(BenchFault, match="ET_HIL_CACHE_MB is '2 GB'"):
         Cache("things")
+
+
+def test_a_warm_cache_that_cannot_be_written_is_read_and_takes_new_entries_elsewhere(cache):
+    cache.put("old", {"data": b"old"})
+    # Root may write anywhere, but nobody can open a folder as a lock file.
+    (cache.folder / ".lock").unlink()
+    (cache.folder / ".lock").mkdir()
+    assert cache.put("new", {"data": b"new"})
+    assert not (cache.folder / "new").exists()
+    assert (cache.path("new") / "data").read_bytes() == b"new"
+    assert [Cache("things").get(key) for key in ("old", "new")] == [
+        {"data": b"old"},
+        {"data": b"new"},
+    ]
+
+
+def test_a_cache_that_cannot_be_created_leaves_nothing_behind(tmp_path):
+    (tmp_path / "file").touch()
+    script = """
+from harness._cache import Cache, cache_folder
+cache = Cache("things")
+with cache.producing("key"):
+    assert cache.put("key", {"data": b"content"})
+assert cache.get("key") == {"data": b"content"}
+(cache_folder("builds") / "file").touch()
+"""
+    places = {"ET_HIL_CACHE_DIR": str(tmp_path / "file/cache"), "TMPDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | places)
+    assert [each.name for each in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_bypassed_cache_is_neither_read_nor_written(cache, monkeypatch):
+    cache.put("key", {"data": b"old"})
+    monkeypatch.setenv("ET_HIL_NO_CACHE", "1")
+    cache.put("key", {"data": b"new"})
+    assert cache.get("key") is None
+    assert (cache.folder / "key/data").read_bytes() == b"old"
