@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from harness.device import Device, Transcript
 from harness._spelling import canonical
+from harness.device import Device, Transcript
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image
 from harness.lab import Bench, Lab, load_lab
@@ -184,10 +184,8 @@ class Board:
         operators: set[str] = set()
         for each in programs:
             operators.update([each] if isinstance(each, str) else each.operators)
-        if not self._embed:
-            self._scheduler.usable()[0].images.expect(operators)
         if not self.embed:
-            self._stations.usable()[0].images.expect(operators)
+            self._scheduler.usable()[0].images.expect(operators)
 
     def clear_evidence(self) -> None:
         self._transcript.clear()
@@ -234,13 +232,9 @@ class Board:
             if (needed := max(map(len, packed))) > bench.pools["input"]:
                 raise _failures.pool_too_small(bench, program, "input", needed)
             kernels = state.images.table_entries(program.operators)
-            if self._embed:
+            if self.embed:
                 return state.images.embedding(kernels, program.pte)
             running = state.device.running if state is self._scheduler.held else None
-            kernels = station.images.table_entries(program.operators)
-            if self.embed:
-                return station.images.embedding(kernels, program.pte)
-            running = station.device.running if station is self._stations.held else None
             if running and kernels <= running.kernels and running.elf.exists():
                 return running
             return state.images.shared(kernels)
