@@ -34,7 +34,9 @@ KEEP_LAST_RUN = pytest.StashKey[Callable[[], list[str]]]()
 RUNNING = pytest.StashKey[pytest.Item]()
 
 BOARD_FIXTURES = {"board", "check_model", "bench"}
-_FIXTURES = BOARD_FIXTURES | {"compile_model"}
+# harness.upstream gives it to every test, to have it recorded.
+UPSTREAM_FIXTURE = "_hil_upstream"
+_FIXTURES = BOARD_FIXTURES | {"compile_model", UPSTREAM_FIXTURE}
 
 
 def our_fixtures(item: pytest.Item) -> set[str]:

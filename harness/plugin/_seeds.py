@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from harness.plugin._observations import SEED, our_fixtures
+from harness.plugin._observations import SEED, UPSTREAM_FIXTURE, our_fixtures
 
 
 def _seed_number(text: str) -> int:
@@ -41,7 +41,8 @@ def hil_seed(request: pytest.FixtureRequest) -> int:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if our_fixtures(item):
+    # ExecuTorch's own tests seed themselves.
+    if our_fixtures(item) - {UPSTREAM_FIXTURE}:
         item.stash[SEED] = seed_of(item)
         # Not the test's own seed, or a fixture's first tensor would equal the test's first.
         _seed_generators(item, item.stash[SEED] ^ 1)

@@ -1,0 +1,48 @@
+"""Runs the programs of one of ExecuTorch's tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+from harness.errors import BenchFault
+from harness.program import Program
+from harness.run import Board, Run
+
+
+class Runner:
+    def __init__(self, request: pytest.FixtureRequest, cpu: str) -> None:
+        self.cpu = cpu
+        self.test_name: str = request.node.name
+        self.reached_board = False
+        self.bench_fault: BenchFault | None = None
+        self._request = request
+
+    def on_board(
+        self, program: Program, samples: Sequence[tuple[Any, ...]], *, profile: bool = False
+    ) -> Sequence[Run]:
+        option = self._request.config.option
+        timing = {"repeat": option.hil_repeat, "profile": profile or option.hil_profile}
+        with self._board() as board:
+            self.reached_board = True
+            if len(samples) == 1:
+                # Only a single run leaves a failure folder.
+                return [board.run(program, samples[0], **timing)]
+            return board.run_sequence(program, samples, **timing)
+
+    def on_host(self, program: Program, samples: Sequence[tuple[Any, ...]]) -> Sequence[Run]:
+        """For a test's own reference, which is not recorded and takes no board time."""
+        with self._board() as board:
+            return board.host_runtime().run_sequence(program, samples)
+
+    @contextmanager
+    def _board(self) -> Iterator[Board]:
+        try:
+            # Not before, since most of ExecuTorch's tests need no board.
+            yield self._request.getfixturevalue("board")
+        except BenchFault as fault:
+            self.bench_fault = fault
+            raise
