@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from harness._flows import FLOWS
 from harness._spelling import canonical, did_you_mean
+from harness._toml import TomlTable, read_toml
 from harness.errors import ModelFailure, Unsupported
 from harness.lab._settings import SETTINGS
-from harness.lab._table import Table, read_table
 
 BOOT_BAUD = 115200
 POOLS = ("program", "input", "planned", "method", "temp")
@@ -44,7 +44,7 @@ class Timeouts:
     command: float = 60
     lock: float = 1800
 
-    def updated(self, parent: Table) -> Timeouts:
+    def updated(self, parent: TomlTable) -> Timeouts:
         names = [field.name for field in fields(self)]
         table = parent.table("timeouts", names)
         return replace(self, **{name: table.seconds(name, getattr(self, name)) for name in names})
@@ -138,7 +138,7 @@ def board_types() -> dict[str, Path]:
 
 
 def read_board_type(folder: Path) -> BoardType:
-    top = read_table(folder / "board.toml", _KEYS, version=1)
+    top = read_toml(folder / "board.toml", _KEYS, version=1)
     build = top.table("build", ("elf", "cmake_arguments"))
     pools = top.table("pools", POOLS)
     flow_needs = top.table("flow_needs", FLOWS)
@@ -171,7 +171,7 @@ def read_board_type(folder: Path) -> BoardType:
     )
 
 
-def read_option(table: Table, name: str) -> Option:
+def read_option(table: TomlTable, name: str) -> Option:
     """Options become preprocessor definitions, so they are single words."""
     text = str(table.raw(name)).strip()
     if text.casefold() in ("true", "false"):
@@ -181,12 +181,12 @@ def read_option(table: Table, name: str) -> Option:
     return int(text) if text.isdecimal() else text
 
 
-def _read_emulator(top: Table) -> Emulator:
+def _read_emulator(top: TomlTable) -> Emulator:
     table = top.table("emulator", ("machine", "boot_rom", "main_ram_size"))
     return Emulator(table.text("machine"), table.text("boot_rom"), table.size("main_ram_size"))
 
 
-def _read_flash(table: Table) -> Flash:
+def _read_flash(table: TomlTable) -> Flash:
     ram = table.tables("ram", ("start", "size"))
     if not ram:
         raise table.error("ram", "is missing", "List the RAM that the flash algorithm may run in.")

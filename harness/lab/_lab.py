@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness._spelling import canonical, did_you_mean
+from harness._toml import TomlTable, read_toml, resolve
 from harness.errors import BenchFault
 from harness.lab._board_type import (
     POOLS,
@@ -19,7 +20,6 @@ from harness.lab._board_type import (
     read_option,
 )
 from harness.lab._settings import SETTINGS, default_settings, require_setting
-from harness.lab._table import Table, read_table, resolve
 
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
@@ -103,7 +103,7 @@ def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
     """Read a lab file. Without one, the settings come from the environment alone."""
     if path is None:
         return Lab()
-    top = read_table(resolve(os.fspath(path), Path.cwd()), ("settings", "boards"), version=1)
+    top = read_toml(resolve(os.fspath(path), Path.cwd()), ("settings", "boards"), version=1)
     named = top.table("settings", SETTINGS)
     settings = default_settings() | {
         name: named.path(name) for name in SETTINGS if named.text(name, "")
@@ -117,7 +117,7 @@ def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
     return Lab(settings, benches)
 
 
-def _require_distinct(boards: Table, benches: tuple[Bench, ...], key: str) -> None:
+def _require_distinct(boards: TomlTable, benches: tuple[Bench, ...], key: str) -> None:
     owners: dict[str, str] = {}
     for bench in benches:
         value = getattr(bench, key).casefold()
@@ -135,7 +135,7 @@ def _type_folder(name: str, relative_to: Path) -> Path | None:
     return folder if (folder / "board.toml").is_file() else None
 
 
-def _read_bench(name: str, table: Table, settings: Mapping[str, Path]) -> Bench:
+def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Bench:
     type_name = table.text("type", name)
     folder = _type_folder(type_name, table.file.parent)
     if folder is None:
@@ -174,7 +174,7 @@ def _read_bench(name: str, table: Table, settings: Mapping[str, Path]) -> Bench:
     )
 
 
-def _read_options(table: Table, kind: BoardType) -> dict[str, Option]:
+def _read_options(table: TomlTable, kind: BoardType) -> dict[str, Option]:
     for name, allowed in kind.choices.items():
         if name in table:
             table.choice(name, allowed)

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness._toml import resolve
 from harness.errors import BenchFault
-from harness.lab._table import resolve
 
 ARM_COMPILER = "arm-none-eabi-g++"
 _RUNTIME_HEADER = "include/executorch/runtime/executor/method.h"

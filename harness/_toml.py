@@ -25,7 +25,7 @@ def resolve(path: str, folder: Path) -> Path:
         raise BenchFault(f"{path!r} is no usable path: {error}") from error
 
 
-def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
+def read_toml(file: Path, known: Collection[str], *, version: int) -> TomlTable:
     try:
         with file.open("rb") as stream:
             content = stream.read(_MAX_FILE_BYTES + 1)
@@ -43,16 +43,16 @@ def read_table(file: Path, known: Collection[str], *, version: int) -> Table:
         raise BenchFault(
             f"{file} is not valid TOML: {error}.", hint="Correct it, and save it as UTF-8."
         ) from error
-    found = Table(values, file).integer("version", version)
+    found = TomlTable(values, file).integer("version", version)
     if found != version:
         raise BenchFault(
             f"{file} has format version {found}, and this release reads version {version}.",
             hint="Upgrade pytest-executorch-hil, or correct the `version` line.",
         )
-    return Table(values, file, known={"version", *known})
+    return TomlTable(values, file, known={"version", *known})
 
 
-class Table:
+class TomlTable:
     """One TOML table. A getter without a default requires its key."""
 
     def __init__(
@@ -130,6 +130,15 @@ class Table:
             raise self._wrong(key, f"a number from {least} to {(1 << 32) - 1}")
         return number
 
+    def number(self, key: str, default: float | None = None, *, least: float = 0) -> float:
+        try:
+            number = float(str(self.raw(key, default)))
+        except ValueError:
+            number = math.nan
+        if not least <= number < math.inf:
+            raise self._wrong(key, f"a number of at least {least:g}")
+        return number
+
     def seconds(self, key: str, default: float) -> float:
         try:
             number = float(str(self.raw(key, default)))
@@ -165,14 +174,14 @@ class Table:
             return (str(self.file.parent / Path(words[0]).expanduser()), *words[1:])
         return words
 
-    def table(self, key: str, known: Collection[str] | None = None) -> Table:
+    def table(self, key: str, known: Collection[str] | None = None) -> TomlTable:
         value = self.raw(key, {})
         if not isinstance(value, dict):
             raise self._wrong(key, f"a table, headed [{self._prefix}{key}]")
-        return Table(value, self.file, f"{self._prefix}{key}.", known)
+        return TomlTable(value, self.file, f"{self._prefix}{key}.", known)
 
-    def tables(self, key: str, known: Collection[str]) -> list[Table]:
+    def tables(self, key: str, known: Collection[str]) -> list[TomlTable]:
         value = self.raw(key, [])
         if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
             raise self._wrong(key, "a list of tables")
-        return [Table(each, self.file, f"{self._prefix}{key}.", known) for each in value]
+        return [TomlTable(each, self.file, f"{self._prefix}{key}.", known) for each in value]
