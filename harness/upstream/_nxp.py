@@ -74,7 +74,7 @@ def _execute(runner: Runner, original: Callable[..., Any], cmd: str, cwd: str = 
     # The tests do not quote their paths, which may hold spaces and quotation marks.
     options = dict(re.findall(r" --(\w+) (.*?)(?=\s+--\w+ |$)", cmd))
     model, output = Path(cwd, options["model"]), Path(cwd, options["output"])
-    program = read_program(model, runner.test_name)
+    program = read_program(model, runner.model_name)
     method = program.method()
     files = _sample_files(options, Path(cwd))
     samples = [_read_sample(method, each) for each in files.values()]

@@ -16,7 +16,7 @@ from harness.run import Board, Run
 class Runner:
     def __init__(self, request: pytest.FixtureRequest, cpu: str) -> None:
         self.cpu = cpu
-        self.test_name: str = request.node.name
+        self.model_name: str = request.node.originalname.removeprefix("test_")
         self.reached_board = False
         self.bench_fault: BenchFault | None = None
         self._request = request
