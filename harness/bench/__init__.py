@@ -1,7 +1,7 @@
 """Latency of models and operators, side by side over shapes and flows."""
 
-from harness.bench._files import write_results
-from harness.bench._json import read_json
+from harness.bench._files import dated_folder, write_results
+from harness.bench._json import from_json, read_json, to_json
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, subjects_named, subjects_of
@@ -15,6 +15,8 @@ __all__ = [
     "Outcome",
     "Statistics",
     "Subject",
+    "dated_folder",
+    "from_json",
     "operator_table",
     "read_json",
     "subjects_named",
@@ -22,5 +24,6 @@ __all__ = [
     "summarize",
     "sweep",
     "table",
+    "to_json",
     "write_results",
 ]

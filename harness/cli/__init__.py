@@ -6,8 +6,11 @@ import argparse
 import importlib
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import TextIO
 
 from harness._progress import log
 from harness.errors import BenchFault, HarnessError
@@ -29,6 +32,27 @@ _COMMANDS = (
 )
 
 
+class _UntilClosed(io.TextIOBase):
+    """Drops what `| head` no longer wants, so that the command still ends with its verdict."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 for a model failure, or 2 for a bench fault or a wrong command line."""
     parser = argparse.ArgumentParser(
@@ -47,7 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     progress = logging.StreamHandler(sys.stderr)
     log.addHandler(progress)
     try:
-        return int(args.execute(args))
+        with redirect_stdout(_UntilClosed(sys.stdout)):
+            return int(args.execute(args))
     except HarnessError as error:
         print(f"et-hil: {error}", file=sys.stderr)
         return 2 if isinstance(error, BenchFault) else 1

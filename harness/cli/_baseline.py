@@ -11,6 +11,8 @@ from harness.errors import BenchFault
 
 HELP = "write or update the file that `pytest --baseline` gates on"
 
+_LAPSED = ("unsupported", "skipped", "expected to fail")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_history_arguments(parser)
@@ -31,14 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="take only the tests with this in their name; * is a wildcard; may be repeated",
     )
     choice.add_argument(
-        "--prune", action="store_true", help="drop the tests that are not in the run"
+        "--prune",
+        action="store_true",
+        help="drop the tests that are not in the run, or are now unsupported, skipped or xfail",
     )
 
 
 def execute(args: argparse.Namespace) -> int:
     from harness._text import counted, one_line
     from harness.record import Baseline, History, baseline_of, read_baseline, write_baseline
-    from harness.record._review import missing
 
     old = read_baseline(args.out) if args.out.expanduser().exists() else Baseline()
     with History(args.results) as history:
@@ -56,15 +59,19 @@ def execute(args: argparse.Namespace) -> int:
             f"The baseline {args.out} is for {min(others)}, but {run.label} is on {min(boards)}.",
             hint="It was left as it is. Keep one file for each board, and choose with --board.",
         )
-    absent = set(missing(old.tests, results))
+    merged = old.updated(fresh)
+    absent = set(old.unmatched(results)) & merged.tests.keys() - fresh.tests.keys()
+    # Left in the file, these would keep every night red. A test that fails is expected back.
+    lapsed = {result.test for result in results if result.status in _LAPSED}
+    absent |= {name for name in merged.tests if merged.test_of(name) in lapsed}
     if args.prune and (not run.finished or run.exit_status not in (0, 1)):
         raise BenchFault(
             f"{run.label.capitalize()} did not finish, so it cannot tell which tests are gone.",
             hint="Leave out --prune, or choose another run.",
         )
     if args.prune:
-        old = replace(old, tests={n: each for n, each in old.tests.items() if n not in absent})
-    write_baseline(args.out, old.updated(fresh))
+        merged = replace(merged, tests={n: e for n, e in merged.tests.items() if n not in absent})
+    write_baseline(args.out, merged)
 
     print(one_line(f"Wrote {counted(len(fresh.tests), 'result')} of {run.label} to {args.out}."))
     if unprofiled := sum(not reference.operators for reference in fresh.tests.values()):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from harness.cli._results import RUN_NAMES, add_history_arguments
 from harness.errors import BenchFault
 
-HELP = "say what moved between two runs, and why; exit with 1 if anything got worse"
+HELP = "give the verdict on the latest run, or say what moved between two; exit with 1 if it is bad"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "before",
         nargs="?",
-        help=f"{RUN_NAMES} (default: the run before the other, on the same board)",
+        help=f"{RUN_NAMES} (default: what the run was gated on, or else each test's last result)",
     )
     parser.add_argument("after", nargs="?", help="likewise (default: latest)")
     add_history_arguments(parser)
@@ -37,23 +36,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness import record
     from harness._text import one_line
-    from harness.record import History, as_markdown, as_text, compare_runs, read_baseline, review
 
     if args.baseline and args.after:
         raise BenchFault("--baseline takes the place of one run.", hint="Name one run at most.")
-    with History(args.results) as history:
+    with record.History(args.results) as history:
         if args.baseline:
             run = history.find(args.before or "latest", args.board)
-            found = review(history, run, read_baseline(args.baseline), gate_native=args.gate_native)
-            found = replace(found, against=f"the baseline {args.baseline}")
-        else:
+            baseline, against = record.read_baseline(args.baseline), f"the baseline {args.baseline}"
+            found = record.review(
+                history, run, baseline, against=against, gate_native=args.gate_native
+            )
+        elif args.before:
             run = history.find(args.after or "latest", args.board)
-            before = history.find(args.before or "previous", args.board)
-            found = compare_runs(history, before, run, gate_native=args.gate_native)
+            before = history.find(args.before, args.board)
+            found = record.compare_runs(history, before, run, gate_native=args.gate_native)
+        else:
+            run = history.find("latest", args.board)
+            found = record.review_of(history, run, gate_native=args.gate_native)
     if args.format == "markdown":
-        print(as_markdown(found))
+        print(record.as_markdown(found))
     else:
-        print(one_line(f"This is {run.label} on {run.board}."), as_text(found), sep="\n")
-    broken = any(how and how.reference for _, how in found.tests("failed"))
-    return int(bool(found.outcomes["regressed"]) or broken)
+        print(one_line(f"This is {run.label} on {run.board}."), record.as_text(found), sep="\n")
+        print(*record.advice(found), f"{found.verdict}.", sep="\n")
+    return int(bool(found.troubles()))

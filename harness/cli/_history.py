@@ -63,7 +63,7 @@ def _cell(value: object) -> str:
 
 
 def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[object]]:
-    from harness.record._result import short_commit
+    from harness.record import short_commit
 
     yield "run", "started", "commit", "board", "host", "ending", "tests"
     for run in runs:
@@ -76,8 +76,7 @@ def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[obje
 def _results(
     history: History, runs: Sequence[RunRecord], patterns: Sequence[str]
 ) -> Iterator[Sequence[object]]:
-    from harness.record._baseline import is_chosen
-    from harness.record._result import short_commit
+    from harness.record import is_chosen, short_commit
 
     names = {run.number: history.names(run) for run in runs}
     chosen = {name for name in set().union(*names.values()) if is_chosen(name, patterns)}
@@ -100,8 +99,7 @@ def _results(
 
 
 def _trends(history: History, runs: Sequence[RunRecord], patterns: Sequence[str]) -> Iterator[str]:
-    from harness.record._baseline import is_chosen
-    from harness.record._trends import trends_of
+    from harness.record import is_chosen, trends_of
 
     for board in sorted({run.board for run in runs}):
         on_board = {run.number: run for run in runs if run.board == board}

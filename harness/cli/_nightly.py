@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 HELP = "run pytest for a night, then write the report whatever happened; exit as pytest did"
 
+_OPTIONS = ("--require-board", "--hil-profile", "--gate-history")
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 
 
@@ -40,7 +41,7 @@ def execute(args: argparse.Namespace) -> int:
     # Last night's files must not pass for tonight's. The history can make its report again.
     for product in (junit, report, summary):
         product.unlink(missing_ok=True)
-    own = ["--require-board", "--hil-profile", f"--results={folder}", f"--junitxml={junit}"]
+    own = [*_OPTIONS, f"--results={folder}", f"--junitxml={junit}"]
     status = _pytest([*own, *arguments])
     try:
         # Another pytest may have written here meanwhile; tonight's run names tonight's JUnit file.

@@ -7,12 +7,16 @@ that is one process; with it, results travel on the reports, so a run is still o
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from harness.errors import HarnessError
-from harness.plugin._recording_observer import Observer
-from harness.plugin._recording_recorder import Recorder
+from harness.plugin._observer import Observer
+from harness.plugin._recorder import UNCHOSEN_FAMILY, Recorder, results_folder, run_starting_now
+
+if TYPE_CHECKING:
+    from harness.record import Baseline
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,16 +28,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="fail the tests that are worse than in this file, written by `et-hil baseline`",
     )
     group.addoption(
+        "--gate-history",
+        dest="hil_gate_history",
+        action="store_true",
+        help="without --baseline, fail the tests that are worse than their last sound result",
+    )
+    group.addoption(
         "--gate-native",
         dest="hil_gate_native",
         action="store_true",
-        help="with --baseline, also gate on the native board's times, which are noisy",
+        help="under a gate, also gate on the native board's times, which are noisy",
     )
     group.addoption(
         "--hil-profile",
         dest="hil_profile",
         action="store_true",
-        help="record per-operator counts in check_model (--baseline implies it)",
+        help="record per-operator counts in check_model (a gate implies it)",
     )
     group.addoption(
         "--require-board",
@@ -41,24 +51,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="record the run whatever happens, and fail it unless a board returned a result",
     )
+    parser.addini(
+        "junit_family", "Emit XML for schema: one of legacy|xunit1|xunit2", default=UNCHOSEN_FAMILY
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "thresholds(latency=, kernel=, memory=, error=): by what fraction this test may be "
+        "thresholds(latency=, kernel=, memory=, error=, METRIC=): by how much this test may be "
         "worse than its --baseline",
     )
-    baseline = None
-    if config.option.hil_baseline is not None:
-        from harness.record import read_baseline
-
-        config.option.hil_profile = True
-        path = config.invocation_params.dir / Path(config.option.hil_baseline).expanduser()
-        try:
-            baseline = read_baseline(path)
-        except HarnessError as error:
-            raise pytest.UsageError(str(error)) from error
+    try:
+        baseline = _baseline(config)
+    except HarnessError as error:
+        raise pytest.UsageError(str(error)) from error
+    config.option.hil_profile |= baseline is not None
     config.pluginmanager.register(Observer(config, baseline), "hil-observer")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Recorder(config, baseline), "hil-recorder")
+
+
+def _baseline(config: pytest.Config) -> Baseline | None:
+    if config.option.hil_baseline is None and not config.option.hil_gate_history:
+        return None
+    from harness.record import History, read_baseline, recent_baseline
+
+    if (file := config.option.hil_baseline) is not None:
+        return read_baseline(config.invocation_params.dir / Path(file).expanduser())
+    with History(results_folder(config), write=True) as history:
+        return recent_baseline(history, run_starting_now(config))

@@ -2,28 +2,40 @@
 
 pytest picks its root folder and settings before it knows a plugin's options, and takes their values
 for paths to tests. Test names, and with them seeds and baselines, would change too. The form
-`--lab=FILE` is safe, so the command is started again in that form.
+`--lab=FILE` is safe, so the arguments are read again in that form, before a conftest.py is loaded.
 """
 
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import pytest
 
 _TAKING_PATHS = ("--lab", "--results", "--baseline", "--board")
+_SAFE_ARGUMENTS = pytest.StashKey[list[str]]()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    given = list(early_config.invocation_params.args)
-    # A program that calls pytest.main() with arguments of its own must not be started again.
-    if given == sys.argv[1:] and (safe := _with_values_joined(given)) != given:
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(given)], *safe])
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Generator[None, None, None]:
+    given = list(map(str, early_config.invocation_params.args))
+    if (safe := _with_values_joined(given)) != given:
+        early_config.stash[_SAFE_ARGUMENTS] = safe
+        early_config.known_args_namespace.noconftest = True
+        args.clear()
     return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if _SAFE_ARGUMENTS not in config.stash:
+        return None
+    if capture := config.pluginmanager.get_plugin("capturemanager"):
+        capture.stop_global_capturing()
+    return pytest.main(config.stash[_SAFE_ARGUMENTS], config.invocation_params.plugins)
 
 
 def _with_values_joined(arguments: Sequence[str]) -> list[str]:

@@ -1,40 +1,86 @@
 """What is kept of each run: the history, the baseline, the gate and the report."""
 
 from harness._text import csv_cell, markdown_cell
-from harness.record._baseline import Baseline, baseline_of
+from harness.record._baseline import Baseline
 from harness.record._baseline_file import read_baseline, write_baseline
-from harness.record._describe import as_markdown, as_text
+from harness.record._checks import parse_thresholds
+from harness.record._describe import advice, as_markdown, as_text, raise_if_worse
 from harness.record._gate import Comparison, Finding
-from harness.record._history import Entry, History
-from harness.record._observe import observe
+from harness.record._history import Entry, History, entry_from_json, entry_to_json
+from harness.record._junit import add_to_junit, junit_properties
+from harness.record._learning import baseline_of, is_chosen, recent_baseline
+from harness.record._matching import with_names
+from harness.record._metrics import METRICS, Metric
+from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
+from harness.record._observe import kept_text, observe, replay_command
 from harness.record._report import write_report
-from harness.record._result import Conditions, Operator, Origin, Result, RunRecord, Status
-from harness.record._review import Review, compare_runs, review
-from harness.record._start import new_run
+from harness.record._result import (
+    BAD_STATUSES,
+    BENCHMARKS,
+    Conditions,
+    Operator,
+    Origin,
+    Result,
+    RunRecord,
+    Selection,
+    Status,
+    short_commit,
+)
+from harness.record._review import Review, compare_runs, review, review_of
+from harness.record._start import commit_of, finish_run, new_run
+from harness.record._summary import summary_lines
+from harness.record._trends import trends_of
 
 __all__ = [
+    "BAD_STATUSES",
+    "BENCHMARKS",
+    "METRICS",
+    "SIGMAS",
     "Baseline",
     "Comparison",
     "Conditions",
     "Entry",
     "Finding",
     "History",
+    "Metric",
     "Operator",
     "Origin",
     "Result",
     "Review",
     "RunRecord",
+    "Selection",
     "Status",
+    "add_to_junit",
+    "advice",
     "as_markdown",
     "as_text",
+    "assumed_noise",
     "baseline_of",
+    "commit_of",
     "compare_runs",
     "csv_cell",
+    "entry_from_json",
+    "entry_to_json",
+    "finish_run",
+    "is_chosen",
+    "is_exact",
+    "junit_properties",
+    "kept_text",
     "markdown_cell",
     "new_run",
     "observe",
+    "parse_thresholds",
+    "raise_if_worse",
     "read_baseline",
+    "recent_baseline",
+    "relative_spread",
+    "replay_command",
     "review",
+    "review_of",
+    "short_commit",
+    "summary_lines",
+    "trends_of",
+    "with_names",
     "write_baseline",
     "write_report",
 ]

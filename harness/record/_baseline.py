@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import groupby
 
-from harness.errors import BenchFault
 from harness.record._gate import Comparison, compare
-from harness.record._history import History, Point
-from harness.record._noise import ENOUGH_VALUES, SIGMAS, assumed_noise, nightly_noise
-from harness.record._reference import Reference, reference_of
-from harness.record._result import Result, RunRecord
-
-_RUNS_FOR_NOISE = 30
-# A regression was right in its outputs; accepting its figures is what a new baseline is for.
-_SOUND = ("passed", "regressed")
+from harness.record._history import Entry
+from harness.record._matching import Identity, match, split_name
+from harness.record._reference import HASH_DIGITS, Reference
+from harness.record._result import SOUND_STATUSES, Result
 
 
 @dataclass(frozen=True)
@@ -26,99 +20,61 @@ class Baseline:
     thresholds: Mapping[str, float] = field(default_factory=dict)
 
     def compare(self, result: Result, *, commit: str = "", gate_native: bool = False) -> Comparison:
-        return compare(
-            self.tests.get(result.name),
-            result,
-            thresholds=self.thresholds,
-            commit=commit,
-            gate_native=gate_native,
-        )
+        """With the entry of the same name."""
+        return compare(self.tests.get(result.name), result, self.thresholds, commit, gate_native)
+
+    def judge(
+        self, results: Iterable[Result], *, commit: str = "", gate_native: bool = False
+    ) -> list[Entry]:
+        """Whole tests' results, each with its comparison if it has figures on either side."""
+        entries = []
+        for result, name in self._paired(results):
+            comparison = None
+            if name or (result.count is not None and result.matched is not False):
+                reference = self.tests[name] if name else None
+                comparison = compare(reference, result, self.thresholds, commit, gate_native)
+            entries.append(Entry(result, comparison))
+        return entries
+
+    def unmatched(self, results: Iterable[Result]) -> list[str]:
+        """The entries with no result. The later ones of a test that stopped early are not."""
+        pairs = list(self._paired(results))
+        stopped = {result.test for result, _ in pairs if result.status not in SOUND_STATUSES}
+        left = self.tests.keys() - {name for _, name in pairs}
+        return sorted(name for name in left if self.test_of(name) not in stopped)
+
+    def test_of(self, name: str) -> str:
+        return split_name(name, self.tests[name].label)[0]
 
     def updated(self, newer: Baseline) -> Baseline:
         """With the figures of `newer`, and still the thresholds that were set here."""
-        tests = dict(self.tests)
+        replaced: dict[str, str] = {}
+        for test, identities in newer._by_test.items():
+            replaced |= match(self._by_test.get(test, ()), identities)
+        gone = set(replaced.values())
+        tests = {name: each for name, each in self.tests.items() if name not in gone}
         for name, reference in newer.tests.items():
-            thresholds = tests[name].thresholds if name in tests else {}
+            thresholds = self.tests[replaced[name]].thresholds if name in replaced else {}
             tests[name] = replace(reference, thresholds=thresholds)
         return replace(self, tests=tests)
 
+    @cached_property
+    def _by_test(self) -> Mapping[str, Sequence[Identity]]:
+        found: dict[str, list[Identity]] = {}
+        for name in sorted(self.tests, key=lambda name: split_name(name, self.tests[name].label)):
+            entry = self.tests[name]
+            identity = Identity(name, entry.label, entry.flow, entry.program)
+            found.setdefault(self.test_of(name), []).append(identity)
+        return found
 
-def is_sound(result: Result) -> bool:
-    """Whether its figures are fit for a baseline."""
-    return result.status in _SOUND and result.count is not None and result.matched is not False
-
-
-def is_chosen(name: str, patterns: Sequence[str]) -> bool:
-    """A pattern is any part of the name, in which `*` and `?` are wildcards and `[` is not."""
-    return not patterns or any(
-        fnmatchcase(name, f"*{pattern.replace('[', '[[]')}*") for pattern in patterns
-    )
-
-
-def baseline_of(history: History, run: RunRecord, tests: Sequence[str] = ()) -> Baseline:
-    """The sound results of `run`, or those among them that match a pattern in `tests`."""
-    results = [entry.result for entry in history.entries(run) if is_sound(entry.result)]
-    for pattern in tests:
-        if not any(is_chosen(result.name, [pattern]) for result in results):
-            raise BenchFault(
-                f"No test that passed in {run.label} matches {pattern!r}.",
-                hint=f"`et-hil history --run {run.number}` lists its tests.",
-            )
-    series = history.series(history.runs_up_to(run, _RUNS_FOR_NOISE))
-    earlier = {
-        result.name: [
-            point
-            for point in series[result.name]
-            if point.status in _SOUND and point.conditions == result.conditions
-        ]
-        for result in results
-    }
-    noises = _noises(results, earlier)
-    return Baseline(
-        {
-            result.name: replace(
-                reference_of(result, run),
-                noise=float(f"{noises[result.name]:.2g}"),
-                error_noise=_error_noise(result, earlier[result.name]),
-            )
-            for result in results
-            if is_chosen(result.name, tests)
-        }
-    )
-
-
-def _noises(results: Sequence[Result], earlier: Mapping[str, list[Point]]) -> dict[str, float]:
-    """Measured over nights if there are enough, else over repetitions, else assumed."""
-    measured: dict[str, float] = {}
-    assumed: dict[str, float] = {}
-    values = 0
-    for result in results:
-        counts = [point.count for point in earlier[result.name] if point.count is not None]
-        if len(counts) >= ENOUGH_VALUES:
-            measured[result.name] = nightly_noise(counts)
-            values += len(counts) - 1
-        elif result.repetitions >= ENOUGH_VALUES:
-            measured[result.name] = result.spread
-            values += result.repetitions - 1
-        elif result.conditions:
-            assumed[result.name] = assumed_noise(result.conditions.unit)
-    if not measured:
-        return assumed
-    # Among many tests some look quiet by chance, so none is taken for quieter than is typical.
-    # The factor allows for an estimate from few values, as Student's t does.
-    typical = statistics.median(measured.values()) * (1 + (SIGMAS**2 + 1) / (2 * values))
-    return {name: max(noise, typical) for name, noise in (assumed | measured).items()}
-
-
-def _error_noise(result: Result, earlier: Sequence[Point]) -> float:
-    errors = [
-        point.error
-        for point in earlier
-        if point.error is not None
-        and math.isfinite(point.error)
-        and (point.program_hash, point.image_hash)
-        == (result.program_hash, result.origin.image_hash)
-    ]
-    if result.error is None or not errors:
-        return 0.0
-    return max(max(errors) - result.error, 0.0)
+    def _paired(self, results: Iterable[Result]) -> Iterator[tuple[Result, str | None]]:
+        for test, group in groupby(results, lambda result: result.test):
+            own, earlier = list(group), self._by_test.get(test, ())
+            later = {
+                r.name: Identity(r.name, r.label, r.flow, r.program_hash[:HASH_DIGITS]) for r in own
+            }
+            pairs = match(earlier, list(later.values()))
+            for result in own:
+                # A test that never reached the board stands for all that it had.
+                fallback = earlier[0].name if earlier and not result.conditions else None
+                yield result, pairs.get(result.name, fallback)

@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from harness._text_file import decode
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import fraction, known_key, parse_thresholds
+from harness.record._metrics import METRICS
 from harness.record._reference import Reference, Source
 from harness.record._result import to_plain
 
-_VERSION = 1
+_VERSION = 2
 _LARGEST_FILE = 64 * 1024**2
 _HEADER = """\
 # Written by `et-hil baseline`, which keeps the thresholds you set here but not your comments.
@@ -46,7 +48,11 @@ def write_baseline(path: str | os.PathLike[str], baseline: Baseline) -> None:
 
 
 def _lines(baseline: Baseline) -> Iterator[str]:
-    yield f"{_HEADER}version = {_VERSION}"
+    # Version 2 added labels and metrics. A file without them stays readable by earlier releases.
+    entries = baseline.tests.values()
+    limited = {*baseline.thresholds, *(name for each in entries for name in each.thresholds)}
+    needs_2 = limited & METRICS.keys() or any(each.label or each.metrics for each in entries)
+    yield f"{_HEADER}version = {2 if needs_2 else 1}"
     yield from _table("thresholds", baseline.thresholds)
     tests = sorted(baseline.tests.items())
     numbers: dict[str, int] = {}
@@ -191,6 +197,13 @@ def _finite(key: str, value: object) -> float:
     return number
 
 
+def _number(key: str, value: object) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(str(value))):
+            return number
+    raise ValueError(f"{key} is {value!r}, not a number")
+
+
 def _text(key: str, value: object) -> str:
     if isinstance(value, dict | list):
         raise ValueError(f"{key} is {value!r}, not text")
@@ -220,10 +233,11 @@ _SOURCE_KEYS: dict[str, _Reader] = {
 }
 _TEST_KEYS: dict[str, _Reader] = {
     **dict.fromkeys(("source", "count"), _whole),
-    **dict.fromkeys(("flow", "program", "error_unit"), _text),
+    **dict.fromkeys(("flow", "program", "error_unit", "label"), _text),
     **dict.fromkeys(("noise", "error", "error_noise"), _finite),
     **dict.fromkeys(("delegated", "fallback"), _names),
     **dict.fromkeys(("memory", "operators"), _table_of(_whole)),
+    "metrics": _table_of(_number),
     "seed": _integer,
     "thresholds": _thresholds,
 }

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Collection, Mapping
 
-DEFAULT_THRESHOLDS = {"latency": 0.01, "kernel": 0.01, "memory": 0.01, "error": 0.25}
+from harness._spelling import did_you_mean, find_name
+from harness.record._metrics import METRICS
+
+DEFAULT_THRESHOLDS = {"latency": 0.01, "kernel": 0.01, "memory": 0.01, "error": 0.25} | {
+    name: metric.threshold for name, metric in METRICS.items()
+}
 
 
 def known_key(key: str, known: Collection[str]) -> str:
     """`key` in its usual letter case. Raises ValueError if it is none of `known`."""
-    if key.lower() in known:
-        return key.lower()
-    nearest = difflib.get_close_matches(key.lower(), known, n=1)
-    advice = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {', '.join(known)}"
-    raise ValueError(f"{key!r} is not a known key ({advice})")
+    if found := find_name(key, known):
+        return found
+    raise ValueError(f"{key!r} is not a known key. {did_you_mean(key, known).removesuffix('.')}")
 
 
 def parse_thresholds(values: Mapping[str, object]) -> dict[str, float]:

@@ -50,6 +50,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
         "CREATE INDEX results_by_run ON results (run, name)",
     ),
+    # The same tables. Their JSON has keys that version 1 would take for damage.
+    (),
 ]
 
 
@@ -85,7 +87,9 @@ def connect(path: Path, *, write: bool) -> sqlite3.Connection:
             if write:
                 _check_pages(connection, path)
                 connection.execute("PRAGMA synchronous = NORMAL")
-            elif version < len(MIGRATIONS):
+            elif not any(MIGRATIONS[version:]):
+                return connection
+            else:
                 with closing(connection) as original:
                     connection = sqlite3.connect("", isolation_level=None)
                     original.backup(connection)

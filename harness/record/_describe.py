@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from harness._text import counted, markdown_cell, one_line
+from harness.errors import BenchFault, ModelFailure
+from harness.record._gate import INVALID_COUNT
+from harness.record._history import Entry
 from harness.record._review import Review
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -51,8 +54,9 @@ def as_text(review: Review, *, most: int | None = None, failures: bool = True) -
 
 
 def as_markdown(review: Review) -> str:
+    verdict = ", ".join(review.troubles()) or "all is well"
     lines = [
-        f"### {markdown_cell(review.run.board)}: {', '.join(review.troubles()) or 'all is well'}",
+        f"### {markdown_cell(review.run.board)}: {markdown_cell(verdict)}",
         "",
         markdown_cell(f"This is {review.run.label}. {_against(review)}."),
     ]
@@ -70,6 +74,46 @@ def as_markdown(review: Review) -> str:
             room -= len(row) + 1
             lines.append(row)
     return "\n".join(lines)
+
+
+def advice(review: Review) -> list[str]:
+    """What to do about the troubles that no failing test explains."""
+    lines = []
+    if review.strict and review.escaped():
+        lines.append(
+            "What passed before must still be compared. Restore the conditions that are named "
+            "above, or accept the new ones with `et-hil baseline --prune`."
+        )
+    if review.strict and review.vanished:
+        lines.append("If tests were renamed or removed, accept that: `et-hil baseline --prune`.")
+    return lines
+
+
+def raise_if_worse(entries: Sequence[Entry], baseline_file: str) -> None:
+    """The gate's rule for one test. Without a file, it was compared with its last result."""
+    __tracebackhide__ = True
+    lines = []
+    for result, comparison in entries:
+        if comparison and comparison.outcome == "regressed":
+            label = f"{result.model} (call {result.part}): " * (len(entries) > 1)
+            first, *others = map(one_line, comparison.explanation())
+            lines += [label + first, *(f"  {line}" for line in others)]
+    if lines and baseline_file:
+        raise ModelFailure(
+            "Worse than the baseline: " + "\n".join(lines),
+            hint=f"If this is intended, accept it with `et-hil baseline --out {baseline_file} "
+            "--test NAME`.",
+        )
+    if lines:
+        raise ModelFailure(
+            "Worse than its last result: " + "\n".join(lines),
+            hint="If this is intended, do nothing: the next night compares with this one.",
+        )
+    if any(how and INVALID_COUNT in how.unchecked for _, how in entries):
+        raise BenchFault(
+            f"This test cannot be gated: {INVALID_COUNT}.",
+            hint="Check that nothing else, such as a debugger, stops or resets the counter.",
+        )
 
 
 def first_line(message: str) -> str:

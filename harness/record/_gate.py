@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from harness._text import percent
 from harness.record._checks import resolve_thresholds
-from harness.record._noise import ENOUGH_VALUES, SIGMAS
+from harness.record._metrics import METRICS, TICKS, Metric
+from harness.record._noise import ENOUGH_VALUES, SIGMAS, is_exact
 from harness.record._reference import (
     HASH_DIGITS,
     Reference,
@@ -34,7 +35,7 @@ _CONDITION_NAMES = ("board", "unit", "clock in Hz", "memory placement")
 
 class Finding(NamedTuple):
     measure: str
-    """latency, memory, error or delegation."""
+    """latency, memory, error, delegation, or the name of a metric."""
     worse: bool
     text: str
 
@@ -65,10 +66,9 @@ class Comparison:
 def compare(
     reference: Reference | None,
     result: Result,
-    *,
-    thresholds: Mapping[str, float] | None = None,
-    commit: str = "",
-    gate_native: bool = False,
+    thresholds: Mapping[str, float],
+    commit: str,
+    gate_native: bool,
 ) -> Comparison:
     """`thresholds` give way to the result's own, and those to the reference's."""
     if reference is None:
@@ -82,12 +82,13 @@ def compare(
             differences=_differences(reference, result, commit),
             unchecked=("its outputs were wrong",),
         )
-    allowed = resolve_thresholds(thresholds or {}, result.thresholds, reference.thresholds)
+    allowed = resolve_thresholds(thresholds, result.thresholds, reference.thresholds)
     findings: list[Finding] = []
     unchecked: list[str] = []
     change = limit = None
     if result.count is None:
-        unchecked.append(INVALID_COUNT)
+        stand_in = result.origin.stand_in
+        unchecked.append(f"its {stand_in} was a stand-in" if stand_in else INVALID_COUNT)
     elif reference.count is None:
         unchecked.append("there is no valid count to compare with")
     elif reference.source.unit == "ns" and not gate_native:
@@ -103,6 +104,16 @@ def compare(
     else:
         findings += _error(reference, result, allowed["error"])
     findings += _delegation(reference, result)
+    for name, metric in METRICS.items():
+        if name not in reference.metrics or math.isinf(threshold := allowed[name]):
+            continue
+        if name not in result.metrics:
+            unchecked.append(f"the {metric.title} is no longer measured")
+        elif metric.unit != TICKS:
+            findings += _metric(metric, reference, result, threshold)
+        elif limit is not None:
+            noisy = math.expm1(SIGMAS * _noise(reference, result))
+            findings += _metric(metric, reference, result, max(threshold, noisy))
 
     outcome: Outcome = "improved" if findings else "unchanged"
     if any(finding.worse for finding in findings):
@@ -141,6 +152,8 @@ def _change(before: float, after: float) -> float:
 
 def _noise(reference: Reference, result: Result) -> float:
     """Of the difference between two runs."""
+    if is_exact(reference.source.unit):
+        return 0.0
     tonight = 0.0
     if result.repetitions >= ENOUGH_VALUES:
         tonight = result.spread / math.sqrt(result.repetitions)
@@ -198,6 +211,20 @@ def _error(reference: Reference, result: Result, limit: float) -> Iterator[Findi
         yield Finding("error", True, f"{text} (limit {ceiling:.3g})")
     elif old > new * (1 + limit) + slack:
         yield Finding("error", False, text)
+
+
+def _metric(
+    metric: Metric, reference: Reference, result: Result, limit: float
+) -> Iterator[Finding]:
+    old, new = reference.metrics[metric.name], result.metrics[metric.name]
+    # The baseline keeps nine digits.
+    room = (limit if metric.absolute else limit * abs(old)) + 1e-8 * abs(old)
+    if abs(new - old) > room:
+        unit = reference.source.unit
+        bound = metric.text(limit, unit) if metric.absolute else f"{limit:.2%}"
+        figures = f"{metric.text(old, unit)} -> {metric.text(new, unit)}"
+        worse = (new < old) == metric.higher_is_better
+        yield Finding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
 
 
 def _delegation(reference: Reference, result: Result) -> Iterator[Finding]:

@@ -6,23 +6,26 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from harness.errors import BenchFault
 from harness.record._database import connect, explained, locate, transaction
 from harness.record._gate import Comparison, comparison_from_plain, comparison_to_plain
+from harness.record._metrics import METRICS
 from harness.record._result import (
     Conditions,
     Result,
     RunRecord,
     result_from_plain,
+    run_from_plain,
     to_plain,
-    with_tuples,
 )
 
+_RUN_COLUMNS = ("number", "uid", "started", "board")
 _OWN_COLUMNS = ("part", "status", "count", "error", "program_hash")
 _SHARED_COLUMNS = ("conditions", "origin", "operators")
 _COLUMNS = (
@@ -30,6 +33,7 @@ _COLUMNS = (
     "conditions, origin, operators, reference, comparison, details"
 )
 _INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 14)})"
+_REMEMBERED_FIGURES = 8192
 _STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
@@ -67,8 +71,31 @@ class Point:
     error: float | None
     memory: int | None
     program_hash: str
-    conditions: Conditions
+    conditions: Conditions | None
     image_hash: str
+    error_unit: str = ""
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """The metrics, and the peak of each pool as `POOL memory`."""
+
+    @property
+    def code(self) -> tuple[str, str]:
+        return self.program_hash, self.image_hash
+
+
+def _figures(memory: str | None, metrics: str | None) -> dict[str, float]:
+    pools = {f"{pool} memory": used for pool, used in json.loads(memory or "{}").items()}
+    return pools | {k: v for k, v in json.loads(metrics or "{}").items() if k in METRICS}
+
+
+def _in_order(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """By time, except that a machine's runs keep their order when its clock is set back."""
+    latest: dict[tuple[str, str], str] = {}
+    order = {}
+    for run in sorted(runs, key=lambda run: run.number):
+        machine = run.merged_from, run.host
+        latest[machine] = max(latest.get(machine, ""), run.started)
+        order[run.number] = latest[machine], run.number
+    return sorted(runs, key=lambda run: order[run.number])
 
 
 class History:
@@ -100,20 +127,19 @@ class History:
 
     def runs(self, board: str | None = None) -> list[RunRecord]:
         """Oldest first."""
-        query = "SELECT number, uid, started, board, details FROM runs ORDER BY started, number"
+        query = "SELECT number, uid, started, board, details FROM runs"
         with explained(self.path):
-            return [
-                RunRecord(uid, started, name, number, **with_tuples(json.loads(details)))
-                for number, uid, started, name, details in self._connection.execute(query)
-                if board in (None, name)
+            runs = [
+                run_from_plain(json.loads(details) | dict(zip(_RUN_COLUMNS, row, strict=True)))
+                for *row, details in self._connection.execute(query)
             ]
+        return [run for run in _in_order(runs) if board in (None, run.board)]
 
     def runs_up_to(self, run: RunRecord, most: int) -> list[RunRecord]:
-        """The last runs on the same board, ending with `run`."""
-        order = (run.started, run.number)
-        return [each for each in self.runs(run.board) if (each.started, each.number) <= order][
-            -most:
-        ]
+        """The last runs on the same board, ending with `run`; with the latest if it is not here."""
+        runs = self.runs(run.board)
+        end = next((place for place, each in enumerate(runs, 1) if each.uid == run.uid), None)
+        return runs[:end][-most:]
 
     def find(self, name: str = "latest", board: str | None = None) -> RunRecord:
         """By number, `latest`, `previous`, or the start of its date, commit or uid."""
@@ -149,23 +175,32 @@ class History:
             for row in self._connection.execute(query, [run.number, *values]):
                 yield self._entry(row)
 
-    def series(self, runs: Sequence[RunRecord]) -> dict[str, list[Point]]:
-        """For each result's name, a point for each of `runs` in which it reached a board."""
-        query = (
-            "SELECT name, status, count, error, memory, program_hash, conditions, origin "
-            "FROM results WHERE run = ? AND conditions IS NOT NULL"
-        )
+    def series(
+        self, runs: Sequence[RunRecord], *, detailed: bool = False
+    ) -> dict[str, list[Point]]:
+        """For each result's name, a point for each of `runs` in which it reached a board.
+
+        `detailed` adds the further figures, and the results that never got that far.
+        """
+        query = "SELECT name, status, count, error, memory, program_hash, conditions, origin"
+        if detailed:
+            keys = ("error_unit", "memory", "metrics")
+            query += "".join(f", json_extract(details, '$.{key}')" for key in keys)
+        query += " FROM results WHERE run = ?" + " AND conditions IS NOT NULL" * (not detailed)
         series: dict[str, list[Point]] = {}
-        known: dict[tuple[int, int], tuple[Conditions, str]] = {}
+        known: dict[tuple[int, int], tuple[Conditions | None, str]] = {}
+        figures = lru_cache(_REMEMBERED_FIGURES)(_figures)
         with explained(self.path):
             for run in runs:
                 for row in self._connection.execute(query, [run.number]):
                     name, status, count, error, memory, program = row[:6]
-                    if (shared := known.get(row[6:])) is None:
-                        conditions, origin = map(self._shared, row[6:])
-                        shared = Conditions(*conditions), origin.get("image_hash", "")
-                        known[row[6:]] = shared
+                    if (shared := known.get(row[6:8])) is None:
+                        conditions, origin = map(self._shared, row[6:8])
+                        image = (origin or {}).get("image_hash", "")
+                        shared = known[row[6:8]] = conditions and Conditions(*conditions), image
                     point = Point(run.number, status, count, error, memory, program, *shared)
+                    if detailed:
+                        point.error_unit, point.figures = row[8] or "", figures(*row[9:])
                     series.setdefault(name, []).append(point)
         return series
 
@@ -185,8 +220,13 @@ class History:
         runs_added = results_added = 0
         with explained(self.path), transaction(self._connection):
             ours = {run.uid: run for run in self.runs()}
-            for theirs in other.runs():
+            offered = other.runs()
+            source = min(offered, key=lambda run: run.number).uid if offered else ""
+            for theirs in offered:
                 known = ours.get(theirs.uid)
+                theirs = replace(theirs, merged_from=theirs.merged_from or source)
+                if known:
+                    theirs = replace(theirs, merged_from=known.merged_from)
                 run = known if known and known.finished else self._save_run(theirs)
                 # A run merged while it was going has grown since, and only at its end.
                 query = "SELECT count(*) FROM results WHERE run = ?"
@@ -207,7 +247,7 @@ class History:
 
     def _save_run(self, run: RunRecord) -> RunRecord:
         details = to_plain(run)
-        for column in ("number", "uid", "started", "board"):
+        for column in _RUN_COLUMNS:
             details.pop(column, None)
         self._connection.execute(
             "INSERT INTO runs (uid, started, board, details) VALUES (?, ?, ?, ?) "

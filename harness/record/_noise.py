@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from itertools import pairwise
 
 # A change counts from this many standard deviations: of 1,000 unchanged tests, normal noise
 # takes one that far in about one night of 300.
@@ -13,9 +12,15 @@ SIGMAS = 4.5
 # Fewer values than this say too little about their spread.
 ENOUGH_VALUES = 5
 
-_ASSUMED = {"instructions": 0.0, "ns": 0.1}
+_EXACT_UNIT = "instructions"
+_ASSUMED = {_EXACT_UNIT: 0.0, "ns": 0.1}
 _ASSUMED_ON_SILICON = 0.005
 _MEDIAN_DEVIATION_TO_SIGMA = 1.4826
+
+
+def is_exact(unit: str) -> bool:
+    """Whether the same work always gives the same count, so that every change is a real one."""
+    return unit == _EXACT_UNIT
 
 
 def assumed_noise(unit: str) -> float:
@@ -24,16 +29,17 @@ def assumed_noise(unit: str) -> float:
 
 
 def relative_spread(counts: Sequence[int]) -> float:
+    """The standard deviation, outliers set aside, as a fraction of the median."""
     middle = statistics.median(counts)
     if len(counts) < 2 or not middle:
         return 0.0
     return _sigma([count / middle - 1 for count in counts])
 
 
-def nightly_noise(counts: Sequence[int]) -> float:
-    """From the changes between neighbours, so that neither a step nor a drift passes for noise."""
-    changes = [math.log(max(new, 1) / max(old, 1)) for old, new in pairwise(counts)]
-    if not changes:
+def noise_between(neighbours: Sequence[tuple[int, int]]) -> float:
+    """From the changes from run to run, so that neither a step nor a drift passes for noise."""
+    changes = [math.log(max(new, 1) / max(old, 1)) for old, new in neighbours]
+    if 2 * changes.count(0.0) >= len(changes):
         return 0.0
     trend = statistics.median(changes)
     return _sigma([change - trend for change in changes]) / math.sqrt(2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,7 +17,19 @@ if TYPE_CHECKING:
     from harness.run import OpCount, Run
     from harness.verdict import Verdict
 
-TEXT_LIMIT = 4000
+_TEXT_LIMIT = 4000
+_REPLAY = re.compile(r"et-hil replay [^`\n]+")
+
+
+def kept_text(text: str) -> str:
+    """A message or a log, as the history keeps it."""
+    return printable(shorten(text, _TEXT_LIMIT))
+
+
+def replay_command(text: str) -> str:
+    """The one that a failure's text gives, if any."""
+    commands = _REPLAY.findall(text)
+    return printable(commands[-1].rstrip()) if commands else ""
 
 
 def observe(
@@ -26,6 +39,8 @@ def observe(
     provenance = run.provenance
     samples = verdict.runs if verdict and verdict.runs else (run,)
     trusted = bool(run.ticks) and run.ticks_valid
+    metrics = {"program_bytes": len(program.pte), **run.metrics}
+    metrics |= verdict.metrics if verdict else {}
     ops = run.ops if trusted else ()
     result = Result(
         test=printable(test),
@@ -44,6 +59,7 @@ def observe(
             image_flash_bytes=provenance.image_flash_bytes,
             image_ram_bytes=provenance.image_ram_bytes,
             versions=dict(sorted({**program.versions, **provenance.versions}.items())),
+            stand_in=provenance.stand_in,
         ),
         count=round(statistics.median(run.ticks)) if trusted else None,
         repetitions=len(run.ticks),
@@ -53,7 +69,8 @@ def observe(
         memory={pool: max(each.memory.get(pool, 0) for each in samples) for pool in run.memory},
         resends=sum(each.resends for each in samples),
         recoveries=tuple(printable(step) for each in samples for step in each.recoveries),
-        log=printable(shorten(run.log, TEXT_LIMIT)),
+        log=kept_text(run.log),
+        metrics={name: float(value) for name, value in metrics.items() if not math.isnan(value)},
     )
     if verdict is None:
         return result
@@ -62,7 +79,6 @@ def observe(
         matched=bool(verdict.passed),
         error=_error(verdict.largest_error),
         error_unit=verdict.error_unit,
-        metrics={name: float(x) for name, x in verdict.metrics.items() if not math.isnan(x)},
         diverging_operator=printable(verdict.diverging_operator),
         error_profile=tuple(map(_error, verdict.error_profile)),
         folder=printable(str(verdict.folder or "")),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.record._metrics import METRICS
 from harness.record._result import Conditions, Result, RunRecord, to_plain, with_tuples
 
 HASH_DIGITS = 12
@@ -48,6 +50,8 @@ class Reference:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     memory: Mapping[str, int] = field(default_factory=dict)
     operators: Mapping[str, int] = field(default_factory=dict)
+    label: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 def reference_of(result: Result, run: RunRecord) -> Reference:
@@ -72,6 +76,12 @@ def reference_of(result: Result, run: RunRecord) -> Reference:
         fallback=result.fallback,
         memory=result.memory,
         operators=result.counts_by_operator(),
+        label=result.label,
+        metrics={
+            name: float(f"{value:.9g}")
+            for name, value in result.metrics.items()
+            if name in METRICS and math.isfinite(value)
+        },
     )
 
 

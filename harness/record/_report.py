@@ -23,7 +23,7 @@ from harness.record._baseline import Baseline
 from harness.record._describe import first_line, headline
 from harness.record._history import Entry, History, Point
 from harness.record._result import BAD_STATUSES, RunRecord, short_commit
-from harness.record._review import Review, compare_runs, review, review_as_recorded
+from harness.record._review import Review, review, review_of
 
 if TYPE_CHECKING:
     from harness.record._trends import Trend
@@ -48,12 +48,7 @@ def write_report(
     path = Path(path).expanduser()
     runs = history.runs_up_to(run, nights)
     series = history.series(runs)
-    if baseline is not None:
-        found = review(history, run, baseline)
-    elif not run.baseline and (previous := _last_with_results(runs[:-1], series)):
-        found = compare_runs(history, previous, run)
-    else:
-        found = review_as_recorded(history, run)
+    found = review_of(history, run) if baseline is None else review(history, run, baseline)
     page = _page(history, found, runs, series).encode()
     try:
         _refuse_other_files(path)
@@ -75,13 +70,6 @@ def _refuse_other_files(path: Path) -> None:
                     f"{path} exists and is no report, so it was left as it is.",
                     hint="Give the report a name that ends in .html.",
                 )
-
-
-def _last_with_results(
-    runs: Sequence[RunRecord], series: Mapping[str, list[Point]]
-) -> RunRecord | None:
-    numbers = {point.run for points in series.values() for point in points[-2:]}
-    return next((run for run in reversed(runs) if run.number in numbers), None)
 
 
 def _page(
@@ -131,7 +119,7 @@ def _page(
         run=found.run,
         headline=headline(found),
         troubles=found.troubles(),
-        statuses=Counter(history.statuses(found.run)),
+        statuses=found.tally,
         duration=_duration(found.run),
         strip=runs[-_NIGHTS_IN_STRIP:],
         other_boards=_other_boards(history, found.run),

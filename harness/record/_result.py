@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
 ]
 BAD_STATUSES: tuple[Status, ...] = ("regressed", "failed", "bench fault")
+# A regression was right in its outputs; accepting its figures is what a new baseline is for.
+SOUND_STATUSES: tuple[Status, ...] = ("passed", "regressed")
+# Stands where a test's file does, in the names of the results of `et-hil bench`.
+BENCHMARKS = "et-hil bench"
 
 
 class Conditions(NamedTuple):
@@ -36,6 +41,8 @@ class Origin:
     image_flash_bytes: int = 0
     image_ram_bytes: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
+    stand_in: str = ""
+    """The part of the board that something else stood in for, so that there is no count."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +88,24 @@ class Result:
 
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """Those the test itself set."""
+    label: str = ""
+    """The `name=` that the test gave it, by which it is matched with earlier results."""
+    suffix: str = ""
+    """Tells it from the test's other results, in place of `part`."""
+    replay: str = ""
+    """The command that repeats its failure."""
+    functions: Mapping[str, int] = field(default_factory=dict)
+    """Counts by function, where the program counter was sampled."""
 
     @property
     def name(self) -> str:
+        if self.suffix:
+            return f"{self.test} #{self.suffix}"
         return self.test if self.part == 1 else f"{self.test} #{self.part}"
 
     @property
     def count_is_invalid(self) -> bool:
-        return self.conditions is not None and self.count is None
+        return self.conditions is not None and self.count is None and not self.origin.stand_in
 
     def counts_by_operator(self) -> dict[str, int]:
         """Summed by kernel and module, which outlast a change in the order of instructions."""
@@ -100,8 +117,27 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """Which tests the user asked for. Paths are relative to the project, as in tests' names."""
+
+    paths: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    flows: tuple[str, ...] = ()
+    narrowed: bool = False
+    """Whether single tests were left out too, as by -k."""
+
+    def covers(self, test: str) -> bool:
+        file = PurePosixPath(test.partition("::")[0])
+        return (
+            str(file) != BENCHMARKS
+            and any(map(file.is_relative_to, self.paths))
+            and not any(map(file.is_relative_to, self.ignored))
+        )
+
+
+@dataclass(frozen=True)
 class RunRecord:
-    """One invocation of pytest, however many workers it had."""
+    """One invocation of pytest, however many workers it had, or of `et-hil bench`."""
 
     uid: str
     started: str
@@ -119,6 +155,22 @@ class RunRecord:
     exit_status: int | None = None
     steps: Mapping[str, int] = field(default_factory=dict)
     vanished: tuple[str, ...] = ()
+    troubles: tuple[str, ...] = ()
+    """The verdict, as it was given at its end."""
+    gated_on_history: bool = False
+    needs_results: bool = True
+    """False if its tests only compiled, or expected the board to refuse their programs."""
+    selection: Selection | None = None
+    project: str = ""
+    """pytest's root folder."""
+    board_arguments: tuple[str, ...] = ()
+    """The options that choose the same board again, from any folder."""
+    merged_from: str = field(default="", compare=False)
+    """Stands for the database that it came from, if that is not this one."""
+
+    @property
+    def is_night(self) -> bool:
+        return "--require-board" in self.arguments
 
     @property
     def label(self) -> str:
@@ -139,7 +191,7 @@ def kernel_of(label: str) -> str:
 def to_plain(record: Any) -> dict[str, Any]:
     """A dataclass's fields for JSON, without those that say nothing."""
     return {
-        name: to_plain(value) if isinstance(value, Origin) else value
+        name: to_plain(value) if isinstance(value, Origin | Selection) else value
         for name, value in vars(record).items()
         if value not in (None, "", (), {})
     }
@@ -147,6 +199,13 @@ def to_plain(record: Any) -> dict[str, Any]:
 
 def with_tuples(plain: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}
+
+
+def run_from_plain(plain: Mapping[str, Any]) -> RunRecord:
+    values = with_tuples(plain)
+    if "selection" in values:
+        values["selection"] = Selection(**with_tuples(values["selection"]))
+    return RunRecord(**values)
 
 
 def result_from_plain(plain: Mapping[str, Any]) -> Result:

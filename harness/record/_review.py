@@ -1,19 +1,25 @@
-"""A whole run set against a baseline or another run, and whether it was a good one."""
+"""A whole run set against what came before, and the one verdict on it."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from harness._text import counted
-from harness.record._baseline import Baseline, baseline_of
+from harness.record._baseline import Baseline
 from harness.record._gate import Comparison, Outcome
 from harness.record._history import Entry, History
-from harness.record._result import BAD_STATUSES, Result, RunRecord
+from harness.record._learning import baseline_of, recent_baseline
+from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
 
 _INTERRUPTED = 2
+_RECENT = "each test's last sound result"
+_WORST_FIRST: tuple[Status, ...] = (
+    *("bench fault", "failed", "regressed", "unsupported", "expected to fail", "skipped", "passed"),
+)
 
 
 class Change(NamedTuple):
@@ -28,6 +34,8 @@ class Review:
     against: str = ""
     """What the run was compared with, in words; empty if with nothing."""
     vanished: tuple[str, ...] = ()
+    strict: bool = True
+    """Whether the user chose what to compare with, so that all of it must be accounted for."""
 
     def changes(self, outcome: Outcome) -> list[Change]:
         """The largest change of count first."""
@@ -37,6 +45,21 @@ class Review:
             if comparison and comparison.outcome == outcome
         ]
         return sorted(found, key=lambda each: (-abs(each.comparison.change or 0), each.result.name))
+
+    @cached_property
+    def statuses(self) -> dict[str, Status]:
+        """Each test's worst. Neither xfail, nor a skip, nor a second attempt hides a regression."""
+        worst: dict[str, Status] = {}
+        for result, comparison in self.entries:
+            found: list[Status] = [result.status, worst.get(result.test, "passed")]
+            if comparison and comparison.outcome == "regressed":
+                found.append("regressed")
+            worst[result.test] = min(found, key=_WORST_FIRST.index)
+        return worst
+
+    @property
+    def tally(self) -> Counter[str]:
+        return Counter(self.statuses.values())
 
     def tests(self, status: str) -> list[Entry]:
         """One entry for each test that ended so: the one that tells most about why."""
@@ -55,6 +78,17 @@ class Review:
                 reasons.setdefault(reason, []).append(result.name)
         return reasons
 
+    def escaped(self) -> list[Change]:
+        """Results that were sound before, cannot be compared now, and fail in no other way."""
+        return [
+            Change(result, comparison)
+            for result, comparison in self.changes("not compared")
+            if comparison.reference
+            and self.statuses[result.test] not in BAD_STATUSES
+            and not result.count_is_invalid
+            and (self.strict or result.status == "unsupported")
+        ]
+
     @property
     def outcomes(self) -> Counter[str]:
         return Counter(entry.comparison.outcome for entry in self.entries if entry.comparison)
@@ -64,33 +98,51 @@ class Review:
         return sum(self.outcomes[outcome] for outcome in ("regressed", "improved", "unchanged"))
 
     def troubles(self) -> list[str]:
-        """Why the run was not a good one, the worst first; nothing if it was."""
-        statuses = Counter(result.status for result, _ in self.entries if result.part == 1)
+        """The verdict: why the run was not a good one, the worst first; nothing if it was."""
+        run, tally, escaped = self.run, self.tally, self.escaped()
+        unsupported = sum(result.status == "unsupported" for result, _ in escaped)
+        gated = self.strict and bool(self.against)
         numbers = {
-            "regression": self.outcomes["regressed"],
-            "failure": statuses["failed"],
-            "bench fault": statuses["bench fault"],
-            "invalid count": sum(result.count_is_invalid for result, _ in self.entries),
+            ("regression", ""): tally["regressed"],
+            ("failure", ""): tally["failed"],
+            ("bench fault", ""): tally["bench fault"],
+            ("invalid count", ""): sum(result.count_is_invalid for result, _ in self.entries),
+            ("test", " no longer supported"): unsupported,
+            ("result", " not compared"): len(escaped) - unsupported,
+            ("result", " vanished"): len(self.vanished) * gated,
         }
-        troubles = [counted(number, noun) for noun, number in numbers.items() if number]
-        if not any(result.conditions for result, _ in self.entries):
+        troubles = [counted(n, noun) + rest for (noun, rest), n in numbers.items() if n]
+        if run.needs_results and not any(result.conditions for result, _ in self.entries):
             troubles.insert(0, "no test reached a board")
-        if not self.run.finished:
+        elif gated and not self.compared and not any(tally[bad] for bad in BAD_STATUSES):
+            troubles.insert(0, "nothing was compared")
+        if not run.finished:
             troubles.append("the run was killed, or is still going")
-        elif self.run.exit_status == _INTERRUPTED:
+        elif run.exit_status == _INTERRUPTED:
             troubles.append("the run was interrupted")
-        elif self.run.exit_status and not troubles:
-            troubles.append(f"pytest ended with exit status {self.run.exit_status}")
+        elif run.exit_status and not troubles:
+            troubles += run.troubles or [f"pytest ended with exit status {run.exit_status}"]
         return troubles
+
+    @property
+    def verdict(self) -> str:
+        troubles = self.troubles()
+        return f"Not a good night: {', '.join(troubles)}" if troubles else "A good night"
 
 
 def review_as_recorded(history: History, run: RunRecord) -> Review:
     """With what the gate said at the time, if there was one."""
-    return Review(run, tuple(history.entries(run)), recorded_against(run), run.vanished)
+    against = f"the baseline {run.baseline}" if run.baseline else _RECENT * run.gated_on_history
+    return Review(run, tuple(history.entries(run)), against, run.vanished, bool(run.baseline))
 
 
-def recorded_against(run: RunRecord) -> str:
-    return f"the baseline {run.baseline}" if run.baseline else ""
+def review_of(history: History, run: RunRecord, *, gate_native: bool = False) -> Review:
+    """As it was gated; or else, or to gate native times too, against each test's last result."""
+    gated = (run.baseline or run.gated_on_history) and not gate_native
+    if gated or not (recent := recent_baseline(history, run)).tests:
+        return review_as_recorded(history, run)
+    found = review(history, run, recent, against=_RECENT, gate_native=gate_native)
+    return replace(found, vanished=vanished_since_last(history, run, found.vanished), strict=False)
 
 
 def review(
@@ -101,11 +153,9 @@ def review(
     against: str = "the baseline",
     gate_native: bool = False,
 ) -> Review:
-    entries = tuple(
-        Entry(result, judge(baseline, result, commit=run.commit, gate_native=gate_native))
-        for result, _ in history.entries(run)
-    )
-    return Review(run, entries, against, missing(baseline.tests, (each.result for each in entries)))
+    results = [entry.result for entry in history.entries(run)]
+    entries = baseline.judge(results, commit=run.commit, gate_native=gate_native)
+    return Review(run, tuple(entries), against, vanished(baseline, run, results))
 
 
 def compare_runs(
@@ -113,38 +163,44 @@ def compare_runs(
 ) -> Review:
     baseline = baseline_of(history, before)
     found = review(history, after, baseline, against=before.label, gate_native=gate_native)
-    earlier = {result.name: result for result, _ in history.entries(before)}
+    unsound = {r.name: r for r, _ in history.entries(before) if r.name not in baseline.tests}
     entries = []
     for result, comparison in found.entries:
-        if comparison and comparison.outcome == "new" and (old := earlier.get(result.name)):
+        if comparison and comparison.outcome == "new" and (old := unsound.get(result.name)):
             cause = "an invalid count" if old.count_is_invalid else f"no figures ({old.status})"
             comparison = Comparison("not compared", unchecked=(f"the earlier run has {cause}",))
             if old.status in BAD_STATUSES and result.status == "passed":
                 comparison = replace(comparison, unchecked=(f"it was fixed ({old.status} before)",))
         entries.append(Entry(result, comparison))
-    vanished = missing(earlier, (entry.result for entry in entries))
-    return replace(found, entries=tuple(entries), vanished=vanished)
+    return replace(found, entries=tuple(entries))
 
 
-def judge(
-    baseline: Baseline, result: Result, *, commit: str, gate_native: bool
-) -> Comparison | None:
-    """None for a test that has no figures on either side, which is not news."""
-    if result.name not in baseline.tests and (not result.conditions or result.matched is False):
-        return None
-    return baseline.compare(result, commit=commit, gate_native=gate_native)
+def vanished(
+    baseline: Baseline,
+    run: RunRecord,
+    results: Iterable[Result],
+    deselected: Collection[str] | None = None,
+) -> tuple[str, ...]:
+    """The baseline's results that the run would have had, were they still there.
+
+    Only pytest knows which tests were `deselected`. Later, any of a narrowed run may have been.
+    """
+    results, selection = list(results), run.selection
+    ran = {result.test for result in results}
+
+    def was_selected(name: str) -> bool:
+        test = baseline.test_of(name)
+        if selection is None or name in run.vanished:
+            return True
+        if selection.flows and baseline.tests[name].flow not in selection.flows:
+            return False
+        left_out = selection.narrowed if deselected is None else test in deselected
+        return test in ran or (selection.covers(test) and not left_out)
+
+    return tuple(filter(was_selected, baseline.unmatched(results)))
 
 
-def missing(names: Mapping[str, object], results: Iterable[Result]) -> tuple[str, ...]:
-    """Those of `names` with no result. The later parts of a test that stopped early are not."""
-    present, stopped = set(), set()
-    for result in results:
-        present.add(result.name)
-        if result.status not in ("passed", "regressed"):
-            stopped.add(result.test)
-    return tuple(sorted(n for n in names if n not in present and without_part(n) not in stopped))
-
-
-def without_part(name: str) -> str:
-    test, separator, part = name.rpartition(" #")
-    return test if separator and part.isdecimal() else name
+def vanished_since_last(history: History, run: RunRecord, names: Iterable[str]) -> tuple[str, ...]:
+    """Those of `names` that the run before still had, so that each is news only once."""
+    earlier = history.runs_up_to(run, 2)[:-1]
+    return tuple(sorted(history.names(earlier[0]).intersection(names))) if earlier else ()

@@ -1,4 +1,4 @@
-"""The record of a run that starts now, here."""
+"""The beginning and the end of a run's record."""
 
 from __future__ import annotations
 
@@ -6,11 +6,16 @@ import os
 import platform
 import subprocess
 import uuid
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from harness._text import printable
+from harness.record._baseline import Baseline
+from harness.record._history import History
 from harness.record._result import RunRecord
+from harness.record._review import Review, review_as_recorded, vanished, vanished_since_last
 
 _GIT_SECONDS = 20
 
@@ -28,7 +33,31 @@ def new_run(board: str, *, project: Path, arguments: str = "", baseline: str = "
         commit=commit_of(project),
         arguments=printable(arguments),
         baseline=printable(baseline),
+        project=printable(str(project)),
     )
+
+
+def finish_run(
+    history: History,
+    run: RunRecord,
+    exit_status: int,
+    baseline: Baseline | None = None,
+    deselected: Collection[str] = (),
+) -> Review:
+    """Gives the verdict and records it, with an exit status that agrees with it.
+
+    `baseline` is what the run was gated on, if it got as far as its last test.
+    """
+    run = replace(run, finished=now(), exit_status=exit_status)
+    found = review_as_recorded(history, run)
+    if baseline:
+        gone = vanished(baseline, run, (entry.result for entry in found.entries), deselected)
+        gone = gone if run.baseline else vanished_since_last(history, run, gone)
+        found = replace(found, vanished=gone)
+    troubles = tuple(found.troubles())
+    status = exit_status or int(bool(troubles))
+    run = replace(run, vanished=found.vanished, troubles=troubles, exit_status=status)
+    return replace(found, run=history.save_run(run))
 
 
 def commit_of(project: Path) -> str:

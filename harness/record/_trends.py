@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,8 +14,8 @@ import numpy.typing as npt
 from harness._text import percent
 from harness.record._checks import DEFAULT_THRESHOLDS
 from harness.record._history import Point
-from harness.record._noise import ENOUGH_VALUES, assumed_noise, nightly_noise
-from harness.record._result import RunRecord
+from harness.record._noise import ENOUGH_VALUES, assumed_noise, is_exact, noise_between
+from harness.record._result import SOUND_STATUSES, Conditions, RunRecord
 
 Vector: TypeAlias = npt.NDArray[np.float64]
 
@@ -47,14 +48,18 @@ class Trend:
         return f"step of {percent(self.change)} first in {self.first.label}"
 
 
+def last_conditions(points: Sequence[Point]) -> Conditions:
+    return next((point.conditions for point in reversed(points) if point.conditions), Conditions())
+
+
 def comparable(points: Sequence[Point]) -> list[Point]:
-    """Those made under the same conditions as the last."""
-    conditions = points[-1].conditions
-    return [point for point in points if point.conditions == conditions]
+    """Those made under the same conditions as the last, and those that never reached a board."""
+    conditions = last_conditions(points)
+    return [point for point in points if point.conditions in (conditions, None)]
 
 
 def trends_of(name: str, points: Sequence[Point], runs: dict[int, RunRecord]) -> list[Trend]:
-    usable = [p for p in comparable(points) if p.count and p.status in ("passed", "regressed")]
+    usable = [p for p in comparable(points) if p.count and p.status in SOUND_STATUSES]
     counts = [point.count for point in usable if point.count]
     return [
         Trend(
@@ -64,7 +69,7 @@ def trends_of(name: str, points: Sequence[Point], runs: dict[int, RunRecord]) ->
             runs[usable[shift.index].run],
             runs[usable[shift.index - 1].run],
         )
-        for shift in find_shifts(counts, points[-1].conditions.unit)
+        for shift in find_shifts(counts, last_conditions(points).unit)
     ]
 
 
@@ -73,8 +78,8 @@ def find_shifts(counts: Sequence[int], unit: str) -> list[Shift]:
     if len(set(counts)) < 2:
         return []
     noise = assumed_noise(unit)
-    if len(counts) >= ENOUGH_VALUES:
-        measured = nightly_noise(counts)
+    if len(counts) >= ENOUGH_VALUES and not is_exact(unit):
+        measured = noise_between(list(pairwise(counts)))
         # Few nights can look quiet by chance. Counts that repeat exactly are not noisy at all.
         noise = measured * (1 + _SIGMAS**2 / len(counts))
     threshold = math.log1p(DEFAULT_THRESHOLDS["latency"])

@@ -53,6 +53,8 @@ class Provenance:
     image_flash_bytes: int = 0
     image_ram_bytes: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
+    stand_in: str = ""
+    """The part of the board that something else stood in for, so that there is no valid count."""
 
 
 @dataclass(frozen=True)

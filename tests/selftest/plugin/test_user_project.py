@@ -116,6 +116,22 @@ def test_files_outside_the_project_do_not_change_which_tests_run_or_their_names(
     assert re.findall(r"\S+::\S+", output) == ["suite/test_in.py::test_it"]
 
 
+def test_a_program_that_calls_pytest_runs_once_and_in_its_own_project(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/pytest.ini").touch()
+    (tmp_path / "project/conftest.py").write_text(
+        "print('conftest')\ndef pytest_addoption(parser): parser.addoption('--own')"
+    )
+    (tmp_path / "project/test_it.py").write_text("def test_it(): pass")
+    wrapper = "import pytest; print('before', flush=True); print('after', int(pytest.main()))"
+    options = ["--lab", faulty_lab(tmp_path), "--own=1", "-sv"]
+    output = run(sys.executable, "-c", wrapper, *options, cwd=tmp_path / "project")[1]
+    assert re.findall(r"^(before|conftest|after 0)$", output, re.MULTILINE) == [
+        *("before", "conftest", "after 0")
+    ], output
+    assert "\ntest_it.py::test_it PASSED" in output
+
+
 def test_an_unknown_board_lists_the_known(tmp_path):
     status, output = run(*PYTEST, "--board", "rt600", cwd=tmp_path)
     assert status == pytest.ExitCode.USAGE_ERROR

@@ -61,7 +61,7 @@ def test_compare_lists_every_kind_of_change_regressions_first(et_hil):
     record(
         RESULTS, [result("fast", 1), result("slow", 900_000), result("new"), result("same"), broken]
     )
-    lines = et_hil("compare", status=1).splitlines()
+    lines = et_hil("compare", "previous", status=1).splitlines()
     assert "1 regressed, 1 improved, 1 unchanged, 1 new, 1 vanished, 1 not compared" in lines[1]
     assert lines[2:7] == [
         "Regressed (1):",
@@ -80,7 +80,7 @@ def test_compare_lists_every_kind_of_change_regressions_first(et_hil):
 def test_compare_says_why_two_boards_do_not_compare(et_hil):
     record(RESULTS, [result()])
     record(RESULTS, [result(conditions=SILICON)], board="rt700")
-    output = et_hil("compare", "1", "2")
+    output = et_hil("compare", "1", "2", status=1)
     assert "nothing could be compared" in output
     assert "the board was 'qemu-m33' and is now 'rt700'" in output
 

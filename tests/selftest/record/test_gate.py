@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.record import Baseline, History, Operator, baseline_of
+from harness.record import Baseline, History, Operator, baseline_of, with_names
 from tests.support.nights import CONV, EMULATOR, SILICON, SOFTMAX, record, result
 
 
@@ -19,7 +19,7 @@ def baseline_after(tmp_path):
 
 @pytest.fixture
 def baseline(baseline_after):
-    return baseline_after([result()])
+    return baseline_after([result(metrics={"float_snr_db": 40, "drift_steps": 1, "load": 500})])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,15 @@ def baseline(baseline_after):
         ({"fallback": ("aten::convolution",)}, "regressed", "delegated: aten::convolution"),
         ({"delegated": ("aten::convolution", "aten::_softmax")}, "improved", "now delegated"),
         ({"program_hash": "f" * 64, "conv": 900_000}, "regressed", "program: aaaaaaaaaaaa -> ff"),
+        (
+            {"metrics": {"float_snr_db": 14}},
+            "regressed",
+            "against float: 40 dB -> 14 dB (limit 3 dB)",
+        ),
+        ({"metrics": {"float_snr_db": 38}}, "unchanged", ""),
+        ({"metrics": {"float_snr_db": 44}}, "improved", "40 dB -> 44 dB"),
+        ({"metrics": {"drift_steps": 9, "load": 900}}, "unchanged", ""),
+        ({"metrics": {"load": 900}, "thresholds": {"load": 0.1}}, "regressed", "900 instructions"),
         ({"test": "another"}, "new", ""),
     ],
 )
@@ -118,6 +127,66 @@ def test_the_limit_follows_the_noise_measured_over_nights(baseline_after, noise,
     baseline = baseline_after(*(night(0.5) for _ in range(10)), *(night() for _ in range(20)))
     assert {baseline.compare(r).outcome for _ in range(20) for r in night()} == {"unchanged"}
     assert {baseline.compare(r).outcome for r in night(caught)} == {"regressed"}
+
+
+@pytest.mark.parametrize("conditions", [EMULATOR, SILICON])
+def test_a_kernel_being_tuned_is_not_learned_as_noise(baseline_after, conditions):
+    counts = (200_933, 200_933, 180_933, 160_933, 160_933)
+    baseline = baseline_after(*([result(count=n, conditions=conditions)] for n in counts))
+    assert baseline.compare(result(count=164_200, conditions=conditions)).outcome == "regressed"
+
+
+def test_changes_of_code_every_night_do_not_open_the_gate(baseline_after):
+    counts = (200_000, 150_000, 210_000, 140_000, 160_000)
+    nights = ([result(count=n, conditions=SILICON, program_hash=str(n))] for n in counts)
+    slow = result(count=200_000, conditions=SILICON)
+    assert baseline_after(*nights).compare(slow).outcome == "regressed"
+
+
+def test_noise_in_an_old_file_does_not_apply_to_exact_counts(baseline):
+    noisy = Baseline({name: replace(each, noise=0.17) for name, each in baseline.tests.items()})
+    assert noisy.compare(result(conv=830_000)).outcome == "regressed"
+
+
+def sweep(*sizes, named=True, slower=()):
+    return with_names(
+        [
+            result(conv=size * (2 if size in slower else 1), label=f"n{size}" * named)
+            for size in sizes
+        ]
+    )
+
+
+def outcomes(baseline, results):
+    return [comparison.outcome for _, comparison in baseline.judge(results)]
+
+
+@pytest.mark.parametrize("before", [(200_000,), (200_000, 300_000)])
+def test_results_are_matched_by_name_wherever_they_stand(baseline_after, before):
+    baseline = baseline_after(sweep(*before))
+    tonight = sweep(900_000, *before)
+    assert outcomes(baseline, tonight) == ["new", *["unchanged"] * len(before)]
+    assert baseline.unmatched(tonight) == []
+    assert outcomes(baseline, sweep(900_000, 200_000, slower=[200_000])) == ["new", "regressed"]
+
+
+def test_a_baseline_without_names_is_matched_by_program_or_order_and_then_takes_them(
+    baseline_after,
+):
+    def programs(results):
+        return [replace(each, program_hash=str(each.count)) for each in results]
+
+    old = baseline_after(programs(sweep(200_000, 300_000, named=False)))
+    assert outcomes(old, programs(sweep(900_000, 200_000, 300_000))) == ["new", *["unchanged"] * 2]
+    assert outcomes(old, sweep(200_000, 300_000, slower=[300_000])) == ["unchanged", "regressed"]
+    assert len(old.unmatched(sweep(900_000, 200_000, 300_000))) == 2, "a guess would be wrong"
+    renamed = old.updated(baseline_after(sweep(200_000, 300_000)))
+    assert [name.partition(" ")[2] for name in renamed.tests] == ["#n200000", "#n300000"]
+
+
+def test_one_name_in_two_flows_is_two_results(baseline_after):
+    pair = [result(conv=1, flow="int8", label="net"), result(flow="float", label="net")]
+    assert outcomes(baseline_after(with_names(pair)), with_names(pair[::-1])) == ["unchanged"] * 2
 
 
 def test_without_a_history_the_noise_comes_from_the_repetitions(baseline_after):

@@ -169,6 +169,82 @@ def test_the_baseline_fails_what_got_worse_and_lists_the_rest(project, workers):
     assert results["test[grows]"].status == "regressed"
 
 
+HIDING_PLACES = """
+SIZE = 800 if os.path.exists("b.toml") else 8
+
+@pytest.fixture
+def afterwards(board):
+    yield
+    run(board, SIZE)
+
+@pytest.mark.xfail(SIZE == 800, reason="lenient", strict=False)
+def test_under_xfail(board):
+    run(board, SIZE)
+
+def test_in_teardown(afterwards):
+    pass
+
+def test_before_a_skip(board):
+    run(board, SIZE)
+    if SIZE == 800:
+        pytest.skip("later")
+
+def test_loses_support(board):
+    if SIZE == 800:
+        try:
+            raise Unsupported("No kernel.")
+        except Unsupported:
+            pytest.xfail("unsupported")
+    run(board)
+"""
+
+
+def test_a_night_in_which_no_test_fails_is_red_everywhere_if_it_is_worse(project, capsys):
+    project.write(HIDING_PLACES)
+    project.pytest()
+    project.accept()
+    verdict = "Not a good night: 3 regressions, 1 test no longer supported"
+    assert verdict in project.nightly("--baseline", "b.toml", "-o", "junit_family=xunit2", status=1)
+    assert main(["compare", "--results", str(project.results)]) == 1
+    assert verdict in capsys.readouterr().out
+    assert verdict in (project.results / "report.html").read_text()
+    assert verdict.partition(": ")[2] in (project.results / "summary.md").read_text()
+    suite = ElementTree.parse(project.results / "junit.xml").find("testsuite")
+    assert [each.get("message") for each in suite.iter("failure")] == [verdict]
+    assert suite.get("failures") == "1"
+    assert suite.find("testcase/properties") is None, "xunit2 does not allow them"
+    assert suite.find("properties/property[@name='test_it.py::test_in_teardown hil.count']").attrib
+
+
+def test_a_night_without_a_baseline_is_gated_on_the_last_one(project):
+    project.write("def test(board): run(board)")
+    project.nightly(status=0)
+    project.write("def test(board): run(board, 800)")
+    assert "Worse than its last result" in project.nightly(status=1)
+
+
+def test_a_wrong_answer_counts_though_a_plugin_retries_it_unseen(project):
+    (project.folder / "conftest.py").write_text(
+        textwrap.dedent("""
+            from _pytest.runner import runtestprotocol
+
+            def pytest_runtest_protocol(item, nextitem):
+                runtestprotocol(item, log=False, nextitem=nextitem)
+                item._initrequest()
+                runtestprotocol(item, nextitem=nextitem)
+                return True
+        """)
+    )
+    project.write("""
+        ANSWERS = iter([False, True])
+
+        def test(board):
+            run(board)
+            assert next(ANSWERS)
+    """)
+    assert "Not a good night: 1 failure" in project.pytest(status=1)
+
+
 def test_an_invalid_count_is_shown_as_such_and_is_an_error_under_the_gate(project):
     project.write("""
         def test(board, monkeypatch):
@@ -262,7 +338,7 @@ def test_a_misspelt_threshold_fails_its_test(project):
         def test(board):
             pass
     """)
-    assert "did you mean 'latency'" in project.pytest(status=1)
+    assert "Did you mean latency" in project.pytest(status=1)
 
 
 def test_a_night_that_is_killed_keeps_what_it_had_and_still_reports(project):

@@ -67,7 +67,7 @@ def plotted(locator, column):
 def test_a_bad_night_says_what_broke_regressions_first(open_report, bad_night):
     page = open_report(bad_night)
     expect(page.locator("h1")).to_have_text(
-        "Not a good night: 1 regression, 1 failure, 2 bench faults"
+        "Not a good night: 1 regression, 1 failure, 2 bench faults, 1 result vanished"
     )
     sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
     assert sections[:4] == ["regressions", "failures", "bench", "trends"]

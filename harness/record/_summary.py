@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
-from typing import get_args
-
-import pytest
+from typing import Literal, TypeAlias, get_args
 
 from harness._table import format_table
 from harness._text import counted, error_text, one_line, size
-from harness.record import Entry, History, Result, Review, RunRecord, Status, as_text
-from harness.record._describe import first_line
+from harness.record._describe import advice, as_text, first_line
 from harness.record._gate import INVALID_COUNT
-from harness.record._result import BAD_STATUSES
-from harness.record._review import recorded_against
+from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
+from harness.record._review import Review
+
+Tone: TypeAlias = Literal["", "bold", "red", "yellow", "green"]
 
 _HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory")
 _RIGHT_ALIGNED = (4, 5, 6)
@@ -27,43 +25,29 @@ _LONGEST_QUIET_TABLE = 60
 _STEPS = {"compile": "compiles", "build": "builds", "flash": "flashes"}
 
 
-def write_summary(terminal: pytest.TerminalReporter, history: History, run: RunRecord) -> None:
-    entries = tuple(map(_without_bulk, history.entries(run)))
-    if not entries:
-        return
-    review = Review(run, entries, recorded_against(run), run.vanished)
-    results = [entry.result for entry in entries]
-    verbosity = terminal.config.get_verbosity()
+def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Tone]]:
+    results, statuses = [entry.result for entry in review.entries], review.statuses
     most = None if verbosity > 0 else _LONGEST_LIST
-
-    terminal.section(one_line(f"results on {run.board}"))
     groups = [list(group) for _, group in groupby(sorted(results, key=_file), key=_row_key)]
     groups = [group for group in groups if group[0].conditions or group[0].status != "skipped"]
     if verbosity < 0 and len(groups) > _LONGEST_QUIET_TABLE:
-        groups = [group for group in groups if group[0].status in BAD_STATUSES]
+        groups = [group for group in groups if statuses[group[0].test] in BAD_STATUSES]
     if groups:
-        header, *lines = format_table(_HEADER, map(_row, groups), right=_RIGHT_ALIGNED).splitlines()
-        terminal.write_line(header, bold=True)
+        rows = [_row(group, statuses[group[0].test]) for group in groups]
+        header, *lines = format_table(_HEADER, rows, right=_RIGHT_ALIGNED).split("\n")
+        yield header, "bold"
         for line, group in zip(lines, groups, strict=True):
-            terminal.write_line(line, red=group[0].status in BAD_STATUSES)
-        terminal.write_line("")
+            yield line, "red" if statuses[group[0].test] in BAD_STATUSES else ""
+        yield "", ""
     for line in _bench_lines(review, results, most):
-        terminal.write_line(one_line(line), yellow=True)
+        yield one_line(line), "yellow"
     if review.against:
-        regressed = bool(review.outcomes["regressed"])
-        text = as_text(review, most=most, failures=False)
-        terminal.write_line(text, red=regressed, yellow=not review.compared)
-    terminal.write_line(_tally(results))
-    terminal.write_line(one_line(f"Recorded as run {run.number} in {history.path}"))
-    terminal.write_line(_work(run, results))
-
-
-def _without_bulk(entry: Entry) -> Entry:
-    result, comparison = entry
-    return Entry(
-        replace(result, operators=(), operator_counts=(), log="", error_profile=()),
-        comparison and replace(comparison, reference=None),
-    )
+        yield as_text(review, most=most, failures=False), "red" if review.troubles() else ""
+    yield _tally(review), ""
+    yield _work(review.run, results), ""
+    for line in advice(review):
+        yield line, "yellow"
+    yield f"{review.verdict}.", "red" if review.troubles() else "green"
 
 
 def _file(result: Result) -> str:
@@ -75,7 +59,7 @@ def _row_key(result: Result) -> tuple[str, str]:
     return result.test, result.program_hash
 
 
-def _row(group: Sequence[Result]) -> tuple[str, ...]:
+def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
     last = group[-1]
     name = last.test.partition("::")[2] or last.test
     if len(name) > _WIDEST_NAME:
@@ -84,13 +68,15 @@ def _row(group: Sequence[Result]) -> tuple[str, ...]:
     count = ""
     if last.conditions:
         invalid = any(result.count_is_invalid for result in group)
-        count = "invalid" if invalid else f"{last.count:,} {last.conditions.unit}"
+        count = "invalid" if invalid else f"stand-in {last.origin.stand_in}"
+        if not invalid and last.count is not None:
+            count = f"{last.count:,} {last.conditions.unit}"
     unjudged = last.status == "passed" and last.conditions and worst.error is None
     return (
         name,
         last.model[:_WIDEST_NAME] + (f" (x{len(group)})" if len(group) > 1 else ""),
         last.flow,
-        last.status,
+        status,
         "not compared" if unjudged else error_text(worst.error, worst.error_unit),
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
@@ -108,8 +94,8 @@ def _bench_lines(review: Review, results: Sequence[Result], most: int | None) ->
         yield f"In {counted(invalid, 'result')}, {INVALID_COUNT}."
 
 
-def _tally(results: Sequence[Result]) -> str:
-    statuses = Counter(result.status for result in results if result.part == 1)
+def _tally(review: Review) -> str:
+    statuses = review.tally
     faults = statuses.pop("bench fault", 0)
     always = ("passed", "failed", "expected to fail", "unsupported")
     parts = [f"{statuses[s]:,} {s}" for s in get_args(Status) if statuses[s] or s in always]

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from harness._progress import steps_taken
+from harness._text import printable
 from harness.errors import BenchFault, ModelFailure, Unsupported
 from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, SEED, our_fixtures
 
 if TYPE_CHECKING:
-    from harness.record import Baseline, Entry, Status
+    from harness.bench import Measurement  # noqa: F401
+    from harness.record import Baseline, Entry, Result, Status
 
-# The attribute of a report that carries news to the recorder, which removes it.
-NEWS = "hil_news"
+# The attribute of a report that carries a test's results to the recorder, which removes it.
+CARRIED = "hil_carried"
 # What a pytest-xdist worker tells the recorder at its end.
-DESELECTED = "hil_deselected"
+LEFT_OUT = "hil_left_out"
+MEASURED = pytest.StashKey["list[Measurement]"]()
 
 
 @dataclass
@@ -31,9 +35,12 @@ class _Test:
     seconds: float = 0.0
     failed_on_board: bool = False
     regressed: bool = False
+    replay: str = ""
 
 
 _TEST = pytest.StashKey[_Test]()
+# The results of each attempt. A plugin that retries may never report the earlier ones.
+_ATTEMPTS = pytest.StashKey[list[list[str]]]()
 
 
 class Observer:
@@ -41,21 +48,26 @@ class Observer:
         self._config = config
         self._baseline = baseline
         self._steps_reported = steps_taken.copy()
-        self.deselected: list[str] = []
+        self.left_out: dict[str, list[str]] = {"tests": [], "paths": []}
 
     @cached_property
     def _commit(self) -> str:
-        from harness.record._start import commit_of
+        from harness.record import commit_of
 
         return commit_of(self._config.rootpath)
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        if self._baseline:
-            self.deselected += [item.nodeid for item in items]
+        self.left_out["tests"] += [item.nodeid for item in items]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
+        if (ignored := (yield)) and not collection_path.name.startswith((".", "__")):
+            self.left_out["paths"].append(str(collection_path))
+        return ignored
 
     def pytest_sessionfinish(self) -> None:
-        if self.deselected and hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[DESELECTED] = self.deselected
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput[LEFT_OUT] = self.left_out
 
     # Outermost, so that the gate sees only tests that would otherwise pass.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -86,10 +98,10 @@ class Observer:
             return report
         _note_outcome(test, report, call.excinfo.value if call.excinfo else None)
         if call.when == "setup":
-            setattr(report, NEWS, {"needs_board": test.needs_board})
+            setattr(report, CARRIED, {"needs_board": test.needs_board})
         elif call.when == "teardown":
             self._collect(item, test)
-            setattr(report, NEWS, self._news(item, test))
+            setattr(report, CARRIED, self._to_carry(item, test))
             del item.stash[_TEST]
             if OBSERVATIONS in item.stash:
                 del item.stash[OBSERVATIONS]
@@ -105,81 +117,66 @@ class Observer:
 
     def _collect(self, item: pytest.Item, test: _Test) -> None:
         """Take over the observations made so far, and let go of their programs and tensors."""
-        from harness.record import Entry, observe
+        from harness.record import observe, with_names
 
-        observations = item.stash.get(OBSERVATIONS, [])
+        if not (observations := item.stash.get(OBSERVATIONS, [])):
+            return
+        seed, thresholds = item.stash.get(SEED, None), _own_thresholds(item)
+        results = [entry.result for entry in test.entries]
         for seen in observations:
-            part = len(test.entries) + 1
-            result = observe(item.nodeid, seen.program, seen.run, seen.verdict, part=part)
-            result = replace(
-                result, seed=item.stash.get(SEED, None), thresholds=_own_thresholds(item)
-            )
-            test.entries.append(self._judged(Entry(result)))
+            result = observe(item.nodeid, seen.program, seen.run, seen.verdict)
+            label = printable(seen.name)
+            results.append(replace(result, seed=seed, thresholds=thresholds, label=label))
         observations.clear()
+        test.entries = self._judged(with_names(results))
 
-    def _judged(self, entry: Entry) -> Entry:
-        from harness.record._review import judge
+    def _judged(self, results: list[Result]) -> list[Entry]:
+        from harness.record import Entry
 
         if self._baseline is None:
-            return entry
+            return list(map(Entry, results))
         gate_native = self._config.option.hil_gate_native
-        comparison = judge(
-            self._baseline, entry.result, commit=self._commit, gate_native=gate_native
-        )
-        return entry._replace(comparison=comparison)
+        return self._baseline.judge(results, commit=self._commit, gate_native=gate_native)
 
     def _gate(self, test: _Test) -> None:
         __tracebackhide__ = True
-        from harness._text import one_line
-        from harness.record._gate import INVALID_COUNT
+        from harness.record import raise_if_worse
 
-        lines = []
-        for result, comparison in test.entries:
-            if comparison and comparison.outcome == "regressed":
-                label = f"{result.model} (call {result.part}): " * (len(test.entries) > 1)
-                first, *others = map(one_line, comparison.explanation())
-                lines += [label + first, *(f"  {line}" for line in others)]
-        if lines:
-            test.regressed = True
-            raise ModelFailure(
-                "Worse than the baseline: " + "\n".join(lines),
-                hint="If this is intended, accept it with `et-hil baseline --out "
-                f"{self._config.option.hil_baseline} --test NAME`.",
-            )
-        if any(how and INVALID_COUNT in how.unchecked for _, how in test.entries):
-            raise BenchFault(
-                f"This test cannot be gated: {INVALID_COUNT}.",
-                hint="Check that nothing else, such as a debugger, stops or resets the counter.",
-            )
+        test.regressed = any(how and how.outcome == "regressed" for _, how in test.entries)
+        raise_if_worse(test.entries, self._config.option.hil_baseline or "")
 
-    def _news(self, item: pytest.Item, test: _Test) -> dict[str, Any]:
+    def _to_carry(self, item: pytest.Item, test: _Test) -> dict[str, Any]:
         """In the plain types that pytest-xdist can send."""
-        from harness._text import printable
-        from harness.record import Entry, Result
-        from harness.record._history import entry_to_json
+        from harness.record import Entry, Result, entry_to_json
 
-        entries = test.entries or [
-            self._judged(Entry(Result(printable(item.nodeid), status=test.status)))
-        ]
-        ending = {"status": test.status, "message": test.message, "seconds": round(test.seconds, 4)}
+        entries = test.entries or self._judged([Result(printable(item.nodeid), test.status)])
+        ending: dict[str, Any] = {"status": test.status, "message": test.message}
+        ending |= {"seconds": round(test.seconds, 4), "replay": test.replay}
+        ended = [entry_to_json(Entry(replace(result, **ending), how)) for result, how in entries]
+        attempts = [*item.stash.get(_ATTEMPTS, ()), ended]
+        if test.status != "passed":
+            item.stash[_ATTEMPTS] = attempts
         steps = steps_taken - self._steps_reported
         self._steps_reported = steps_taken.copy()
-        return {
-            "entries": [
-                entry_to_json(Entry(replace(result, **ending), how))  # type: ignore[arg-type]
-                for result, how in entries
-            ],
+        carried = {
+            "attempts": attempts,
             "steps": dict(steps),
             # A test may pass by expecting the board to refuse a program, and so have no result.
             "used_board": test.needs_board and (test.status == "passed" or test.failed_on_board),
         }
+        if measured := item.stash.get(MEASURED, None):
+            from harness.bench import to_json
+
+            carried["measured"] = to_json(measured)
+            del item.stash[MEASURED]
+        return carried
 
 
 def _own_thresholds(item: pytest.Item) -> dict[str, float]:
     __tracebackhide__ = True
     thresholds: dict[str, float] = {}
     for marker in item.iter_markers("thresholds"):
-        from harness.record._checks import parse_thresholds
+        from harness.record import parse_thresholds
 
         try:
             if marker.args:
@@ -194,9 +191,7 @@ def _own_thresholds(item: pytest.Item) -> dict[str, float]:
 
 
 def _note_outcome(test: _Test, report: pytest.TestReport, error: BaseException | None) -> None:
-    from harness._text import printable, shorten
-    from harness.record._observe import TEXT_LIMIT
-    from harness.record._result import BAD_STATUSES
+    from harness.record import BAD_STATUSES, kept_text, replay_command
 
     test.seconds += report.duration
     if report.passed or test.status in BAD_STATUSES:
@@ -213,7 +208,10 @@ def _note_outcome(test: _Test, report: pytest.TestReport, error: BaseException |
         test.status = "unsupported"
     else:
         test.status = "expected to fail" if hasattr(report, "wasxfail") else "skipped"
-    test.message = printable(shorten(_message(report, error), TEXT_LIMIT))
+    message = _message(report, error)
+    test.message = kept_text(message)
+    last_run = dict(report.sections).get("The last run", "")
+    test.replay = replay_command(message) or replay_command(last_run)
 
 
 def _message(report: pytest.TestReport, error: BaseException | None) -> str:

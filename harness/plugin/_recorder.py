@@ -1,0 +1,253 @@
+"""Where tests are reported: writes each to the history as it ends, and shows the verdict."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness._text import one_line, printable
+from harness.errors import HarnessError
+from harness.plugin._observations import our_fixtures
+from harness.plugin._observer import CARRIED, LEFT_OUT
+from harness.plugin._options import benches, chosen_flows
+
+if TYPE_CHECKING:
+    from harness.record import Baseline, Entry, History, Review, RunRecord, Selection
+
+_NO_BOARD = "No test reached a board, so this run proves nothing and is not a pass."
+_ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+_RAN_TO_THE_END = (0, 1, 5)
+
+
+class _Default(str):
+    """Tells a setting's default from the same value chosen by the user."""
+
+
+UNCHOSEN_FAMILY = _Default("xunit2")
+
+
+def results_folder(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / Path(config.option.hil_results).expanduser()
+
+
+def run_starting_now(config: pytest.Config) -> RunRecord:
+    from harness.record import new_run
+
+    option, here = config.option, config.invocation_params.dir
+    try:
+        # Its type, whichever of the lab's names for it was given.
+        board = benches(config)[0].type.name
+    except HarnessError:
+        board = str(option.hil_board)
+    run = new_run(
+        board,
+        project=config.rootpath,
+        arguments=shlex.join(map(str, config.invocation_params.args)),
+        baseline=option.hil_baseline or "",
+    )
+    folder = here / option.hil_board
+    again = [f"--board={folder if (folder / 'board.toml').is_file() else option.hil_board}"]
+    if lab := option.hil_lab or os.environ.get("ET_HIL_LAB"):
+        again.append(f"--lab={here / Path(lab).expanduser()}")
+    return replace(
+        run,
+        gated_on_history=option.hil_gate_history and not run.baseline,
+        board_arguments=tuple(map(printable, again)),
+    )
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, baseline: Baseline | None) -> None:
+        self._config = config
+        self._baseline = baseline
+        self._history: History | None = None
+        self._run: RunRecord | None = None
+        self._review: Review | None = None
+        self._junit: Any = None
+        self._fault = self._benchmarks = ""
+        self._running: set[str] = set()
+        self._attempts: Counter[str] = Counter()
+        self._steps: Counter[str] = Counter()
+        self._measured: dict[str, str] = {}
+        self._left_out = config.pluginmanager.get_plugin("hil-observer").left_out  # type: ignore[union-attr]
+        self._needs_board = self._used_board = False
+
+    def pytest_sessionstart(self) -> None:
+        if self._config.option.hil_require_board or self._config.option.hil_baseline:
+            self._begin()
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if any(map(our_fixtures, session.items)):
+            self._begin()
+
+    # Before the JUnit writer, which takes the properties from this same report.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        carried = vars(report).pop(CARRIED, None)
+        if carried is None:
+            if report.failed and report.when not in ("setup", "call", "teardown"):
+                self._record_crash(report)
+        elif report.when == "setup":
+            self._begin()
+            self._running.add(report.nodeid)
+            self._needs_board |= carried["needs_board"]
+        else:
+            from harness.record import entry_from_json
+
+            self._steps.update(carried["steps"])
+            self._used_board |= carried["used_board"]
+            if "measured" in carried:
+                self._measured[report.nodeid] = carried["measured"]
+            *earlier, last = carried["attempts"]
+            for attempt in [*earlier[self._attempts[report.nodeid] :], last]:
+                self._record(report, list(map(entry_from_json, attempt)))
+            self._attempts[report.nodeid] = len(earlier) + 1
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        for kind, names in getattr(node, "workeroutput", {}).get(LEFT_OUT, {}).items():
+            self._left_out[kind] += names
+
+    # After the JUnit file is written, and before the terminal's summary.
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._history is None or self._run is None:
+            return
+        from harness.record import add_to_junit, finish_run
+
+        status = int(session.exitstatus)
+        with self._noting_faults():
+            self._write_benchmarks()
+        status = status or pytest.ExitCode.INTERNAL_ERROR * bool(self._fault)
+        stopped = session.shouldfail or session.shouldstop or status not in _RAN_TO_THE_END
+        unused = self._needs_board and not self._used_board
+        run = replace(
+            self._run,
+            steps=dict(self._steps),
+            selection=self._selection(),
+            needs_results=self._config.option.hil_require_board or unused,
+        )
+        gate, deselected = None if stopped else self._baseline, set(self._left_out["tests"])
+        with self._noting_faults():
+            self._review = finish_run(self._history, run, status, gate, deselected)
+            status = self._review.run.exit_status or 0
+            if self._junit:
+                apart = self._junit.family == "xunit2"
+                add_to_junit(Path(self._junit.logfile), self._review, tests_too=apart)
+        session.exitstatus = status or pytest.ExitCode.INTERNAL_ERROR * bool(self._fault)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        terminal, review = terminalreporter, self._review
+        if self._benchmarks:
+            terminal.section("benchmarks")
+            terminal.write_line(self._benchmarks)
+        if self._history and review:
+            from harness.record import summary_lines
+
+            terminal.section(one_line(f"results on {review.run.board}"))
+            *lines, verdict = summary_lines(review, self._config.get_verbosity())
+            place = one_line(f"Recorded as run {review.run.number} in {self._history.path}")
+            for line, tone in (*lines, (place, ""), verdict):
+                terminal.write_line(line, **({tone: True} if tone else {}))
+            if "no test reached a board" in review.run.troubles:
+                terminal.write_line(_NO_BOARD, red=True, bold=True)
+        if self._fault:
+            terminal.write_line(self._fault, red=True, bold=True)
+
+    def pytest_unconfigure(self) -> None:
+        if self._history is not None:
+            self._history.close()
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (HarnessError, OSError) as error:
+            self._fault = self._fault or str(error)
+
+    @contextmanager
+    def _or_stop(self) -> Iterator[None]:
+        """Board time is wasted on results that cannot be kept."""
+        try:
+            yield
+        except HarnessError as error:
+            self._fault = str(error)
+            pytest.exit(self._fault, returncode=pytest.ExitCode.USAGE_ERROR)
+
+    def _begin(self) -> None:
+        config = self._config
+        if self._history or any(config.getoption(name, False) for name in _ONLY_LOOKING):
+            return
+        from harness.record import History
+
+        with self._or_stop():
+            self._history = History(results_folder(config), write=True)
+            self._run = self._history.save_run(run_starting_now(config))
+        # pytest has no public way to its JUnit writer.
+        plugins = config.pluginmanager.get_plugins()
+        self._junit = next((each for each in plugins if type(each).__name__ == "LogXML"), None)
+        if self._junit and config.getini("junit_family") is UNCHOSEN_FAMILY:
+            self._junit.family = "xunit1"  # The only one in which a test may have properties.
+
+    def _record(self, report: pytest.TestReport, entries: list[Entry]) -> None:
+        assert self._history is not None and self._run is not None
+        from harness.record import junit_properties
+
+        self._running.discard(report.nodeid)
+        with self._or_stop():
+            self._history.add(self._run, entries)
+        if self._junit and self._junit.family != "xunit2":
+            # pytest keeps every report to the end, and most of this text repeats in each.
+            added = [
+                (sys.intern(name), sys.intern(value))
+                for result, _ in entries
+                for name, value in junit_properties(result)
+            ]
+            report.user_properties = [*report.user_properties, *added]
+
+    def _record_crash(self, report: pytest.TestReport) -> None:
+        """pytest-xdist reports in this way the test whose worker died."""
+        if report.nodeid in self._running:
+            from harness.record import Entry, Result
+
+            message = printable(str(report.longrepr))
+            result = Result(printable(report.nodeid), "failed", message=message)
+            self._record(report, [Entry(result)])
+
+    def _selection(self) -> Selection:
+        from harness.record import Selection
+
+        config = self._config
+
+        def in_project(path: str) -> str:
+            whole = (config.invocation_params.dir / path).resolve()
+            return printable(os.path.relpath(whole, config.rootpath.resolve()))
+
+        # These drop tests without a word to other plugins.
+        resumed = any(config.getoption(name, False) for name in ("lf", "stepwise"))
+        paths = [] if resumed else [path for path in config.args if "::" not in path]
+        return Selection(
+            tuple(map(in_project, paths)),
+            tuple(sorted(set(map(in_project, self._left_out["paths"])))),
+            chosen_flows(config) if config.option.hil_flow else (),
+            narrowed=bool(self._left_out["tests"]),
+        )
+
+    def _write_benchmarks(self) -> None:
+        if self._measured:
+            from harness.bench import dated_folder, from_json, table, write_results
+
+            texts = [text for _, text in sorted(self._measured.items())]
+            measurements = [each for text in texts for each in from_json(text)]
+            self._benchmarks = table(measurements)
+            write_results(measurements, folder := dated_folder(results_folder(self._config)))
+            self._benchmarks += f"\n\nResults: {folder}"

@@ -1,0 +1,47 @@
+"""The figures that are recorded, gated and drawn beside the count, the error and the memory.
+
+A `Run` or a `Verdict` hands one in under its name in `metrics`. A line here does the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+TICKS = "ticks"
+"""Stands for the board's own unit. Such a figure is as noisy as the count."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    title: str
+    unit: str = ""
+    higher_is_better: bool = False
+    threshold: float = math.inf
+    """By how much it may get worse. Without one it is gated only where the user sets one."""
+    absolute: bool = False
+    """Whether thresholds are in `unit`, and not fractions."""
+
+    def unit_on(self, board_unit: str) -> str:
+        return board_unit if self.unit == TICKS else self.unit
+
+    def text(self, value: float, board_unit: str = "") -> str:
+        digits = f"{value:,.0f}" if 1000 <= abs(value) < math.inf else f"{value:.4g}"
+        return f"{digits} {self.unit_on(board_unit)}".rstrip()
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        # 3 dB is twice the noise's power.
+        Metric("float_snr_db", "SNR against float", "dB", True, threshold=3, absolute=True),
+        Metric("accuracy", "accuracy", higher_is_better=True, threshold=0.01, absolute=True),
+        Metric("float_accuracy", "float accuracy", higher_is_better=True, absolute=True),
+        Metric("quantized_accuracy", "quantized accuracy", higher_is_better=True, absolute=True),
+        Metric("drift_steps", "drift from rounding", "lsb", absolute=True),
+        Metric("lowering_steps", "change by lowering", "lsb", absolute=True),
+        Metric("load", "load time", TICKS),
+        Metric("program_bytes", "program size", "bytes"),
+    )
+}

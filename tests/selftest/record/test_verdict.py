@@ -1,0 +1,148 @@
+"""One verdict, whoever shows it. The nights are made up; test_recording.py has real ones."""
+
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from harness.cli import main
+from harness.record import History, Origin, Result, Selection, baseline_of, write_baseline
+from tests.support.nights import EMULATOR, record, result
+from tests.support.projects import ET_HIL, environment
+
+RESULTS = "hil-results"
+A, B = "a.py::test", "b.py::test"
+EVERYTHING = Selection(paths=(".",))
+REWORDED = EMULATOR._replace(placement="pools in SRAM")
+
+
+@pytest.fixture
+def shown(tmp_path, monkeypatch, capsys):
+    """The verdict, once it is certain that every command gives the same."""
+    monkeypatch.chdir(tmp_path)
+
+    def verdict(*options):
+        status = main(["compare", *options])
+        text = capsys.readouterr().out.splitlines()[-1].removesuffix(".")
+        troubles = text.partition(": ")[2]
+        assert status == bool(troubles) == main(["compare", "--markdown", *options])
+        assert capsys.readouterr().out.startswith(f"### qemu-m33: {troubles or 'all is well'}\n")
+        main(["report", *options])
+        assert f">{text}" in Path(RESULTS, "report.html").read_text()
+        return troubles
+
+    return verdict
+
+
+@pytest.fixture
+def gated(shown):
+    first = record(RESULTS, [result(A), result(B)])
+    with History(RESULTS) as history:
+        write_baseline("baseline.toml", baseline_of(history, first))
+
+    def verdict(night, selection=EVERYTHING, **ending):
+        record(RESULTS, night, selection=selection, **ending)
+        return shown("--baseline", "baseline.toml")
+
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("other", "troubles"),
+    [
+        (result(B), ""),
+        (result(B, conv=1), ""),
+        (result(B, conditions=REWORDED), "1 result not compared"),
+        (result(B, count=None, origin=Origin(stand_in="NPU")), "1 result not compared"),
+        (result(B, count=None), "1 invalid count"),
+        (Result(B, "unsupported"), "1 test no longer supported"),
+        (Result(B, "skipped"), "1 result not compared"),
+        (result(B, status="expected to fail", matched=False), "1 result not compared"),
+        (result(B, 900_000, status="expected to fail"), "1 regression"),
+        (result(B, 900_000, status="skipped"), "1 regression"),
+        (result("renamed.py::test"), "1 result vanished"),
+        (Result(B, "bench fault"), "1 bench fault"),
+    ],
+)
+def test_whatever_passed_in_the_baseline_is_accounted_for(gated, other, troubles):
+    assert gated([result(A), other]) == troubles
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [
+        Selection(("a.py",)),
+        Selection((".",), ignored=("b.py",)),
+        Selection((".",), narrowed=True),
+        Selection((".",), flows=("float",)),
+    ],
+)
+def test_what_the_user_left_out_is_not_missed(gated, selection):
+    assert gated([result(A)], selection) == ""
+
+
+def test_a_night_that_compared_nothing_is_red(gated):
+    assert gated([result("new.py::test")], Selection(("new.py",))) == "nothing was compared"
+    Path("baseline.toml").write_text("version = 1\n[end]\n")
+    assert gated([result(A)]) == "nothing was compared"
+
+
+def test_a_run_that_was_killed_or_only_met_bench_faults_is_red(gated):
+    assert "killed" in gated([result(A), result(B)], finished="", exit_status=None)
+    faults = [Result(A, "bench fault"), Result(B, "bench fault")]
+    assert gated(faults) == "no test reached a board, 2 bench faults"
+
+
+def test_a_second_attempt_does_not_undo_a_wrong_answer(gated):
+    assert gated([result(A), result(B, status="failed", matched=False), result(B)]) == "1 failure"
+    with History(RESULTS) as history:
+        assert list(baseline_of(history, history.find()).tests) == [A]
+
+
+def test_pruning_accepts_what_is_gone_or_unsupported(gated, shown):
+    assert gated([result("renamed.py::test"), Result(B, "unsupported")])
+    main(["baseline", "--prune"])
+    assert shown("--baseline", "baseline.toml") == ""
+
+
+def test_a_stand_in_is_no_fault_where_no_count_is_expected(shown):
+    record(RESULTS, [result(A, count=None, origin=Origin(stand_in="NPU"))])
+    assert shown() == ""
+
+
+def test_each_test_is_set_against_its_own_last_sound_result(shown):
+    record(RESULTS, [result(A), result(B)], [Result(B, "failed")], [result(A)])
+    record(RESULTS, [result(A), result(B, 1_300_000)])
+    assert shown() == "1 regression"
+
+
+def test_a_daytime_experiment_does_not_hide_a_nights_regression(shown):
+    record(RESULTS, [result(A)], arguments="--require-board")
+    record(RESULTS, [result(A, 1_300_000)])
+    record(RESULTS, [result(A, 1_300_000)], arguments="--require-board")
+    assert shown() == "1 regression"
+
+
+def test_without_a_baseline_a_loss_of_support_is_red_once(shown):
+    record(RESULTS, [result(A), result(B)], [result(A), Result(B, "unsupported")])
+    assert shown() == "1 test no longer supported"
+    record(RESULTS, [result(A), Result(B, "unsupported")])
+    assert shown() == ""
+
+
+def test_a_clock_set_back_does_not_reverse_the_runs(shown):
+    record(RESULTS, [result(A)], first_day=100)
+    record(RESULTS, [result(A, 900_000)])
+    assert shown() == "1 regression"
+    assert main(["compare", "previous", "latest"]) == 1
+
+
+def test_a_reader_that_leaves_early_changes_neither_verdict_nor_output(tmp_path):
+    night = [result(f"test_{number}") for number in range(600)]
+    record(tmp_path, night, [replace(each, count=2_000_000) for each in night])
+    command = [ET_HIL, "compare", "--results", tmp_path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
