@@ -10,9 +10,9 @@ include(${SdkRootDirPath}/CMakeLists.txt)
 include(${CMAKE_CURRENT_LIST_DIR}/hil.cmake)
 set(runner ${MCUX_SDK_PROJECT_NAME})
 
-mcux_add_source(SOURCES counter.cpp counter.h hardware_init.c hardware_init.h port.cpp)
+mcux_add_source(SOURCES chip.cpp chip.h counter.cpp counter.h hardware_init.c hardware_init.h port.cpp)
 target_sources(${runner} PRIVATE ${HIL_SOURCES})
-set_property(SOURCE counter.cpp port.cpp ${HIL_SOURCES}
+set_property(SOURCE chip.cpp counter.cpp port.cpp ${HIL_SOURCES}
              PROPERTY COMPILE_OPTIONS ${HIL_COMPILE_OPTIONS})
 set_property(SOURCE hardware_init.c PROPERTY COMPILE_OPTIONS -Wextra -Werror)
 target_compile_definitions(${runner} PRIVATE ${HIL_DEFINITIONS}

@@ -1,4 +1,5 @@
 # ExecuTorch's Neutron backend, and NXP's driver from NEUTRON_LIB_DIR.
+set(neutron_facts "")
 if(HIL_PREFIX)
   set(backend "${HIL_PREFIX}/lib/libexecutorch_delegate_neutron.a")
   if(NOT EXISTS "${backend}")
@@ -7,6 +8,12 @@ if(HIL_PREFIX)
   endif()
   # The backend registers itself, so nothing refers to it.
   list(PREPEND HIL_LIBRARIES -Wl,--whole-archive "${backend}" -Wl,--no-whole-archive)
+  # Only a backend built with EXTERNAL_MEM calls this, to fetch weights from the flash.
+  file(STRINGS "${backend}" fetches_weights REGEX "^neutronSetConfig$" LIMIT_COUNT 1)
+  if(fetches_weights)
+    string(APPEND neutron_facts "npu_weights=flash\\n")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${backend}")
 endif()
 
 foreach(library Driver Firmware)
@@ -19,11 +26,10 @@ list(APPEND HIL_LIBRARIES -Wl,--start-group "${NEUTRON_LIB_DIR}/libNeutronDriver
      "${NEUTRON_LIB_DIR}/libNeutronFirmware.a" -Wl,--end-group)
 
 # Drivers before 3.2.1 cannot be asked for their version. The package they came in has it.
-set(neutron_fact "")
 if(NEUTRON_LIB_DIR MATCHES "^(.*)/eiq_neutron_sdk/")
   file(GLOB package "${CMAKE_MATCH_1}/eiq_neutron_sdk-*.dist-info")
   if(package MATCHES "^[^;]*-([0-9][^-/;]*)\\.dist-info$")
-    set(neutron_fact "neutron_driver=${CMAKE_MATCH_1}\\n")
+    string(APPEND neutron_facts "neutron_driver=${CMAKE_MATCH_1}\\n")
   endif()
 endif()
-target_compile_definitions(${runner} PRIVATE "HIL_NEUTRON_DRIVER=\"${neutron_fact}\"")
+target_compile_definitions(${runner} PRIVATE "HIL_NEUTRON_DRIVER=\"${neutron_facts}\"")

@@ -1,6 +1,9 @@
 // Start-up, the serial port on LPUART0, and what the board says of itself.
 #include "port.h"
 
+#include <cstdio>
+
+#include "chip.h"
 #include "counter.h"
 #include "fsl_clock.h"
 #include "fsl_lpuart.h"
@@ -10,6 +13,8 @@
 #ifdef HIL_NEUTRON_DRIVER
 // The one call that ExecuTorch's Neutron backend leaves to the application. 0 is success.
 extern "C" int32_t neutronInit();
+// Only the stand-in driver of the harness's own tests defines this.
+extern "C" __attribute__((weak)) const char hil_stand_in_driver[];
 #endif
 
 namespace hil::port {
@@ -20,7 +25,7 @@ uint8_t received[8192];
 uint32_t received_count = 0;
 uint32_t taken_count = 0;
 
-[[maybe_unused]] bool neutron_ready = false;
+char all_facts[384];
 
 // A byte that finds no room is dropped: its frame fails the checksum and is sent again.
 void empty_fifo() {
@@ -36,6 +41,20 @@ void empty_fifo() {
   }
 }
 
+// Returns lines for facts().
+const char* start_npu() {
+#ifdef HIL_NEUTRON_DRIVER
+  if (const int32_t error = neutronInit()) {
+    log::print("neutronInit failed with error %#lx\n", error);
+    return "npu=failed to start\n" HIL_NEUTRON_DRIVER;
+  }
+  if (hil_stand_in_driver != nullptr) return "npu=stand-in\n" HIL_NEUTRON_DRIVER;
+  return "npu=ready\n" HIL_NEUTRON_DRIVER;
+#else
+  return "";
+#endif
+}
+
 }  // namespace
 
 extern "C" void LP_FLEXCOMM0_IRQHandler() {
@@ -44,16 +63,14 @@ extern "C" void LP_FLEXCOMM0_IRQHandler() {
 }
 
 void init() {
-  BOARD_InitHardware();
+  start_hardware(sdk_knows_silicon(HIL_MCUX_SDK_VERSION));
+  guard_null();
   set_baud(kBootBaud);
   start_counter();
   LPUART_EnableInterrupts(LPUART0, kLPUART_RxDataRegFullInterruptEnable);
   EnableIRQ(LP_FLEXCOMM0_IRQn);
-#ifdef HIL_NEUTRON_DRIVER
-  const int32_t error = neutronInit();
-  neutron_ready = error == 0;
-  if (!neutron_ready) log::print("neutronInit failed with error %#lx\n", error);
-#endif
+  std::snprintf(all_facts, sizeof all_facts, "mcux_sdk=%s\ncounter=SysTick\n%s%s",
+                HIL_MCUX_SDK_VERSION, chip_facts(HIL_MCUX_SDK_VERSION), start_npu());
 }
 
 size_t read(uint8_t* data, size_t capacity) {
@@ -86,14 +103,6 @@ void begin_measuring() {
 
 void end_measuring() { EnableIRQ(LP_FLEXCOMM0_IRQn); }
 
-const char* facts() {
-#define HIL_COMMON_FACTS "mcux_sdk=" HIL_MCUX_SDK_VERSION "\ncounter=SysTick\n"
-#ifdef HIL_NEUTRON_DRIVER
-  if (neutron_ready) return HIL_COMMON_FACTS "npu=ready\n" HIL_NEUTRON_DRIVER;
-  return HIL_COMMON_FACTS "npu=failed to start\n" HIL_NEUTRON_DRIVER;
-#else
-  return HIL_COMMON_FACTS;
-#endif
-}
+const char* facts() { return all_facts; }
 
 }  // namespace hil::port

@@ -17,7 +17,7 @@ class Adapter(ABC):
     """Making one touches no hardware."""
 
     has_probe = False
-    """Whether it has flash and a debug probe. Only then do the `*_memory` methods work."""
+    """Whether it has flash and a debug probe. Only then can it store, write and read."""
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
@@ -53,7 +53,8 @@ class Adapter(ABC):
         """Put the image on the board, and start it."""
 
     @abstractmethod
-    def reset(self, image: Image) -> None: ...
+    def reset(self, image: Image, *, by_pin: bool = False) -> None:
+        """`by_pin` asks for the reset line, where there is a choice."""
 
     @abstractmethod
     def halt(self, image: Image, link: Link) -> Fault:
@@ -71,6 +72,10 @@ class Adapter(ABC):
 
     def confirm_ownership(self) -> None:  # noqa: B027 (optional)
         """Raise if someone has taken the board away."""
+
+    def store(self, image: Image, address: int, content: bytes) -> None:
+        """Program flash that the image does not use, and start the image again."""
+        raise BenchFault(f"{self.bench.name} has no flash.")
 
     def write_memory(
         self, image: Image, address: int, content: bytes, progress: Callable[[float], None]

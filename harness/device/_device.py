@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
 
@@ -13,7 +13,7 @@ from harness._progress import log, step
 from harness.device import _port
 from harness.device._adapter import Adapter
 from harness.device._emulator import QemuAdapter
-from harness.device._faults import Crashed, Fault, Silence
+from harness.device._faults import Crashed, Fault, Silence, Unrecoverable
 from harness.device._labgrid import LabgridAdapter
 from harness.device._link import Link, Reply
 from harness.device._process import ProcessAdapter
@@ -52,6 +52,15 @@ class Greeting:
     pool_addresses: Mapping[str, int]
     facts: Mapping[str, str]
 
+    @property
+    def has_stand_in_npu(self) -> bool:
+        return self.facts.get("npu") == "stand-in"
+
+    @property
+    def counts_are_real(self) -> bool:
+        """Not with a stand-in, nor if the boot ROM did not set up the flash as it usually does."""
+        return not self.has_stand_in_npu and "started_by" not in self.facts
+
     @staticmethod
     def read(reply: Reply) -> Greeting:
         fields = Fields(reply.body)
@@ -87,6 +96,7 @@ class Device:
         self._baud = bench.baud
         self._held: dict[str, int] = {}
         self._seconds_on_the_line = 0.0
+        self._probe_failed = False
         self._registered: tuple[int, frozenset[str]] | None = None
 
     @property
@@ -113,7 +123,7 @@ class Device:
         wait = self.adapter.switch_on(image)
         restarted = remedy in (Remedy.RESET, Remedy.POWER_CYCLE) or self._needs_reset
         if remedy is Remedy.RESET or self._needs_reset:
-            self.adapter.reset(image)
+            self.adapter.reset(image, by_pin=remedy is Remedy.RESET)
             self._needs_reset = False
             wait = self.bench.timeouts.boot
         if remedy is Remedy.POWER_CYCLE:
@@ -122,9 +132,24 @@ class Device:
         must_flash = must_flash or not self._runs_image(wait, restarted)
         if must_flash:
             self._flash()
+        if "unfit" in self.greeting.facts:
+            raise Unrecoverable(
+                f"{self.bench.name} cannot be used: {self.greeting.facts['unfit']}.",
+                hint="Change that setting, in the environment or the lab file.",
+            )
         self._speed_up()
         self._ready = True
         return must_flash and self.adapter.has_probe
+
+    def store(self, address: int, content: bytes) -> None:
+        """Program flash that the image does not use. The board restarts, and forgets its pools."""
+        self._ready = False
+        self._held.clear()
+        self._close_link()
+        self.adapter.store(self.image, address, content)
+        self._await_boot()
+        self._speed_up()
+        self._ready = True
 
     def abandon(self, *, reset: bool) -> None:
         """The session is over. With `reset`, the board is stuck and must be restarted."""
@@ -143,6 +168,10 @@ class Device:
     def _flash(self) -> None:
         self._close_link()
         self.adapter.flash(self.image)
+        self._await_boot()
+
+    def _await_boot(self) -> None:
+        self._probe_failed = False
         seconds = self.bench.timeouts.boot
         try:
             found = self._greet(BOOT_BAUD, seconds)
@@ -257,7 +286,7 @@ class Device:
 
     def _probe_pays(self, size: int) -> bool:
         """A probe is attached once the serial line has cost as much time as that will."""
-        if not self.adapter.has_probe or size < BULK_BYTES:
+        if not self.adapter.has_probe or self._probe_failed or size < BULK_BYTES:
             return False
         self._seconds_on_the_line += self.link.seconds_for(size)
         return self.adapter.probe_is_attached or self._seconds_on_the_line > _ATTACH_SECONDS
@@ -268,7 +297,8 @@ class Device:
             if through_probe:
                 self._write(pool, 0, b"")  # The runner lets go of what is in the pool.
                 address = self.greeting.pool_addresses[pool]
-                self.adapter.write_memory(self.image, address, content, advance)
+                with self._or_else_the_line():
+                    self.adapter.write_memory(self.image, address, content, advance)
                 return
             for offset in range(0, len(content), CHUNK_BYTES):
                 self._write(pool, offset, content[offset : offset + CHUNK_BYTES])
@@ -281,8 +311,20 @@ class Device:
         """Memory by way of the probe; None if that is no quicker, or it saw something else."""
         if not self._probe_pays(size):
             return None
-        content = self.adapter.read_memory(self.image, address, size)
-        return content if zlib.crc32(content) == crc else None
+        with self._or_else_the_line():
+            content = self.adapter.read_memory(self.image, address, size)
+            return content if zlib.crc32(content) == crc else None
+        return None
+
+    @contextmanager
+    def _or_else_the_line(self) -> Iterator[None]:
+        """The probe is only a shortcut. One that fails is left alone until it has flashed again."""
+        try:
+            yield
+        except BenchFault as fault:
+            self._probe_failed = True
+            problem = fault.message.splitlines()[0]
+            log.info("%s: using the serial line, because %s", self.bench.name, problem)
 
     def confirm_ownership(self) -> None:
         self.adapter.confirm_ownership()

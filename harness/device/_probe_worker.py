@@ -10,16 +10,25 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from pyocd.core import exceptions
 from pyocd.flash.loader import MemoryLoader
 
 from harness.device._faults import IDLE, Fault, Trouble, Unrecoverable
 from harness.device._probe import SessionSpec
 from harness.device._pyocd_session import open_session
+from harness.device._sequences import reset_and_halt
 from harness.errors import BenchFault
+from harness.lab import Flash
 
 _BLOCK = 64 << 10
 _PROGRAMMED_AT_ONCE = 256 << 10
 _FAULT_STATUS = {"CFSR": 0xE000ED28, "HFSR": 0xE000ED2C}
+_THUMB = 1 << 24
+_VTOR = 0xE000ED08
+# The firmware finds this word in DCRDR, and reports who started it.
+_DEBUGGER_DATA, _STARTED_BY_DEBUGGER = 0xE000EDF8, 0x44424753
+_CACHE_ENABLED, _PUSH_BOTH_WAYS, _GO = 1, 0x0A000000, 1 << 31
+_CACHE_LOOKS = 100
 
 
 class Operations:
@@ -48,10 +57,37 @@ class Operations:
     def flash(self, address: int, content: bytes) -> None:
         """The core is left halted."""
         assert self._spec
-        self._target.reset_and_halt()
-        # A boot ROM may ignore the request to halt, and start the old firmware.
+        # With nothing to boot, a reset would take the whole debug port down.
+        if self._spec.flash.boot_rom_end is None or self._shows_boot_header():
+            reset_and_halt(self._target, self._spec.flash)
+        flash = self._take_over(address)
+        self._program(address, content, max(_PROGRAMMED_AT_ONCE, flash.region.sector_size))
+        # External flash can be read only while its algorithm has the controller set up.
+        flash.init(flash.Operation.VERIFY)
+        try:
+            self._read_back(address, content)
+        finally:
+            flash.cleanup()
+
+    def _shows_boot_header(self) -> bool:
+        assert self._spec
+        flash = self._spec.flash
+        try:
+            return all(
+                bytes(
+                    self._target.read_memory_block8(flash.start + field.offset, len(field.content))
+                )
+                == field.content
+                for field in flash.header
+            )
+        except exceptions.TransferFaultError:
+            return False
+
+    def _take_over(self, address: int) -> Any:
+        """Readies the core for the flash algorithm, which is returned, whatever it was doing."""
+        assert self._spec
         self._target.halt()
-        for register, value in (("primask", 1), ("msplim_s", 0)):
+        for register, value in (("primask", 1), ("msplim_s", 0), ("xpsr", _THUMB)):
             if register in self._target.core_registers.by_name:
                 self._target.write_core_register(register, value)
         for register_address, word in self._spec.flash.before:
@@ -62,13 +98,7 @@ class Operations:
                 f"pyOCD has no flash algorithm for {address:#x}.",
                 hint="Check the CMSIS pack, or `algorithm` in board.toml.",
             )
-        self._program(address, content, max(_PROGRAMMED_AT_ONCE, flash.region.sector_size))
-        # External flash can be read only while its algorithm has the controller set up.
-        flash.init(flash.Operation.VERIFY)
-        try:
-            self._read_back(address, content)
-        finally:
-            flash.cleanup()
+        return flash
 
     def _program(self, address: int, content: bytes, step: int) -> None:
         """In pieces of whole sectors, because pyOCD reports no progress while it plans."""
@@ -91,15 +121,54 @@ class Operations:
                 )
             self._progress(0.8 + 0.2 * offset / len(content))
 
-    def reset(self) -> None:
-        # A vector catch that someone left would stop every reset in the boot ROM.
-        self._target.set_vector_catch(0)
-        self._target.reset()
-        self._target.resume()
+    def reset(self, by_pin: bool) -> bool:
+        """Returns whether the boot ROM refused to start the image, which was started without it."""
+        assert self._spec
+        target, flash = self._target, self._spec.flash
+        if flash.boot_rom_end is None:
+            # A vector catch that someone left would stop every reset in the boot ROM.
+            target.set_vector_catch(0)
+            target.reset()
+            target.resume()
+            return False
+        reset_and_halt(target, flash, by_pin=by_pin)
+        target.set_vector_catch(0)
+        if self._shows_boot_header():
+            target.resume()
+            return False
+        return self._start_without_boot_rom(flash)
+
+    def _start_without_boot_rom(self, flash: Flash) -> bool:
+        """In serial-download mode the boot ROM does not even set up the flash controller."""
+        target, algorithm = self._target, self._take_over(flash.start)
+        algorithm.init(algorithm.Operation.VERIFY)
+        if not self._shows_boot_header():
+            algorithm.cleanup()
+            return False
+        stack, entry = target.read_memory_block32(flash.vectors, 2)
+        for register, value in (("sp", stack), ("pc", entry & ~1), ("primask", 0)):
+            target.write_core_register(register, value)
+        target.write32(_VTOR, flash.vectors)
+        target.write32(_DEBUGGER_DATA, _STARTED_BY_DEBUGGER)
+        target.resume()
+        return True
+
+    def _clean_cache(self) -> None:
+        assert self._spec
+        if (control := self._spec.flash.xcache) is None:
+            return
+        settings = self._target.read32(control)
+        if settings & _CACHE_ENABLED:
+            self._target.write32(control, settings | _PUSH_BOTH_WAYS | _GO)
+            for _ in range(_CACHE_LOOKS):
+                if not self._target.read32(control) & _GO:
+                    break
+            self._target.write32(control, settings)
 
     def halt(self, running_instruction: int) -> Fault:
         target = self._target
         target.halt()
+        self._clean_cache()
         registers = {name.upper(): target.read_core_register(name) for name in ("pc", "lr", "sp")}
         registers |= {name: target.read32(address) for name, address in _FAULT_STATUS.items()}
         instruction = IDLE

@@ -43,7 +43,7 @@ class ProcessAdapter(Adapter):
         self._process = spawn([image.elf], stdin=master, stdout=master, stderr=master)
         self._running = image.digest
 
-    def reset(self, image: Image) -> None:
+    def reset(self, image: Image, *, by_pin: bool = False) -> None:
         self.flash(image)
 
     def halt(self, image: Image, link: Link) -> Fault:

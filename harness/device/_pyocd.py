@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from harness._progress import step
+from harness._progress import log, step
 from harness.device._adapter import Adapter
 from harness.device._faults import Fault, Unrecoverable
 from harness.device._link import Link
@@ -68,14 +68,26 @@ class PyocdAdapter(Adapter):
         self.probe.connect(spec, to_flash=to_flash)
 
     def flash(self, image: Image) -> None:
-        with step("flash", f"{self.bench.name}, {len(image.content):,} bytes") as advance:
+        self._program("flash", image, image.address, image.content)
+
+    def store(self, image: Image, address: int, content: bytes) -> None:
+        self._program("store", image, address, content)
+
+    def _program(self, kind: str, image: Image, address: int, content: bytes) -> None:
+        with step(kind, f"{self.bench.name}, {len(content):,} bytes") as advance:
             self.attach(image, to_flash=True)
-            self.probe.call("flash", image.address, image.content, progress=advance)
+            self.probe.call("flash", address, content, progress=advance)
         self.reset(image)
 
-    def reset(self, image: Image) -> None:
+    def reset(self, image: Image, *, by_pin: bool = False) -> None:
         self.attach(image, to_flash=True)
-        self.probe.call("reset")
+        if self.probe.call("reset", by_pin):
+            log.info(
+                "%s did not boot from its flash, so the probe started it: check the boot switches",
+                self.bench.name,
+            )
+            # pyOCD believes that the flash algorithm is still in RAM.
+            self.probe.disconnect()
         if self.bench.reset_command:
             # A reset from outside may take the debug connection with it.
             self.probe.disconnect()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,14 @@ from pyocd.core import exceptions
 from pyocd.core.helpers import ConnectHelper
 from pyocd.core.memory_map import FlashRegion, MemoryMap, RamRegion
 from pyocd.core.session import Session
-from pyocd.core.target import Target
 from pyocd.coresight.coresight_target import CoreSightTarget
 from pyocd.target import TARGET
 from pyocd.target.pack.flash_algo import PackFlashAlgo
 from pyocd.target.pack.pack_target import ManagedPacks, PackTargets
 
 from harness.device._faults import Unrecoverable
-from harness.device._mailbox import open_core
 from harness.device._probe import SessionSpec
+from harness.device._sequences import open_core, power_up
 from harness.errors import BenchFault
 from harness.lab._board_type import Flash
 
@@ -58,12 +58,33 @@ def open_session(spec: SessionSpec, *, to_flash: bool) -> Any:
     if spec.emulated:
         options |= {"reset.post_delay": 0.0, "reset.hold_time": 0.0}
     session = Session(probes[0], options=options)
+    session.delegate = _Connecting(spec.flash, to_flash=to_flash, from_pack=bool(from_pack))
     try:
         session.open()
     except BaseException:
         session.close()
         raise
     return session
+
+
+@dataclass(frozen=True)
+class _Connecting:
+    """A delegate of pyOCD's, which changes the steps by which it connects."""
+
+    flash: Flash
+    to_flash: bool
+    from_pack: bool
+
+    def will_init_target(self, target: Any, init_sequence: Any) -> None:
+        if not self.from_pack:
+            init_sequence.wrap_task(
+                "dp_init",
+                lambda steps: steps.replace_task("power_up_debug", lambda: power_up(target.dp)),
+            )
+        if self.to_flash:
+            init_sequence.insert_after(
+                "unlock_device", ("open_core", lambda: open_core(target.dp, self.flash))
+            )
 
 
 def pack_target(pack: Path | None, names: Sequence[str]) -> str | None:
@@ -121,23 +142,8 @@ def _own_target(spec: SessionSpec, to_flash: bool) -> str:
         )
 
     class BoardTarget(CoreSightTarget):  # type: ignore[misc]
-        """Does what a pack's debug sequences would."""
-
         def __init__(self, session: Any) -> None:
             super().__init__(session, MemoryMap(*regions))
-
-        def unlock_device(self) -> None:
-            if to_flash:
-                open_core(self.dp)
-
-        def reset_and_halt(self, reset_type: Any = None) -> None:
-            try:
-                super().reset_and_halt(reset_type)
-            except exceptions.TransferError:
-                # With nothing to boot, the boot ROM closes the core again at every reset.
-                if not open_core(self.dp):
-                    raise
-                self.session.notify(Target.Event.POST_RESET, self)
 
     TARGET[_OWN_TARGET] = BoardTarget
     return _OWN_TARGET

@@ -34,7 +34,7 @@ def _identity(base: int, component_class: int, part: int) -> dict[int, int]:
     return {base + 0xFD0 + 4 * index: value for index, value in enumerate(values)}
 
 
-_FIXED = {
+IDENTIFICATION = {
     ROM_TABLE: (_SCS - ROM_TABLE) & 0xFFFFF000 | 3,
     **_identity(ROM_TABLE, 1, 0x4C9),
     **_identity(_SCS, 9, 0xD21),
@@ -48,7 +48,7 @@ class QemuCore:
 
     def __init__(self, stub: GdbStub) -> None:
         self._stub = stub
-        self._registers = dict(_FIXED)
+        self._registers = dict(IDENTIFICATION)
         self._unmodelled_core_registers: dict[int, int] = {}
         self._breakpoint: int | None = None
         self._halted = False
@@ -104,7 +104,7 @@ class QemuCore:
         return self._registers.get(_DHCSR, 0) & _C_DEBUGEN | _S_REGRDY | halted
 
     def _write_register(self, address: int, value: int) -> None:
-        if address not in _FIXED:
+        if address not in IDENTIFICATION:
             self._registers[address] = value
         if address == _AIRCR and value & _RESET_REQUEST == _RESET_REQUEST:
             self.reset()

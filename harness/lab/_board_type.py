@@ -23,7 +23,7 @@ _KEYS = (
 )
 _FLASH_KEYS = (
     *("start", "size", "vectors", "algorithm", "ram"),
-    *("pack_targets", "reset", "usb_ids", "before", "header"),
+    *("pack_targets", "reset", "usb_ids", "before", "header", "boot_rom_end", "xcache"),
 )
 
 Option: TypeAlias = bool | int | str
@@ -79,6 +79,10 @@ class Flash:
     before: tuple[tuple[int, int], ...]
     """Words to write before flashing: address and value."""
     header: tuple[HeaderField, ...]
+    boot_rom_end: int | None = None
+    """The last address that a boot ROM touches, if it shuts debuggers out while it runs."""
+    xcache: int | None = None
+    """The control register of an NXP write-back cache that the probe cannot see into."""
 
 
 @dataclass(frozen=True)
@@ -213,4 +217,6 @@ def _read_flash(table: TomlTable) -> Flash:
             )
             for each in table.tables("header", ("offset", "text", "word", "what"))
         ),
+        boot_rom_end=table.integer("boot_rom_end") if "boot_rom_end" in table else None,
+        xcache=table.integer("xcache") if "xcache" in table else None,
     )

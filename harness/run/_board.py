@@ -297,5 +297,6 @@ def _provenance(device: Device, program: Program) -> Provenance:
         program_hash=program.hash,
         image_flash_bytes=image.flash_bytes,
         image_ram_bytes=image.ram_bytes,
+        stand_in="NPU" if greeting.has_stand_in_npu else "",
         versions={**program.versions, **image.versions, **greeting.facts},
     )

@@ -87,7 +87,7 @@ class Execution:
         """Executes the current call that often, each time from the same inputs and state."""
         ticks: list[int] = []
         output_crcs = set()
-        valid = True
+        valid = self._device.greeting.counts_are_real
         batch, expected_seconds = 1, 0.0
         while len(ticks) < repetitions:
             started = time.monotonic()
@@ -121,7 +121,7 @@ class Execution:
         """Executes the current call once more, an instruction at a time."""
         instructions = self._method.instructions
         ops: list[OpCount] = []
-        valid = True
+        valid = self._device.greeting.counts_are_real
         specs: dict[int, TensorSpec] = {}
         next_index = 0 if instructions else -1
         while next_index >= 0:

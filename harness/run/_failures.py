@@ -43,11 +43,8 @@ def pool_too_small(bench: Bench, program: Program, pool: str, needed: int) -> Mo
 
 def require_fit(bench: Bench, program: Program, method: Method) -> None:
     """What can be told before a board is touched."""
-    if not program.runnable:
-        raise ModelFailure(
-            f"{program.name} was made with a stand-in for the Neutron compiler, and cannot run.",
-            hint="Compile it with the eIQ Neutron SDK installed.",
-        )
+    if not program.runnable and "neutron_lib_dir" not in bench.used_settings():
+        raise _made_by_stand_in(program)
     if program.cpu and bench.type.cpu not in ("host", program.cpu):
         raise ModelFailure(
             f"{program.name} was lowered for {program.cpu}, and {bench.name} is a "
@@ -67,10 +64,27 @@ def require_fit(bench: Bench, program: Program, method: Method) -> None:
             raise pool_too_small(bench, program, pool, needed)
 
 
+def _made_by_stand_in(program: Program) -> ModelFailure:
+    return ModelFailure(
+        f"{program.name} was made with a stand-in for the Neutron compiler, and cannot run.",
+        hint="Compile it with the eIQ Neutron SDK installed.",
+    )
+
+
 def require_neutron_match(device: Device, program: Program) -> None:
     if NEUTRON_BACKEND not in program.delegates:
         return
     facts = device.greeting.facts
+    if device.greeting.has_stand_in_npu:
+        if program.runnable:
+            raise NotToBeRetried(
+                f"{program.name} is from NXP's compiler, and {device.bench.name} has only a "
+                "stand-in for the Neutron driver.",
+                hint="Set NEUTRON_LIB_DIR to the driver in the eIQ Neutron SDK.",
+            )
+        return
+    if not program.runnable:
+        raise _made_by_stand_in(program)
     if facts.get("npu", "ready") != "ready":
         raise NotToBeRetried(
             f"The NPU of {device.bench.name} {facts['npu']}.",

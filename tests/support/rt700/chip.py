@@ -1,55 +1,70 @@
 """An RT700's core 0 under Unicorn, at the chip's addresses. An instruction takes one cycle.
 
-It rehearses the start-up code, the linker script and the drivers. It says nothing of timing,
-caches, supplies or the NPU.
+It rehearses the start-up code, the linker script, the drivers and the debugger's sequences, against
+what ports that ran on silicon report. It says nothing of timing, or of the real NPU.
 """
 
-import random
 import select
 import struct
 import threading
 import time
+from contextlib import contextmanager
 
-from unicorn import UC_ARCH_ARM, UC_HOOK_INTR, UC_MODE_MCLASS, UC_MODE_THUMB, Uc, UcError
+import unicorn
 from unicorn import arm_const as arm
 
+from tests.support.rt700.debug_port import DCRDR, DebugPort
+from tests.support.rt700.npu import DOORBELL, Npu
 from tests.support.rt700.peripherals import LPUART0, OSTIMER, Registers, SerialLine, SysTick
-from tests.support.rt700.xspi import FLASH, XSPI0, NorFlash
+from tests.support.rt700.sram import Sram
+from tests.support.rt700.xspi import FLASH, FLASH_SIZE, XSPI0, NorFlash
 
-SRAM, SRAM_SIZE, ROM = 0x20000000, 0x780000, 0x03000000
+ROM = 0x03000000
 SYST_CSR, SYST_RVR, SYST_CVR = 0xE000E010, 0xE000E014, 0xE000E018
 NVIC_ISER, NVIC_ICER, ICSR, VTOR = 0xE000E100, 0xE000E180, 0xE000ED04, 0xE000ED08
-_SYSTICK_VECTOR, _SERIAL_IRQ = 15, 7
+AIRCR, CFSR, MMFAR, BFAR = 0xE000ED0C, 0xE000ED28, 0xE000ED34, 0xE000ED38
+_HARD_FAULT_VECTOR, _SYSTICK_VECTOR, _SERIAL_IRQ = 3, 15, 7
 _BREAKPOINT = 7
+# From Unicorn's exception numbers to CFSR's bits.
+_EXCEPTIONS = {1: 1 << 16, 3: 1 << 8, 17: 1 << 19, 18: 1 << 17, 19: 1 << 20, 22: 1 << 24}
 _ROM_LOOP, _HANDLER_RETURN = ROM, ROM + 0x10
+_ROM_SECONDS = 0.03
+_STACKED = [getattr(arm, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "R3", "R12", "LR")]
 # Time moves, and interrupts are taken, between slices of this many instructions.
 SLICE = 10_000
 
 
 class Chip:
-    def __init__(self):
-        self.cpu = Uc(UC_ARCH_ARM, UC_MODE_THUMB | UC_MODE_MCLASS)
+    def __init__(self, *, revision="A0", serial_download=False, npu="exact"):
+        self.revision = revision
+        # The boot switches.
+        self.serial_download = serial_download
+        # Secure firmware can make the chip ignore SYSRESETREQ.
+        self.obeys_system_reset = True
+        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M33)
         self.cpu.mem_map(ROM, 0x1000)
         self.cpu.mem_write(ROM, b"\xfe\xe7" * 0x800)
-        self.cpu.mem_map(SRAM, SRAM_SIZE)
-        self.cpu.mem_write(SRAM, random.Random(0).randbytes(SRAM_SIZE))
         for base, size in ((0x40000000, 0x500000), (0xE0000000, 0x100000)):
             self.cpu.mmio_map(base, size, self._read_bus, base, self._write_bus, base)
-        self.cpu.hook_add(UC_HOOK_INTR, self._trap)
+        self.cpu.hook_add(unicorn.UC_HOOK_INTR, self._trap)
+        self.cpu.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._refuse_access)
         self._at_reset = self.cpu.context_save()
+        self.sram = Sram(self.cpu)
         self.flash = NorFlash(self.cpu)
         self.line = SerialLine()
-        self._lock = threading.Lock()
-        self._resumed = threading.Event()
-        self.halted = self._at_breakpoint = False
+        self.npu = Npu(self, npu)
+        self.debug = DebugPort(self)
+        self.resets = []
         self.error = None
         self.serial_interrupts = 0
         # Called after every slice, for a test to disturb the chip.
         self.meddle = lambda: None
+        self._lock, self._turnstile = threading.RLock(), threading.Lock()
+        self._woken = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._run, daemon=True)
-        self.reset()
+        self.reset("power")
 
     def __enter__(self):
         self._thread.start()
@@ -61,81 +76,134 @@ class Chip:
         self.line.close()
         assert self.error is None, self.error
 
-    def reset(self):
-        self.registers = Registers()
+    @contextmanager
+    def between_slices(self):
+        """For other threads. The turnstile keeps the core from taking the lock straight back."""
+        with self._turnstile:
+            self._lock.acquire()
+        try:
+            self._run_boot_rom()
+            yield
+        finally:
+            self._lock.release()
+
+    def reset(self, cause):
+        """The cause is "power", "pin", "system", "mailbox" or "low voltage"."""
+        self.resets.append(cause)
+        self.registers = Registers(self.revision)
         self.systick = SysTick()
-        self.cycles = 0
-        self._os_timer = 0.0
-        self._enabled_irqs = 0
+        self.sram.reset()
+        self.line.reset()
+        self.npu.reset()
         self.flash.readable = False
-        self.line.received.clear()
+        self.cycles = self._enabled_irqs = self._fault = 0
+        self._os_timer = 0.0
+        self._reset_wanted = None
+        self.halted = self._locked_up = self._in_fault_handler = self._about_to_boot = False
         self.cpu.context_restore(self._at_reset)
         self.cpu.reg_write(arm.UC_ARM_REG_PC, _ROM_LOOP | 1)
-        self._booting = True
+        self._rom_ends = time.monotonic() + _ROM_SECONDS
+        self.debug.note_reset(cause)
+        self._woken.set()
 
-    def halt(self):
-        """Returns whether it was running."""
-        was_running, self.halted = not self.halted, True
-        with self._lock:
-            return was_running and not self._at_breakpoint
+    @property
+    def has_valid_image(self):
+        """A plain image that runs in place, behind a flash configuration block."""
+        vectors = struct.unpack("<14I", self.cpu.mem_read(FLASH + 0x4000, 56))
+        plain_in_place = vectors[9] == 0 and vectors[13] == FLASH + 0x4000
+        return self.cpu.mem_read(FLASH, 4) == b"FCFB" and plain_in_place
 
-    def resume(self):
-        self.halted = self._at_breakpoint = False
-        self._resumed.set()
+    @property
+    def in_boot_rom(self):
+        return self._rom_ends is not None
 
     @property
     def pc(self):
         return self.cpu.reg_read(arm.UC_ARM_REG_PC)
 
-    def _boot(self):
-        """As the boot ROM does: start a plain image that has a flash configuration block."""
-        self._booting = False
-        vectors = struct.unpack("<14I", self.cpu.mem_read(FLASH + 0x4000, 56))
-        plain_in_place = vectors[9] == 0 and vectors[13] == FLASH + 0x4000
-        if self.pc == _ROM_LOOP and self.cpu.mem_read(FLASH, 4) == b"FCFB" and plain_in_place:
-            self.flash.readable = True
-            self.cpu.reg_write(arm.UC_ARM_REG_SP, vectors[0])
-            self.cpu.reg_write(arm.UC_ARM_REG_PC, vectors[1])
+    def resume(self):
+        self.halted = self._locked_up = False
+        # Most calls of a flash algorithm end within this, which saves waking the thread.
+        self._advance()
+        self._woken.set()
 
     def _run(self):
         while not self._closing:
-            if self.halted or self.error:
-                self._resumed.wait(0.05)
-                self._resumed.clear()
-                continue
-            with self._lock:
-                try:
-                    if not self.halted:
-                        self._run_slice()
-                except (UcError, AssertionError) as error:
-                    self.error = f"{error} at {self.pc:#x}"
-                self.halted |= self._at_breakpoint
-                idle = self.line.empty_polls > 20 or self.pc == _ROM_LOOP
-            if idle:
+            with self._turnstile:
+                self._lock.acquire()
+            try:
+                running = self._advance()
+            finally:
+                self._lock.release()
+            if not running:
+                self._woken.wait(0.01)
+                self._woken.clear()
+            elif self.line.empty_polls > 20:
                 self._idle()
 
+    def _advance(self):
+        """Returns whether the core has more to do."""
+        self._run_boot_rom()
+        if self.halted or self._locked_up or self.error:
+            return False
+        if self.pc == _ROM_LOOP and self._about_to_boot:
+            stack, entry = struct.unpack("<2I", self.cpu.mem_read(FLASH + 0x4000, 8))
+            self.registers[VTOR] = FLASH + 0x4000
+            self.cpu.reg_write(arm.UC_ARM_REG_SP, stack)
+            self.cpu.reg_write(arm.UC_ARM_REG_PC, entry)
+        self._about_to_boot = False
+        if self.pc == _ROM_LOOP:
+            return False
+        try:
+            self._run_slice()
+        except Exception as error:
+            self.error = f"{error!r} at {self.pc:#x}"
+        return True
+
+    def _run_boot_rom(self):
+        if not self.in_boot_rom or time.monotonic() < self._rom_ends:
+            return
+        self._rom_ends = None
+        if self.has_valid_image and not self.serial_download:
+            self.flash.readable = self._about_to_boot = True
+            self.debug.note_boot()
+
     def _run_slice(self):
-        if self._booting:
-            self._boot()
-        self.cpu.emu_start(self.pc | 1, _HANDLER_RETURN, count=SLICE)
+        if 0 <= self.pc - FLASH < FLASH_SIZE and not self.flash.readable:
+            self._locked_up = True
+            return
+        self._execute(SLICE)
         self.pass_time(SLICE)
         self.meddle()
         baud = self.registers.serial_baud
         self.line.flush(baud)
-        if not self.line.received:
-            self.line.receive(baud)
+        self.line.receive(baud)
         wanted = self._enabled_irqs & 1 << _SERIAL_IRQ and self.registers[LPUART0 + 0x18] & 1 << 21
-        if wanted and self.line.received and self._interrupt(16 + _SERIAL_IRQ):
+        if wanted and self.line.has_data and self._interrupt(16 + _SERIAL_IRQ):
             self.serial_interrupts += 1
+        self.line.pass_time(SLICE / self.registers.core_hz, baud)
+        if self._reset_wanted:
+            self.reset(self._reset_wanted)
+
+    def _execute(self, count):
+        try:
+            self.cpu.emu_start(self.pc | 1, _HANDLER_RETURN, count=count)
+        except unicorn.UcError:
+            self._fault = self._fault or _EXCEPTIONS[1]
+        if self._fault:
+            self.registers[CFSR], self._fault = self._fault, 0
+            self._locked_up = self._in_fault_handler or not self._enter(_HARD_FAULT_VECTOR)
+            self._in_fault_handler = True
 
     def _idle(self):
         """While the firmware only polls, its time follows ours, so that its timeouts hold."""
         self.line.empty_polls = 0
         began = time.monotonic()
-        select.select([self.line.descriptor], [], [], 0.005)
-        with self._lock:
-            if not self.halted:
+        select.select([self.line.descriptor], [], [], 0.02)
+        with self.between_slices():
+            if not self.halted and not self.in_boot_rom:
                 self.pass_time(int((time.monotonic() - began) * self.registers.core_hz))
+                self.line.receive(self.registers.serial_baud)
 
     def pass_time(self, cycles):
         while cycles > 0:
@@ -148,25 +216,48 @@ class Chip:
                 self.systick.pending = False
 
     def _interrupt(self, vector):
-        """Unicorn has no interrupt controller, so the handler is called as a function."""
-        if self._at_breakpoint or self.cpu.reg_read(arm.UC_ARM_REG_PRIMASK):
+        """Unicorn has no interrupt controller, so the handler returns as a function does."""
+        if self.halted or self._in_fault_handler or self.cpu.reg_read(arm.UC_ARM_REG_PRIMASK):
             return False
-        (handler,) = struct.unpack("<I", self.cpu.mem_read(self.registers[VTOR] + 4 * vector, 4))
         interrupted = self.cpu.context_save()
-        self.cpu.reg_write(arm.UC_ARM_REG_SP, self.cpu.reg_read(arm.UC_ARM_REG_SP) - 104 & ~7)
-        self.cpu.reg_write(arm.UC_ARM_REG_LR, _HANDLER_RETURN | 1)
-        self.cpu.reg_write(arm.UC_ARM_REG_XPSR, 1 << 24)
-        self.cpu.emu_start(handler, _HANDLER_RETURN, count=1_000_000)
-        assert self.pc == _HANDLER_RETURN, f"the handler of vector {vector} did not return"
-        self.cpu.context_restore(interrupted)
+        assert self._enter(vector), f"vector {vector} has no handler"
+        self._execute(10_000_000)
+        if self.pc == _HANDLER_RETURN:
+            self.cpu.context_restore(interrupted)
+        return True
+
+    def _enter(self, vector):
+        """Stacks the exception frame and jumps to the handler. False if either cannot be done."""
+        cpu = self.cpu
+        frame = [*map(cpu.reg_read, _STACKED), self.pc, cpu.reg_read(arm.UC_ARM_REG_XPSR)]
+        stack = cpu.reg_read(arm.UC_ARM_REG_SP) - 32 & ~7
+        try:
+            (handler,) = struct.unpack("<I", cpu.mem_read(self.registers[VTOR] + 4 * vector, 4))
+            cpu.mem_read(handler & ~1, 2)
+            cpu.mem_write(stack, struct.pack("<8I", *frame))
+        except unicorn.UcError:
+            return False
+        cpu.reg_write(arm.UC_ARM_REG_SP, stack)
+        cpu.reg_write(arm.UC_ARM_REG_LR, _HANDLER_RETURN | 1)
+        cpu.reg_write(arm.UC_ARM_REG_XPSR, 1 << 24)
+        cpu.reg_write(arm.UC_ARM_REG_PC, handler)
         return True
 
     def _trap(self, cpu, number, _):
         if number == _BREAKPOINT:
-            self._at_breakpoint = True
+            self.halted = True
         else:
-            self.error = f"exception {number} at {self.pc:#x}"
+            self._fault = _EXCEPTIONS.get(number, _EXCEPTIONS[1])
         cpu.emu_stop()
+
+    def _refuse_access(self, cpu, access, address, *_):
+        if access in (unicorn.UC_MEM_READ_PROT, unicorn.UC_MEM_WRITE_PROT):
+            self._fault, self.registers[MMFAR] = 1 << 1 | 1 << 7, address
+        elif access in (unicorn.UC_MEM_FETCH_PROT, unicorn.UC_MEM_FETCH_UNMAPPED):
+            self._fault = 1 if access == unicorn.UC_MEM_FETCH_PROT else 1 << 8
+        else:
+            self._fault, self.registers[BFAR] = 1 << 9 | 1 << 15, address
+        return False
 
     def _read_bus(self, _, offset, size, base):
         address = base + offset
@@ -179,7 +270,7 @@ class Chip:
         if address == LPUART0 + 0x14:
             return self.line.status()
         if address == LPUART0 + 0x1C:
-            return self.line.received.popleft() if self.line.received else 0
+            return self.line.take()
         if address in (OSTIMER, OSTIMER + 4):
             gray = int(self._os_timer) ^ int(self._os_timer) >> 1
             return gray >> 8 * (address - OSTIMER) & 0xFFFFFFFF
@@ -188,6 +279,10 @@ class Chip:
         if SYST_CSR <= address <= SYST_CVR:
             systick = self.systick
             return (systick.control, systick.reload, systick.value)[(address - SYST_CSR) // 4]
+        if address == DCRDR:
+            return self.debug.registers[DCRDR]
+        if address == DOORBELL:
+            return self.npu.status
         status = self.flash.read_register(address - XSPI0)
         return self.registers[address] if status is None else status
 
@@ -197,6 +292,8 @@ class Chip:
             return
         if address in (LPUART0 + 0x10, LPUART0 + 0x18):
             self.line.flush(self.registers.serial_baud)
+        elif address == LPUART0 + 0x14:
+            self.line.acknowledge(value)
         elif address == SYST_CSR:
             self.systick.control = value
         elif address == SYST_RVR:
@@ -207,6 +304,15 @@ class Chip:
             self._enabled_irqs |= value
         elif address == NVIC_ICER:
             self._enabled_irqs &= ~value
+        elif address == DCRDR:
+            self.debug.registers[DCRDR] = value
+        elif address == AIRCR and value == 0x05FA0004:
+            self._reset_wanted = "system"
+        elif 0 <= address - DOORBELL < 0x100:
+            self.npu.write_register(address - DOORBELL, value)
         self.registers[address] = value
+        self.sram.write_register(address, value, self.registers)
         if XSPI0 <= address < XSPI0 + 0x1000:
             self.flash.write_register(address - XSPI0, value, self.registers)
+        if self.registers.browns_out:
+            self._reset_wanted = "low voltage"

@@ -1,93 +1,240 @@
-"""A GDB stub for the Unicorn chip, so that pyOCD reaches it through the harness's `qemu:` probe."""
+"""The chip's debug port, and a probe for it behind pyOCD's own probe server, on loopback.
 
-import select
-import socket
-import threading
-from contextlib import contextmanager, suppress
+The behaviour is what the RT700 ports of probe-rs and CrossWorks report from silicon.
+"""
 
-from unicorn import UcError
+import logging
+import struct
+from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyocd.core import exceptions
+from pyocd.core.session import Session
+from pyocd.probe.tcp_probe_server import DebugProbeServer
 from unicorn import arm_const as arm
 
+from harness.device._qemu_core import IDENTIFICATION, ROM_TABLE
+from harness.device._qemu_probe import QemuProbe
 from tests.support.rt700.xspi import FLASH, FLASH_SIZE
 
-_REGISTERS = {n: getattr(arm, f"UC_ARM_REG_R{n}") for n in range(15)}
-_REGISTERS |= {15: arm.UC_ARM_REG_PC, 25: arm.UC_ARM_REG_XPSR}
+AIRCR, DHCSR, DCRSR, DCRDR, DEMCR = 0xE000ED0C, 0xE000EDF0, 0xE000EDF4, 0xE000EDF8, 0xE000EDFC
+DWT_COMP0, DWT_FUNCTION0 = 0xE0001020, 0xE0001028
+_ROM_S_LAST_ACCESS = 0x50002094
+_POWER_REQUESTS, _SYSTEM_ACK, _DEBUG_ACK, _LANE_MASK = 0x50000000, 1 << 31, 1 << 29, 0xF00
+_CONTROL, _REQUEST, _RETURN, _IDENTITY = (2 << 24 | each for each in (0, 4, 8, 0xFC))
+_CORE_REGISTERS = {n: getattr(arm, f"UC_ARM_REG_R{n}") for n in range(15)}
+_CORE_REGISTERS |= {15: arm.UC_ARM_REG_PC, 16: arm.UC_ARM_REG_XPSR}
+_SPECIAL = 20  # DCRSR's number for CONTROL, FAULTMASK, BASEPRI and PRIMASK.
+
+
+class DebugPort:
+    def __init__(self, chip):
+        self._chip = chip
+        self.registers = defaultdict(int)
+        # Called with the address and size of each memory access, for a test to make it fail.
+        self.meddle = lambda address, size: None
+        self._control = self._ap_control = 0
+        self._powered = self._core_is_open = self._request_pending = self._was_reset = False
+        self._after_mailbox_reset = False
+
+    def note_reset(self, cause):
+        self._core_is_open = self._request_pending = False
+        self._was_reset = True
+        self._after_mailbox_reset = cause == "mailbox"
+        if cause in ("power", "pin"):
+            self.registers.clear()
+        if cause != "system" or not self._chip.has_valid_image:
+            self._powered, self._control = False, 0
+
+    def note_boot(self):
+        """The boot ROM is about to start an image. A vector catch means nothing to it."""
+        self._core_is_open = not self._after_mailbox_reset
+        registers = self.registers
+        self._chip.halted = bool(
+            self._core_is_open
+            and registers[DHCSR] & 1
+            and registers[DEMCR] & 1 << 24
+            and (registers[DWT_COMP0], registers[DWT_FUNCTION0]) == (_ROM_S_LAST_ACCESS, 0x814)
+        )
+
+    def read_dp(self, address):
+        acknowledged = _SYSTEM_ACK * (self._control >> 30 & 1) | _DEBUG_ACK * self._powered
+        return {0: 0x6BA02477, 4: self._control | acknowledged}.get(address, 0)
+
+    def write_dp(self, address, value):
+        if address == 4:
+            self._control = value & (_POWER_REQUESTS | _LANE_MASK)
+            requested = value & _POWER_REQUESTS == _POWER_REQUESTS
+            self._powered = requested and (self._powered or not value & _LANE_MASK)
+
+    def read_ap(self, address):
+        registers = {
+            0x00: self._ap_control & ~0x40 | self._core_is_open << 6,
+            0xF8: ROM_TABLE | 3,
+            0xFC: 0x14770015,
+            # The bits are "resynchronizing" and "request pending".
+            _CONTROL: (self._after_mailbox_reset and self._chip.in_boot_rom)
+            | self._request_pending << 1,
+            _IDENTITY: 0 if self._request_pending else 0x002A0000,
+        }
+        return registers.get(address, 0) if self._powered else 0
+
+    def write_ap(self, address, value):
+        if not self._powered:
+            return
+        if address == 0:
+            self._ap_control = value
+        elif address == _CONTROL and value == 0x21:
+            self._chip.reset("mailbox")
+        elif address == _REQUEST and value == 7:
+            self._start_debug_session()
+
+    def _start_debug_session(self):
+        chip = self._chip
+        # A valid image rules the chip reset out, and the lack of one demands it.
+        served = chip.has_valid_image != self._after_mailbox_reset and not chip.in_boot_rom
+        self._request_pending = not served
+        # Asked needlessly, it closes a core that was open.
+        self._core_is_open = served and not self._core_is_open
+
+    def read(self, address, size):
+        self._require_access(address, size)
+        chip = self._chip
+        if (offset := chip.sram.offset_of(address, size)) is not None:
+            return chip.sram.read_past_cache(offset, size)
+        if 0 <= address - FLASH < FLASH_SIZE:
+            return bytes(chip.cpu.mem_read(address, size) if chip.flash.readable else size)
+        if address >> 28 not in (0x4, 0xE):
+            raise exceptions.TransferFaultError(fault_address=address)
+        words = [self._read_register(each) for each in range(address, address + size, 4)]
+        return struct.pack(f"<{len(words)}I", *words)[:size]
+
+    def write(self, address, content):
+        self._require_access(address, len(content))
+        chip = self._chip
+        if (offset := chip.sram.offset_of(address, len(content))) is not None:
+            chip.sram.write_past_cache(offset, content)
+            chip.cpu.ctl_remove_cache(address, address + len(content))
+        elif address >> 28 in (0x4, 0xE):
+            self._write_register(address, int.from_bytes(content, "little"))
+        else:
+            raise exceptions.TransferFaultError(fault_address=address)
+
+    def _require_access(self, address, size):
+        self.meddle(address, size)
+        if not (self._powered and self._core_is_open):
+            raise exceptions.TransferFaultError(fault_address=address)
+
+    def _read_register(self, address):
+        if address == DHCSR:
+            was_reset, self._was_reset = self._was_reset, False
+            halted = 0x20002 * self._chip.halted
+            return self.registers[DHCSR] & 1 | 1 << 16 | halted | was_reset << 25
+        if address in (DEMCR, DWT_COMP0, DWT_FUNCTION0):
+            return self.registers[address]
+        return IDENTIFICATION.get(address) or self._chip.read_register(address)
+
+    def _write_register(self, address, value):
+        chip = self._chip
+        if address == DHCSR and value >> 16 == 0xA05F:
+            self.registers[DHCSR] = value
+            if value & 3 == 3:
+                chip.halted = True
+            elif chip.halted:
+                chip.resume()
+        elif address == DCRSR:
+            self._transfer_core_register(value & 0x7F, write=value >> 16 & 1)
+        elif address in (DEMCR, DWT_COMP0, DWT_FUNCTION0):
+            self.registers[address] = value
+        elif address == AIRCR:
+            if value == 0x05FA0004 and chip.obeys_system_reset:
+                chip.reset("system")
+                raise exceptions.TransferError("the reset cut off the answer")
+        else:
+            chip.write_register(address, value)
+
+    def _transfer_core_register(self, number, write):
+        assert self._chip.halted, "the registers of a running core were used"
+        cpu, value = self._chip.cpu, self.registers[DCRDR]
+        register = arm.UC_ARM_REG_PRIMASK if number == _SPECIAL else _CORE_REGISTERS.get(number)
+        if not write:
+            self.registers[DCRDR] = cpu.reg_read(register) if register else 0
+        elif register:
+            cpu.reg_write(register, value & 1 if number == _SPECIAL else value | (number == 15))
+
+
+class _Probe(QemuProbe):
+    """What an MCU-Link is to the real board. It is its own memory interface."""
+
+    vendor_name, product_name, unique_id, is_open = "Model", "RT700", "model", True
+
+    def __init__(self, chip):
+        super().__init__("")
+        self._chip = chip
+
+    def _call(self, method, *arguments):
+        with self._chip.between_slices():
+            return getattr(self._chip.debug, method)(*arguments)
+
+    def open(self):
+        """It is always open."""
+
+    def lock(self):
+        """A client that was killed must not keep the next one out."""
+
+    def unlock(self):
+        """Nothing was locked."""
+
+    def reset(self):
+        with self._chip.between_slices():
+            self._chip.reset("pin")
+
+    def read_dp(self, addr, now=True):
+        return self._call("read_dp", addr)
+
+    def write_dp(self, addr, data):
+        self._call("write_dp", addr, data)
+
+    def read_ap(self, addr, now=True):
+        return self._call("read_ap", addr)
+
+    def write_ap(self, addr, data):
+        self._call("write_ap", addr, data)
+
+    def get_memory_interface_for_ap(self, ap_address):
+        return self if ap_address.nominal_address == 0 else None
+
+    def read_memory(self, address, transfer_size=32, now=True):
+        return int.from_bytes(self._call("read", address, transfer_size // 8), "little")
+
+    def write_memory(self, address, value, transfer_size=32):
+        self._call("write", address, value.to_bytes(transfer_size // 8, "little"))
+
+    def read_memory_block32(self, address, count):
+        return list(struct.unpack(f"<{count}I", self._call("read", address, 4 * count)))
+
+    def write_memory_block32(self, address, words):
+        self._call("write", address, struct.pack(f"<{len(words)}I", *words))
+
+    def read_memory_block8(self, address, size):
+        return list(self._call("read", address, size))
+
+    def write_memory_block8(self, address, content):
+        self._call("write", address, bytes(content))
 
 
 @contextmanager
-def debug_port(chip, path):
+def probe_for(chip):
     """Yields the probe's id."""
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(path))
-        listener.listen()
-        threading.Thread(target=_accept, args=(chip, listener), daemon=True).start()
-        yield f"qemu:{path}"
-        listener.shutdown(socket.SHUT_RDWR)
-
-
-def _accept(chip, listener):
-    with suppress(OSError):
-        while True:
-            with listener.accept()[0] as connection, suppress(ConnectionError):
-                _serve(chip, connection)
-
-
-def _serve(chip, connection):
-    def send(packet):
-        connection.sendall(b"$%s#%02x" % (packet, sum(packet) & 0xFF))
-
-    chip.halt()
-    running, pending = False, b""
-    while True:
-        if running and chip.halted:
-            running = False
-            send(b"T05")
-        if not select.select([connection], [], [], 0.0005 if running else 1)[0]:
-            continue
-        if not (data := connection.recv(65536)):
-            return
-        pending += data
-        while pending := pending.lstrip(b"+"):
-            if pending.startswith(b"\x03"):
-                pending = pending[1:]
-                if running:
-                    running = False
-                    send(b"T02" if chip.halt() else b"T05")
-                continue
-            packet, _, rest = pending[1:].partition(b"#")
-            if len(rest) < 2:
-                break
-            pending = rest[2:]
-            connection.sendall(b"+")
-            if packet == b"c":
-                running = True
-                chip.resume()
-            else:
-                send(_answer(chip, packet.decode()).encode())
-
-
-def _answer(chip, packet):
-    kind, body = packet[0], packet[1:]
-    if kind == "p":
-        return chip.cpu.reg_read(_REGISTERS[int(body, 16)]).to_bytes(4, "little").hex()
-    if kind == "P":
-        number, value = body.split("=")
-        thumb = int(number, 16) == 15
-        value = int.from_bytes(bytes.fromhex(value), "little")
-        chip.cpu.reg_write(_REGISTERS[int(number, 16)], value | thumb)
-    elif kind in "mM":
-        place, _, data = body.partition(":")
-        address, size = (int(each, 16) for each in place.split(","))
-        if FLASH <= address < FLASH + FLASH_SIZE and (data or not chip.flash.readable):
-            return "E14"
-        try:
-            if not data:
-                return chip.cpu.mem_read(address, size).hex()
-            chip.cpu.mem_write(address, bytes.fromhex(data))
-            if address < FLASH:
-                chip.cpu.ctl_remove_cache(address, address + size)
-        except UcError:
-            return "E14"
-    elif packet.startswith("qRcmd"):
-        chip.reset()
-    return "OK"
+    # The server would log every access that the chip refuses.
+    logging.getLogger("pyocd.probe.tcp_probe_server").disabled = True
+    session = Session(None, no_config=True, project_dir=str(Path.cwd()))
+    server = DebugProbeServer(session, _Probe(chip), port=0, serve_local_only=True)
+    server._server.daemon_threads = True
+    server.start()
+    try:
+        yield f"remote:127.0.0.1:{server._server.server_address[1]}"
+    finally:
+        server.stop()
+        server._server.server_close()

@@ -1,10 +1,13 @@
 """The lab's installs that RT700 tests need, and a stand-in for the one that we may not have."""
 
+import hashlib
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from harness._cache import cache_folder
 from harness.lab import load_lab
 
 SETTINGS = load_lab().settings
@@ -20,20 +23,27 @@ def arm_tool(name):
     return SETTINGS["armgcc_dir"] / f"bin/arm-none-eabi-{name}"
 
 
-def stand_in_neutron_libraries(folder, version):
-    """Laid out as in the eiq_neutron_sdk package."""
-    (folder / f"eiq_neutron_sdk-{version}.dist-info").mkdir(parents=True)
+def stand_in_neutron_libraries(folder=None, version=None):
+    """Laid out as in the eiq_neutron_sdk package. By default in the cache, so images are reused."""
+    driver = Path(__file__).with_name("neutron_driver.c").read_text()
+    folder = folder or cache_folder("stand-ins", hashlib.sha256(driver.encode()).hexdigest()[:16])
+    if version:
+        (folder / f"eiq_neutron_sdk-{version}.dist-info").mkdir(parents=True)
     libraries = folder / "eiq_neutron_sdk/target/imxrt700/rt700/cm33"
-    libraries.mkdir(parents=True)
+    libraries.mkdir(parents=True, exist_ok=True)
     sources = {
-        "Driver": Path(__file__).with_name("neutron_driver.c").read_text(),
+        "Driver": driver,
         "Firmware": "const unsigned long stand_in_npu_code[4] = {1, 2, 3, 4};",
     }
     cpu = ["-mcpu=cortex-m33", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"]
     for name, source in sources.items():
-        compiled = folder / f"{name}.o"
-        command = [arm_tool("gcc"), *cpu, "-xc", "-c", "-", "-o", compiled]
-        subprocess.run(command, input=source, text=True, check=True)
         archive = libraries / f"libNeutron{name}.a"
-        subprocess.run([arm_tool("ar"), "rcs", archive, compiled], check=True)
+        if archive.exists():
+            continue
+        with tempfile.TemporaryDirectory(dir=folder) as building:
+            command = [arm_tool("gcc"), *cpu, "-O2", "-g", "-xc", "-c", "-", "-o", f"{name}.o"]
+            subprocess.run(command, input=source, text=True, check=True, cwd=building)
+            command = [arm_tool("ar"), "rcsD", archive.name, f"{name}.o"]
+            subprocess.run(command, check=True, cwd=building)
+            Path(building, archive.name).replace(archive)
     return libraries

@@ -14,6 +14,9 @@ RSTCTL3, CLKCTL3, CLKCTL2, RSTCTL2 = 0x40060000, 0x40061000, 0x40065000, 0x40067
 RSTCTL4, CLKCTL4, LPUART0, OSTIMER = 0x400A0000, 0x400A1000, 0x40110000, 0x40207000
 FRO0_CSR, FRO0_CNFG1, FRO0_TEXPCNT = 0x40001300, 0x40001310, 0x40001350
 PMC0, LPI2C15, AHBSC0, XCACHE0, XCACHE1 = 0x4020F000, 0x40213000, 0x4017C000, 0x40033000, 0x40034000
+POWERCFG, SILICONREV_ID, ITRC_RESET_SOURCES = PMC0 + 0x64, 0x400620C4, 0x40012028
+_REGULATORS_OFF = 0x1300  # The DC-DC converter and both LDOs.
+_FIFO_BYTES, _OVERRUN = 8, 1 << 19
 CRYSTAL_HZ = 24_000_000
 
 # Each SET or CLR address, and the register it changes.
@@ -41,8 +44,9 @@ _FIXED = {LPI2C15 + 0x14: 0x201}
 
 
 class Registers:
-    def __init__(self):
+    def __init__(self, revision):
         self.values = defaultdict(int)
+        self.values[SILICONREV_ID] = int(revision[0], 16) << 16 | int(revision[1])
         for base in (RSTCTL0, RSTCTL2, RSTCTL3, RSTCTL4):
             self.values.update(dict.fromkeys(range(base + 0x10, base + 0x28, 4), 0xFFFFFFFF))
         self.values[PMC0 + 0xB0] = self.values[PMC0 + 0xB4] = 0xFFFFFFFF
@@ -73,6 +77,14 @@ class Registers:
         return CRYSTAL_HZ // ((self[CLKCTL3 + 0x484] & 0xFF) + 1) if from_crystal else 0
 
     @property
+    def browns_out(self):
+        """The on-chip regulators cannot carry 325 MHz. B0 resets if they go off unannounced."""
+        on_pmic = self.values[POWERCFG] & _REGULATORS_OFF == _REGULATORS_OFF
+        if on_pmic:
+            return self.values[SILICONREV_ID] >= 0xB0000 and not self.values[ITRC_RESET_SOURCES]
+        return self.core_hz > 300_000_000
+
+    @property
     def npu_powered(self):
         return not (self[PMC0 + 0xB0] | self[PMC0 + 0xB4]) & 1 << 17
 
@@ -94,7 +106,11 @@ class Registers:
 
 
 class SerialLine:
-    """LPUART0 behind a pseudo-terminal. Bytes are lost unless both ends use one baud rate."""
+    """LPUART0 behind a pseudo-terminal. Bytes are lost unless both ends use one baud rate.
+
+    Firmware that looks at the port gets waiting bytes at once. While it does not look, they come
+    at the line's pace, and overrun the FIFO.
+    """
 
     def __init__(self):
         self.descriptor, self._far_end = os.openpty()
@@ -102,13 +118,47 @@ class SerialLine:
         os.set_blocking(self.descriptor, False)
         self.port = os.ttyname(self._far_end)
         self.fastest_baud = 4_000_000
-        self.received = deque()
+        self._on_the_wire, self._fifo = deque(), deque()
         self.sending = bytearray()
-        self.empty_polls = 0
+        self.empty_polls = self.overruns = 0
+        self.reset()
+
+    def reset(self):
+        self._on_the_wire.clear()
+        self._fifo.clear()
+        self._overrun = self._looked = False
+        self._bytes_due = 0.0
+
+    @property
+    def has_data(self):
+        return bool(self._fifo or self._on_the_wire)
 
     def status(self):
-        self.empty_polls = 0 if self.received else self.empty_polls + 1
-        return 0xC00000 | bool(self.received) << 21
+        self._looked = True
+        if self._on_the_wire and not self._fifo and not self._overrun:
+            self._fifo.append(self._on_the_wire.popleft())
+        self.empty_polls = 0 if self._fifo else self.empty_polls + 1
+        return 0xC00000 | bool(self._fifo) << 21 | self._overrun * _OVERRUN
+
+    def take(self):
+        return self._fifo.popleft() if self._fifo else 0
+
+    def acknowledge(self, flags):
+        self._overrun &= not flags & _OVERRUN
+
+    def pass_time(self, seconds, baud):
+        looked, self._looked = self._looked, False
+        if (looked and not self._overrun) or not self._on_the_wire:
+            return
+        self._bytes_due += seconds * baud / 10
+        while self._bytes_due >= 1 and self._on_the_wire:
+            self._bytes_due -= 1
+            byte = self._on_the_wire.popleft()
+            if len(self._fifo) < _FIFO_BYTES and not self._overrun:
+                self._fifo.append(byte)
+            else:
+                self.overruns += not self._overrun
+                self._overrun = True
 
     def send(self, byte):
         self.empty_polls = 0
@@ -120,12 +170,14 @@ class SerialLine:
         self.sending.clear()
 
     def receive(self, baud):
+        if self._on_the_wire:
+            return
         try:
             arrived = os.read(self.descriptor, 512)
         except BlockingIOError:
             return
         if self._carries(baud):
-            self.received.extend(arrived)
+            self._on_the_wire.extend(arrived)
 
     def _carries(self, baud):
         code = termios.tcgetattr(self._far_end)[4]
