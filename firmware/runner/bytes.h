@@ -1,6 +1,7 @@
 // Bounded little-endian reading and writing.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,6 +22,16 @@ inline Bytes text_bytes(const char* text) {
 template <typename T>
 Bytes bytes_of(const T& value) {
   return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
+}
+
+// The bytes of a span.
+template <typename Span>
+Bytes bytes_in(Span span) {
+  return {span.data(), span.size()};
+}
+
+inline bool is_filled(Bytes bytes, uint8_t byte) {
+  return std::all_of(bytes.data, bytes.data + bytes.size, [=](uint8_t b) { return b == byte; });
 }
 
 // Reading past the end gives zeros and clears ok().
@@ -46,6 +57,10 @@ class Reader {
     return value;
   }
 
+  // A count of 16 bits, then that many items.
+  Bytes take_list(size_t item_size) { return take(get<uint16_t>() * item_size); }
+
+  bool at_end() const { return rest_.size == 0; }
   Bytes rest() { return take(rest_.size); }
   bool ok() const { return ok_; }
 

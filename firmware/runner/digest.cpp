@@ -42,6 +42,20 @@ uint32_t crc32(Bytes bytes, uint32_t crc) {
   return ~crc;
 }
 
+uint32_t checksum(Bytes bytes, uint32_t sum) {
+  const auto add = [&](uint32_t word) {
+    sum = (sum ^ word) * 0x9E3779B1 + 1;
+    sum ^= sum >> 15;
+  };
+  size_t i = 0;
+  for (uint32_t word = 0; i + sizeof word <= bytes.size; i += sizeof word) {
+    std::memcpy(&word, bytes.data + i, sizeof word);
+    add(word);
+  }
+  for (; i < bytes.size; ++i) add(bytes.data[i]);
+  return sum;
+}
+
 uint64_t digest(Bytes bytes) { return uint64_t{crc32(bytes)} << 32 | adler32(bytes); }
 
 }  // namespace hil

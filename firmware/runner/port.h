@@ -52,6 +52,14 @@ uint32_t clock_hz();
 // Lines of "key=value", such as the versions of drivers, recorded with every result.
 const char* facts();
 
+// The next two are optional, for a board with a data cache.
+
+// Whether the core reaches the pools through its cache. Returns whether that is now so.
+bool cache_pools(bool on);
+
+// Writes the cache back and empties it. Comes before the probe, which cannot see it, uses a pool.
+void flush_data_cache();
+
 // The next two come from cortex_m/ on those CPUs.
 
 // The image as it was flashed.

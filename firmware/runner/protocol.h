@@ -7,7 +7,7 @@
 
 namespace hil {
 
-inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr uint16_t kProtocolVersion = 2;
 
 // The most data that one message carries, and the room for the fields around it.
 inline constexpr size_t kChunkBytes = 4096;
@@ -26,6 +26,11 @@ enum class Kind : uint8_t {
   kBaud = 10,
   kSpin = 11,
   kDigest = 12,
+  kBatch = 13,
+  kChecksum = 14,
+  kSanitize = 15,
+  kSample = 16,
+  kSamples = 17,
 
   kReply = 0x80,
   kStarted = 0x81,
@@ -41,6 +46,7 @@ enum class Status : uint8_t {
   kNotHeld = 2,  // The pool does not hold the bytes that the request names.
   kFailed = 3,   // The runtime refused; the body is a Trouble.
   kNoRuntime = 4,
+  kUnable = 5,  // The board cannot cache its pools, or cannot sample.
 };
 
 enum class ValueTag : uint8_t { kNone = 0, kTensor = 1, kInt = 2, kDouble = 3, kBool = 4 };

@@ -36,6 +36,7 @@ Status write(Reader& request) {
   if (offset > target.size || data.size > target.size - offset) return Status::kBadRequest;
   runtime::invalidate(id);
   std::copy_n(data.data, data.size, target.data + offset);
+  if (data.size == 0) port::flush_data_cache();  // The probe is about to write.
   return Status::kOk;
 }
 
@@ -44,7 +45,7 @@ Status check_digest(Reader& request) {
   if (id >= PoolId::kNone) return Status::kBadRequest;
   Bytes held;
   uint64_t held_digest = 0;
-  return take_held(request, id, held, held_digest) ? Status::kOk : Status::kNotHeld;
+  return take_held(request, pool_bytes(id), held, held_digest) ? Status::kOk : Status::kNotHeld;
 }
 
 Status spin(Reader& request, Writer& reply) {
@@ -52,6 +53,23 @@ Status spin(Reader& request, Writer& reply) {
   if (spin_iterations == 0) return Status::kBadRequest;
   const Stopwatch stopwatch;
   put_count(reply, stopwatch.time([] { port::spin(spin_iterations); }));
+  return Status::kOk;
+}
+
+// Serves several requests in one round trip, up to the first that is not done.
+Status batch(Reader& requests, Writer& replies) {
+  static uint8_t body[kBodyBytes];
+  for (Status status = Status::kOk; status == Status::kOk && !requests.at_end();) {
+    const auto kind = requests.get<Kind>();
+    Reader request(requests.take_list(1));
+    if (!requests.ok() || kind == Kind::kBatch) return Status::kBadRequest;
+    Writer reply(body, sizeof body);
+    status = handle(kind, request, reply);
+    if (!reply.ok()) return Status::kBadRequest;
+    replies.put(status);
+    replies.put(static_cast<uint16_t>(reply.written().size));
+    replies.append(reply.written());
+  }
   return Status::kOk;
 }
 
@@ -63,10 +81,10 @@ uint64_t image_digest() {
   return known;
 }
 
-bool take_held(Reader& request, PoolId id, Bytes& held, uint64_t& held_digest) {
-  held = {pool(id).data, request.get<uint32_t>()};
+bool take_held(Reader& request, Bytes place, Bytes& held, uint64_t& held_digest) {
+  held = {place.data, request.get<uint32_t>()};
   held_digest = request.get<uint64_t>();
-  return request.ok() && held.size <= pool(id).size && digest(held) == held_digest;
+  return request.ok() && held.size <= place.size && digest(held) == held_digest;
 }
 
 uint32_t take_requested_baud() { return std::exchange(requested_baud, 0); }
@@ -79,6 +97,8 @@ Status handle(Kind kind, Reader& request, Writer& reply) {
       return write(request);
     case Kind::kDigest:
       return check_digest(request);
+    case Kind::kBatch:
+      return batch(request, reply);
     case Kind::kSpin:
       return spin(request, reply);
     case Kind::kBaud:

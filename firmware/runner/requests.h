@@ -15,8 +15,10 @@ uint32_t take_requested_baud();
 // Of the image, as the host computes it from the file it flashed.
 uint64_t image_digest();
 
-// Reads a length and a digest, and gives those bytes if the pool starts with them.
-bool take_held(Reader& request, PoolId id, Bytes& held, uint64_t& held_digest);
+inline Bytes pool_bytes(PoolId id) { return {pool(id).data, pool(id).size}; }
+
+// Reads a length and a digest, and gives those bytes if `place` starts with them.
+bool take_held(Reader& request, Bytes place, Bytes& held, uint64_t& held_digest);
 
 // What needs ExecuTorch: executor/ has it, and no_runtime.cpp is the image without.
 namespace runtime {

@@ -10,7 +10,8 @@ namespace {
 
 // These may take long, so the host is told to stop resending and wait.
 bool takes_long(Kind kind) {
-  return kind == Kind::kLoad || kind == Kind::kRun || kind == Kind::kStep || kind == Kind::kSpin;
+  return kind == Kind::kLoad || kind == Kind::kRun || kind == Kind::kStep || kind == Kind::kSpin ||
+         kind == Kind::kBatch || kind == Kind::kSanitize || kind == Kind::kSample;
 }
 
 }  // namespace

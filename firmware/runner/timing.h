@@ -15,6 +15,16 @@ class Stopwatch {
 
   port::Count time(void (*work)()) const;
 
+  // A few counts dearer than time().
+  template <typename Work>
+  port::Count time_closure(Work work) const {
+    static Work* current;
+    current = &work;
+    const port::Count count = time([] { (*current)(); });
+    current = nullptr;
+    return count;
+  }
+
  private:
   uint64_t own_cost_;
 };

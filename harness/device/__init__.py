@@ -18,7 +18,7 @@ from harness.device._faults import (
 from harness.device._link import Reply
 from harness.device._lock import BoardLock
 from harness.device._port import choose_probe, port_of_probe
-from harness.device._protocol import CHUNK_BYTES, Fields, Kind, Status
+from harness.device._protocol import CHUNK_BYTES, Fields, Kind, Request, Status, counted_list
 from harness.device._pyocd import describe_flashing
 from harness.device._transcript import Transcript
 
@@ -38,6 +38,7 @@ __all__ = [
     "Kind",
     "Remedy",
     "Reply",
+    "Request",
     "Silence",
     "Status",
     "StillBusy",
@@ -45,6 +46,7 @@ __all__ = [
     "Trouble",
     "Unrecoverable",
     "choose_probe",
+    "counted_list",
     "describe_flashing",
     "port_of_probe",
 ]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
+from itertools import accumulate
 
 from harness._progress import log, step
 from harness.device import _port
@@ -17,7 +18,7 @@ from harness.device._faults import Crashed, Fault, Silence, Unrecoverable
 from harness.device._labgrid import LabgridAdapter
 from harness.device._link import Link, Reply
 from harness.device._process import ProcessAdapter
-from harness.device._protocol import CHUNK_BYTES, VERSION, Fields, Kind, Status
+from harness.device._protocol import BODY_BYTES, CHUNK_BYTES, VERSION, Fields, Kind, Request, Status
 from harness.device._pyocd import PyocdAdapter
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
@@ -32,6 +33,7 @@ BULK_BYTES = 256
 _ATTACH_SECONDS = 0.3
 _WORTH_ANNOUNCING = 64 << 10
 _BAUD_TRIAL_SECONDS = 1
+_FRAME_FIELDS = 16
 
 
 class Remedy(Enum):
@@ -82,6 +84,10 @@ def _adapter_for(bench: Bench) -> Adapter:
     return QemuAdapter(bench) if bench.emulated_here else PyocdAdapter(bench)
 
 
+def _write_request(pool: str, offset: int, data: bytes) -> Request:
+    return Kind.WRITE, struct.pack("<BI", POOLS.index(pool), offset) + data
+
+
 class Device:
     image: Image
     greeting: Greeting
@@ -95,6 +101,7 @@ class Device:
         self._needs_reset = False
         self._baud = bench.baud
         self._held: dict[str, int] = {}
+        self._unsent: list[Request] = []
         self._seconds_on_the_line = 0.0
         self._probe_failed = False
         self._registered: tuple[int, frozenset[str]] | None = None
@@ -116,6 +123,7 @@ class Device:
         self.image = image
         self._ready = False
         self._held.clear()
+        self._unsent.clear()
         if remedy is not Remedy.NONE:
             self._close_link()
         if remedy is Remedy.POWER_CYCLE:
@@ -232,13 +240,40 @@ class Device:
         return self.adapter.halt(self.image, self.link)
 
     def request(self, kind: Kind, body: bytes = b"", *, work_seconds: float = 0) -> Reply:
-        reply = self.link.request(kind, body, work_seconds=work_seconds)
-        if reply.status not in (Status.OK, Status.NOT_HELD, Status.FAILED):
+        return self.request_all([(kind, body)], work_seconds=work_seconds)[0]
+
+    def request_all(self, requests: Sequence[Request], *, work_seconds: float = 0) -> list[Reply]:
+        """In as few round trips as they fit in, up to the first that is not done.
+
+        Their replies must fit in one message together.
+        """
+        unsent, self._unsent = self._unsent, []
+        waiting, replies = [*unsent, *requests], list[Reply]()
+        while waiting and (not replies or replies[-1].status == Status.OK):
+            sizes = accumulate(3 + len(body) for _, body in waiting)
+            count = max(1, sum(size <= BODY_BYTES - _FRAME_FIELDS for size in sizes))
+            replies += self._round_trip(waiting[:count], work_seconds)
+            del waiting[:count]
+        return replies[len(unsent) :]
+
+    def _round_trip(self, requests: list[Request], work_seconds: float) -> list[Reply]:
+        if len(requests) == 1:
+            replies = [self.link.request(*requests[0], work_seconds=work_seconds)]
+        else:
+            body = b"".join(struct.pack("<BH", kind, len(part)) + part for kind, part in requests)
+            seconds = work_seconds or self.bench.timeouts.run
+            whole = self.link.request(Kind.BATCH, body, work_seconds=seconds)
+            fields, replies = Fields(whole.body), [] if whole.status == Status.OK else [whole]
+            while fields.left and whole.status == Status.OK:
+                status, size = fields.take("BH")
+                replies.append(Reply(status, fields.take_bytes(size)))
+        if replies[-1].status not in (Status.OK, Status.NOT_HELD, Status.FAILED, Status.UNABLE):
             raise BenchFault(
-                f"The runner refused a {kind.name} request with status {reply.status}.",
+                f"The runner refused a {requests[len(replies) - 1][0].name} request with status "
+                f"{replies[-1].status}.",
                 hint="This is a fault of the harness, or of the board's memory. Please report it.",
             )
-        return reply
+        return replies
 
     def registered(self) -> frozenset[str]:
         """The kernels and backends that the running image really has."""
@@ -301,11 +336,14 @@ class Device:
                     self.adapter.write_memory(self.image, address, content, advance)
                 return
             for offset in range(0, len(content), CHUNK_BYTES):
-                self._write(pool, offset, content[offset : offset + CHUNK_BYTES])
+                chunk = content[offset : offset + CHUNK_BYTES]
+                self.request_all([])
+                # The last chunk travels with the request that needs it.
+                self._unsent = [_write_request(pool, offset, chunk)]
                 advance(offset / len(content))
 
     def _write(self, pool: str, offset: int, data: bytes) -> None:
-        self.request(Kind.WRITE, struct.pack("<BI", POOLS.index(pool), offset) + data)
+        self.request(*_write_request(pool, offset, data))
 
     def read_in_bulk(self, address: int, size: int, crc: int) -> bytes | None:
         """Memory by way of the probe; None if that is no quicker, or it saw something else."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from harness._children import run_to_end
 from harness.device._protocol import Fields
 from harness.errors import BenchFault
+from harness.image import locate, short_name
 from harness.lab import Bench
 from harness.lab._board_type import POOLS
 
@@ -91,7 +92,9 @@ class Fault:
         ]
         if "SIGNAL" in self.registers:
             lines.append(f"Signal: {signal.strsignal(self.registers['SIGNAL'])}")
-        places = _locate(bench, elf, self.trace)
+        places = [str(each) for at in locate(bench, elf, self.trace).values() for each in at]
+        # What lies in a shared library has no name here, and the log has it.
+        places = [each for each in places if not each.startswith("0x")] or places
         places += _demangle(re.findall(r"^called from (\S+)$", self.log, re.MULTILINE))
         places = list(dict.fromkeys(places))[:_SHOWN_FRAMES]
         lines += [f"{'from' if depth else 'at'} {place}" for depth, place in enumerate(places)]
@@ -106,29 +109,10 @@ class Crashed(BenchFault):
         self.fault = fault
 
 
-def _locate(bench: Bench, elf: Path, addresses: tuple[int, ...]) -> list[str]:
-    tool: str | Path | None = shutil.which("addr2line")
-    if bench.type.flash and "armgcc_dir" in bench.settings:
-        tool = bench.settings["armgcc_dir"] / "bin/arm-none-eabi-addr2line"
-    if tool and addresses:
-        with suppress(BenchFault):
-            status, output = run_to_end([tool, "-apifsC", "-e", elf, *map(hex, addresses)], 30)
-            if status == 0:
-                found = re.findall(r"^(?:0x0*(\w+): | \(inlined by\) )(.*) at (\S+)", output, re.M)
-                return [f"{_short(function)} ({line})" for _, function, line in found]
-    return [hex(address) for address in addresses]
-
-
 def _demangle(symbols: list[str]) -> list[str]:
     if symbols and (tool := shutil.which("c++filt")):
         with suppress(BenchFault):
             symbols = run_to_end([tool, "--", *symbols], 30)[1].splitlines()
-    return [f"{_short(name)} (shared library)" for name in symbols if not name.startswith("__libc")]
-
-
-def _short(function: str) -> str:
-    """Without the parameters and template arguments, which run to pages in kernels."""
-    function = function.replace("(anonymous namespace)::", "")
-    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", function)) != function:
-        function = shorter
-    return function.strip()[:160]
+    return [
+        f"{short_name(name)} (shared library)" for name in symbols if not name.startswith("__libc")
+    ]

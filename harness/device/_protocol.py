@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TypeAlias
 
 from cobs import cobs
 
-VERSION = 1
+VERSION = 2
 CHUNK_BYTES = 4096
+BODY_BYTES = CHUNK_BYTES + 256
 MAX_FRAME_BYTES = 8192
 _HEADER = struct.Struct("<BII")
 _CRC_BYTES = 4
@@ -32,6 +35,11 @@ class Kind(IntEnum):
     BAUD = 10
     SPIN = 11
     DIGEST = 12
+    BATCH = 13
+    CHECKSUM = 14
+    SANITIZE = 15
+    SAMPLE = 16
+    SAMPLES = 17
 
     REPLY = 0x80
     STARTED = 0x81
@@ -47,6 +55,10 @@ class Status(IntEnum):
     NOT_HELD = 2
     FAILED = 3
     NO_RUNTIME = 4
+    UNABLE = 5
+
+
+Request: TypeAlias = tuple[Kind, bytes]
 
 
 @dataclass(frozen=True)
@@ -106,6 +118,10 @@ def _decode(chunk: bytes) -> Message | Stray:
         return Stray(text, damaged=False)
     # A line printed in the middle of a frame spoils it, and may be the one that explains why.
     return Stray(b"".join(_LINE_OF_TEXT.findall(chunk)).decode(), damaged=True)
+
+
+def counted_list(indices: Sequence[int]) -> bytes:
+    return struct.pack(f"<H{len(indices)}I", len(indices), *indices)
 
 
 class Fields:

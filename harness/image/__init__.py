@@ -5,12 +5,16 @@ from harness.image._image import Image, digest
 from harness.image._kernels import missing_kernels
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
+from harness.image._symbols import Place, locate, short_name
 
 __all__ = [
     "Image",
     "ImageSupplier",
+    "Place",
     "digest",
+    "locate",
     "missing_kernels",
     "render_project",
     "runtime_version",
+    "short_name",
 ]

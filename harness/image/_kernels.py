@@ -128,8 +128,17 @@ class Install:
         return self._self_registered[operator]
 
 
-def missing_kernels(bench: Bench, names: Iterable[str]) -> Unsupported:
+def missing_kernels(
+    bench: Bench, names: Iterable[str], delegates: Iterable[str] = ()
+) -> Unsupported:
     names = sorted(names)
+    if backends := sorted(set(names).intersection(delegates)):
+        return Unsupported(
+            f"The program is delegated to {', '.join(backends)}, and the {bench.type.name} "
+            "board has no such backend.",
+            hint="Export the model again without that partitioner, or pass the nn.Module itself. "
+            "A backend of your own goes into the lab file's extra_sources or libraries.",
+        )
     hint = "Avoid the operator, or register a kernel for it in the lab file's extra_sources."
     if bench.type.cpu == "host" and any(name.startswith("cortex_m::") for name in names):
         hint = "This program is for a Cortex-M: run it with --board qemu-m33 or --board rt700."

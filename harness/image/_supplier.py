@@ -49,6 +49,10 @@ class ImageSupplier:
                 logs=error.logs,
             ) from error
 
+    def smallest(self, kernels: frozenset[str]) -> Image:
+        """With these kernels and no others."""
+        return self._build(kernels)
+
     def shared(self, needed: frozenset[str]) -> Image:
         """The image that every process on this machine would choose for these kernels."""
         if self._install is None or self._bench.type.cpu == "host":

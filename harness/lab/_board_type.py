@@ -20,6 +20,7 @@ _BUILT_IN = Path(__file__).parent.parent / "_boards"
 _KEYS = (
     *("description", "cpu", "unit", "flows", "placement", "needs", "optional", "baud", "recovery"),
     *("flow_needs", "options", "choices", "pools", "timeouts", "build", "emulator", "flash"),
+    "data_cache",
 )
 _FLASH_KEYS = (
     *("start", "size", "vectors", "algorithm", "ram"),
@@ -116,6 +117,8 @@ class BoardType:
     flash: Flash | None
     """None for a board that is a process on this computer."""
     emulator: Emulator | None
+    data_cache: bool = False
+    """Whether its port can put a cache in front of the pools."""
 
     def flow(self, name: str) -> str:
         """The flow that `name` means, if this board has it."""
@@ -172,6 +175,7 @@ def read_board_type(folder: Path) -> BoardType:
         cmake_arguments=build.texts("cmake_arguments"),
         flash=_read_flash(top.table("flash", _FLASH_KEYS)) if "flash" in top else None,
         emulator=_read_emulator(top) if "emulator" in top else None,
+        data_cache=top.flag("data_cache", False),
     )
 
 

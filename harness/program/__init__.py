@@ -20,7 +20,7 @@ from harness.program._structure import (
     TensorSpec,
     numpy_dtype,
 )
-from harness.program._tensors import as_samples, to_numpy, to_torch
+from harness.program._tensors import as_samples, from_bytes, to_numpy, to_torch
 
 __all__ = [
     "DTYPE_CODES",
@@ -38,6 +38,7 @@ __all__ = [
     "TensorSpec",
     "as_samples",
     "compile_model",
+    "from_bytes",
     "load_inputs",
     "numpy_dtype",
     "read_program",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from harness.program._macs import count_macs
 from harness.program._names import short_name
 from harness.program._pte import Plan
-from harness.program._structure import Instruction, ListSpec, ScalarSpec, TensorSpec
+from harness.program._structure import Instruction, ListSpec, ScalarSpec, TensorSpec, overlap
 
 _TRANSPOSED_ARGUMENT = 6
 
@@ -25,15 +25,37 @@ def trace_dataflow(plan: Plan) -> Dataflow:
     instructions = [walk.visit(instruction) for instruction in plan.instructions]
     for output in plan.outputs:
         walk.resolve(output)
-    # What is left was never given a value: the scratch buffer of a kernel.
+    used = [*(index for each in instructions for index in each.inputs), *plan.outputs]
+    scratch = {i for each in instructions for i in each.inputs if walk.is_cmsis_scratch(each, i)}
     meaningful = walk.defined | walk.state
+    for index in sorted(set(used) - meaningful - scratch):
+        if _is_state(plan, index):
+            meaningful.add(index)
+            if plan.locations.get(index, ()) not in map(plan.locations.get, walk.state):
+                walk.state.add(index)
     return Dataflow(
         tuple(
-            replace(each, inputs=tuple(index for index in each.inputs if index in meaningful))
+            replace(
+                each,
+                inputs=tuple(index for index in each.inputs if index in meaningful),
+                scratch=tuple(index for index in each.inputs if index not in meaningful),
+            )
             for each in instructions
         ),
         tuple(sorted(walk.state)),
         walk.views,
+    )
+
+
+def _is_state(plan: Plan, index: int) -> bool:
+    """Of a tensor that is read and never given a value. Unlike scratch, state shares no memory."""
+    spec = plan.values[index]
+    if not isinstance(spec, TensorSpec) or not spec.nbytes:
+        return False
+    return all(
+        (at, getattr(plan.values[other], "nbytes", 0)) == (plan.locations[index], spec.nbytes)
+        for other, at in plan.locations.items()
+        if overlap(plan.values, plan.locations, index, other)
     )
 
 
@@ -60,8 +82,9 @@ class _Walk:
             outputs = self._flatten(arguments[-1:])
         reads = [i for i in self._flatten(arguments) if i not in outputs and self._tensor(i)]
         for index in reads:
-            self.resolve(index)
-        if instruction.name.split(".")[0].endswith("_"):
+            if not self.is_cmsis_scratch(instruction, index):
+                self.resolve(index)
+        if instruction.is_in_place:
             target = arguments[0]
             self.resolve(target)
             if target not in self.defined:
@@ -77,6 +100,11 @@ class _Walk:
         if index not in self.defined and (base := self._base(index)) is not None:
             self.views[index] = base
             self.defined.add(index)
+
+    def is_cmsis_scratch(self, instruction: Instruction, index: int) -> bool:
+        """It may lie where a dead tensor of its own type and size did, and is no view of that."""
+        tensor = self._tensor(index)
+        return instruction.engine == "cmsis-nn" and tensor is not None and tensor.dtype == "uint8"
 
     def _tensor(self, index: int) -> TensorSpec | None:
         value = self._plan.values[index]

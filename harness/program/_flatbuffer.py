@@ -93,5 +93,8 @@ class Table:
         self._buffer.require(position + 4, size)
         return slice(position + 4, position + 4 + size)
 
+    def content(self, field: int) -> bytes:
+        return self._buffer.data[self.span(field)]
+
     def text(self, field: int) -> str:
         return bytes(self.numbers(field, "B")).decode(errors="replace")

@@ -268,6 +268,9 @@ def _methods(plans: list[_pte.Plan], notes: Notes) -> tuple[Method, ...]:
                 planned_bytes=plan.planned_bytes,
                 state=flow.state,
                 views=flow.views,
+                locations=plan.locations,
+                unset_state=tuple(index for index in flow.state if index not in plan.contents),
+                state_names={i: plan.names[i] for i in flow.state if i in plan.names},
             )
         )
     return tuple(methods)

@@ -42,6 +42,8 @@ class Plan:
     """The planned buffer and offset of each tensor that has them."""
     contents: dict[int, int]
     """Where in the file a constant, or the initial value of a state, starts."""
+    names: dict[int, str]
+    """Of the tensors that were exported with one."""
 
 
 def read_plans(pte: bytes) -> list[Plan]:
@@ -91,7 +93,7 @@ def tensor_spec(
 
 def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -> Plan:
     values: list[ValueSpec] = []
-    locations, contents = {}, {}
+    locations, contents, names = {}, {}, {}
     for index, entry in enumerate(table.tables(2)):
         kind, value = entry.union(0)
         if kind != _TENSOR:
@@ -103,6 +105,8 @@ def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -
                 f"The program keeps the tensor {extra.text(1)!r} in a separate .ptd file.",
                 hint="Export it without external constants.",
             )
+        if extra and extra.text(1):
+            names[index] = extra.text(1)
         if planned:
             offset = planned.scalar(1, "I") | planned.scalar(2, "I") << 32
             locations[index] = (planned.scalar(0, "I"), offset)
@@ -119,7 +123,7 @@ def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -
             )
         )
     kernels = tuple(".".join(filter(None, (op.text(0), op.text(1)))) for op in table.tables(6))
-    backends = [delegate.text(0) for delegate in table.tables(7)]
+    backends = table.tables(7)
     calls = [call for chain in table.tables(5) for call in chain.tables(2)]
     return Plan(
         name=table.text(0),
@@ -135,6 +139,7 @@ def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -
         kernels=kernels,
         locations=locations,
         contents=contents,
+        names=names,
     )
 
 
@@ -151,7 +156,7 @@ def _plain_value(kind: int, value: Table) -> ValueSpec:
 
 
 def _instruction(
-    index: int, kind: int, call: Table, kernels: tuple[str, ...], backends: list[str]
+    index: int, kind: int, call: Table, kernels: tuple[str, ...], backends: list[Table]
 ) -> Instruction:
     first = call.scalar(0, "I")
     engine: Engine
@@ -159,8 +164,10 @@ def _instruction(
         engine = "cmsis-nn" if kernels[first].startswith("cortex_m::") else "portable"
         return Instruction(index, kernels[first], engine, call.numbers(1, "i"))
     if kind == _DELEGATE:
-        engine = "npu" if backends[first] == NEUTRON_BACKEND else "delegate"
-        return Instruction(index, backends[first], engine, call.numbers(1, "i"))
+        name = backends[first].text(0)
+        engine = "npu" if name == NEUTRON_BACKEND else "delegate"
+        specs = {each.text(0): each.content(1) for each in backends[first].tables(2)}
+        return Instruction(index, name, engine, call.numbers(1, "i"), compile_specs=specs)
     if kind == _MOVE:
         return Instruction(index, "move", "control", (first, call.scalar(1, "i")))
     if kind in (_JUMP, _FREE):

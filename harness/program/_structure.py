@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -107,6 +107,15 @@ class Instruction:
     source: str = ""
     """`file:line` in the model, where known."""
     macs: int = 0
+    scratch: tuple[int, ...] = ()
+    """The tensors that it gets to work in, which have no value before or after it."""
+    compile_specs: Mapping[str, bytes] = field(default_factory=dict, compare=False)
+    """The options that a delegate was compiled with."""
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it updates its first argument."""
+        return self.name.split(".")[0].endswith("_")
 
     @property
     def is_conversion(self) -> bool:
@@ -134,3 +143,22 @@ class Method:
     """The tensors that keep their content from one call to the next."""
     views: Mapping[int, int] = field(default_factory=dict)
     """Tensors that no instruction writes, each a reshape of the bytes of the tensor it maps to."""
+    locations: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """The memory id, from 1, and the offset of each tensor that the program plans."""
+    unset_state: tuple[int, ...] = ()
+    """The state for which the program has no first value. The runner starts it at zero."""
+    state_names: Mapping[int, str] = field(default_factory=dict)
+    """The buffers' names in the model, if the program was exported with them."""
+
+    def overlap(self, one: int, other: int) -> bool:
+        """Whether two tensors are planned on some of the same bytes."""
+        return overlap(self.values, self.locations, one, other)
+
+
+def overlap(
+    values: Sequence[ValueSpec], locations: Mapping[int, tuple[int, int]], one: int, other: int
+) -> bool:
+    if one not in locations or other not in locations or locations[one][0] != locations[other][0]:
+        return False
+    first, second = sorted((one, other), key=locations.__getitem__)
+    return locations[second][1] - locations[first][1] < getattr(values[first], "nbytes", 0)

@@ -1,12 +1,13 @@
 """Programs run on a board."""
 
 from harness.run._board import Board, open_board
-from harness.run._run import DelegateEvent, Evidence, OpCount, Provenance, Run, Step
+from harness.run._run import DelegateEvent, Evidence, FunctionCount, OpCount, Provenance, Run, Step
 
 __all__ = [
     "Board",
     "DelegateEvent",
     "Evidence",
+    "FunctionCount",
     "OpCount",
     "Provenance",
     "Run",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -18,14 +18,33 @@ from harness.lab import Bench, Lab, load_lab
 from harness.program import Method, Program, as_samples, read_program
 from harness.run import _failures
 from harness.run._execution import Execution
+from harness.run._functions import with_functions
+from harness.run._loading import load
+from harness.run._placement import MemoryPlacement, flash_room
 from harness.run._recovery import Job, carry_out
+from harness.run._requester import Requester
 from harness.run._run import Evidence, Provenance, Run, Step
 from harness.run._scheduler import BenchState, Scheduler
 from harness.run._values import pack_inputs
 
 _Result = TypeVar("_Result")
 _Path: TypeAlias = str | os.PathLike[str]
+_Methods: TypeAlias = str | Sequence[str | None] | None
 _MOST_REPETITIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Call:
+    method: Method
+    inputs: bytes
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """By the method's name."""
+
+    executions: dict[str, Execution]
+    ticks: dict[str, int]
 
 
 def open_board(
@@ -35,16 +54,26 @@ def open_board(
     embed: bool = False,
     results: _Path | None = None,
     sanitize: bool = False,
+    weights: str = "sram",
+    cached_pools: bool = False,
 ) -> Board:
     """Checks the name and the settings. The board itself is first touched by the first run.
 
     With `embed`, each program is built into an image of its own. The logs of bench faults go
     under `results`. With `sanitize`, a further pass over every sample checks that each
-    instruction changes only the memory that it may.
+    instruction changes only the memory that it may. For `weights` and `cached_pools`, see
+    `Board.placing`.
     """
     lab = lab if isinstance(lab, Lab) else load_lab(lab)
     folder = Path(results) if results else None
-    return Board(lab.benches(name), embed=embed, results=folder, sanitize=sanitize)
+    return Board(
+        lab.benches(name),
+        embed=embed,
+        results=folder,
+        sanitize=sanitize,
+        weights=weights,
+        cached_pools=cached_pools,
+    )
 
 
 class Board:
@@ -57,6 +86,8 @@ class Board:
         embed: bool = False,
         results: Path | None = None,
         sanitize: bool = False,
+        weights: str = "sram",
+        cached_pools: bool = False,
         _shared_folder: Path | None = None,
     ) -> None:
         self.benches = tuple(benches)
@@ -68,6 +99,7 @@ class Board:
         self.cpu = self._bench.type.cpu
         self.embed = embed
         self.sanitize = sanitize
+        self._placement = MemoryPlacement.on(self._bench.type, weights, cached_pools)
         self._results = results
         self._transcript = Transcript()
         self._scheduler = Scheduler(benches, self._transcript, _shared_folder)
@@ -91,6 +123,28 @@ class Board:
             if self._host:
                 self._host.close()
 
+    @property
+    def weights(self) -> str:
+        return self._placement.weights
+
+    @property
+    def cached_pools(self) -> bool:
+        return self._placement.cached_pools
+
+    @contextmanager
+    def placing(self, *, weights: str = "sram", cached_pools: bool = False) -> Iterator[Self]:
+        """Meanwhile, run programs from "sram" or in place from "flash", and cache the pools."""
+        before = self._placement
+        self._placement = MemoryPlacement.on(self._bench.type, weights, cached_pools)
+        try:
+            yield self
+        finally:
+            self._placement = before
+
+    def product_placement(self, program: Program) -> dict[str, Any]:
+        """The arguments of `placing` with which a product would run this program."""
+        return vars(MemoryPlacement.of_product(self._bench.type, program)).copy()
+
     def require_flow(self, flow: str) -> None:
         self._bench.type.flow(flow)
 
@@ -103,11 +157,12 @@ class Board:
         warmup: int | None = None,
         profile: bool = False,
         method: str | None = None,
+        functions: bool = False,
     ) -> Run:
         """Run one sample from the program's initial state, and time it `repeat` times.
 
         `warmup` executions come first and are not counted: by default one, if the call is
-        repeated or profiled.
+        repeated or profiled. `functions` profiles it down to functions and source lines.
         """
         samples = as_samples(inputs)
         if len(samples) != 1:
@@ -115,7 +170,13 @@ class Board:
                 f"run takes one sample, and got {len(samples)}.", hint="Use run_sequence."
             )
         return self.run_sequence(
-            program, samples, repeat=repeat, warmup=warmup, profile=profile, method=method
+            program,
+            samples,
+            repeat=repeat,
+            warmup=warmup,
+            profile=profile,
+            method=method,
+            functions=functions,
         )[0]
 
     def run_sequence(
@@ -126,58 +187,66 @@ class Board:
         repeat: int = 1,
         warmup: int | None = None,
         profile: bool = False,
-        method: str | None = None,
+        method: _Methods = None,
+        functions: bool = False,
     ) -> tuple[Run, ...]:
-        """Run the samples in order on one loaded program, whose state each advances once."""
+        """Run the samples in order on one loaded program, whose state each advances once.
+
+        `method` is one name, or a name for each sample.
+        """
+        profile = profile or functions
         unmeasured = int(repeat != 1 or profile) if warmup is None else warmup
         _require_count("repeat", repeat, 1)
         _require_count("warmup", unmeasured, 0)
-        loaded, chosen, packed = self._prepare(program, samples, method)
+        program, calls = _prepare(program, samples, method)
 
-        def work(execution: Execution) -> list[Run]:
-            runs = []
-            for inputs in packed:
-                execution.call(inputs)
-                timing = execution.run(unmeasured + repeat)
-                outputs = execution.outputs()
-                ops, ops_valid = execution.profile() if profile else ((), True)
-                log = self._transcript.take_text()
-                _failures.require_matching_microcode(log)
-                runs.append(
-                    Run(
-                        outputs=outputs,
-                        ticks=tuple(timing.ticks[unmeasured:]),
-                        unit=self.unit,
-                        board=self.name,
-                        cold_ticks=timing.ticks[0],
-                        ticks_valid=timing.valid and ops_valid,
-                        ops=ops,
-                        memory={"program": len(loaded.pte), "input": len(inputs), **timing.peaks},
-                        log=log,
-                        provenance=self._provenance,
-                    )
-                )
-            return runs
+        def run_one(call: _Call, loaded: _Loaded) -> Run:
+            name = call.method.name
+            execution = loaded.executions[name]
+            done = execution.call(call.inputs, unmeasured + repeat)
+            ops, ops_valid = execution.profile() if profile else ((), True)
+            log = self._transcript.take_text()
+            _failures.require_matching_microcode(log)
+            if functions:
+                ops = with_functions(execution.requester, ops)
+            if self.sanitize:
+                execution.sanitize()
+            self._transcript.take_text()
+            return Run(
+                outputs=done.outputs,
+                ticks=tuple(done.ticks[unmeasured:]),
+                unit=self.unit,
+                board=self.name,
+                cold_ticks=done.ticks[0],
+                ticks_valid=done.valid and ops_valid,
+                ops=ops,
+                memory={"program": len(program.pte), "input": len(call.inputs), **done.peaks},
+                log=log,
+                provenance=self._provenance,
+                metrics={"load": loaded.ticks[name]} if name in loaded.ticks else {},
+            )
 
         resends = self._transcript.resends
-        runs, recoveries = self._execute(loaded, chosen, packed, work)
+        runs, recoveries = self._execute(
+            program, calls, lambda loaded: [run_one(call, loaded) for call in calls]
+        )
         last = replace(runs[-1], resends=self._transcript.resends - resends, recoveries=recoveries)
         return (*runs[:-1], last)
 
     def trace(
-        self, program: Program | _Path, samples: Any, *, method: str | None = None
+        self, program: Program | _Path, samples: Any, *, method: _Methods = None
     ) -> tuple[Step, ...]:
         """Run the samples in order, and read the values around each instruction of the last."""
-        loaded, chosen, packed = self._prepare(program, samples, method)
+        program, calls = _prepare(program, samples, method)
 
-        def work(execution: Execution) -> tuple[Step, ...]:
-            for inputs in packed[:-1]:
-                execution.call(inputs)
-                execution.run(1)
-            execution.call(packed[-1])
-            return execution.trace()
+        def work(loaded: _Loaded) -> tuple[Step, ...]:
+            for call in calls[:-1]:
+                loaded.executions[call.method.name].call(call.inputs, 1)
+            last = loaded.executions[calls[-1].method.name]
+            last.begin_call(calls[-1].inputs)
+            return last.trace()
 
-        return self._execute(loaded, chosen, packed, work)[0]
+        return self._execute(program, calls, work)[0]
 
     def expect(self, programs: Iterable[Program | str]) -> None:
         """Name coming programs or operators, so that one image has the kernels of them all."""
@@ -201,52 +270,43 @@ class Board:
             self._host = Board(Lab(self._bench.settings).benches("native"))
         return self._host
 
-    def _prepare(
-        self, program: Program | _Path, samples: Any, method: str | None
-    ) -> tuple[Program, Method, list[bytes]]:
-        if not isinstance(program, Program | str | os.PathLike | bytes):
-            raise ModelFailure(
-                f"A board runs a Program or a .pte file, not a {type(program).__name__}.",
-                hint="Compile the model with compile_model first.",
-            )
-        loaded = program if isinstance(program, Program) else read_program(program)
-        chosen = loaded.method(method)
-        prepared = (loaded.prepare_inputs(sample, method) for sample in as_samples(samples))
-        return loaded, chosen, [pack_inputs(chosen, inputs) for inputs in prepared]
-
     def _execute(
-        self,
-        program: Program,
-        method: Method,
-        packed: list[bytes],
-        work: Callable[[Execution], _Result],
+        self, program: Program, calls: list[_Call], work: Callable[[_Loaded], _Result]
     ) -> tuple[_Result, tuple[str, ...]]:
+        methods = list({call.method.name: call.method for call in calls}.values())
+        needs = _failures.known_needs(program, methods, self.weights)
+        needs["input"] = max(len(call.inputs) for call in calls)
+
         def image_for(state: BenchState) -> Image:
-            bench = state.bench
-            if not bench.runtime:
-                raise BenchFault(
-                    f"{bench.name} has `runtime = false`, so it cannot run a program.",
-                    hint="Remove that line from the lab file.",
-                )
-            _failures.require_fit(bench, program, method)
-            if (needed := max(map(len, packed))) > bench.pools["input"]:
-                raise _failures.pool_too_small(bench, program, "input", needed)
-            kernels = state.images.table_entries(program.operators)
-            if self.embed:
-                return state.images.embedding(kernels, program.pte)
-            running = state.device.running if state is self._scheduler.held else None
-            if running and kernels <= running.kernels and running.elf.exists():
-                return running
-            return state.images.shared(kernels)
+            _failures.require_fit(state.bench, program, needs)
+            self._placement.require_match(program)
+            return self._image_for(state, program)
 
         def load_and_work(device: Device) -> _Result:
             self._image = device.image
-            self._provenance = _provenance(device, program)
-            execution = Execution(device, program, method)
-            execution.load()
-            return work(execution)
+            self._provenance = _provenance(device, program, self._placement)
+            requesters = [Requester(device, program, method, needs) for method in methods]
+            ticks = load(requesters[0], methods, self._placement)
+            executions = {
+                each.method.name: Execution(each, at) for at, each in enumerate(requesters)
+            }
+            return work(_Loaded(executions, ticks))
 
         return self._carry_out(Job(image_for, load_and_work))
+
+    def _image_for(self, state: BenchState, program: Program) -> Image:
+        kernels = state.images.table_entries(program.operators)
+        if self.embed:
+            return state.images.embedding(kernels, program.pte)
+        image = state.device.running if state is self._scheduler.held else None
+        if not (image and kernels <= image.kernels and image.elf.exists()):
+            image = state.images.shared(kernels)
+        board, size = state.bench.type, len(program.pte)
+        if self.weights == "flash" and size > flash_room(board, image):
+            image = state.images.smallest(kernels)
+            if size > (room := flash_room(board, image)):
+                raise _failures.flash_too_small(state.bench, program, room)
+        return image
 
     def _on_device(self, work: Callable[[Device], _Result]) -> _Result:
         """For checks of the bench itself, which need no program."""
@@ -278,6 +338,29 @@ class Board:
         return None
 
 
+def _prepare(
+    source: Program | _Path, samples: Any, method: _Methods
+) -> tuple[Program, list[_Call]]:
+    if not isinstance(source, Program | str | os.PathLike | bytes):
+        raise ModelFailure(
+            f"A board runs a Program or a .pte file, not a {type(source).__name__}.",
+            hint="Compile the model with compile_model first.",
+        )
+    program = source if isinstance(source, Program) else read_program(source)
+    listed = as_samples(samples)
+    names = list(method) if isinstance(method, list | tuple) else [method] * len(listed)
+    if len(names) != len(listed):
+        raise ModelFailure(
+            f"There are {len(listed)} samples, and method names {len(names)}.",
+            hint="Give one name, or a name for each sample.",
+        )
+    calls = []
+    for name, sample in zip(names, listed, strict=True):
+        chosen = program.method(name)
+        calls.append(_Call(chosen, pack_inputs(chosen, program.prepare_inputs(sample, name))))
+    return program, calls
+
+
 def _require_count(name: str, count: object, least: int) -> None:
     if not isinstance(count, int) or not least <= count <= _MOST_REPETITIONS:
         raise ModelFailure(
@@ -286,13 +369,13 @@ def _require_count(name: str, count: object, least: int) -> None:
         )
 
 
-def _provenance(device: Device, program: Program) -> Provenance:
+def _provenance(device: Device, program: Program, placement: MemoryPlacement) -> Provenance:
     image, greeting = device.image, device.greeting
     return Provenance(
         bench=device.bench.name,
         probe=device.probe_id,
         clock_hz=greeting.clock_hz,
-        placement=device.bench.type.placement,
+        placement=placement.describe(device.bench.type),
         image_hash=image.hash,
         program_hash=program.hash,
         image_flash_bytes=image.flash_bytes,

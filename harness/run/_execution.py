@@ -1,46 +1,40 @@
-"""One method of a program on a device that is up: loaded, called, timed and stepped through."""
+"""One method of a loaded program: called, timed and stepped through."""
 
 from __future__ import annotations
 
 import struct
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from harness.device import (
-    CHUNK_BYTES,
-    IDLE,
-    Crashed,
-    Device,
-    Fields,
-    Kind,
-    Reply,
-    Status,
-    StillBusy,
-    Trouble,
-)
-from harness.errors import BenchFault, ModelFailure
-from harness.image._image import digest
-from harness.image._kernels import missing_kernels
-from harness.program import Array, Instruction, ListSpec, Method, Program, TensorSpec
+import numpy as np
+
+from harness.device import Fields, Kind, Reply, Request, counted_list
+from harness.errors import BenchFault
+from harness.image import digest
+from harness.program import Array, Instruction, ListSpec, TensorSpec
 from harness.run import _failures
-from harness.run._recovery import NotToBeRetried
+from harness.run._memory_rules import MemoryRules
+from harness.run._requester import Requester
 from harness.run._run import DelegateEvent, OpCount, Step
-from harness.run._values import fetch_spec, fetch_value
+from harness.run._sanitizer import Sanitizer
+from harness.run._values import fetch_spec, fetch_value, first_pages, read_pages
 
 _MOST_PER_REQUEST = 256
 # Repetitions are asked for in batches of about this long, so that a hang shows in time.
 _BATCH_SECONDS = 2.0
-_MOST_STEPS = 1_000_000
-_RANDOM = ("rand", "bernoulli", "dropout", "normal", "uniform", "multinomial", "empty")
+_REPETITION = "Q?I?"
 
 
-@dataclass(frozen=True)
-class Timing:
-    ticks: list[int]
-    valid: bool
-    peaks: dict[str, int]
+@dataclass
+class Repetitions:
+    """What the executions of one call gave."""
+
+    ticks: list[int] = field(default_factory=list)
+    valid: bool = True
+    peaks: dict[str, int] = field(default_factory=dict)
+    checksums: set[int] = field(default_factory=set)
+    kept_to_its_memory: bool = True
+    outputs: tuple[Array, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,69 +47,91 @@ class _Stepped:
 
 
 class Execution:
-    def __init__(self, device: Device, program: Program, method: Method) -> None:
-        self._device = device
-        self._program = program
-        self._method = method
-        self._digest = digest(program.pte)
+    def __init__(self, requester: Requester, position: int) -> None:
+        """`position` is the method's among those that were loaded."""
+        self.requester = requester
+        self._position = position
+        self._device = requester.device
+        self._program = requester.program
+        self._method = requester.method
+        self._digests = (self._device.image.digest, digest(self._program.pte))
+        self._rules = MemoryRules(self._method)
+        self._sanitizer = Sanitizer(requester, self._rules)
+        self._checksum = 0
 
-    def load(self) -> None:
-        """Also puts the program's state back to its start."""
-        device, program = self._device, self._program
-        if missing := {*program.operators, *program.delegates} - device.registered():
-            raise missing_kernels(device.bench, missing)
-        _failures.require_neutron_match(device, program)
-        embedded = device.image.embedded_digest == self._digest
-        name, state = self._method.name.encode(), self._method.state
-        if len(name) > 255 or 4 * len(state) > CHUNK_BYTES - 256:
-            raise ModelFailure(
-                f"{program.name} is past a limit: 255 bytes of method name, 960 state tensors."
-            )
-        details = struct.pack(f"<B{len(name)}s{len(state)}I", len(name), name, *state)
-        device.with_content(
-            "program",
-            program.pte,
-            lambda held: self._work(Kind.LOAD, bytes([embedded]) + held + details),
-            probably_held=embedded,
-        )
+    def begin_call(self, packed_inputs: bytes, *requests: Request) -> list[Reply]:
+        """Sends the inputs. `requests` travel with them, and their replies are returned."""
+        replies: list[Reply] = []
 
-    def call(self, packed_inputs: bytes) -> None:
-        device = self._device
-        device.with_content("input", packed_inputs, lambda held: device.request(Kind.CALL, held))
+        def call(held: bytes) -> Reply:
+            body = held + bytes([self._position])
+            replies[:] = self.requester.ask((Kind.CALL, body), *requests)
+            return replies[0]
 
-    def run(self, repetitions: int) -> Timing:
-        """Executes the current call that often, each time from the same inputs and state."""
-        ticks: list[int] = []
-        output_crcs = set()
-        valid = self._device.greeting.counts_are_real
-        batch, expected_seconds = 1, 0.0
-        while len(ticks) < repetitions:
+        self._device.with_content("input", packed_inputs, call)
+        return replies[1:]
+
+    def call(self, packed_inputs: bytes, repetitions: int) -> Repetitions:
+        """Executes a call that often, each time from the same inputs and state."""
+        done = Repetitions(valid=self._device.greeting.counts_are_real)
+        batch, expected_seconds, pages = 1, 0.0, list[Reply]()
+        while (count := len(done.ticks)) < repetitions:
+            requests = [self._run_request(count, batch)]
+            if count + batch == repetitions:
+                taken = batch * struct.calcsize(f"<{_REPETITION}")
+                requests += first_pages(self._device, self._method, taken)
             started = time.monotonic()
-            fields = Fields(self._work(Kind.RUN, struct.pack("<H", batch), expected_seconds).body)
-            if fields.take("QQ") != (self._device.image.digest, self._digest):
-                raise BenchFault("The board answered for another image or program.")
-            for _ in range(batch):
-                count, count_valid, crc = fields.take("QBI")
-                ticks.append(count)
-                output_crcs.add(crc)
-                valid &= bool(count_valid)
+            if count:
+                ran, *pages = self.requester.ask(*requests, expected_seconds=expected_seconds)
+            else:
+                ran, *pages = self.begin_call(packed_inputs, *requests)
             each = max(time.monotonic() - started, 1e-6) / batch
+            self._read_repetitions(ran, batch, done)
             fitting = max(1, int(_BATCH_SECONDS / each))
-            batch = min(fitting, _MOST_PER_REQUEST, repetitions - len(ticks))
+            batch = min(fitting, _MOST_PER_REQUEST, repetitions - len(done.ticks))
             expected_seconds = 2 * each * batch
-        random = any(part in name for name in self._program.operators for part in _RANDOM)
-        if len(output_crcs) > 1 and not random:
-            raise ModelFailure(
-                f"{self._program.name} gave {len(output_crcs)} different results in {repetitions} "
-                f"repetitions with the same inputs on {self._device.bench.name}.",
-                hint="A kernel reads memory that it has not written, or a delegate keeps state.",
+        if not done.kept_to_its_memory:
+            raise self._sanitizer.explain("changed an input, or wrote past its planned memory")
+        if len(done.checksums) > 1:
+            raise self._sanitizer.explain(
+                f"gave {len(done.checksums)} different results in {repetitions} repetitions with "
+                "the same inputs"
             )
-        peaks = dict(zip(("planned", "method", "temp"), fields.take("III"), strict=True))
-        return Timing(ticks, valid, peaks)
+        (self._checksum,) = done.checksums
+        done.outputs = self._outputs(pages)
+        return done
 
-    def outputs(self) -> tuple[Array, ...]:
-        with self._blaming_the_model():
-            return tuple(fetch_value(self._device, index) for index in self._method.outputs)
+    def sanitize(self) -> None:
+        self._sanitizer.check(self._checksum)
+
+    def _run_request(self, done: int, batch: int) -> Request:
+        rules = self._rules
+        start = struct.pack("<HBB", batch, rules.poisons[done % 2], rules.poisons[1 - done % 2])
+        return Kind.RUN, start + counted_list(rules.results) + counted_list(rules.kept_inputs)
+
+    def _read_repetitions(self, reply: Reply, batch: int, done: Repetitions) -> None:
+        fields = Fields(reply.body)
+        if fields.take("QQ") != self._digests:
+            raise BenchFault("The board answered for another image or program.")
+        for _ in range(batch):
+            ticks, valid, checksum, kept = fields.take(_REPETITION)
+            done.ticks.append(ticks)
+            done.checksums.add(checksum)
+            done.valid &= bool(valid)
+            done.kept_to_its_memory &= bool(kept)
+        done.peaks = dict(zip(("planned", "method", "temp"), fields.take("III"), strict=True))
+
+    def _outputs(self, pages: list[Reply]) -> tuple[Array, ...]:
+        with self.requester.blaming_the_model():
+            outputs = tuple(
+                fetch_value(self._device, index, pages[at] if at < len(pages) else None)
+                for at, index in enumerate(self._method.outputs)
+            )
+        for at, output in enumerate(outputs):
+            # NumPy would take the poison for True.
+            if output.dtype == np.bool_ and output.view(np.uint8).max(initial=0) > 1:
+                raise self._sanitizer.explain(f"left bytes in output {at} that are no bool")
+        return outputs
 
     def profile(self) -> tuple[tuple[OpCount, ...], bool]:
         """Executes the current call once more, an instruction at a time."""
@@ -125,14 +141,17 @@ class Execution:
         specs: dict[int, TensorSpec] = {}
         next_index = 0 if instructions else -1
         while next_index >= 0:
-            stepped = self._step(from_start=not ops, limit=0xFFFF, with_events=True)
+            stepped = self._step(from_start=not ops, limit=0xFFFF, timed=True)
             for index, ticks, count_valid in stepped.counts:
                 ops.append(self._op_count(instructions[index], ticks))
                 valid &= bool(count_valid)
             if stepped.event_bytes:
                 ops[-1] = replace(ops[-1], events=self._events(stepped.event_bytes))
             next_index = stepped.next_index
-            self._require_end(len(ops))
+            _failures.require_end(self._program, len(ops))
+        (reply,) = self.requester.ask((Kind.CHECKSUM, counted_list(self._rules.results)))
+        if ops and Fields(reply.body).take("I") != (self._checksum,):
+            raise self._sanitizer.explain("gave another result when its operators were timed")
         return tuple(self._with_shapes(op, specs) for op in ops), valid
 
     def trace(self) -> tuple[Step, ...]:
@@ -144,12 +163,12 @@ class Execution:
         while next_index >= 0:
             instruction = method.instructions[next_index]
             read = self._values_read(instruction, computed)
-            with self._blaming_the_model():
+            with self.requester.blaming_the_model():
                 inputs = {index: fetch_value(self._device, index) for index in read}
                 next_index = self._step(from_start=False, limit=1).next_index
                 outputs = {index: fetch_value(self._device, index) for index in instruction.outputs}
             steps.append(Step(instruction, inputs, outputs))
-            self._require_end(len(steps))
+            _failures.require_end(self._program, len(steps))
         return tuple(steps)
 
     def _values_read(self, instruction: Instruction, computed: set[int]) -> list[int]:
@@ -164,10 +183,6 @@ class Execution:
             {index for index in numbers if not isinstance(values[index], TensorSpec | ListSpec)}
             | {i for i in instruction.inputs if not getattr(values[i], "constant", False)}
         )
-
-    def _require_end(self, steps: int) -> None:
-        if steps > _MOST_STEPS:
-            raise ModelFailure(f"{self._program.name} runs over {_MOST_STEPS:,} instructions.")
 
     def _op_count(self, instruction: Instruction, ticks: int) -> OpCount:
         return OpCount(
@@ -197,16 +212,18 @@ class Execution:
             macs = macs * outputs[0].nbytes // bound.nbytes  # They were counted at the bounds.
         return replace(op, inputs=inputs, outputs=outputs, macs=macs)
 
-    def _step(self, *, from_start: bool, limit: int, with_events: bool = False) -> _Stepped:
+    def _step(self, *, from_start: bool, limit: int, timed: bool = False) -> _Stepped:
         # A tracer costs a little in every instruction, so only delegates get one.
-        traced = with_events and bool(self._program.delegates)
-        fields = Fields(self._work(Kind.STEP, struct.pack("<??H", from_start, traced, limit)).body)
+        traced = timed and bool(self._program.delegates)
+        # A trace must see what a call's first repetition did.
+        poison = self._rules.poisons[timed]
+        body = struct.pack("<??HB", from_start, traced, limit, poison)
+        fields = Fields(self.requester.ask((Kind.STEP, body))[0].body)
         counts = list(struct.iter_unpack("<IQB", fields.take_bytes(fields.left - 8)))
         return _Stepped(counts, *fields.take("iI"))
 
     def _events(self, size: int) -> tuple[DelegateEvent, ...]:
-        requests = (struct.pack("<IH", at, CHUNK_BYTES) for at in range(0, size, CHUNK_BYTES))
-        fields = Fields(b"".join(self._device.request(Kind.EVENTS, each).body for each in requests))
+        fields = Fields(read_pages(self._device, Kind.EVENTS, size))
         events = []
         while fields.left:
             debug_id, start, end, name_size, metadata_size = fields.take("iQQBB")
@@ -217,33 +234,3 @@ class Execution:
                 DelegateEvent(name, start, ticks, fields.take_bytes(metadata_size), debug_id)
             )
         return tuple(events)
-
-    def _work(self, kind: Kind, body: bytes, expected_seconds: float = 0) -> Reply:
-        seconds = self._device.bench.timeouts.run + expected_seconds
-        with self._blaming_the_model():
-            reply = self._device.request(kind, body, work_seconds=seconds)
-        if reply.status == Status.FAILED:
-            trouble = Trouble.read(Fields(reply.body))
-            raise _failures.refusal(self._device, self._program, self._method, trouble)
-        return reply
-
-    @contextmanager
-    def _blaming_the_model(self) -> Iterator[None]:
-        device = self._device
-        try:
-            yield
-        except Crashed as crash:
-            device.abandon(reset=True)
-            raise _failures.stoppage(device, self._program, self._method, crash.fault) from None
-        except StillBusy as busy:
-            try:
-                fault = device.halt()
-            except BenchFault as error:
-                # It may be the model that hangs, and a retry could then pass by luck.
-                raise NotToBeRetried(
-                    f"The inference timed out, and the board could not be halted: {error.message}",
-                    hint=error.hint,
-                ) from error
-            if fault.trouble.instruction == IDLE:
-                raise BenchFault("The board had finished, but its answer never came.") from busy
-            raise _failures.stoppage(device, self._program, self._method, fault) from None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from harness.device import LOADING, Device, Fault, Trouble
-from harness.errors import ModelFailure, Unsupported
+from harness.errors import BenchFault, ModelFailure, Unsupported
 from harness.lab import Bench
-from harness.program import Method, Program
+from harness.program import Instruction, Method, Program
 from harness.run._recovery import NotToBeRetried
 
 NEUTRON_BACKEND = "NeutronBackend"
 _MICROCODE_MISMATCH = "Microcode version mismatch"
 _SHOWN_LOG_LINES = 12
+_MOST_STEPS = 1_000_000
 _RUNTIME_ERRORS = {
     0x01: "Internal",
     0x02: "InvalidState",
@@ -31,18 +34,71 @@ _RUNTIME_ERRORS = {
 }
 
 
-def pool_too_small(bench: Bench, program: Program, pool: str, needed: int) -> ModelFailure:
+def known_needs(program: Program, methods: Sequence[Method], weights: str) -> dict[str, int]:
+    """The least that the pools must hold, as far as the file tells."""
+    # A second buffer may be shared between methods.
+    first = sum(sum(each.planned_bytes[:1]) for each in methods)
+    others = max(sum(each.planned_bytes[1:]) for each in methods)
+    return {"program": len(program.pte) if weights == "sram" else 0, "planned": first + others}
+
+
+def pool_too_small(
+    bench: Bench, program: Program, pool: str, needs: Mapping[str, int]
+) -> ModelFailure:
     at_least = "at least " if pool in ("method", "temp") else ""
     return ModelFailure(
         f"The {pool} pool of {bench.name} has {bench.pools[pool]:,} bytes, and {program.name} "
-        f"needs {at_least}{needed:,}.",
-        hint=f"Raise {pool} under [boards.{bench.name}.pools] in the lab file (--lab), "
-        "or use a smaller model.",
+        f"needs {at_least}{needs[pool]:,}.",
+        hint=_how_to_make_room(bench, pool, needs),
     )
 
 
-def require_fit(bench: Bench, program: Program, method: Method) -> None:
+def _how_to_make_room(bench: Bench, pool: str, needs: Mapping[str, int]) -> str:
+    advice = f"Raise {pool} under [boards.{bench.name}.pools] in the lab file (--lab)"
+    flash = bench.type.flash
+    if flash is None:
+        return f"{advice}, or use a smaller model."
+    # A board's own sizes share out the memory that it has.
+    memory = max(sum(bench.type.pools.values()), sum(bench.pools.values()))
+    sizes = {**bench.pools, pool: _with_margin(needs[pool])}
+    changes = [f" to {sizes[pool]}"]
+    for other in sorted(needs.keys() - {pool}, key=lambda each: needs[each] - sizes[each]):
+        if sum(sizes.values()) > memory and _with_margin(needs[other]) < sizes[other]:
+            sizes[other] = _with_margin(needs[other])
+            changes.append(f"lower {other} to {sizes[other]}")
+    in_flash = pool == "program" and needs[pool] < flash.size
+    if sum(sizes.values()) <= memory:
+        otherwise = ", or run it with --weights flash" if in_flash else ""
+        return f"{advice}{' and '.join(changes)}{otherwise}."
+    otherwise = "Run it with --weights flash" if in_flash else "Quantize the model, or shrink it"
+    return f"{otherwise}: all the pools of {bench.type.name} together have {memory:,} bytes."
+
+
+def _with_margin(size: int) -> int:
+    """The runner keeps a copy of the state, and aligns what it places."""
+    return (size + size // 16) // 1024 * 1024 + 2048
+
+
+def flash_too_small(bench: Bench, program: Program, room: int) -> ModelFailure:
+    return ModelFailure(
+        f"{program.name} has {len(program.pte):,} bytes, and the flash of {bench.name} has room "
+        f"for {room:,} beside the runner and this program's kernels.",
+        hint="Quantize the model, or shrink it.",
+    )
+
+
+def require_end(program: Program, steps: int) -> None:
+    if steps > _MOST_STEPS:
+        raise ModelFailure(f"{program.name} runs over {_MOST_STEPS:,} instructions.")
+
+
+def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> None:
     """What can be told before a board is touched."""
+    if not bench.runtime:
+        raise BenchFault(
+            f"{bench.name} has `runtime = false`, so it cannot run a program.",
+            hint="Remove that line from the lab file.",
+        )
     if not program.runnable and "neutron_lib_dir" not in bench.used_settings():
         raise _made_by_stand_in(program)
     if program.cpu and bench.type.cpu not in ("host", program.cpu):
@@ -59,9 +115,9 @@ def require_fit(bench: Bench, program: Program, method: Method) -> None:
             )
         for setting in bench.type.flow_needs["neutron"]:
             bench.setting(setting)
-    for pool, needed in (("program", len(program.pte)), ("planned", sum(method.planned_bytes))):
+    for pool, needed in needs.items():
         if needed > bench.pools[pool]:
-            raise pool_too_small(bench, program, pool, needed)
+            raise pool_too_small(bench, program, pool, needs)
 
 
 def _made_by_stand_in(program: Program) -> ModelFailure:
@@ -109,8 +165,6 @@ def require_matching_microcode(log: str) -> None:
 
 
 def refusal(device: Device, program: Program, method: Method, trouble: Trouble) -> ModelFailure:
-    if trouble.pool:
-        return pool_too_small(device.bench, program, trouble.pool, trouble.needed)
     log = device.transcript.take_text()
     require_matching_microcode(log)
     name = _RUNTIME_ERRORS.get(trouble.error, "unknown")
@@ -123,7 +177,7 @@ def refusal(device: Device, program: Program, method: Method, trouble: Trouble) 
         )
     return ModelFailure(
         f"ExecuTorch on {device.bench.name} failed with {trouble.error:#x} ({name}) "
-        f"{_where(program, method, trouble)}.{_excerpt(log)}",
+        f"{where(program, method, trouble)}.{_excerpt(log)}",
         hint=hint,
     )
 
@@ -132,25 +186,24 @@ def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> 
     """A crash, or a hang that was halted."""
     bench, trouble = device.bench, fault.trouble
     what = f"{bench.name} stopped with {fault.cause}"
-    hint = "The board is reset for the next test. Replay the failure under a debugger."
+    hint = "The board is reset for the next test. `et-hil replay` repeats the failure."
     if fault.cause == "a halt":
         what = f"The inference on {bench.name} timed out after {bench.timeouts.run:g} s"
         hint = "If the model is only slow, raise timeouts.run in the lab file."
-    lines = [f"{what} {_where(program, method, trouble)}.", fault.describe(bench, device.image.elf)]
-    if trouble.pool:
-        exhausted = pool_too_small(bench, program, trouble.pool, trouble.needed)
-        lines.append(exhausted.message)
-        hint = exhausted.hint
+    lines = [f"{what} {where(program, method, trouble)}.", fault.describe(bench, device.image.elf)]
     return ModelFailure("\n".join(lines) + _excerpt(device.transcript.take_text()), hint=hint)
 
 
-def _where(program: Program, method: Method, trouble: Trouble) -> str:
+def where(program: Program, method: Method, trouble: Trouble) -> str:
     if not 0 <= trouble.instruction < len(method.instructions):
         return f"{'while loading' if trouble.instruction == LOADING else 'with'} {program.name}"
-    instruction = method.instructions[trouble.instruction]
+    return f"in {name_instruction(program, method.instructions[trouble.instruction])}"
+
+
+def name_instruction(program: Program, instruction: Instruction) -> str:
     origin = ", ".join(filter(None, [instruction.module, instruction.source]))
     named = f"{instruction.name} ({origin})" if origin else instruction.name
-    return f"in {named}, instruction {instruction.index} of {program.name}"
+    return f"{named}, instruction {instruction.index} of {program.name}"
 
 
 def _excerpt(log: str) -> str:

@@ -23,6 +23,17 @@ class DelegateEvent:
 
 
 @dataclass(frozen=True)
+class FunctionCount:
+    """The part of an operator's count that was spent on one line of one function."""
+
+    function: str
+    source: str
+    """`file:line`. Empty for code that was built without debug information."""
+    samples: int
+    ticks: int
+
+
+@dataclass(frozen=True)
 class OpCount:
     """One executed instruction, with the shapes it really ran on."""
 
@@ -36,6 +47,8 @@ class OpCount:
     outputs: tuple[TensorSpec, ...] = ()
     macs: int = 0
     events: tuple[DelegateEvent, ...] = ()
+    functions: tuple[FunctionCount, ...] = ()
+    """With `functions=True`, dearest first."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,17 @@ class Run:
     provenance: Provenance = field(default_factory=Provenance)
     metrics: Mapping[str, float] = field(default_factory=dict)
     """Further figures by name, such as `load`. They are recorded with the result."""
+    output_names: tuple[str, ...] = ()
+    """The keys or fields that the model returned, or else `output0`, `output1` and so on."""
+
+    @property
+    def load_ticks(self) -> int:
+        """What loading the method took, which is in no other count. 0 if that is not known."""
+        return int(self.metrics.get("load", 0))
+
+    @property
+    def named_outputs(self) -> dict[str, Array]:
+        return dict(zip(self.output_names, self.outputs, strict=False))
 
 
 @dataclass(frozen=True)

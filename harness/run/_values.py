@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.device import BULK_BYTES, CHUNK_BYTES, Device, Fields, Kind
+from harness.device import BULK_BYTES, CHUNK_BYTES, Device, Fields, Kind, Reply, Request
 from harness.errors import ModelFailure
-from harness.program import DTYPE_NAMES, Array, Method, TensorSpec
-from harness.program._tensors import from_bytes
+from harness.program import DTYPE_NAMES, Array, Method, TensorSpec, from_bytes
 
 _TENSOR = 1
 _SCALARS = {2: np.int64, 3: np.float64, 4: np.bool_}
 # Up to here one more reply is quicker than a trip through the probe.
 _SMALL_BYTES = 4 * BULK_BYTES
+# What a reply says of a value, apart from its dimensions and its content.
+_HEADER_BYTES = 32
 
 
 def pack_inputs(method: Method, inputs: Sequence[Array | None]) -> bytes:
@@ -37,9 +38,35 @@ def fetch_spec(device: Device, index: int) -> TensorSpec:
     return _read_header(fields)[0]
 
 
-def fetch_value(device: Device, index: int) -> Array:
-    has_probe = device.bench.type.flash is not None
-    fields = _ask(device, index, 0, _SMALL_BYTES if has_probe else CHUNK_BYTES, with_crc=has_probe)
+def first_pages(device: Device, method: Method, taken: int) -> list[Request]:
+    """Requests for the start of as many outputs as fit in a reply of which `taken` is gone."""
+    requests, room = [], CHUNK_BYTES - taken
+    for index in method.outputs:
+        spec = method.values[index]
+        size, rank = (spec.nbytes, len(spec.shape)) if isinstance(spec, TensorSpec) else (0, 0)
+        room -= _HEADER_BYTES + 5 * rank
+        if room < 0:
+            break
+        limit = min(size, _first_page_bytes(device), room)
+        requests.append(_request(index, 0, limit, with_crc=device.adapter.has_probe))
+        room -= limit
+    return requests
+
+
+def _first_page_bytes(device: Device) -> int:
+    return _SMALL_BYTES if device.adapter.has_probe else CHUNK_BYTES
+
+
+def read_pages(device: Device, kind: Kind, size: int) -> bytes:
+    requests = (struct.pack("<IH", at, CHUNK_BYTES) for at in range(0, size, CHUNK_BYTES))
+    return b"".join(device.request(kind, each).body for each in requests)
+
+
+def fetch_value(device: Device, index: int, first_page: Reply | None = None) -> Array:
+    if first_page is None:
+        limit = _first_page_bytes(device)
+        first_page = device.request(*_request(index, 0, limit, with_crc=device.adapter.has_probe))
+    fields = Fields(first_page.body)
     (tag,) = fields.take("B")
     if tag in _SCALARS:
         return np.frombuffer(fields.rest(), _SCALARS[tag]).reshape(()).copy()
@@ -62,9 +89,12 @@ def fetch_value(device: Device, index: int) -> Array:
     return from_bytes(memoryview(content), spec)
 
 
-def _ask(device: Device, index: int, offset: int, limit: int, with_crc: bool = False) -> Fields:
-    body = struct.pack("<I?IH", index, with_crc, offset, limit)
-    return Fields(device.request(Kind.FETCH, body).body)
+def _request(index: int, offset: int, limit: int, with_crc: bool = False) -> Request:
+    return Kind.FETCH, struct.pack("<I?IH", index, with_crc, offset, limit)
+
+
+def _ask(device: Device, index: int, offset: int, limit: int) -> Fields:
+    return Fields(device.request(*_request(index, offset, limit)).body)
 
 
 def _read_header(fields: Fields) -> tuple[TensorSpec, int, int, int]:

@@ -8,6 +8,12 @@ namespace hil {
 
 namespace et = executorch::runtime;
 
+// ExecuTorch marks it as experimental by deprecating it.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+inline et::Error step_once(et::Method& method) { return method.step(); }
+#pragma GCC diagnostic pop
+
 namespace {
 
 inline const size_t& instruction_index(const et::Method& method);

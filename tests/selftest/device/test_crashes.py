@@ -75,4 +75,4 @@ def test_a_model_failure_is_never_tried_again(unruly):
     before = calls()
     with pytest.raises(ModelFailure, match="2 different results in 2 repetitions"):
         unruly.run(tanh_program(), ordering(Order.COUNT_CALLS), repeat=2, warmup=0)
-    assert calls() == before + 3
+    assert calls() == before + 5, "two repetitions, and two passes to name the operator"

@@ -1,0 +1,19 @@
+// What a board gets if it does not provide the optional parts.
+#include "port.h"
+#include "sampler.h"
+
+#define HIL_DEFAULT __attribute__((weak))
+
+namespace hil {
+
+HIL_DEFAULT bool port::cache_pools(bool on) { return !on; }
+
+HIL_DEFAULT void port::flush_data_cache() {}
+
+HIL_DEFAULT bool sampler::start(uint32_t) { return false; }
+
+HIL_DEFAULT void sampler::stop() {}
+
+HIL_DEFAULT Bytes sampler::samples() { return {}; }
+
+}  // namespace hil

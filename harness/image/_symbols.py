@@ -1,0 +1,56 @@
+"""From addresses in an image to functions and source lines."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness._children import run_to_end
+from harness.errors import BenchFault
+from harness.lab import Bench
+
+_FRAME = re.compile(r"^(?:0x(\w+): | \(inlined by\) )(.*) at (.*):(\d+|\?)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Place:
+    function: str
+    file: str = ""
+    line: int = 0
+
+    @property
+    def source(self) -> str:
+        """`file:line`. Empty for code that was built without debug information."""
+        return f"{Path(self.file).name}:{self.line}" if self.line else ""
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.source})" if self.line else self.function
+
+
+def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[Place]]:
+    """For each address, the functions that were inlined there, innermost first."""
+    places = {address: [Place(hex(address))] for address in addresses}
+    tool: str | Path | None = shutil.which("addr2line")
+    if bench.type.flash and "armgcc_dir" in bench.settings:
+        tool = bench.settings["armgcc_dir"] / "bin/arm-none-eabi-addr2line"
+    if tool and places:
+        with suppress(BenchFault):
+            output = run_to_end([tool, "-apifC", "-e", elf, *map(hex, places)], 120)[1]
+            inlined: list[Place] = []
+            for address, function, file, line in _FRAME.findall(output):
+                if address:
+                    inlined = places[int(address, 16)] = []
+                inlined.append(Place(short_name(function), file, int(line.replace("?", "0"))))
+    return places
+
+
+def short_name(function: str) -> str:
+    """Without the parameters and template arguments, which run to pages in kernels."""
+    function = function.replace("(anonymous namespace)::", "")
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", function)) != function:
+        function = shorter
+    return function.strip()[:160]
