@@ -216,7 +216,7 @@ class Device:
 
     def _speed_up(self) -> None:
         """Try the configured rate with a full frame, and fall back if it does not carry."""
-        if self.link.baud == self._baud:
+        if self.link.baud == self._baud or self.link.has_fixed_rate:
             return
         self.request(Kind.BAUD, struct.pack("<I", self._baud))
         try:

@@ -11,20 +11,26 @@ import getpass
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from typing import Any
 
 import grpc
+from labgrid.driver.exception import ExecutionError
 from labgrid.remote.client import Error as LabgridError
 from labgrid.remote.client import start_session
 from labgrid.remote.common import ReservationState
 from labgrid.remote.generated import labgrid_coordinator_pb2 as messages
+from labgrid.resource import NetworkSerialPort
+from labgrid.util.proxy import proxymanager
 
 _CALL_SECONDS = 20
 _EXPORTER_SECONDS = 10
 _POLL_SECONDS = 0.2
+_BOOT_BAUD = 115200
+_SCHEMES = {"rfc2217": "rfc2217", "raw": "socket"}
 
 
 class _Refusal(Exception):
@@ -91,10 +97,10 @@ class _Keeper:
             await self._session.sync_with_coordinator()
             place = self._session.places[self._name]
             resources = self._session.get_target_resources(place)
-            ports = [r.params for (_, kind), r in resources.items() if kind == "NetworkSerialPort"]
+            ports = [r for (_, kind), r in resources.items() if kind == "NetworkSerialPort"]
             if len(ports) != 1:
                 return {"port": None, "probe": None}
-            if ports[0].get("port"):
+            if ports[0].args.get("port"):
                 break
             if time.monotonic() > deadline:
                 raise _Refusal(
@@ -102,10 +108,25 @@ class _Keeper:
                     "Check that the board is plugged in, and read the exporter's log.",
                 )
             await asyncio.sleep(_POLL_SECONDS)
-        host, probe_port = ports[0]["host"], place.tags.get("pyocd_port")
+        serial = NetworkSerialPort(None, None, **ports[0].args)
+        serial.extra = ports[0].extra
+        if serial.protocol != "rfc2217" and (serial.protocol, serial.speed) != ("raw", _BOOT_BAUD):
+            raise _Refusal(
+                f"The serial port of the labgrid place {self._name!r} is {serial.protocol} at "
+                f"{serial.speed} baud.",
+                f"Export it as rfc2217, or as raw at {_BOOT_BAUD} baud.",
+            )
+        # These open SSH tunnels if the exporter is isolated, or LG_PROXY is set.
+        port = _address(serial)
+        probe_port = place.tags.get("pyocd_port")
+        if probe_port and not probe_port.isdecimal():
+            raise _Refusal(
+                f"The tag pyocd_port of the labgrid place {self._name!r} is {probe_port!r}.",
+                "Set it to the port number of `pyocd server`.",
+            )
         return {
-            "port": f"rfc2217://{host}:{ports[0]['port']}",
-            "probe": probe_port and f"remote:{host}:{probe_port}",
+            "port": f"{_SCHEMES[serial.protocol]}://{port}",
+            "probe": probe_port and f"remote:{_address(serial, int(probe_port))}",
         }
 
     async def _confirm(self) -> None:
@@ -126,6 +147,11 @@ class _Keeper:
                 await self._call("CancelReservation", token=self._token)
 
 
+def _address(serial: Any, other_port: int | None = None) -> str:
+    host, port = proxymanager.get_host_and_port(serial, force_port=other_port)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _say(**answer: object) -> None:
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps(answer).encode() + b"\n")
@@ -144,6 +170,11 @@ def main(coordinator: str, name: str, wait_seconds: str) -> None:
             session.loop.run_until_complete(session.close())
     except _Refusal as refusal:
         _say(error=refusal.args[0], hint=refusal.args[1])
+    except (ExecutionError, subprocess.SubprocessError, FileNotFoundError) as error:
+        _say(
+            error=f"labgrid could not open an SSH tunnel for the place {name!r}: {error}",
+            hint="Check that `ssh` reaches LG_PROXY, or the isolated exporter, without a password.",
+        )
     except (grpc.RpcError, LabgridError) as error:
         reason = error.details() if isinstance(error, grpc.RpcError) else error
         _say(error=f"The labgrid coordinator at {coordinator} did not grant {name!r}: {reason}")

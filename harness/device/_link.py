@@ -58,11 +58,16 @@ class Link:
     def baud(self) -> int:
         return self._port.baudrate
 
+    @property
+    def has_fixed_rate(self) -> bool:
+        """A raw network port has no way to tell its server of another rate."""
+        return str(self._port.port).startswith("socket://")
+
     def seconds_for(self, size: int) -> float:
         return size * _BITS_PER_BYTE / self.baud
 
     def set_baud(self, baud: int) -> None:
-        if baud != self.baud:
+        if baud != self.baud and not self.has_fixed_rate:
             with self._port_errors():
                 self._port.baudrate = baud
 

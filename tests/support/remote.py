@@ -56,12 +56,13 @@ def server(command, port=None, **keywords):
 
 
 @contextmanager
-def serial_server(device):
+def serial_server(device, *, raw=False):
     port = free_port()
-    accepter = f"connection: &board#  accepter: telnet(rfc2217,mode=server),tcp,{HOST},{port}"
+    telnet = "" if raw else "telnet(rfc2217,mode=server),"
+    accepter = f"connection: &board#  accepter: {telnet}tcp,{HOST},{port}"
     connector = f"  connector: serialdev(nouucplock=true),{device},115200n81,local"
     with server([SER2NET, "-d", "-n", "-Y", accepter, "-Y", connector], port):
-        yield f"rfc2217://{HOST}:{port}"
+        yield f"{'socket' if raw else 'rfc2217'}://{HOST}:{port}"
 
 
 @contextmanager
@@ -72,11 +73,24 @@ def probe_server(probe, folder):
         yield port
 
 
+def with_ssh_double(folder, monkeypatch):
+    """Returns a function that gives each tunnel so far: its SSH host, near port and far port."""
+    (folder / "bin").mkdir()
+    ssh, log = folder / "bin/ssh", folder / "ssh.log"
+    ssh.write_text(f"#!{sys.executable}\n{Path(__file__).with_name('ssh_double.py').read_text()}")
+    ssh.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{ssh.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("SSH_LOG", str(log))
+    return lambda: [line.split() for line in log.read_text().splitlines()]
+
+
 class Labgrid:
     """A coordinator, and an exporter whose serial port belongs to the place `bench`."""
 
-    def __init__(self, folder, device):
-        self._folder, self._device = folder, device
+    def __init__(self, folder, device=None, *, resource=None, isolated=False):
+        self._folder = folder
+        self._resource = resource or f"RawSerialPort: {{port: {device}}}"
+        self._isolated = ["--isolated"] * isolated
         self._port = free_port()
         self.address = f"{HOST}:{self._port}"
 
@@ -85,12 +99,13 @@ class Labgrid:
         wrapper.write_text(_SER2NET_ON_LOOPBACK)
         wrapper.chmod(0o755)
         exports = self._folder / "exports.yaml"
-        exports.write_text(f"bench:\n  RawSerialPort:\n    port: {self._device}\n")
+        exports.write_text(f"bench:\n  {self._resource}\n")
         (self._folder / "places.yaml").write_text(
             "bench:\n  matches:\n  - {exporter: '*', group: bench, cls: '*'}\n"
         )
         coordinator = [*_module("coordinator"), "--listen", self.address]
         exporter = [*_module("exporter"), "-c", self.address, "--hostname", HOST, str(exports)]
+        exporter += self._isolated
         path = {**os.environ, "PATH": f"{self._folder}:{os.environ['PATH']}"}
         with ExitStack() as stack:
             self.coordinator = stack.enter_context(

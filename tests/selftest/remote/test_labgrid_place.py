@@ -10,7 +10,7 @@ import serial
 
 from harness import BenchFault
 from harness.device._labgrid import Place
-from tests.support.remote import HOST, Labgrid, free_port, is_listening, wait_until
+from tests.support.remote import HOST, Labgrid, free_port, is_listening, wait_until, with_ssh_double
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,41 @@ def test_a_place_gives_its_serial_port_and_probe_and_is_free_afterwards(labgrid,
     place.release()
     assert labgrid.holder() == "None"
     assert labgrid.client("reservations") == ""
+
+
+def assert_reached_through_tunnels(labgrid, line, tunnels):
+    labgrid.client("set-tags", "pyocd_port=5556")
+    place = Place("bench", labgrid.address, 5)
+    *_, (_, to_serial, _), (_, to_probe, probe_port) = tunnels()
+    assert place.port == f"rfc2217://localhost:{to_serial}"
+    assert (place.probe, probe_port) == (f"remote:localhost:{to_probe}", "5556")
+    with serial.serial_for_url(f"{place.port}?ign_set_control") as port:
+        port.write(b"\xfe")
+        assert os.read(line[0], 1) == b"\xfe"
+    place.release()
+
+
+def test_with_lg_proxy_everything_goes_through_that_host(labgrid, line, tmp_path, monkeypatch):
+    tunnels = with_ssh_double(tmp_path, monkeypatch)
+    monkeypatch.setenv("LG_PROXY", "gateway")
+    assert_reached_through_tunnels(labgrid, line, tunnels)
+    assert {through for through, *_ in tunnels()} == {"gateway"}
+    monkeypatch.setenv("LG_PROXY", "unreachable")
+    with pytest.raises(BenchFault, match=r"(?s)could not open an SSH tunnel.*LG_PROXY"):
+        Place("bench", labgrid.address, 5)
+
+
+def test_an_isolated_exporter_is_reached_through_ssh(line, tmp_path, monkeypatch):
+    with Labgrid(tmp_path, line[1], isolated=True) as labgrid:
+        assert_reached_through_tunnels(labgrid, line, with_ssh_double(tmp_path, monkeypatch))
+
+
+def test_a_raw_port_at_another_rate_is_refused(tmp_path):
+    resource = f"NetworkSerialPort: {{host: {HOST}, port: 1, protocol: raw, speed: 9600}}"
+    with Labgrid(tmp_path, resource=resource) as labgrid:
+        with pytest.raises(BenchFault, match="is raw at 9600 baud"):
+            Place("bench", labgrid.address, 5)
+        assert labgrid.holder() == "None"
 
 
 def test_a_second_user_is_told_the_holder_or_waits_its_turn(labgrid):

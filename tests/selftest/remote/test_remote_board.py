@@ -50,3 +50,16 @@ def test_a_labgrid_place_is_held_while_in_use_and_released_after(far_chip, tmp_p
             assert board._on_device(flash_and_count) == counted_loop(100)
             assert labgrid.holder() != "None"
         assert labgrid.holder() == "None"
+
+
+def test_a_raw_port_of_a_labgrid_place_carries_the_link_at_its_fixed_rate(far_chip, tmp_path):
+    qemu, port = far_chip
+    with serial_server(qemu.port, raw=True) as url:
+        exported = f"NetworkSerialPort: {{host: {HOST}, port: {url.split(':')[2]}, protocol: raw}}"
+        with Labgrid(tmp_path, resource=exported) as labgrid:
+            labgrid.client("set-tags", f"pyocd_port={port}")
+            keys = {"place": "bench", "coordinator": labgrid.address, "runtime": False}
+            lab = write_lab(tmp_path, far={"type": "qemu-m33", "baud": 1000000, **keys})
+            with open_board("far", lab=lab) as board:
+                assert board._on_device(flash_and_count) == counted_loop(100)
+                assert board._on_device(lambda device: device.link.baud) == 115200
