@@ -29,6 +29,7 @@ _COMMANDS = (
     "history",
     "merge",
     "nightly",
+    "bisect",
 )
 
 

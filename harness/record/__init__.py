@@ -8,7 +8,7 @@ from harness.record._describe import advice, as_markdown, as_text, raise_if_wors
 from harness.record._gate import Comparison, Finding
 from harness.record._history import Entry, History, entry_from_json, entry_to_json
 from harness.record._junit import add_to_junit, junit_properties
-from harness.record._learning import baseline_of, is_chosen, recent_baseline
+from harness.record._learning import baseline_from, baseline_of, is_chosen, recent_baseline
 from harness.record._matching import with_names
 from harness.record._metrics import METRICS, Metric
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
@@ -17,6 +17,7 @@ from harness.record._report import write_report
 from harness.record._result import (
     BAD_STATUSES,
     BENCHMARKS,
+    SOUND_STATUSES,
     Conditions,
     Operator,
     Origin,
@@ -36,6 +37,7 @@ __all__ = [
     "BENCHMARKS",
     "METRICS",
     "SIGMAS",
+    "SOUND_STATUSES",
     "Baseline",
     "Comparison",
     "Conditions",
@@ -55,6 +57,7 @@ __all__ = [
     "as_markdown",
     "as_text",
     "assumed_noise",
+    "baseline_from",
     "baseline_of",
     "commit_of",
     "compare_runs",

@@ -42,8 +42,14 @@ def baseline_of(history: History, run: RunRecord, tests: Sequence[str] = ()) -> 
                 hint=f"`et-hil history --run {run.number}` lists its tests.",
             )
     runs = history.runs_up_to(run, _RUNS_FOR_NOISE)
-    references = references_of([(result, run) for result in results], history.series(runs))
+    references = _references([(result, run) for result in results], history.series(runs))
     return Baseline({name: each for name, each in references.items() if is_chosen(name, tests)})
+
+
+def baseline_from(results: Sequence[Result]) -> Baseline:
+    """The sound ones among results that are in no history."""
+    nowhere = RunRecord("", "", "")
+    return Baseline(_references([(result, nowhere) for result in _sound(results)], {}))
 
 
 def recent_baseline(history: History, run: RunRecord) -> Baseline:
@@ -73,10 +79,10 @@ def recent_baseline(history: History, run: RunRecord) -> Baseline:
                 settled.add(test)
                 done.update(result.name for result in results)
     runs = [each for each in earlier if each.is_night == earlier[-1].is_night]
-    return Baseline(references_of(found, history.series(runs[-_RUNS_FOR_NOISE:])))
+    return Baseline(_references(found, history.series(runs[-_RUNS_FOR_NOISE:])))
 
 
-def references_of(
+def _references(
     found: Sequence[tuple[Result, RunRecord]], series: Mapping[str, list[Point]]
 ) -> dict[str, Reference]:
     earlier = {

@@ -41,6 +41,7 @@ METRICS = {
         Metric("quantized_accuracy", "quantized accuracy", higher_is_better=True, absolute=True),
         Metric("drift_steps", "drift from rounding", "lsb", absolute=True),
         Metric("lowering_steps", "change by lowering", "lsb", absolute=True),
+        # Not gated: it grows with the image's table of kernels, which other tests extend.
         Metric("load", "load time", TICKS),
         Metric("program_bytes", "program size", "bytes"),
     )

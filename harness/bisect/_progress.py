@@ -1,0 +1,67 @@
+"""What a search has found so far, kept in the repository's git folder so that it can go on."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from harness._cache import try_lock, write_atomically
+from harness.errors import BenchFault
+from harness.record import Entry, Result, entry_from_json, entry_to_json
+
+_VERSION = 1
+_FILE = "progress.json"
+
+
+@dataclass
+class Progress:
+    request: list[str]
+    """A search goes on only if it is asked the same again."""
+    head: str = ""
+    """Where the repository belongs. Empty while it is there."""
+    unbuildable: list[str] = field(default_factory=list)
+    runs: dict[str, list[list[str]]] = field(default_factory=dict)
+    builds: int = 0
+
+    def runs_of(self, commit: str) -> list[list[Result]]:
+        return [[entry_from_json(each).result for each in run] for run in self.runs.get(commit, ())]
+
+    def add(self, commit: str, results: Sequence[Result]) -> None:
+        self.runs.setdefault(commit, []).append([entry_to_json(Entry(each)) for each in results])
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _FILE, json.dumps({"version": _VERSION, **asdict(self)}).encode())
+
+
+@contextmanager
+def kept_progress(folder: Path, request: list[str]) -> Iterator[Progress]:
+    """That of the same request if it was left unfinished. One search at a time holds it."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        if not try_lock(lock.fileno()):
+            raise BenchFault("Another `et-hil bisect` is at work here.", hint="Wait for its end.")
+        progress = _read(folder / _FILE)
+        if progress.request != request:
+            progress = Progress(request, progress.head)
+            shutil.rmtree(folder / "logs", ignore_errors=True)
+        yield progress
+        (folder / _FILE).unlink()
+
+
+def _read(path: Path) -> Progress:
+    if not path.exists():
+        return Progress([])
+    try:
+        values = json.loads(path.read_bytes())
+        if values.pop("version") != _VERSION:
+            raise ValueError("another release wrote it")
+        return Progress(**values)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BenchFault(
+            f"The progress of an earlier search, {path}, cannot be read: {error}.",
+            hint="Delete it, run `git bisect reset`, and check out your branch.",
+        ) from error
