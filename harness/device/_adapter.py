@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from harness._children import find_tool, run_to_end
 from harness.device._faults import Fault
@@ -17,7 +17,7 @@ class Adapter(ABC):
     """Making one touches no hardware."""
 
     has_probe = False
-    """Whether it has flash and a debug probe. Only then can it store, write and read."""
+    """Whether it has flash and a debug probe. Only then can it store, write, read and debug."""
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
@@ -84,6 +84,19 @@ class Adapter(ABC):
 
     def read_memory(self, image: Image, address: int, size: int) -> bytes:
         raise BenchFault(f"{self.bench.name} has no debug probe to read its memory.")
+
+    def debug(
+        self,
+        image: Image,
+        breakpoints: Sequence[int],
+        start: Callable[[], None],
+        stopped: Callable[[int, int], None],
+    ) -> None:
+        """Call `start`, and serve GDB from the first breakpoint until it leaves.
+
+        `stopped` is told the server's port and the core's PC.
+        """
+        raise BenchFault(f"{self.bench.name} has no debug probe for GDB to attach to.")
 
     def power_cycle(self) -> None:
         if self.bench.power_cycle_command:

@@ -239,6 +239,19 @@ class Device:
         self.abandon(reset=True)
         return self.adapter.halt(self.image, self.link)
 
+    def debug(
+        self, request: Request, breakpoints: Sequence[int], stopped: Callable[[int, int], None]
+    ) -> None:
+        """Let a request run into a breakpoint, and serve GDB until it leaves. Then reset."""
+        self.abandon(reset=False)
+        try:
+            self.adapter.debug(self.image, breakpoints, lambda: self.link.post(*request), stopped)
+        finally:
+            # The next user may be another process, which would find the board stuck.
+            self._needs_reset = True
+            with suppress(BenchFault):
+                self.adapter.reset(self.image)
+
     def request(self, kind: Kind, body: bytes = b"", *, work_seconds: float = 0) -> Reply:
         return self.request_all([(kind, body)], work_seconds=work_seconds)[0]
 
@@ -283,6 +296,11 @@ class Device:
                 names += more.decode(errors="replace").splitlines()
             self._registered = (self.image.digest, frozenset(names))
         return self._registered[1]
+
+    def registered_function(self, operator: str) -> int:
+        """The address of what the runtime calls for an operator."""
+        body = struct.pack("<I", 0) + operator.encode()
+        return Fields(self.request(Kind.KERNELS, body).body).take("Q")[0] & ~1
 
     def spin(self, iterations: int) -> tuple[int, bool]:
         """The count for a loop of two instructions an iteration, and whether it is valid."""

@@ -68,6 +68,9 @@ class GdbStub:
             self._fill()
         self._buffer = self._buffer.lstrip(b"+")
 
+    def step(self) -> None:
+        self._ask(b"s")
+
     def pause(self) -> bool:
         """Returns whether the machine had already stopped, at a breakpoint."""
         self._write(b"\x03")

@@ -136,6 +136,11 @@ class Link:
             self._send(frame)
             deadline = time.monotonic() + patience
 
+    def post(self, kind: Kind, body: bytes) -> None:
+        """Send a request whose answer nobody will wait for."""
+        self._sequence += 1
+        self._send(encode(Message(kind, self._session, self._sequence, body)))
+
     def await_fault(self, seconds: float) -> Fault | None:
         deadline = time.monotonic() + seconds
         while event := self._next(deadline):

@@ -14,6 +14,7 @@ from pyocd.core import exceptions
 from pyocd.flash.loader import MemoryLoader
 
 from harness.device._faults import IDLE, Fault, Trouble, Unrecoverable
+from harness.device._gdb_server import GdbServer
 from harness.device._probe import SessionSpec
 from harness.device._pyocd_session import open_session
 from harness.device._sequences import reset_and_halt
@@ -38,6 +39,7 @@ class Operations:
         self._progress = progress
         self._session: Any = None
         self._spec: SessionSpec | None = None
+        self._gdb: GdbServer | None = None
 
     @property
     def _target(self) -> Any:
@@ -50,6 +52,9 @@ class Operations:
 
     def disconnect(self) -> None:
         session, self._session = self._session, None
+        gdb, self._gdb = self._gdb, None
+        if gdb:
+            gdb.stop()
         if session:
             with suppress(Exception):
                 session.close()
@@ -178,6 +183,18 @@ class Operations:
                 instruction = (target.read32(pointer) ^ 0x80000000) - 0x80000000
         trace = (registers["PC"], max(0, (registers["LR"] & ~1) - 2))
         return Fault("a halt", Trouble(instruction=instruction), registers, trace)
+
+    def set_breakpoints(self, addresses: list[int]) -> None:
+        self._gdb = GdbServer(self._session, addresses)
+
+    def serve_gdb(self) -> tuple[int, int] | None:
+        """The server's port and the core's PC, once the core has stopped."""
+        assert self._gdb
+        port = self._gdb.start_if_stopped()
+        return (port, self._target.read_core_register("pc")) if port else None
+
+    def is_serving_gdb(self) -> bool:
+        return bool(self._gdb and self._gdb.is_serving())
 
     def write(self, address: int, content: bytes) -> None:
         for offset in range(0, len(content), _BLOCK):

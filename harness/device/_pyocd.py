@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from harness.device._probe import Probe, SessionSpec
 from harness.errors import BenchFault
 from harness.image import Image
 from harness.lab import Bench
+
+_GDB_POLL_SECONDS = 0.2
 
 
 class PyocdAdapter(Adapter):
@@ -108,6 +111,33 @@ class PyocdAdapter(Adapter):
         self.attach(image)
         content: bytes = self.probe.call("read", address, size)
         return content
+
+    def debug(
+        self,
+        image: Image,
+        breakpoints: Sequence[int],
+        start: Callable[[], None],
+        stopped: Callable[[int, int], None],
+    ) -> None:
+        # In a session that can flash, GDB's `load` would change the image behind our back.
+        self.probe.disconnect()
+        self.attach(image)
+        try:
+            self.probe.call("set_breakpoints", list(breakpoints))
+            start()
+            deadline = time.monotonic() + self.bench.timeouts.run
+            while (serving := self.probe.call("serve_gdb")) is None:
+                if time.monotonic() > deadline:
+                    raise BenchFault(
+                        f"{self.bench.name} did not reach the breakpoint.",
+                        hint="Check the serial line, and run the command again.",
+                    )
+            stopped(*serving)
+            while self.probe.call("is_serving_gdb"):
+                self.watch()
+                time.sleep(_GDB_POLL_SECONDS)
+        finally:
+            self.probe.disconnect()
 
     def power_cycle(self) -> None:
         self.confirm_ownership()

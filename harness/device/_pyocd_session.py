@@ -10,7 +10,7 @@ from typing import Any
 from elftools.common.exceptions import ELFError
 from pyocd.core import exceptions
 from pyocd.core.helpers import ConnectHelper
-from pyocd.core.memory_map import FlashRegion, MemoryMap, RamRegion
+from pyocd.core.memory_map import FlashRegion, MemoryMap, RamRegion, RomRegion
 from pyocd.core.session import Session
 from pyocd.coresight.coresight_target import CoreSightTarget
 from pyocd.target import TARGET
@@ -140,6 +140,9 @@ def _own_target(spec: SessionSpec, to_flash: bool) -> str:
                 start=flash.start, length=flash.size, flm=str(spec.algorithm), is_boot_memory=True
             )
         )
+    else:
+        # GDB reads only the memory that it is told of.
+        regions.append(RomRegion(start=flash.start, length=flash.size))
 
     class BoardTarget(CoreSightTarget):  # type: ignore[misc]
         def __init__(self, session: Any) -> None:

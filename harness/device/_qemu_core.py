@@ -9,14 +9,16 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from harness.device._gdb import GdbStub
+from harness.device._gdb import PC, GdbStub
 
 ROM_TABLE = 0xE00FF000
 _PRIVATE_BUS = range(0xE0000000, 0xE0100000)
-_SCS = 0xE000E000
+_SCS, FPB = 0xE000E000, 0xE0002000
+COMPARATORS = range(FPB + 8, FPB + 40, 4)
+_DFSR, _HALTED_BY_REQUEST, _HALTED_BY_BREAKPOINT = 0xE000ED30, 1, 2
 _AIRCR, _DHCSR, _DCRSR, _DCRDR, _DEMCR = 0xE000ED0C, 0xE000EDF0, 0xE000EDF4, 0xE000EDF8, 0xE000EDFC
 _DEBUG_KEY, _RESET_REQUEST = 0xA05F, 0x05FA0004
-_C_DEBUGEN, _C_HALT, _S_REGRDY, _S_HALT = 1, 2, 1 << 16, 1 << 17
+_C_DEBUGEN, _C_HALT, _C_STEP, _S_REGRDY, _S_HALT = 1, 2, 4, 1 << 16, 1 << 17
 _REGISTER_WRITE = 1 << 16
 _CATCH_RESET = 1
 _LR = 14
@@ -36,6 +38,10 @@ def _identity(base: int, component_class: int, part: int) -> dict[int, int]:
 
 IDENTIFICATION = {
     ROM_TABLE: (_SCS - ROM_TABLE) & 0xFFFFF000 | 3,
+    ROM_TABLE + 4: (FPB - ROM_TABLE) & 0xFFFFF000 | 3,
+    **_identity(FPB, 9, 0xD21),
+    FPB + 0xFBC: 0x47701A03,  # DEVARCH: a breakpoint unit.
+    FPB: 1 << 28 | len(COMPARATORS) << 4 | 1,  # Its second revision, switched on.
     **_identity(ROM_TABLE, 1, 0x4C9),
     **_identity(_SCS, 9, 0xD21),
     _SCS + 0xFBC: 0x47702A04,  # DEVARCH: Armv8-M debug.
@@ -97,13 +103,23 @@ class QemuCore:
             return self._stub.read(address, size)
 
     def _read_register(self, address: int) -> int:
+        if address == _DFSR:
+            return self._cause_of_halt()
         if address != _DHCSR:
             return self._registers.get(address, 0)
         self._halted = self._halted or self._stub.has_stopped()
         halted = _S_HALT | _C_HALT if self._halted else 0
         return self._registers.get(_DHCSR, 0) & _C_DEBUGEN | _S_REGRDY | halted
 
+    def _cause_of_halt(self) -> int:
+        if not self._halted:
+            return 0
+        set_here = self._stub.read_register(PC) | 1 in map(self._registers.get, COMPARATORS)
+        return _HALTED_BY_BREAKPOINT if set_here else _HALTED_BY_REQUEST
+
     def _write_register(self, address: int, value: int) -> None:
+        if address in COMPARATORS:
+            self._set_comparator(self._registers.get(address, 0), value)
         if address not in IDENTIFICATION:
             self._registers[address] = value
         if address == _AIRCR and value & _RESET_REQUEST == _RESET_REQUEST:
@@ -111,10 +127,19 @@ class QemuCore:
         elif address == _DHCSR and value >> 16 == _DEBUG_KEY:
             if value & _C_HALT and value & _C_DEBUGEN:
                 self._halt()
+            elif value & _C_STEP and self._halted:
+                self._stub.step()
             else:
                 self._resume()
         elif address == _DCRSR and self._halted:
             self._transfer_core_register(value & 0x7F, write=bool(value & _REGISTER_WRITE))
+
+    def _set_comparator(self, old: int, new: int) -> None:
+        """A comparator holds an address, with bit 0 set while it is in use."""
+        for value, enabled in ((old, False), (new, True)):
+            if value & 1:
+                with self._paused():
+                    self._stub.set_breakpoint(value & ~1, enabled)
 
     def _transfer_core_register(self, number: int, *, write: bool) -> None:
         if number not in _GDB_REGISTERS:

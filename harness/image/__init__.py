@@ -5,13 +5,15 @@ from harness.image._image import Image, digest
 from harness.image._kernels import missing_kernels
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
-from harness.image._symbols import Place, locate, short_name
+from harness.image._symbols import Place, delegate_addresses, kernel_addresses, locate, short_name
 
 __all__ = [
     "Image",
     "ImageSupplier",
     "Place",
+    "delegate_addresses",
     "digest",
+    "kernel_addresses",
     "locate",
     "missing_kernels",
     "render_project",

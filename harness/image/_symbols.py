@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness._children import run_to_end
 from harness.errors import BenchFault
+from harness.image._kernels import listed_kernels
 from harness.lab import Bench
 
 _FRAME = re.compile(r"^(?:0x(\w+): | \(inlined by\) )(.*) at (.*):(\d+|\?)", re.MULTILINE)
@@ -46,6 +47,34 @@ def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[
                     inlined = places[int(address, 16)] = []
                 inlined.append(Place(short_name(function), file, int(line.replace("?", "0"))))
     return places
+
+
+def kernel_addresses(bench: Bench, elf: Path, operator: str, registered: int) -> list[int]:
+    """Where an operator's kernel begins, given the function that is registered for it."""
+    functions = _functions(bench, elf)
+    # The table's own entries only unpack the arguments.
+    if "hil::call_kernel<" not in functions.get(registered, ""):
+        return [registered]
+    listed = listed_kernels()[operator]
+    return _taking(functions, f"{listed.namespace}::{listed.function}", "KernelRuntimeContext")
+
+
+def delegate_addresses(bench: Bench, elf: Path) -> list[int]:
+    """Where each backend's `execute` begins."""
+    return _taking(_functions(bench, elf), r"\S*::execute", "BackendExecutionContext")
+
+
+def _functions(bench: Bench, elf: Path) -> dict[int, str]:
+    nm = bench.setting("armgcc_dir") / "bin/arm-none-eabi-nm"
+    symbols = run_to_end([nm, "-C", elf], 120)[1].replace("(anonymous namespace)::", "")
+    found = re.findall(r"^(\w+) [TtWw] (.*)", symbols, re.MULTILINE)
+    return {int(address, 16) & ~1: name for address, name in found}
+
+
+def _taking(functions: dict[int, str], name: str, first_parameter: str) -> list[int]:
+    # What follows the parameters would mark a lambda, or a part that the compiler split off.
+    whole = re.compile(rf"{name}\(\S*{first_parameter}&[^()]*\)( const)?")
+    return [address for address, function in functions.items() if whole.fullmatch(function)]
 
 
 def short_name(function: str) -> str:

@@ -1,6 +1,7 @@
 """Programs run on a board."""
 
 from harness.run._board import Board, open_board
+from harness.run._debugging import GdbSession
 from harness.run._run import DelegateEvent, Evidence, FunctionCount, OpCount, Provenance, Run, Step
 
 __all__ = [
@@ -8,6 +9,7 @@ __all__ = [
     "DelegateEvent",
     "Evidence",
     "FunctionCount",
+    "GdbSession",
     "OpCount",
     "Provenance",
     "Run",

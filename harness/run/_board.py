@@ -17,6 +17,7 @@ from harness.image import Image
 from harness.lab import Bench, Lab, load_lab
 from harness.program import Method, Program, as_samples, read_program
 from harness.run import _failures
+from harness.run._debugging import GdbSession, debug, require_probe
 from harness.run._execution import Execution
 from harness.run._functions import with_functions
 from harness.run._loading import load
@@ -237,14 +238,41 @@ class Board:
         self, program: Program | _Path, samples: Any, *, method: _Methods = None
     ) -> tuple[Step, ...]:
         """Run the samples in order, and read the values around each instruction of the last."""
+        return self._at_last_sample(program, samples, method, Execution.trace)
+
+    def debug(
+        self,
+        program: Program | _Path,
+        samples: Any,
+        instruction: int,
+        announce: Callable[[GdbSession], None],
+        *,
+        method: _Methods = None,
+    ) -> None:
+        """Run the samples in order, and stop in the kernel of that instruction of the last.
+
+        `announce` is told where GDB can attach. It returns when GDB leaves, with the board reset.
+        """
+        require_probe(self._bench)
+        self._at_last_sample(
+            program, samples, method, lambda last: debug(last, instruction, announce)
+        )
+
+    def _at_last_sample(
+        self,
+        program: Program | _Path,
+        samples: Any,
+        method: _Methods,
+        examine: Callable[[Execution], _Result],
+    ) -> _Result:
         program, calls = _prepare(program, samples, method)
 
-        def work(loaded: _Loaded) -> tuple[Step, ...]:
+        def work(loaded: _Loaded) -> _Result:
             for call in calls[:-1]:
                 loaded.executions[call.method.name].call(call.inputs, 1)
             last = loaded.executions[calls[-1].method.name]
             last.begin_call(calls[-1].inputs)
-            return last.trace()
+            return examine(last)
 
         return self._execute(program, calls, work)[0]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.device import Fields, Kind, Reply, Request, counted_list
-from harness.errors import BenchFault
+from harness.errors import BenchFault, ModelFailure
 from harness.image import digest
 from harness.program import Array, Instruction, ListSpec, TensorSpec
 from harness.run import _failures
@@ -171,6 +171,16 @@ class Execution:
             _failures.require_end(self._program, len(steps))
         return tuple(steps)
 
+    def step_up_to(self, index: int) -> Request:
+        """Executes the current call up to an instruction, and returns the request for that one."""
+        next_index, steps = self._step(from_start=True, limit=0).next_index, 0
+        while next_index != index:
+            if next_index < 0:
+                raise ModelFailure(f"With these inputs, instruction {index} is not reached.")
+            next_index = self._step(from_start=False, limit=1).next_index
+            _failures.require_end(self._program, steps := steps + 1)
+        return self._step_request(from_start=False, limit=1)
+
     def _values_read(self, instruction: Instruction, computed: set[int]) -> list[int]:
         values = self._method.values
         arguments = set(instruction.arguments)
@@ -212,13 +222,16 @@ class Execution:
             macs = macs * outputs[0].nbytes // bound.nbytes  # They were counted at the bounds.
         return replace(op, inputs=inputs, outputs=outputs, macs=macs)
 
-    def _step(self, *, from_start: bool, limit: int, timed: bool = False) -> _Stepped:
+    def _step_request(self, *, from_start: bool, limit: int, timed: bool = False) -> Request:
         # A tracer costs a little in every instruction, so only delegates get one.
         traced = timed and bool(self._program.delegates)
         # A trace must see what a call's first repetition did.
         poison = self._rules.poisons[timed]
-        body = struct.pack("<??HB", from_start, traced, limit, poison)
-        fields = Fields(self.requester.ask((Kind.STEP, body))[0].body)
+        return Kind.STEP, struct.pack("<??HB", from_start, traced, limit, poison)
+
+    def _step(self, *, from_start: bool, limit: int, timed: bool = False) -> _Stepped:
+        request = self._step_request(from_start=from_start, limit=limit, timed=timed)
+        fields = Fields(self.requester.ask(request)[0].body)
         counts = list(struct.iter_unpack("<IQB", fields.take_bytes(fields.left - 8)))
         return _Stepped(counts, *fields.take("iI"))
 

@@ -252,10 +252,22 @@ Status fetch(Reader& request, Writer& reply) {
 }
 
 // Lists the kernels and backends that really registered, one a line, from the `first` on.
+// Given a kernel's name as well, it replies with that kernel's address instead.
 Status kernels(Reader& request, Writer& reply) {
   const auto registered = et::get_registered_kernels();
   const size_t total = registered.size() + et::get_num_registered_backends();
-  for (size_t i = request.get<uint32_t>(); i < total; ++i) {
+  const size_t first = request.get<uint32_t>();
+  if (const Bytes wanted = request.rest(); wanted.size != 0) {
+    for (const et::Kernel& kernel : registered) {
+      const Bytes name = text_bytes(kernel.name_);
+      if (!std::equal(name.data, name.data + name.size, wanted.data, wanted.data + wanted.size))
+        continue;
+      reply.put<uint64_t>(reinterpret_cast<uintptr_t>(kernel.op_));
+      return Status::kOk;
+    }
+    return Status::kBadRequest;
+  }
+  for (size_t i = first; i < total; ++i) {
     const Bytes name = text_bytes(
         i < registered.size() ? registered[i].name_ : *et::get_backend_name(i - registered.size()));
     if (name.size >= reply.room()) break;

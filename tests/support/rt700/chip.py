@@ -56,6 +56,7 @@ class Chip:
         self.npu = Npu(self, npu)
         self.debug = DebugPort(self)
         self.resets = []
+        self._breakpoints = {}
         self.error = None
         self.serial_interrupts = 0
         # Called after every slice, for a test to disturb the chip.
@@ -126,6 +127,24 @@ class Chip:
         # Most calls of a flash algorithm end within this, which saves waking the thread.
         self._advance()
         self._woken.set()
+
+    def step(self):
+        self._execute(1)
+
+    def set_breakpoint(self, comparator, address):
+        if comparator not in self._breakpoints and address is None:
+            return
+        if comparator in self._breakpoints:
+            self.cpu.hook_del(self._breakpoints.pop(comparator))
+        if address is not None:
+            self._breakpoints[comparator] = self.cpu.hook_add(
+                unicorn.UC_HOOK_CODE,
+                lambda cpu, *_: self._trap(cpu, _BREAKPOINT, None),
+                None,
+                address,
+                address,
+            )
+        self.cpu.ctl_flush_tb()
 
     def _run(self):
         while not self._closing:

@@ -14,7 +14,7 @@ from pyocd.core.session import Session
 from pyocd.probe.tcp_probe_server import DebugProbeServer
 from unicorn import arm_const as arm
 
-from harness.device._qemu_core import IDENTIFICATION, ROM_TABLE
+from harness.device._qemu_core import COMPARATORS, IDENTIFICATION, ROM_TABLE
 from harness.device._qemu_probe import QemuProbe
 from tests.support.rt700.xspi import FLASH, FLASH_SIZE
 
@@ -141,8 +141,12 @@ class DebugPort:
             self.registers[DHCSR] = value
             if value & 3 == 3:
                 chip.halted = True
+            elif value & 4 and chip.halted:
+                chip.step()
             elif chip.halted:
                 chip.resume()
+        elif address in COMPARATORS:
+            chip.set_breakpoint(address, value & ~1 if value & 1 else None)
         elif address == DCRSR:
             self._transfer_core_register(value & 0x7F, write=value >> 16 & 1)
         elif address in (DEMCR, DWT_COMP0, DWT_FUNCTION0):

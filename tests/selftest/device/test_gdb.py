@@ -1,0 +1,98 @@
+"""The real GDB on pyOCD's real GDB server, in front of QEMU and of the model of the RT700."""
+
+import re
+import struct
+from contextlib import ExitStack
+
+import pytest
+import torch
+from elftools.elf.elffile import ELFFile
+
+from harness import BenchFault
+from harness._progress import steps_taken
+from harness.device import Kind
+from harness.run import open_board
+from tests.support.delegate import delegating_program
+from tests.support.faults import device_of, tanh_program
+from tests.support.gdb import run_gdb
+from tests.support.labs import firmware, needs_m33_runtime, write_lab
+from tests.support.remote import is_listening
+from tests.support.rt700.bench import bare_board, rehearsal
+
+SPIN = (Kind.SPIN, struct.pack("<I", 4321))
+
+
+@pytest.fixture(params=["qemu-m33", "rt700"])
+def device(request, tmp_path):
+    with ExitStack() as stack:
+        if request.param == "rt700":
+            _, lab = stack.enter_context(rehearsal(tmp_path, bare_board(tmp_path)))
+        else:
+            lab = write_lab(tmp_path, bare={"type": "qemu-m33", "runtime": False})
+        board = stack.enter_context(open_board(request.param, lab=lab))
+        board._on_device(lambda device: None)
+        yield device_of(board)
+
+
+def start_of_spin(device):
+    with device.image.elf.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".symtab")
+        return [symbols.get_symbol_by_name("_ZN3hil4port4spinEm")[0]["st_value"] & ~1]
+
+
+def assert_usable_without_flashing(device):
+    flashes = steps_taken["flash"]
+    device.bring_up(device.image)
+    device.spin(1)
+    assert steps_taken["flash"] == flashes
+
+
+def test_gdb_finds_the_core_at_the_breakpoint_and_can_step_and_break(device):
+    ports, said = [], []
+
+    def attach(port, _):
+        assert is_listening(port), "on loopback"
+        ports.append(port)
+        commands = ["bt 1", "stepi", "print $r0", "break hil::port::end_measuring", "continue"]
+        said.append(run_gdb(device.image.elf, port, *commands))
+
+    device.debug(SPIN, start_of_spin(device), attach)
+    assert re.search(r"#0 +hil::port::spin \(iterations=4321\)", said[0]), said[0]
+    assert "$1 = 4320" in said[0]
+    assert "Breakpoint 1, hil::port::end_measuring" in said[0]
+    assert not is_listening(ports[0])
+    assert_usable_without_flashing(device)
+
+
+def test_ctrl_c_before_gdb_attaches_leaves_the_board_running(device):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        device.debug(SPIN, start_of_spin(device), interrupt)
+    device._needs_reset = False  # As another process would find it.
+    assert_usable_without_flashing(device)
+
+
+def test_a_process_has_no_probe_for_gdb():
+    with open_board("native") as board, pytest.raises(BenchFault, match="--board qemu-m33"):
+        board.debug(tanh_program(), (torch.zeros(16),), 0, print)
+
+
+@needs_m33_runtime
+@pytest.mark.parametrize(
+    ("instruction", "function"), [(1, "DoublingBackend::execute"), (2, "native::sigmoid_out")]
+)
+def test_it_stops_in_a_delegate_and_in_a_kernel_of_the_table(tmp_path, instruction, function):
+    inputs, said = (torch.ones(4),), []
+    lab = write_lab(
+        tmp_path, b={"type": "qemu-m33", "extra_sources": firmware("doubling_delegate.cpp")}
+    )
+
+    def attach(session):
+        assert function in session.function
+        said.append(run_gdb(session.elf, session.port, "bt 1"))
+
+    with open_board("b", lab=lab) as board:
+        board.debug(delegating_program(inputs), inputs, instruction, attach)
+    assert re.search(f"#0 .*{function}", said[0]), said[0]
