@@ -1,5 +1,8 @@
 """Hardware-in-the-loop tests for ExecuTorch."""
 
+from harness import _patches
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
 
 __all__ = ["BenchFault", "HarnessError", "Mismatch", "ModelFailure", "Unsupported"]
+
+_patches.watch_imports()

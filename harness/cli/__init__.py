@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TextIO
 
 from harness._progress import log
@@ -73,7 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(progress)
     try:
         with redirect_stdout(_UntilClosed(sys.stdout)):
-            return int(args.execute(args))
+            _find_flows(args)
+        return int(args.execute(args))
     except HarnessError as error:
         print(f"et-hil: {error}", file=sys.stderr)
         return 2 if isinstance(error, BenchFault) else 1
@@ -81,3 +83,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(progress)
+
+
+def _find_flows(args: argparse.Namespace) -> None:
+    """A flow that is neither built in nor installed may be the project's own."""
+    given = getattr(args, "flow", None) or []
+    names = ",".join([given] if isinstance(given, str) else given).split(",")
+    if given:
+        from harness.flows import is_registered, load_conftest
+
+        if not all(map(is_registered, names)):
+            load_conftest(Path.cwd())

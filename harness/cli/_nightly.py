@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 HELP = "run pytest for a night, then write the report whatever happened; exit as pytest did"
 
-_OPTIONS = ("--require-board", "--hil-profile", "--gate-history")
+_OPTIONS = ("--require-board", "--hil-profile", "--hil-sanitize", "--gate-history")
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 
 

@@ -18,9 +18,14 @@ def add_board_arguments(parser: argparse.ArgumentParser, *, embed: bool = True) 
     parser.add_argument("--lab", metavar="FILE", help="the lab file")
     if embed:
         parser.add_argument("--embed", action="store_true", help="build the program into the image")
+        parser.add_argument(
+            "--sanitize",
+            action="store_true",
+            help="check that each instruction keeps to its memory",
+        )
 
 
 def board_from(args: argparse.Namespace) -> Board:
     from harness.run import open_board
 
-    return open_board(args.board, lab=args.lab, embed=args.embed)
+    return open_board(args.board, lab=args.lab, embed=args.embed, sanitize=args.sanitize)

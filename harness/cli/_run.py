@@ -10,7 +10,7 @@ from harness.cli._options import add_board_arguments, board_from
 from harness.errors import BenchFault
 
 if TYPE_CHECKING:
-    from harness.program import Array, Method
+    from harness.program import Array
     from harness.run import Run
 
 HELP = "run a .pte made elsewhere and write its outputs, or check a bundled program"
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="FILE",
-        help=".npy, .npz or .pt, in the order of the method's tensor inputs",
+        help=".npy, .npz, .pt or raw .bin, in the order of the method's tensor inputs",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="write output0.npy, and so on")
     parser.add_argument("--method", help="default: forward")
@@ -35,18 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.program import load_inputs, read_program
+    from harness.program import load_sample, read_program
     from harness.verdict import check_bundled
 
     program = read_program(args.program)
-    tensors = [tensor for path in args.input for tensor in load_inputs(path)]
+    sample = load_sample(args.input, program, args.method) if args.input else None
     with board_from(args) as board:
         if program.bundled_cases and not args.input:
             for verdict in check_bundled(board, program, failures=args.out):
                 verdict.raise_on_mismatch()
             print(f"All {len(program.bundled_cases)} bundled cases pass on {board.name}.")
             return 0
-        sample = _with_scalars(program.method(args.method), tensors)
+        sample = sample or load_sample([], program, args.method)
         run = board.run(
             program, sample, repeat=args.repeat, profile=args.profile, method=args.method
         )
@@ -56,25 +56,14 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _with_scalars(method: Method, tensors: list[Array]) -> tuple[object, ...]:
-    """A scalar input is fixed at export, so no file needs to give it."""
-    from harness.program import ScalarSpec
-
-    sample: list[object] = list(tensors)
-    if len(sample) != len(method.inputs):
-        for position, index in enumerate(method.inputs):
-            if isinstance(spec := method.values[index], ScalarSpec):
-                sample.insert(position, spec.value)
-    return tuple(sample)
-
-
 def _print(run: Run) -> None:
     import statistics
 
     from tabulate import tabulate
 
-    for number, output in enumerate(run.outputs):
-        print(f"output{number}: {output.dtype}{list(output.shape)}")
+    for number, (name, output) in enumerate(run.named_outputs.items()):
+        own = "" if name == f"output{number}" else f" ({name})"
+        print(f"output{number}{own}: {output.dtype}{list(output.shape)}")
     of_many = f" (median of {len(run.ticks)})" if len(run.ticks) > 1 else ""
     invalid = "" if run.ticks_valid else " INVALID: the board's two clocks disagree"
     print(f"{run.board}: {statistics.median_low(run.ticks):,} {run.unit}{of_many}{invalid}")
@@ -89,6 +78,9 @@ def _save(outputs: tuple[Array, ...], folder: Path) -> None:
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        for earlier in folder.glob("output*.npy"):
+            if earlier.stem.removeprefix("output").isdecimal():
+                earlier.unlink()
         for number, output in enumerate(outputs):
             # .npy cannot name bfloat16 or float8, and float32 holds each of their values.
             known = hasattr(np, output.dtype.name)

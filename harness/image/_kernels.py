@@ -69,7 +69,7 @@ def declarations(operators: Iterable[str]) -> list[Declaration]:
 
 @cache
 def _declare(operator: str) -> Declaration:
-    from harness.program._executorch import kernel_signature
+    from harness.program import kernel_signature
 
     listed = listed_kernels()[operator]
     signature = kernel_signature(operator, listed.schema)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from harness._flows import FLOWS
-from harness._spelling import canonical, did_you_mean
+from harness._spelling import canonical
 from harness._toml import TomlTable, read_toml
-from harness.errors import ModelFailure, Unsupported
+from harness.errors import Unsupported
+from harness.flows import Flow, built_in_flows, find_flow
 from harness.lab._settings import SETTINGS
 
 BOOT_BAUD = 115200
@@ -120,23 +120,21 @@ class BoardType:
     data_cache: bool = False
     """Whether its port can put a cache in front of the pools."""
 
-    def flow(self, name: str) -> str:
-        """The flow that `name` means, if this board has it."""
-        flow = known_flow(name)
-        if flow not in self.flows:
-            others = [key for key, at in board_types().items() if flow in read_board_type(at).flows]
+    def has_flow(self, flow: Flow | str) -> bool:
+        return find_flow(flow).backend.name in self.flows
+
+    def flow(self, name: Flow | str) -> str:
+        """The name of the flow that `name` means, if this board has its backend."""
+        flow = find_flow(name)
+        if not self.has_flow(flow):
+            others = [
+                key for key, at in board_types().items() if read_board_type(at).has_flow(flow)
+            ]
             raise Unsupported(
                 f"The {self.name} board has no {flow} flow; it has {', '.join(self.flows)}.",
                 hint=f"Choose one of those, or --board {' or '.join(others)}.",
             )
-        return flow
-
-
-def known_flow(name: str) -> str:
-    for flow in FLOWS:
-        if canonical(flow) == canonical(str(name)):
-            return flow
-    raise ModelFailure(f"There is no flow {name!r}.", hint=did_you_mean(str(name), FLOWS))
+        return flow.name
 
 
 def board_types() -> dict[str, Path]:
@@ -146,9 +144,10 @@ def board_types() -> dict[str, Path]:
 
 def read_board_type(folder: Path) -> BoardType:
     top = read_toml(folder / "board.toml", _KEYS, version=1)
+    backends = [flow.backend.name for flow in built_in_flows()]
     build = top.table("build", ("elf", "cmake_arguments"))
     pools = top.table("pools", POOLS)
-    flow_needs = top.table("flow_needs", FLOWS)
+    flow_needs = top.table("flow_needs", backends)
     options = top.table("options")
     choices = top.table("choices", options.names)
     cpu = top.choice("cpu", ("host", "cortex-m33"))
@@ -160,11 +159,11 @@ def read_board_type(folder: Path) -> BoardType:
         description=top.text("description", ""),
         cpu=cpu,
         unit=top.choice("unit", ("ns", "instructions", "cycles")),
-        flows=top.choices("flows", FLOWS),
+        flows=top.choices("flows", backends),
         placement=top.text("placement", ""),
         needs=top.choices("needs", SETTINGS),
         optional=top.choices("optional", SETTINGS),
-        flow_needs={flow: flow_needs.choices(flow, SETTINGS) for flow in FLOWS},
+        flow_needs={flow: flow_needs.choices(flow, SETTINGS) for flow in backends},
         baud=top.integer("baud", BOOT_BAUD, least=1),
         recovery=top.text("recovery", ""),
         options={canonical(name): read_option(options, name) for name in options.names},

@@ -50,6 +50,9 @@ class Bench:
     runtime: bool = True
     """False builds an image without ExecuTorch, which can prove the bench but run no model."""
 
+    settings_file: Path | None = None
+    """The lab file that gave its settings, if that file does not list it."""
+
     @property
     def emulated_here(self) -> bool:
         """Whether the harness itself starts this board, as a process or an emulator."""
@@ -75,6 +78,7 @@ class Bench:
 class Lab:
     settings: Mapping[str, Path] = field(default_factory=default_settings)
     listed: tuple[Bench, ...] = ()
+    file: Path | None = None
 
     def benches(self, name: str) -> tuple[Bench, ...]:
         """The boards that `--board NAME` means: all of a type, one by its name, or a folder."""
@@ -95,7 +99,14 @@ class Lab:
     def default_bench(self, folder: Path) -> Bench:
         kind = read_board_type(folder)
         return Bench(
-            kind.name, kind, self.settings, kind.pools, kind.options, kind.timeouts, kind.baud
+            kind.name,
+            kind,
+            self.settings,
+            kind.pools,
+            kind.options,
+            kind.timeouts,
+            kind.baud,
+            settings_file=self.file,
         )
 
 
@@ -114,7 +125,7 @@ def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
     )
     for key in ("probe", "port"):
         _require_distinct(boards, benches, key)
-    return Lab(settings, benches)
+    return Lab(settings, benches, top.file)
 
 
 def _require_distinct(boards: TomlTable, benches: tuple[Bench, ...], key: str) -> None:

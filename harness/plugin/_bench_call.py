@@ -11,13 +11,13 @@ from harness.bench import Measurement, Outcome, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
 from harness.plugin._observations import Observation
 from harness.plugin._options import chosen_flows
+from harness.plugin._recorder import results_folder
 from harness.plugin._session import (
     _COMPILING,
     _TOLERANCES,
     _judging,
     _observe,
     _require_known,
-    results_folder,
 )
 from harness.program import FLOWS
 from harness.run import Board

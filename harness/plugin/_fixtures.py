@@ -13,6 +13,7 @@ from harness.plugin._observations import RUNNING
 from harness.plugin._terminal import ProgressDisplay
 
 if TYPE_CHECKING:
+    from harness.flows import Flow
     from harness.program import Program
     from harness.run import Board, Run
 
@@ -66,6 +67,6 @@ def check_model(request: pytest.FixtureRequest, board: Board) -> Callable[..., R
 
 
 @pytest.fixture
-def flow(request: pytest.FixtureRequest) -> str:
+def flow(request: pytest.FixtureRequest) -> Flow | str:
     """Repeats a test for each flow that the board has, or that --flow names."""
     raise pytest.UsageError(f"{request.node.name} must take `flow` as an argument.")

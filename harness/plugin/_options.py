@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import pytest
 
 from harness.errors import HarnessError
+from harness.flows import Flow, find_flow, is_registered
 
 if TYPE_CHECKING:
     from harness.lab import Bench
@@ -27,8 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--flow",
         dest="hil_flow",
         metavar="FLOW[,FLOW]",
-        help="float, int8, cmsis-nn or neutron: what the `flow` fixture goes through (default: all "
-        "that the board has). The first is also for tests that name none (default: float)",
+        help="what the `flow` fixture goes through, built in or registered (default: all that the "
+        "board has). The first is also for tests that name none",
     )
     group.addoption(
         "--embed",
@@ -52,22 +55,52 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=1,
         help="timed repetitions in check_model, for tests that give none (default: 1)",
     )
+    group.addoption(
+        "--hil-sanitize",
+        dest="hil_sanitize",
+        action="store_true",
+        help="also check that each instruction changes only the memory that it may",
+    )
+    group.addoption(
+        "--hil-no-cache",
+        dest="hil_no_cache",
+        action="store_true",
+        help="compile and build everything again, and store none of it",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "flows(*names): the flows that the `flow` fixture may take")
+    config.addinivalue_line(
+        "markers", "flows(*flows): the flows, or their names, that the `flow` fixture may take"
+    )
     option = config.option
-    if option.hil_board != "native" or option.hil_lab or option.hil_flow:
-        try:
-            chosen_flows(config)
-        except HarnessError as error:
-            raise pytest.UsageError(str(error)) from error
+    if option.hil_no_cache:
+        # In the environment, so that it reaches every process that the tests start.
+        patch = pytest.MonkeyPatch()
+        patch.setenv("ET_HIL_NO_CACHE", "1")
+        config.add_cleanup(patch.undo)
+    if option.hil_board != "native" or option.hil_lab:
+        with _as_usage_error():
+            benches(config)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Not earlier, since any conftest.py may register a flow."""
+    if session.config.option.hil_flow:
+        with _as_usage_error():
+            chosen_flows(session.config)
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except HarnessError as error:
+        raise pytest.UsageError(str(error)) from error
 
 
 def benches(config: pytest.Config) -> tuple[Bench, ...]:
     if _BENCHES not in config.stash:
-        from contextlib import chdir
-
         from harness.lab import load_lab
 
         with chdir(config.invocation_params.dir):
@@ -84,6 +117,29 @@ def chosen_flows(config: pytest.Config) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(board.flow, config.option.hil_flow.split(","))))
 
 
+def own_flow(item: pytest.Item | None) -> Flow | None:
+    """A test's `flow` parameter, if it has one that is a flow."""
+    given = getattr(getattr(item, "callspec", None), "params", {}).get("flow")
+    with suppress(HarnessError):
+        return find_flow(given) if isinstance(given, Flow | str) else None
+    return None
+
+
+def _flows_for(metafunc: pytest.Metafunc) -> list[Flow]:
+    config = metafunc.config
+    flows = list(map(find_flow, chosen_flows(config)))
+    marked = [list(map(find_flow, m.args)) for m in metafunc.definition.iter_markers("flows")]
+    if not config.option.hil_flow:
+        board = benches(config)[0].type
+        flows += [flow for each in marked for flow in each if board.has_flow(flow)]
+    for each in marked:
+        # A test that suits a flow suits those built on it, if the command line asks for them.
+        names = {flow.name for flow in each}
+        reach = None if config.option.hil_flow else 1
+        flows = [flow for flow in flows if names.intersection(flow.lineage[:reach])]
+    return list({flow.name: flow for flow in flows}.values())
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "flow" not in metafunc.fixturenames:
         return
@@ -95,14 +151,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         names = marker.args[0] if marker.args else marker.kwargs.get("argnames", ())
         if "flow" in (map(str.strip, names.split(",")) if isinstance(names, str) else names):
             return
-    from harness.lab._board_type import known_flow
-
-    flows = chosen_flows(metafunc.config)
-    for marker in metafunc.definition.iter_markers("flows"):
-        allowed = [known_flow(name) for name in marker.args]
-        flows = tuple(flow for flow in flows if flow in allowed)
+    flows = _flows_for(metafunc)
     if flows:
-        metafunc.parametrize("flow", flows)
+        # A flow that the command line cannot name is given as itself.
+        values = [flow.name if is_registered(flow) else flow for flow in flows]
+        metafunc.parametrize("flow", values, ids=[flow.name for flow in flows])
     else:
         reason = "none of this test's flows is among the board's, or --flow's"
         metafunc.parametrize("flow", [pytest.param("none", marks=pytest.mark.skip(reason=reason))])

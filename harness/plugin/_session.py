@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +13,20 @@ import pytest
 
 from harness._spelling import did_you_mean
 from harness.errors import ModelFailure
+from harness.flows import Flow, find_flow
 from harness.plugin._observations import KEEP_LAST_RUN, OBSERVATIONS, RUNNING, Observation
-from harness.plugin._options import benches, chosen_flows
+from harness.plugin._options import benches, chosen_flows, own_flow
+from harness.plugin._recorder import results_folder
 from harness.plugin._seeds import seed_of
-from harness.program import FLOWS, Program, as_samples, compile_model, read_program
+from harness.program import Program, as_samples, compile_model, is_compiled, read_program
 from harness.run import Board, Run
-from harness.verdict import Tolerance, check
-from harness.verdict._unjudged import keep_run
+from harness.verdict import Tolerance, check, keep_run
 
+_DEFAULTS = compile_model.__kwdefaults__ or {}
 _TOLERANCES = frozenset(field.name for field in fields(Tolerance))
-_CHECKING = frozenset(["expected", "labels", "method", "repeat", "warmup", "profile"])
-_COMPILING = frozenset(compile_model.__kwdefaults__ or ())
+_CHECKING = frozenset(["expected", "reference", "labels", "method", "repeat", "warmup", "profile"])
+_COMPILING = frozenset(_DEFAULTS)
 _JUDGING = pytest.StashKey[bool]()
-
-
-def results_folder(config: pytest.Config) -> Path:
-    return config.invocation_params.dir / Path(config.option.hil_results).expanduser()
 
 
 def _observe(config: pytest.Config, observation: Observation) -> None:
@@ -54,13 +51,14 @@ class ObservedBoard(Board):
         super().__init__(
             benches(config),
             embed=config.option.hil_embed,
+            sanitize=config.option.hil_sanitize,
             results=results_folder(config),
             _shared_folder=shared_folder,
         )
         self._config = config
 
     def run(self, program: Any, inputs: Any, **options: Any) -> Run:
-        program = _read_if_file(program)
+        program = _as_program(program)
         run, sent_before = None, bytes(self._transcript.sent)
         try:
             run = super().run(program, inputs, **options)
@@ -82,7 +80,7 @@ class ObservedBoard(Board):
         return run
 
     def run_sequence(self, program: Any, samples: Any, **options: Any) -> tuple[Run, ...]:
-        program = _read_if_file(program)
+        program = _as_program(program)
         runs = super().run_sequence(program, samples, **options)
         if not self._config.stash.get(_JUDGING, False):
             _observe(self._config, Observation(program, runs[-1]))
@@ -92,8 +90,9 @@ class ObservedBoard(Board):
 def compile_for_board(config: pytest.Config, model: Any, inputs: Any, **options: Any) -> Program:
     board = benches(config)[0].type
     _require_known(options, _COMPILING)
-    flow = board.flow(options.pop("flow", None) or _default_flow(config))
-    if board.cpu != "host":
+    flow = find_flow(options.pop("flow", None) or _default_flow(config))
+    board.flow(flow)
+    if board.cpu != "host" and "cpu" not in flow.chosen_options:
         options.setdefault("cpu", board.cpu)
     return compile_model(model, inputs, flow=flow, **options)
 
@@ -108,13 +107,17 @@ def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **o
     checking |= {name: given[name] for name in _CHECKING & given.keys()}
     checking.setdefault("warmup", int(checking["repeat"] != 1 or checking["profile"]))
 
-    program = _read_if_file(model)
+    name = given.get("name", "")
+    if not isinstance(name, str):
+        raise ModelFailure(f"name is {name!r}.", hint="Give a string.")
+    program = _as_program(model, name)
     if not isinstance(program, Program):
         inputs = as_samples(inputs)  # An iterator could be read only once.
-        program = compile_for_board(config, model, inputs, **compiling)
-    elif compiling:
+        examples = _examples(inputs, given.get("method"), compiling)
+        program = compile_for_board(config, model, examples, **compiling)
+    elif unused := compiling.keys() - {"name"}:
         raise ModelFailure(
-            f"{', '.join(sorted(compiling))} cannot apply to {program.name}, which is compiled.",
+            f"{', '.join(sorted(unused))} cannot apply to {program.name}, which is compiled.",
             hint="Pass them to compile_model instead.",
         )
     with _judging(config):
@@ -128,21 +131,40 @@ def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **o
             seed=seed_of(item),
             **checking,
         )
-    _observe(config, Observation(program, verdict.runs[-1], verdict))
+    _observe(config, Observation(program, verdict.runs[-1], verdict, name))
     verdict.raise_on_mismatch()
     return verdict.runs[-1]
 
 
-def _read_if_file(program: Any) -> Any:
-    return read_program(program) if isinstance(program, str | PathLike | bytes) else program
+def _examples(samples: list[Any], method: Any, compiling: dict[str, Any]) -> list[Any]:
+    """Those for `forward`. With a method for each sample, the others' go into `compiling`."""
+    if isinstance(method, str | None) or len(method) != len(samples):
+        return samples
+    by_method: dict[str, list[Any]] = {}
+    for each, sample in zip(method, samples, strict=True):
+        by_method.setdefault(each, []).append(sample)
+    if "forward" not in by_method:
+        raise ModelFailure(
+            "No sample is for forward, which is always exported.",
+            hint="Add one, or compile the model with compile_model and check the Program.",
+        )
+    compiling["methods"] = {m: s for m, s in by_method.items() if m != "forward"} | dict(
+        compiling.get("methods", {})
+    )
+    return by_method["forward"]
 
 
-def _default_flow(config: pytest.Config) -> str:
+def _as_program(model: Any, name: str = "") -> Any:
+    """Anything that is still to be compiled is left as it is."""
+    is_read = isinstance(model, Program) or not is_compiled(model)
+    return model if is_read else read_program(model, name or None)
+
+
+def _default_flow(config: pytest.Config) -> Flow | str:
     """The test's own `flow` parameter, or else the first of --flow."""
-    call = getattr(config.stash.get(RUNNING, None), "callspec", None)
-    if call and call.params.get("flow") in FLOWS:
-        return str(call.params["flow"])
-    return chosen_flows(config)[0] if config.option.hil_flow else "float"
+    if own := own_flow(config.stash.get(RUNNING, None)):
+        return own
+    return chosen_flows(config)[0] if config.option.hil_flow else _DEFAULTS["flow"]
 
 
 def _require_known(options: dict[str, Any], known: frozenset[str]) -> None:

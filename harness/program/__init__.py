@@ -1,12 +1,18 @@
 """From an nn.Module or a .pte to a `Program`. Only compiling and references import torch."""
 
-from harness._flows import FLOWS
+from typing import TYPE_CHECKING, Any
+
+from harness.flows import built_in_flows
 from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model
-from harness.program._input_files import load_inputs
+from harness.program._executorch import kernel_signature
+from harness.program._input_files import load_inputs, load_sample
 from harness.program._kernels import run_kernel
-from harness.program._program import Program, read_program
+from harness.program._program import MethodNames, Program, is_compiled, read_program
 from harness.program._resize import resize_chain
+from harness.program._rounding import is_rounded_float
+from harness.program._sample import Sample, as_samples
+from harness.program._signature import value_names
 from harness.program._structure import (
     DTYPE_CODES,
     DTYPE_NAMES,
@@ -20,7 +26,12 @@ from harness.program._structure import (
     TensorSpec,
     numpy_dtype,
 )
-from harness.program._tensors import as_samples, from_bytes, to_numpy, to_torch
+from harness.program._tensors import from_bytes, to_numpy, to_torch
+
+if TYPE_CHECKING:
+    from harness.program._chain import Chain, Stage
+
+FLOWS = tuple(flow.name for flow in built_in_flows())
 
 __all__ = [
     "DTYPE_CODES",
@@ -28,22 +39,40 @@ __all__ = [
     "FLOWS",
     "Array",
     "BundledCase",
+    "Chain",
     "Engine",
     "Instruction",
     "ListSpec",
     "Method",
+    "MethodNames",
     "Program",
     "Quantization",
+    "Sample",
     "ScalarSpec",
+    "Stage",
     "TensorSpec",
     "as_samples",
     "compile_model",
     "from_bytes",
+    "is_compiled",
+    "is_rounded_float",
+    "kernel_signature",
     "load_inputs",
+    "load_sample",
     "numpy_dtype",
     "read_program",
     "resize_chain",
     "run_kernel",
     "to_numpy",
     "to_torch",
+    "value_names",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These import torch."""
+    if name in ("Chain", "Stage"):
+        from harness.program import _chain
+
+        return getattr(_chain, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

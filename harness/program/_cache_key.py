@@ -20,13 +20,18 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness._cache import Cache
-from harness.program._export import Source
-from harness.program._tensors import is_tensor, leaves, to_numpy
+from harness._graphs import operator_name, operator_nodes
+from harness._patches import first_patch
+from harness.flows import built_in_flows
+from harness.program._sample import leaves
+from harness.program._source import Source
+from harness.program._tensors import is_tensor, to_numpy
 
 _DISTRIBUTIONS = ("executorch", "torch", "torchao", "flatbuffers", "numpy")
 # Subpackages are named too, since an editable install may map each to a folder of its own.
 _PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao")
-_OWN_FILES = ("_executorch.py", "_lowering.py", "_quantize.py", "_int8.py", "_macs.py")
+_OWN_PACKAGES = ("harness.flows", "harness.program")
+_OWN_FILES = ("_graphs.py", "_operator_names.py")
 _SUFFIXES = (".py", ".so", ".dylib", ".yaml", ".fbs", "flatc")
 _SKIPPED_FOLDERS = (".", "__pycache__", "third-party", "include", "cmake-out", "pip-out")
 
@@ -39,8 +44,13 @@ class _Survey:
     last_change: float
 
 
-def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: str = "") -> str:
-    digest = hashlib.sha256(f"{compiler_digest()} {tools} {source.options}".encode())
+def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: str) -> str | None:
+    """None where something could change the program or its references and not the key."""
+    flow = source.flow
+    if flow.runs_foreign_code or first_patch() or any(map(_has_own_operator, exported.values())):
+        return None
+    options = flow.backend.name, sorted(flow.options.items())
+    digest = hashlib.sha256(f"{compiler_digest()} {tools} {options}".encode())
     for method, program in exported.items():
         text = [method, program.graph_signature, program.range_constraints, program.call_spec]
         digest.update(repr([*map(str, text), *_graph_lines(program.graph_module)]).encode())
@@ -50,6 +60,17 @@ def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: 
         digest.update(repr([addresses.index(address) for address in addresses]).encode())
         digest.update(content_digest([held, source.calibration.get(method, [])]).encode())
     return digest.hexdigest()
+
+
+def _has_own_operator(program: ExportedProgram) -> bool:
+    """A custom operator's Python is in none of the files that the key is made of."""
+    known = {"", "aten", "prims"}.union(*(f.backend.operator_modules for f in built_in_flows()))
+    names = (operator_name(node.target) for node in operator_nodes(program.graph_module))
+    return any(name.partition("::")[0] not in known for name in names)
+
+
+def graph_digest(module: GraphModule) -> str:
+    return content_digest([list(_graph_lines(module)), sorted(module.state_dict().items())])
 
 
 def content_digest(values: Any) -> str:
@@ -116,7 +137,7 @@ def compiler_is_as_surveyed() -> bool:
     """Whether the code in memory is surely the code in the key. Not so if it was edited since
     this process started, since a module may have been imported before or after the edit.
     """
-    return _unchanged_with(len(sys.modules))
+    return _unchanged_with(len(sys.modules)) and not first_patch()
 
 
 @cache
@@ -134,9 +155,9 @@ def _process_start() -> float:
 
 
 def _survey() -> _Survey:
-    files = [(str(Path(__file__).with_name(name)), name) for name in _OWN_FILES]
+    files = [(str(Path(__file__).parents[1] / name), name) for name in _OWN_FILES]
     visited: set[str] = set()
-    for package in _PACKAGES:
+    for package in (*_OWN_PACKAGES, *_PACKAGES):
         for folder in _folders_of(package):
             files += _walk(folder, package, visited)
     stamps, last_change = [], 0.0

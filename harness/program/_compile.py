@@ -3,92 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
-from harness._flows import FLOWS
 from harness.errors import ModelFailure, Unsupported
+from harness.flows import Flow, find_flow
+from harness.program._placement import as_claims
 from harness.program._program import Program
-from harness.program._request import Options
-from harness.program._tensors import as_samples
+from harness.program._sample import as_samples
+
+Expectation: TypeAlias = bool | Iterable[str] | Mapping[str, int] | None
 
 
 def compile_model(
     model: Any,
     inputs: Any,
     *,
-    flow: str = "float",
+    flow: Flow | str = "float",
     calibration: Any = None,
     dynamic_shapes: Any = None,
-    quantized_io: bool = False,
-    cpu: str = "cortex-m33",
+    quantized_io: bool | None = None,
+    layout: str | None = None,
+    cpu: str | None = None,
     name: str | None = None,
     methods: Mapping[str, Any] | None = None,
-    accelerated: bool | Iterable[str] | None = None,
-    not_accelerated: Iterable[str] | None = None,
-    delegate: bool = True,
-    keep_on_cpu: Iterable[str] = (),
-    npu_profiling: bool = False,
+    accelerated: Expectation = None,
+    not_accelerated: Expectation = None,
+    delegate: bool | None = None,
+    keep_on_cpu: Iterable[str] | None = None,
+    npu_profiling: bool | None = None,
 ) -> Program:
     """Export a copy of `model` in eval mode, and lower it in `flow` unless the cache has it.
 
-    `inputs` is the example for export. If it is a list of samples, the first is, and all of them
-    calibrate unless `calibration` is given. `methods` maps the names of further methods of the
-    module to their own inputs. `accelerated` and `not_accelerated` name the operators that must
-    and must not be accelerated, in the flows that accelerate; `accelerated=True` means all.
-    `delegate`, `keep_on_cpu` and `npu_profiling` concern the neutron flow only.
+    `model` is a module, an ExportedProgram or the path of a .pt2. `inputs` is the example for
+    export. If it is a list of samples, the first is, and all of them calibrate unless
+    `calibration` is given. `methods` maps the names of further methods of the module to their own
+    inputs. `accelerated` and `not_accelerated` name or count the operators that must and must not
+    be accelerated, in the flows that accelerate; True means all.
+
+    The other keywords set the flow's options. So that one test serves every flow, `cpu`,
+    `delegate`, `keep_on_cpu` and `npu_profiling` are left out for a flow that has no use for them.
     """
-    options = _options(flow, quantized_io, cpu, delegate, keep_on_cpu, npu_profiling)
+    chosen = find_flow(flow)
+    given = {
+        **{"quantized_io": quantized_io, "layout": layout, "cpu": cpu or None},
+        **{"delegate": delegate, "keep_on_cpu": keep_on_cpu, "npu_profiling": npu_profiling},
+    }
+    known = {key: value for key, value in given.items() if key in chosen.options}
+    chosen = chosen.with_options(**{k: value for k, value in known.items() if value is not None})
+    require_name(name)
+    claims = [
+        x if isinstance(x, bool | None) else as_claims(x) for x in (accelerated, not_accelerated)
+    ]
     samples = {"forward": as_samples(inputs)}
     samples |= {method: as_samples(examples) for method, examples in (methods or {}).items()}
     calibrating = samples | ({} if calibration is None else {"forward": as_samples(calibration)})
 
     from harness.program._cached import compile_through_cache
+    from harness.program._source import snapshot
 
-    program = compile_through_cache(model, name, samples, calibrating, dynamic_shapes, options)
-    if options.flow == "cmsis-nn" or (options.flow == "neutron" and delegate):
-        _require_acceleration(program, accelerated, not_accelerated)
+    source = snapshot(model, name, chosen, samples, calibrating, dynamic_shapes)
+    program = compile_through_cache(source)
+    if chosen.accelerates:
+        _require_acceleration(program, chosen, *claims)
     return program
 
 
-def _options(
-    flow: str,
-    quantized_io: bool,
-    cpu: str,
-    delegate: bool,
-    keep_on_cpu: Iterable[str],
-    npu_profiling: bool,
-) -> Options:
-    """Leaves out what the flow ignores, so that it does not split the cache."""
-    known = str(flow).strip().lower().replace("_", "-")
-    if known not in FLOWS:
-        raise ModelFailure(f"There is no flow {flow!r}.", hint=f"Use one of: {', '.join(FLOWS)}.")
-    if quantized_io and known == "float":
-        raise ModelFailure(
-            "quantized_io needs a quantized flow, and this one is float.",
-            hint='Pass flow="int8", "cmsis-nn" or "neutron", or leave quantized_io out.',
-        )
-    if known != "neutron":
-        return Options(known, quantized_io, (cpu or "cortex-m33") if known == "cmsis-nn" else "")
-    kept = (keep_on_cpu,) if isinstance(keep_on_cpu, str) else tuple(sorted(keep_on_cpu))
-    return Options(known, quantized_io, "", delegate, kept, npu_profiling)
+def require_name(name: object) -> None:
+    if name is not None and not isinstance(name, str):
+        raise ModelFailure(f"name is {name!r}.", hint="Give a string.")
 
 
-def _require_acceleration(
-    program: Program,
-    accelerated: bool | Iterable[str] | None,
-    not_accelerated: Iterable[str] | None,
-) -> None:
-    if accelerated is True:
+def _require_acceleration(program: Program, flow: Flow, wanted: Any, unwanted: Any) -> None:
+    if wanted is True:
         program.assert_accelerated()
-    elif accelerated:
-        program.assert_accelerated(accelerated)
-    if not_accelerated:
-        program.assert_accelerated(not_names=not_accelerated)
-    nothing_stated = accelerated is None and not_accelerated is None
-    if nothing_stated and program.flow == "neutron" and not program.delegates:
+    elif wanted:
+        program.assert_accelerated(wanted)
+    if unwanted is True:
+        unwanted = program.delegated_operators
+    if unwanted:
+        program.assert_accelerated(not_names=unwanted)
+    delegates = flow.backend.delegate or flow.partitioner is not None
+    if wanted is None and unwanted is None and delegates and not program.delegates:
+        place = f"to the {flow.backend.engine}" if flow.backend.delegate else f"in the {flow} flow"
         raise Unsupported(
-            f"No part of {program.name} was delegated to the NPU. On the CPU: "
+            f"No part of {program.name} was delegated {place}. On the CPU: "
             f"{', '.join(program.fallback_operators) or 'only copies and conversions'}.",
-            hint="Check shapes and arguments against Neutron's limits. If this is expected, say "
-            "so with not_accelerated=[...], or pass delegate=False.",
+            hint="Check shapes and arguments against the partitioner's limits. If this is "
+            "expected, say so with not_accelerated=.",
         )

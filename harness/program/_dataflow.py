@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from harness._operator_names import short_name
 from harness.program._macs import count_macs
-from harness.program._names import short_name
 from harness.program._pte import Plan
 from harness.program._structure import Instruction, ListSpec, ScalarSpec, TensorSpec, overlap
 

@@ -10,14 +10,13 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.program._limits import MAX_TENSOR_BYTES
 from harness.program._structure import Array, Method, Quantization, ScalarSpec, TensorSpec
-from harness.program._tensors import is_tensor, leaves, to_numpy
+from harness.program._tensors import is_tensor, to_numpy
 
 
 def prepare(
-    method: Method, sample: Any, smallest: Sequence[Sequence[int] | None]
+    method: Method, given: Sequence[Any], smallest: Sequence[Sequence[int] | None]
 ) -> tuple[Array | None, ...]:
     """`smallest` has the lower bounds of each input's shape, or is empty where none are known."""
-    given = leaves(sample)
     specs = [method.values[index] for index in method.inputs]
     if len(given) != len(specs):
         takes = ", ".join(str(s.value if isinstance(s, ScalarSpec) else s) for s in specs)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from harness.errors import HarnessError
+from harness.program._executorch import register_operators
 from harness.program._program import Program
+from harness.program._sample import leaves
 from harness.program._structure import (
     Array,
     Instruction,
@@ -18,7 +20,7 @@ from harness.program._structure import (
     TensorSpec,
     numpy_dtype,
 )
-from harness.program._tensors import leaves, to_numpy, to_torch
+from harness.program._tensors import to_numpy, to_torch
 
 
 def run_kernel(
@@ -31,7 +33,7 @@ def run_kernel(
 
     None where PyTorch has no such operator, or refuses these arguments.
     """
-    if instruction.engine not in ("portable", "cmsis-nn"):
+    if instruction.engine in ("npu", "delegate", "control"):
         return None
     chosen = program.method(method)
     given = {*inputs, *(i for i in instruction.inputs if _is_constant(chosen, i))}
@@ -45,6 +47,21 @@ def run_kernel(
         raise
     except Exception:  # An operator may raise anything, and the caller has other witnesses.
         return None
+
+
+def run_graph(
+    program: Program, method: Method, call: Instruction, graph: Any, inputs: Mapping[int, Array]
+) -> Mapping[int, Array] | None:
+    """The same for a delegate call, by the ExportedProgram that it replaced."""
+    import torch
+
+    given = [index for index in call.arguments if index not in call.outputs]
+    if len(given) != len(graph.graph_signature.user_inputs):
+        return None
+    with torch.no_grad():
+        arguments = [argument(program, method, index, inputs) for index in given]
+        results = leaves(graph.module(check_guards=False)(*arguments))
+    return dict(zip(call.outputs, map(to_numpy, results), strict=True))
 
 
 def _is_constant(method: Method, index: int) -> bool:
@@ -72,19 +89,19 @@ def _call(kernel: str, arguments: list[Any], result: object) -> Any:
     """Calls the functional form: PyTorch's `.out` forms have layout bugs of their own."""
     import torch
 
-    from harness.program import _executorch
+    from harness._graphs import schema_arguments
 
     if kernel.startswith("executorch_prim::et_view"):
         return arguments[0].reshape(arguments[1])
     qualified, _, overload = kernel.partition(".")
     namespace, _, name = qualified.partition("::")
-    _executorch.register_operators(namespace)
+    register_operators(namespace)
     packet = getattr(getattr(torch.ops, namespace), name)
-    called = _executorch.schema_arguments(getattr(packet, overload or "default"))
+    called = schema_arguments(getattr(packet, overload or "default"))
     wanted = {each.name: str(each.type) for each in called if not each.is_out}
     values = {e.name: value for e, value in zip(called, arguments, strict=False) if not e.is_out}
     for candidate in (getattr(packet, each) for each in packet.overloads()):
-        parameters = _executorch.schema_arguments(candidate)
+        parameters = schema_arguments(candidate)
         offered = {each.name: str(each.type) for each in parameters}
         extra = [each for each in parameters if each.name not in wanted]
         if wanted.items() <= offered.items() and all(e.has_default_value() for e in extra):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,67 +11,128 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
+from harness._graphs import listing_operators_once, operator_name, operator_nodes, origin_number
+from harness._operator_names import short_name
 from harness._progress import step
+from harness.errors import ModelFailure
+from harness.flows import Lowering
 from harness.program import _executorch
-from harness.program._export import Source, attempting, cloned, operator_nodes
+from harness.program._blame import attempting
 from harness.program._macs import count_macs
-from harness.program._names import short_name
 from harness.program._notes import Part
 from harness.program._pte import Plan, read_plans
-from harness.program._quantize import convert
+from harness.program._quantize import Converted, callable_graph, convert
+from harness.program._source import Source
 
 _TRANSPOSED_ARGUMENT = 6
+
+Observer = Callable[[str, ExportedProgram], None]
 
 
 @dataclass
 class Lowered:
     pte: bytes = b""
     etrecord: bytes = b""
-    converted: dict[str, torch.nn.Module] = field(default_factory=dict)
-    edge: dict[str, torch.nn.Module] = field(default_factory=dict)
-    """The graphs after the Cortex-M passes, in that flow."""
+    converted: Mapping[str, Converted] = field(default_factory=dict)
+    """The graphs that were lowered. Empty if they are the exported ones."""
+    edge: dict[str, GraphModule] = field(default_factory=dict)
+    """The graphs after the last pass, where they are the reference."""
     parts: dict[str, list[Part]] = field(default_factory=dict)
     written: dict[str, list[int]] = field(default_factory=dict)
     """The positions of the inputs that each method writes to, in the order it returns them."""
     delegates: dict[tuple[str, int], ExportedProgram] = field(default_factory=dict)
     """The graph that each delegate call replaced, by method and instruction."""
 
+    @property
+    def remarks(self) -> list[str]:
+        return list(dict.fromkeys(each.remark for each in self.converted.values() if each.remark))
+
+
+@contextmanager
+def _compiling(source: Source, what: str) -> Iterator[None]:
+    flow = source.flow
+    flow.backend.load(flow.options)
+    hint = "See whether the model works in another flow; the cause has ExecuTorch's traceback."
+    failure = f"{source.name} cannot be {what} in the {flow} flow"
+    with attempting(failure, hint, flow), listing_operators_once():
+        yield
+
+
+def convert_methods(
+    source: Source, exported: Mapping[str, ExportedProgram]
+) -> dict[str, Converted]:
+    """Uses up `exported`."""
+    with _compiling(source, "quantized"):
+        return {method: convert(source, method, each) for method, each in exported.items()}
+
 
 def lower(
-    source: Source, exported: Mapping[str, ExportedProgram], *, etrecord: bool = False
+    source: Source,
+    exported: Mapping[str, ExportedProgram],
+    *,
+    etrecord: bool = False,
+    observe: Observer | None = None,
 ) -> Lowered:
-    """Uses up `exported`."""
-    flow, lowered = source.options.flow, Lowered()
-    _executorch.load_backend(source.options)
-    hint = "Try another flow, or replace the operator that the message names."
-    with (
-        step("compile", f"{source.name} ({flow})"),
-        attempting(f"{source.name} cannot be lowered in the {flow} flow", hint),
-        _executorch.listing_operators_once(),
-    ):
-        programs = dict(exported)
-        grids: dict[str, float | int] = {}
-        for method in exported if flow != "float" else ():
-            converted = convert(source, method, exported[method])
-            lowered.converted[method] = converted.module
-            grids |= converted.grids
-            programs[method] = torch.export.export(
-                converted.module, cloned(converted.example), dynamic_shapes=source.shapes_of(method)
-            )
-        edge = _executorch.to_edge(programs, source.options, grids, etrecord)
-        if flow == "cmsis-nn":
-            lowered.edge = {name: _executorch.edge_module(edge, name) for name in programs}
-        for method in programs:
-            signature = edge.exported_program(method).graph_signature
-            targets = signature.user_inputs_to_mutate.values()
-            lowered.written[method] = [signature.user_inputs.index(name) for name in targets]
-        final = _executorch.to_executorch(edge)
-        lowered.pte = bytes(final.buffer)
-        lowered.etrecord = _executorch.etrecord_bytes(final) if etrecord else b""
-    for plan in read_plans(lowered.pte):
-        if plan.name in programs:
-            _trace_origins(plan, final.exported_program(plan.name).graph_module, lowered)
+    """Uses up `exported`. `observe` sees the program around each pass, and after the last."""
+    lowered = Lowered()
+    with step("compile", f"{source.name} ({source.flow})"):
+        if source.flow.quantizes or source.flow.options["layout"]:
+            lowered.converted = convert_methods(source, exported)
+        try:
+            with _compiling(source, "lowered"):
+                result = _through_passes(source, dict(exported), lowered, etrecord, observe)
+                final = finish(result, lowered, f"The flow {source.flow} gave")
+                lowered.etrecord = _executorch.etrecord_bytes(final) if etrecord else b""
+        except ModelFailure as error:
+            error.message = "\n".join([error.message, *lowered.remarks])
+            raise
     return lowered
+
+
+def _through_passes(
+    source: Source,
+    programs: dict[str, ExportedProgram],
+    lowered: Lowered,
+    etrecord: bool,
+    observe: Observer | None,
+) -> Any:
+    grids: dict[str, float | int] = {}
+    for method, converted in lowered.converted.items():
+        grids |= converted.grids
+        programs[method] = source.export(method, converted.module, converted.example)
+    for program in programs.values():
+        _executorch.drop_tuple_names(program)
+    with _executorch.observing_passes(observe) if observe else nullcontext():
+        result = source.flow.lowered(Lowering(source.flow, programs, grids, etrecord))
+    for method in programs if _executorch.is_edge_manager(result) else ():
+        if observe:
+            observe("", result.exported_program(method))
+        if source.flow.backend.judged_by_lowered_graph:
+            # A copy, taken before to_executorch rewrites the graph.
+            lowered.edge[method] = callable_graph(result.exported_program(method))
+    return result
+
+
+def finish(result: Any, lowered: Lowered, subject: str) -> Any:
+    """Serializes a program manager into `lowered`. Returns the ExecutorchProgramManager."""
+    if isinstance(result, bytes | bytearray):
+        lowered.pte = bytes(result)
+        return None
+    final = _executorch.to_executorch(result) if _executorch.is_edge_manager(result) else result
+    if not _executorch.is_executorch_manager(final):
+        raise ModelFailure(
+            f"{subject} a {type(result).__name__}.",
+            hint="Return an EdgeProgramManager, an ExecutorchProgramManager, or a .pte's bytes.",
+        )
+    lowered.pte = bytes(final.buffer)
+    for plan in read_plans(lowered.pte):
+        if plan.name in final.methods:
+            program = final.exported_program(plan.name)
+            signature = program.graph_signature
+            targets = signature.user_inputs_to_mutate.values()
+            lowered.written[plan.name] = [signature.user_inputs.index(name) for name in targets]
+            _trace_origins(plan, program.graph_module, lowered)
+    return final
 
 
 def _trace_origins(plan: Plan, module: GraphModule, lowered: Lowered) -> None:
@@ -80,21 +142,19 @@ def _trace_origins(plan: Plan, module: GraphModule, lowered: Lowered) -> None:
     start = 0
     for node in operator_nodes(module):
         delegate = _executorch.delegate_of(node)
-        name = delegate[0] if delegate else _executorch.operator_name(node.target)
+        name = delegate[0] if delegate else operator_name(node.target)
         try:
             index = names.index(name, start)
         except ValueError:
             continue
         start = index + 1
         if delegate is None:
-            parts.append(Part(index, name, _executorch.origin_number(node)))
+            parts.append(Part(index, name, origin_number(node)))
             continue
         lowered.delegates[plan.name, index] = delegate[1]
         for inner in operator_nodes(delegate[1].graph_module):
-            if "::" in (operator := _executorch.operator_name(inner.target)):
-                parts.append(
-                    Part(index, operator, _executorch.origin_number(inner), _macs(operator, inner))
-                )
+            if "::" in (operator := operator_name(inner.target)):
+                parts.append(Part(index, operator, origin_number(inner), _macs(operator, inner)))
 
 
 def _macs(operator: str, node: Node) -> int:

@@ -6,6 +6,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from harness.program._signature import Signature
+
 _FORMAT = 1
 
 
@@ -16,6 +18,10 @@ class Origin:
     operator: str = ""
     module: str = ""
     source: str = ""
+
+    def __str__(self) -> str:
+        places = ", ".join(filter(None, [self.module and f"module {self.module}", self.source]))
+        return f"{self.operator} ({places})" if places else self.operator
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,9 @@ class MethodNotes:
     """The least shape of each input (None for a scalar). Empty if no shape is dynamic."""
     resizes: list[list[list[int] | None]] = field(default_factory=list)
     """The input shapes in the middle of their ranges, at the low end and at the high end."""
+    signature: Signature | None = None
+    written: list[int] = field(default_factory=list)
+    """The positions of the inputs that it writes to, and returns ahead of the model's outputs."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,9 @@ class Notes:
     runnable: bool = True
     versions: dict[str, str] = field(default_factory=dict)
     methods: dict[str, MethodNotes] = field(default_factory=dict)
+    backend: str = ""
+    """The name of the flow's backend."""
+    remarks: list[str] = field(default_factory=list)
 
     def dump(self, pte_hash: str) -> bytes:
         return json.dumps({"format": _FORMAT, "pte_sha256": pte_hash, **asdict(self)}).encode()
@@ -65,8 +77,11 @@ class Notes:
                 [Part(**part) for part in method["parts"]],
                 method["smallest"],
                 method["resizes"],
+                Signature(**method["signature"]) if method.get("signature") else None,
+                method.get("written", []),
             )
             for name, method in dict(stored["methods"]).items()
         }
         plain = {key: stored[key] for key in ("name", "flow", "cpu", "runnable", "versions")}
-        return Notes(**plain, methods=methods)
+        optional = {key: stored[key] for key in ("backend", "remarks") if key in stored}
+        return Notes(**plain, methods=methods, **optional)

@@ -4,34 +4,43 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from harness._cache import write_atomically
+from harness._operator_names import is_conversion
 from harness.errors import ModelFailure
-from harness.program import _bundle, _pte
+from harness.flows import Backend, built_in_flows
+from harness.program import _bundle, _executorch, _pte
 from harness.program._bundle import BundledCase
 from harness.program._dataflow import trace_dataflow
 from harness.program._flatbuffer import Damaged
 from harness.program._inputs import prepare
 from harness.program._limits import MAX_PROGRAM_BYTES
-from harness.program._names import is_conversion
 from harness.program._notes import MethodNotes, Notes, Part
-from harness.program._placement import Placement
+from harness.program._placement import Placement, as_claims
 from harness.program._quantization import with_quantization
+from harness.program._sample import NamedArrays, as_samples, leaves
+from harness.program._signature import Signature, read_signatures
 from harness.program._structure import Array, Instruction, Method, ScalarSpec, TensorSpec
-from harness.program._tensors import as_samples, from_bytes
+from harness.program._tensors import from_bytes
 
 if TYPE_CHECKING:
-    from harness.program._reference import Reference
+    from harness.program._chain import Chain
+    from harness.program._graphs_of import GraphsOf
 
 # A stand-in for the Neutron compiler writes this where the microcode would be.
 STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
+
+EAGER, QUANTIZED, LOWERED = "eager PyTorch", "the converted graph", "the lowered edge program"
+
+MethodNames: TypeAlias = str | Sequence[str] | None
+Operators: TypeAlias = Iterable[str] | Mapping[str, int]
 
 _PTE_FILE = "program.pte"
 _NOTES_FILE = "program.json"
@@ -44,7 +53,7 @@ class Program:
         self,
         pte: bytes,
         notes: Notes,
-        reference: Reference | None = None,
+        graphs: GraphsOf | None = None,
         bundled_cases: tuple[BundledCase, ...] = (),
     ) -> None:
         self.pte = pte
@@ -52,15 +61,22 @@ class Program:
         self.hash = hashlib.sha256(pte).hexdigest()
         self.bundled_cases = bundled_cases
         self._notes = notes
-        self._reference = reference
+        self._graphs = graphs
+        self._reference_name = ""
         _require_pte(pte, notes.name)
         with _reporting_damage(notes.name):
             self._plans = {plan.name: plan for plan in _pte.read_plans(pte)}
             self.methods = _methods(list(self._plans.values()), notes)
+            self._signatures = read_signatures(pte)
         self.operators = tuple(sorted({k for plan in self._plans.values() for k in plan.kernels}))
         calls = [each for method in self.methods for each in method.instructions]
         self.delegates = tuple(sorted({c.name for c in calls if c.engine in ("npu", "delegate")}))
-        self.flow = notes.flow or self._inferred_flow()
+        self.backend = (
+            graphs.source.flow.backend if graphs and graphs.can_lower else self._backend()
+        )
+        self.flow = notes.flow or self.backend.name
+        self.remarks = tuple(notes.remarks)
+        """What the flow chose for the user, which any failure should mention."""
         self.cpu = notes.cpu
         """The CPU that CMSIS-NN's buffers were sized for. Empty in other flows, or if unknown."""
         self.versions: Mapping[str, str] = notes.versions
@@ -69,12 +85,12 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self.name} ({self.flow}, {len(self.pte):,} bytes)>"
 
-    def _inferred_flow(self) -> str:
-        if _pte.NEUTRON_BACKEND in self.delegates:
-            return "neutron"
-        if any(name.startswith("cortex_m::") for name in self.operators):
-            return "cmsis-nn"
-        return "int8" if any(map(is_conversion, self.operators)) else "float"
+    def _backend(self) -> Backend:
+        backends = [flow.backend for flow in built_in_flows()]
+        named = [
+            each for each in backends if each.name == (self._notes.backend or self._notes.flow)
+        ]
+        return (named or [b for b in backends if b.made(self.operators, self.delegates)])[-1]
 
     def method(self, name: str | None = None) -> Method:
         """By default `forward`, or else the only method."""
@@ -100,42 +116,116 @@ class Program:
     def prepare_inputs(self, sample: Any, method: str | None = None) -> tuple[Array | None, ...]:
         """One array for each input (None for a scalar), checked against what the method takes."""
         chosen = self.method(method)
-        return prepare(chosen, sample, self._method_notes(chosen.name).smallest)
+        return prepare(chosen, self._bound(sample, method), self._method_notes(method).smallest)
+
+    def _bound(self, sample: Any, method: str | None) -> list[Any]:
+        signature, chosen = self._signature(method), self.method(method)
+        if signature is None or not isinstance(sample, tuple):
+            given = leaves(sample)
+        else:
+            given = signature.bind(sample, chosen.name)
+        if isinstance(sample, NamedArrays) and len(given) != len(chosen.inputs):
+            # A scalar input is fixed at export, so no file needs to give it.
+            for position, index in enumerate(chosen.inputs):
+                if isinstance(spec := chosen.values[index], ScalarSpec):
+                    given.insert(position, spec.value)
+        return given
+
+    def _signature(self, method: str | None) -> Signature | None:
+        own = self._method_notes(method).signature
+        return own or self._signatures.get(self.method(method).name)
+
+    def output_names(self, method: str | None = None) -> tuple[str, ...]:
+        """The keys and fields that the model returned them under, or `output0` and so on."""
+        signature, count = self._signature(method) or Signature(), len(self.method(method).outputs)
+        inputs = dict(enumerate(signature.input_names))
+        written = [inputs.get(position, "") for position in self._method_notes(method).written]
+        names = [*[""] * count, *written, *signature.outputs][-count:] if count else []
+        return tuple(
+            name if name and not name.isdecimal() and names.count(name) == 1 else f"output{number}"
+            for number, name in enumerate(names)
+        )
 
     def _method_notes(self, method: str | None) -> MethodNotes:
         return self._notes.methods.get(self.method(method).name, MethodNotes())
 
     @property
     def has_reference(self) -> bool:
-        return self._reference is not None
+        return self._graphs is not None
 
     @property
     def reference_name(self) -> str:
-        return self._reference.name if self._reference else ""
+        if self._graphs is None or self._reference_name:
+            return self._reference_name
+        flow = self._graphs.source.flow
+        if not flow.quantizes:
+            return EAGER
+        return LOWERED if flow.backend.judged_by_lowered_graph else QUANTIZED
 
-    def reference(self, samples: Any, method: str | None = None) -> list[tuple[Array, ...]]:
+    def reference(self, samples: Any, method: MethodNames = None) -> list[tuple[Array, ...]]:
         """PyTorch's outputs for the samples, run in order from fresh state."""
-        reference = self._require_model("reference", "Give the expected outputs with expected=.")
-        prepared = [self.prepare_inputs(sample, method) for sample in as_samples(samples)]
-        return reference.outputs(self, self.method(method), prepared)
+        outputs, self._reference_name = self.chain(samples, method).reference
+        return outputs
+
+    def chain(self, samples: Any, method: MethodNames = None) -> Chain:
+        """The same for each stage of compilation. `method` may have a name for each sample."""
+        from harness.program._chain import Call, Chain
+
+        graphs = self._require_model("reference", "Give reference=model, or expected=.")
+        given = as_samples(samples)
+        calls = [
+            Call(self.method(name), self.prepare_inputs(sample, name))
+            for sample, name in zip(given, self.method_names(method, len(given)), strict=True)
+        ]
+        return Chain(self, graphs, calls)
+
+    def method_names(self, method: MethodNames, samples: int) -> list[str]:
+        """The method that each of so many samples is for."""
+        names = [method] * samples if isinstance(method, str | None) else list(method)
+        if len(names) != samples:
+            raise ModelFailure(
+                f"method= has {len(names)} names for {samples} samples.",
+                hint="Give one name, or one for each sample.",
+            )
+        return [self.method(name).name for name in names]
+
+    def with_reference(self, model: Any, samples: Any, method: MethodNames = None) -> Program:
+        """The same program, to be judged against a copy of `model` on samples like these."""
+        from harness.program._by_hand import with_reference
+
+        given = as_samples(samples)
+        examples: dict[str, list[tuple[Any, ...]]] = {}
+        for sample, name in zip(given, self.method_names(method, len(given)), strict=True):
+            examples.setdefault(name, [sample])
+        return with_reference(self, model, examples)
 
     def delegate_reference(
         self, instruction: Instruction, inputs: Mapping[int, Array], method: str | None = None
     ) -> Mapping[int, Array] | None:
         """PyTorch's result for the graph that one delegate call replaced, if that is known."""
-        if self._reference is None:
+        from harness.program._kernels import run_graph
+
+        is_delegate = instruction.engine in ("npu", "delegate")
+        if not (is_delegate and self._graphs and self._graphs.can_lower):
             return None
-        return self._reference.delegate_outputs(self, self.method(method), instruction, inputs)
+        chosen = self.method(method)
+        graph = self._graphs.lowered.delegates.get((chosen.name, instruction.index))
+        return None if graph is None else run_graph(self, chosen, instruction, graph, inputs)
 
     def etrecord(self) -> bytes:
         """The ETRecord for ExecuTorch's Inspector. Lowers the model again."""
         hint = "Compile the model with compile_model, or use the ETRecord saved with the .pte."
-        return self._require_model("ETRecord", hint).etrecord(self)
+        graphs = self._require_model("ETRecord", hint)
+        if not graphs.can_lower or graphs.source.flow.lower:
+            raise ModelFailure(
+                f"{self.name} was lowered by hand, so it has no ETRecord.", hint=hint
+            )
+        return graphs.lower_again(etrecord=True).etrecord
 
-    def _require_model(self, wanted: str, hint: str) -> Reference:
-        if self._reference is None:
+    def _require_model(self, wanted: str, hint: str) -> GraphsOf:
+        if self._graphs is None:
             raise ModelFailure(f"{self.name} came from a file, so it has no {wanted}.", hint=hint)
-        return self._reference
+        return self._graphs
 
     @cached_property
     def _placement(self) -> Placement:
@@ -149,16 +239,16 @@ class Program:
     @property
     def fallback_operators(self) -> tuple[str, ...]:
         """The portable kernels that compute, in a flow that accelerates. Empty in the others."""
-        return self._placement.portable if self.flow in ("cmsis-nn", "neutron") else ()
+        return self._placement.portable if self.backend.accelerates or self.delegates else ()
 
-    def assert_accelerated(self, names: Iterable[str] = (), not_names: Iterable[str] = ()) -> None:
+    def assert_accelerated(self, names: Operators = (), not_names: Operators = ()) -> None:
         """Fail unless every use of `names` is accelerated and no use of `not_names` is.
 
-        With no names at all, fail if anything fell back.
+        A mapping gives the number of uses instead. With no names, fail if anything fell back.
         """
-        wanted, unwanted = _name_list(names), _name_list(not_names)
+        wanted, unwanted = as_claims(names), as_claims(not_names)
         if not wanted and not unwanted:
-            wanted = list(self._placement.portable)
+            wanted = as_claims(self._placement.portable)
             if not wanted and not self.delegated_operators:
                 raise ModelFailure(f"Nothing in {self.name} is accelerated in {self.flow}.")
         self._placement.require(f"{self.name} ({self.flow})", wanted, unwanted)
@@ -183,8 +273,14 @@ class Program:
             ) from error
 
 
-def read_program(source: str | PathLike[str] | bytes, name: str | None = None) -> Program:
-    """A .pte or a bundled program (.bpte) made elsewhere."""
+def read_program(source: Any, name: str | None = None) -> Program:
+    """A program made elsewhere: the path or bytes of a .pte or a bundled program (.bpte), or an
+    Edge- or ExecutorchProgramManager.
+    """
+    if _is_manager(source):
+        from harness.program._by_hand import from_manager
+
+        return from_manager(source, name or "program")
     if isinstance(source, bytes | bytearray | memoryview):
         data, name = bytes(source), name or "program"
     else:
@@ -197,8 +293,15 @@ def read_program(source: str | PathLike[str] | bytes, name: str | None = None) -
     return Program(data, Notes(name=name), bundled_cases=cases)
 
 
-def _name_list(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def is_compiled(model: Any) -> bool:
+    """Whether this is a Program or something for `read_program`, and not for `compile_model`."""
+    if isinstance(model, str | PathLike):
+        return Path(model).suffix.lower() != ".pt2"
+    return isinstance(model, Program | bytes | bytearray | memoryview) or _is_manager(model)
+
+
+def _is_manager(value: object) -> bool:
+    return _executorch.is_edge_manager(value) or _executorch.is_executorch_manager(value)
 
 
 def _read_file(path: Path) -> bytes:

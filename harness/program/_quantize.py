@@ -1,72 +1,84 @@
-"""From an exported float graph to PT2E's converted graph."""
+"""From an exported float graph to the graph that is lowered: laid out, and quantized if need be."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
+from harness import _graphs
+from harness._graphs import operator_nodes, short_name_of
+from harness._operator_names import is_conversion
 from harness.errors import ModelFailure, Unsupported
-from harness.program import _executorch
-from harness.program._export import CHANNELS_LAST, Source, attempting, cloned, operator_nodes
-from harness.program._names import is_conversion, short_name
+from harness.program._blame import attempting
 from harness.program._quantization import grid_method_names
-from harness.program._tensors import Sample, is_tensor, to_torch
-
-_NEEDS_CHANNELS_LAST = {
-    *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
-    *("avg_pool2d", "adaptive_avg_pool2d"),
-}
+from harness.program._sample import Sample
+from harness.program._source import CHANNELS_LAST, Source, cloned, flat, refilled
+from harness.program._tensors import is_tensor, to_torch
 
 
 @dataclass(frozen=True)
 class Converted:
     module: GraphModule
     example: Sample
-    grids: dict[str, float | int]
+    grids: dict[str, float | int] = field(default_factory=dict)
     """The constant methods that describe its integer inputs and outputs."""
+    remark: str = ""
+    """What was chosen for the user, to be said with any failure."""
 
 
 def finish_training(source: Source) -> Source:
     """Converts a model that comes with its observers in place, as it does after QAT."""
-    if not isinstance(source.model, GraphModule) or not _executorch.has_observers(source.model):
+    if not isinstance(source.model, GraphModule) or not _graphs.has_observers(source.model):
         return source
-    if source.options.flow == "float":
+    if not source.flow.quantizes:
         raise ModelFailure(
-            f"{source.name} was prepared for quantization, and the flow is float.",
+            f"{source.name} was prepared for quantization, and the flow is {source.flow}.",
             hint="Pass the flow whose quantizer prepared it.",
         )
+    source.flow.backend.load(source.flow.options)
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+
     hint = "Pass what prepare_qat_pt2e returned, after training it."
     with attempting(f"{source.name} cannot be converted", hint):
-        return replace(source, model=_executorch.convert_trained(source.model, source.options.flow))
+        trained = move_exported_model_to_eval(source.model)
+        return replace(source, model=source.flow.backend.convert_trained(trained))
+
+
+def is_quantized(module: torch.nn.Module) -> bool:
+    nodes = operator_nodes(module) if isinstance(module, GraphModule) else ()
+    return any(is_conversion(short_name_of(node)) for node in nodes)
 
 
 def convert(source: Source, method: str, exported: ExportedProgram) -> Converted:
-    example, samples = source.examples[method], source.calibration[method]
-    module = _callable_graph(exported)
-    names = {short_name(_executorch.operator_name(n.target)) for n in operator_nodes(module)}
-    pools = names & _NEEDS_CHANNELS_LAST or any(map(_is_spatial_mean, operator_nodes(module)))
-    if source.options.flow == "cmsis-nn" and pools:
-        # Given any other layout, the backend leaves these operators in float without a word.
-        strides = _strides(example)
-        example, samples = _channels_last(example), list(map(_channels_last, samples))
-        if _strides(example) != strides:
-            _replace_views(module)
-            shapes = source.shapes_of(method)
-            module = _callable_graph(torch.export.export(module, example, dynamic_shapes=shapes))
-    if not any(map(is_conversion, names)):
-        flow = source.options.flow
-        module = _executorch.quantize(module, flow, _quantizer(flow), _calibrator(source, samples))
+    flow, example, module = source.flow, source.examples[method], callable_graph(exported)
+    layout, remark = flow.options["layout"], ""
+    reason = "" if layout else flow.backend.why_channels_last(module, flow.options)
+    laid_out = _laid_out(example, "channels-last" if reason else layout)
+    if _strides(laid_out) != _strides(example):
+        _replace_views(module)
+        module = callable_graph(source.export(method, module, laid_out))
+        if reason:
+            remark = (
+                f"The flow exported this model channels-last, because {reason}. "
+                'To export it as it was given, pass layout="contiguous".'
+            )
+    if flow.quantizes and not is_quantized(module):
+        samples = [
+            _laid_out(s, "channels-last" if reason else layout) for s in source.calibration[method]
+        ]
+        module = flow.quantize(module, _calibrator(source, samples))
         _require_finite_scales(module, source.name)
-    if not source.options.quantized_io:
-        return Converted(module, example, {})
-    return _with_integer_io(module, example, source.name, method)
+    converted = Converted(module, laid_out, remark=remark)
+    if flow.options["quantized_io"]:
+        return _with_integer_io(converted, source.name, method)
+    return converted
 
 
 @contextmanager
@@ -75,7 +87,7 @@ def restoring_state(module: torch.nn.Module) -> Iterator[None]:
     kept = [
         (buffer, buffer.clone())
         for owner in module.modules()
-        if owner is module or not _executorch.has_observers(owner)
+        if owner is module or not _graphs.has_observers(owner)
         for buffer in owner.buffers(recurse=False)
     ]
     try:
@@ -86,20 +98,10 @@ def restoring_state(module: torch.nn.Module) -> Iterator[None]:
                 buffer.copy_(content)
 
 
-def _callable_graph(exported: ExportedProgram) -> GraphModule:
+def callable_graph(exported: ExportedProgram) -> GraphModule:
     module = exported.module(check_guards=False)
     assert isinstance(module, GraphModule)
     return module
-
-
-def _quantizer(flow: str) -> Any:
-    if flow == "int8":
-        from harness.program._int8 import Int8Quantizer
-
-        return Int8Quantizer()
-    return (
-        _executorch.neutron_quantizer() if flow == "neutron" else _executorch.cortex_m_quantizer()
-    )
 
 
 def _calibrator(source: Source, samples: list[Sample]) -> Callable[[GraphModule], None]:
@@ -107,72 +109,67 @@ def _calibrator(source: Source, samples: list[Sample]) -> Callable[[GraphModule]
         hint = "Give it finite samples, in the shapes that the model was exported for."
         failure = f"{source.name} cannot be calibrated"
         with attempting(failure, hint), torch.no_grad(), restoring_state(prepared):
-            for sample in samples:
-                prepared(*cloned(sample))
+            for sample in map(cloned, samples):
+                prepared(*sample, **sample.kwargs)
 
     return calibrate
 
 
 def _require_finite_scales(module: GraphModule, name: str) -> None:
     for node in operator_nodes(module):
-        scale = node.args[1] if _is(node, "quantize_per_tensor") else None
+        scale = node.args[1] if short_name_of(node) == "quantize_per_tensor" else None
         if isinstance(scale, float) and not math.isfinite(scale):
+            tensor = node.all_input_nodes[0]
             raise Unsupported(
-                f"{name} cannot be calibrated: {node.args[0]} has NaN or infinite values.",
+                f"{name} cannot be calibrated: {_graphs.origin_text(tensor) or tensor} has NaN or "
+                "infinite values.",
                 hint="Give it samples that stay finite, or test it in the float flow.",
             )
 
 
-def _is_spatial_mean(node: Node) -> bool:
-    """The Cortex-M backend makes an average pool of it."""
-    if node.target is not torch.ops.aten.mean.dim:
-        return False
-    source: Any = node.args[0]
-    dims: Any = node.args[1] or ()
-    return bool(source.meta["val"].ndim == 4 and sorted(dim % 4 for dim in dims) == [2, 3])
-
-
 def _strides(sample: Sample) -> list[tuple[int, ...]]:
-    return [value.stride() for value in _executorch.flatten(sample)[0] if is_tensor(value)]
+    return [value.stride() for value in flat(sample) if is_tensor(value)]
 
 
-def _channels_last(sample: Sample) -> Sample:
-    flat, structure = _executorch.flatten(sample)
-    moved = [to_torch(v, CHANNELS_LAST) if is_tensor(v) and v.ndim == 4 else v for v in flat]
-    return _executorch.unflatten(moved, structure)
+def _laid_out(sample: Sample, layout: str | None) -> Sample:
+    if layout is None:
+        return sample
+    order = CHANNELS_LAST if layout == "channels-last" else None
+    moved = [to_torch(v, order) if is_tensor(v) and v.ndim == 4 else v for v in flat(sample)]
+    return refilled(sample, moved)
 
 
 def _replace_views(module: GraphModule) -> None:
-    """A view that was valid in the caller's layout may need a copy in channels-last."""
+    """A view that was valid in the caller's layout may need a copy in another."""
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
         node.target = torch.ops.aten.reshape.default
     module.recompile()
 
 
-def _is(node: Any, name: str) -> bool:
-    return isinstance(node, Node) and short_name(_executorch.operator_name(node.target)) == name
+def _with_integer_io(converted: Converted, name: str, method: str) -> Converted:
+    """Removes the quantize after each input and the dequantize before each output.
 
-
-def _with_integer_io(module: GraphModule, example: Sample, name: str, method: str) -> Converted:
-    """Removes the quantize after each input and the dequantize before each output."""
-    graph = module.graph
+    ExecuTorch's own passes do that to the edge program, which would leave the quantized graph,
+    the reference, with other inputs and outputs than the program's.
+    """
+    graph = converted.module.graph
     grids: dict[str, float | int] = {}
-    flat, structure = _executorch.flatten(example)
+    inputs = flat(converted.example)
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
-        users = [user for user in node.users if not _is(user, "sym_size")]
-        quantizers: list[Any] = [user for user in users if _is(user, "quantize_per_tensor")]
+        users = [user for user in node.users if short_name_of(user) != "sym_size"]
+        quantizers: list[Any] = [u for u in users if short_name_of(u) == "quantize_per_tensor"]
         if users == quantizers and len({user.args[1:] for user in quantizers}) == 1:
             parameters = quantizers[0].args[1:]
-            integers = quantizers[0].target(flat[position], *parameters)
-            flat[position] = torch.empty_like(flat[position], dtype=integers.dtype).copy_(integers)
+            steps = quantizers[0].target(inputs[position], *parameters)
+            inputs[position] = torch.empty_like(inputs[position], dtype=steps.dtype).copy_(steps)
             names = grid_method_names(method, "input", position)
             grids |= dict(zip(names, parameters[:4], strict=True))
             for user in quantizers:
                 user.replace_all_uses_with(node)
     output = graph.output_node()
-    results, nesting = _executorch.flatten(output.args)
+    results, nesting = _graphs.flatten(output.args)
     for position, node in enumerate(results):
-        if _is(node, "dequantize_per_tensor"):
+        if short_name_of(node) == "dequantize_per_tensor":
             results[position] = node.args[0]
             names = grid_method_names(method, "output", position)
             grids |= dict(zip(names, node.args[1:5], strict=True))
@@ -181,7 +178,7 @@ def _with_integer_io(module: GraphModule, example: Sample, name: str, method: st
             f"quantized_io was asked for, but no input or output of {name} is quantized.",
             hint="Leave quantized_io out: this flow keeps the first and last operators in float.",
         )
-    output.args = _executorch.unflatten(results, nesting)
+    output.args = _graphs.unflatten(results, nesting)
     graph.eliminate_dead_code()
-    module.recompile()
-    return Converted(module, _executorch.unflatten(flat, structure), grids)
+    converted.module.recompile()
+    return replace(converted, example=refilled(converted.example, inputs), grids=grids)

@@ -8,11 +8,12 @@ import numpy as np
 
 from harness.errors import ModelFailure
 from harness.program._program import Program
+from harness.program._sample import as_samples
 from harness.program._structure import Array
-from harness.program._tensors import Sample, as_samples, leaves, to_numpy
+from harness.program._tensors import to_numpy
 
 
-def resize_chain(program: Program, inputs: Any, method: str | None = None) -> list[Sample]:
+def resize_chain(program: Program, inputs: Any, method: str | None = None) -> list[tuple[Any, ...]]:
     """Four samples: mid-range, the lower bounds, the upper bounds, and mid-range again.
 
     Their elements are drawn from the sample `inputs`, so indexes and signs stay valid. Each
@@ -24,8 +25,8 @@ def resize_chain(program: Program, inputs: Any, method: str | None = None) -> li
             f"{program.name} has no dynamic dimension whose range is known.",
             hint="Compile it with compile_model(..., dynamic_shapes=...).",
         )
-    example = leaves(as_samples(inputs)[0])
-    program.prepare_inputs(example, method)
+    example = program._bound(as_samples(inputs)[0], method)
+    program.prepare_inputs(tuple(example), method)
     middle, lowest, highest = resizes
     generator = np.random.default_rng(0)
 

@@ -1,10 +1,9 @@
-"""Between PyTorch's tensors, NumPy's arrays and the shapes in which users pass samples."""
+"""Between PyTorch's tensors, NumPy's arrays and stored bytes."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +13,6 @@ from harness.program._structure import DTYPE_CODES, Array, TensorSpec, numpy_dty
 if TYPE_CHECKING:
     import torch
 
-Sample: TypeAlias = tuple[Any, ...]
-
-_SAMPLE_HINT = "Pass one sample as a tuple, such as (x,), or several as a list of tuples."
-
 
 def is_torch_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -25,34 +20,6 @@ def is_torch_tensor(value: object) -> bool:
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_torch_tensor(value)
-
-
-def as_samples(inputs: Any) -> list[Sample]:
-    """A tuple or a lone tensor is one sample. A list, or any iterable, of tuples is several."""
-    if isinstance(inputs, tuple):
-        return [inputs]
-    if is_tensor(inputs):
-        return [(inputs,)]
-    if not isinstance(inputs, Iterable) or isinstance(inputs, str | bytes | Mapping):
-        raise ModelFailure(f"The inputs are a {type(inputs).__name__}.", hint=_SAMPLE_HINT)
-    samples = list(inputs)
-    if not samples:
-        raise ModelFailure("The list of samples is empty.", hint=_SAMPLE_HINT)
-    for number, sample in enumerate(samples):
-        if not isinstance(sample, tuple):
-            raise ModelFailure(
-                f"Sample {number} is a {type(sample).__name__}, not a tuple.", hint=_SAMPLE_HINT
-            )
-    return samples
-
-
-def leaves(value: Any) -> list[Any]:
-    """Nested tuples, lists and dicts, flattened in the order that torch.export uses."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
 
 
 def to_numpy(value: Any) -> Array:

@@ -2,48 +2,45 @@
 
 from __future__ import annotations
 
-import shlex
 import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import ModelFailure, Unsupported
-from harness.program import Program, as_samples, read_program
+from harness.errors import Mismatch, ModelFailure, Unsupported
+from harness.program import MethodNames, Program, as_samples, read_program
 from harness.verdict import _interpreter
-from harness.verdict._describe import describe_judgement, error_profile
-from harness.verdict._diagnosis import Diagnosis, aside, diagnose
-from harness.verdict._folder import (
-    load_trial,
-    new_folder,
-    save_arrays,
-    save_evidence,
-    save_text,
-    save_trial,
-)
+from harness.verdict._diagnosis import noting_failure
+from harness.verdict._failure import Failure
+from harness.verdict._folder import load_outputs, load_trial
 from harness.verdict._given import as_labels, as_results
-from harness.verdict._judge import Judgement
+from harness.verdict._judge import Results
+from harness.verdict._keeping import evidence_of, how_to_repeat, keep
+from harness.verdict._known_bugs import how_it_was_made, known_refusal
+from harness.verdict._lowering import judge_lowering
+from harness.verdict._metrics import snr_against_float
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning, weaknesses
 
 if TYPE_CHECKING:
-    from harness.run import Board
+    from harness.run import Board, Run
 
 _DEFAULT = Tolerance()
 
 
 def check(
     board: Board,
-    program: Program | Path | str,
+    program: Any,
     samples: Any,
     *,
     tolerance: Tolerance | None = None,
     expected: Any = None,
+    reference: Any = None,
     reference_name: str = "",
     labels: Any = None,
-    method: str | None = None,
+    method: MethodNames = None,
     repeat: int = 1,
     warmup: int | None = None,
     profile: bool = False,
@@ -53,24 +50,34 @@ def check(
 ) -> Verdict:
     """Run `samples` in order, and compare every output with the reference, or with `expected`.
 
+    `program` is a Program or anything that `read_program` takes. `reference` is the model to judge
+    it against, if it was lowered by hand. `method` may have a name for each sample.
+
     A mismatch comes back as a verdict that has not passed. It gets a new folder under
     `failures`, as does a `ModelFailure` of the board, which is raised.
     """
     program = _as_program(program)
     tolerance = tolerance or _DEFAULT
     samples = as_samples(samples)
-    for sample in samples:
-        program.prepare_inputs(sample, method)  # A bad input is named here, not by PyTorch.
-    if not program.method(method).outputs:
+    names = program.method_names(method, len(samples))
+    if reference is not None:
+        if expected is not None:
+            raise ModelFailure("Both reference and expected are set.", hint="Give one of them.")
+        program = program.with_reference(reference, samples, method)
+    for sample, each in zip(samples, names, strict=True):
+        program.prepare_inputs(sample, each)  # A bad input is named here, not by PyTorch.
+    if not all(program.method(each).outputs for each in names):
         raise ModelFailure(
             f"{program.name} has no output to check.", hint="Return a tensor from the model."
         )
     if tolerance.min_accuracy is not None and labels is None:
         raise ModelFailure("min_accuracy is set without labels.", hint="Give labels= too.")
+    chain = program.chain(samples, method) if program.has_reference else None
     if expected is not None:
-        wanted, source = as_results(expected, len(samples)), "the given expected outputs"
-    elif program.has_reference:
-        wanted, source = program.reference(samples, method), program.reference_name
+        wanted = as_results(expected, [program.output_names(each) for each in names])
+        source = "the given expected outputs"
+    elif chain:
+        wanted, source = chain.reference
     else:
         wanted, source = _interpreter.interpret(program, samples, method), _interpreter.NAME
     trial = Trial(
@@ -87,8 +94,10 @@ def check(
         profile,
         name or program.name,
         seed,
+        chain,
+        allows_drift=expected is None,
     )
-    return _conduct(board, trial, failures)
+    return _run_and_judge(board, trial, failures)
 
 
 def check_bundled(
@@ -113,29 +122,43 @@ def check_bundled(
             program,
             method,
             [tuple(case.inputs) for case in cases],
-            as_results([tuple(case.outputs) for case in cases], len(cases)),
+            [case.outputs for case in cases],
             "the bundled expected outputs",
             expected_is_given=True,
             tolerance=tolerance or _DEFAULT,
             name=f"{name or program.name}-{method}",
         )
-        verdicts.append(_conduct(board, trial, failures))
+        verdicts.append(_run_and_judge(board, trial, failures))
     return tuple(verdicts)
 
 
 def replay(board: Board, folder: Path | str, *, failures: Path | None = None) -> Verdict:
     """Run a failure folder's check again. The folder is only read."""
-    return _conduct(board, load_trial(Path(folder)), failures)
+    trial = load_trial(Path(folder))
+    if trial.expected:
+        return _run_and_judge(board, trial, failures)
+    outputs, failed = (
+        [run.outputs for run in _run(board, trial, failures)],
+        load_outputs(Path(folder)),
+    )
+    outcome = "other outputs than" if failed else "outputs, unlike"
+    if failed and trial.compare(outputs, failed).passed:
+        raise Mismatch(f"{board.name} gives the same outputs as the run that its test failed.")
+    raise ModelFailure(
+        f"{board.name} gives {outcome} the run that its test failed. That test judged them by "
+        "itself, and the folder has no reference to say whether these are right.",
+        hint="Run the test again.",
+    )
 
 
-def _as_program(program: Program | Path | str) -> Program:
-    return program if isinstance(program, Program) else read_program(Path(program))
+def _as_program(program: Any) -> Program:
+    return program if isinstance(program, Program) else read_program(program)
 
 
-def _conduct(board: Board, trial: Trial, failures: Path | None) -> Verdict:
+def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
     board.clear_evidence()
     try:
-        runs = board.run_sequence(
+        return board.run_sequence(
             trial.program,
             trial.samples,
             repeat=trial.repeat,
@@ -146,74 +169,49 @@ def _conduct(board: Board, trial: Trial, failures: Path | None) -> Verdict:
     except Unsupported:
         raise
     except ModelFailure as error:
+        remarks = [*known_refusal(error.message), *how_it_was_made(trial.program, board.cpu)]
+        error.message = "\n".join([error.message, *remarks])
         notes: list[str] = []
-        if folder := _keep(board, trial, failures, notes):
-            with aside("Writing the failure folder", notes):
-                save_text(folder / "explanation.txt", f"{error}\n")
-            error.logs = error.logs or folder
-        error.message = "\n".join([error.message, *notes, *_how_to_repeat(board, trial, folder)])
+        evidence = evidence_of(board, notes)
+        if folder := keep(board, trial, evidence, failures, notes):
+            with noting_failure("Writing the failure folder", notes):
+                folder.save_text("explanation.txt", f"{error}\n")
+            error.logs = error.logs or folder.path
+        repeat = how_to_repeat(board, trial, evidence, folder)
+        error.message = "\n".join([error.message, *notes, *repeat])
         raise
-    judgement = trial.judge([run.outputs for run in runs])
-    verdict = Verdict(judgement.passed, tuple(runs), *judgement.largest_error(), judgement.metrics)
-    if not verdict.passed:
-        return _explained(verdict, board, trial, judgement, failures)
+
+
+def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict:
+    runs = _run(board, trial, failures)
+    actual = [run.outputs for run in runs]
+    judgement, lowering = trial.judge(actual), judge_lowering(trial)
+    figures = _float_figures(trial, actual)
+    if lowering and (steps := lowering.judgement.largest_steps()) is not None:
+        figures["lowering_steps"] = steps
+    failure = None if judgement.passed else Failure(board, trial, runs, failures)
+    if lowering and lowering.wrong_samples:
+        failure = failure or Failure(board, trial, runs, failures)
+        return failure.of_lowering(lowering.judgement, lowering.wrong_samples, figures)
+    if failure and not failure.is_drift(judgement):
+        return failure.of_board(judgement, figures)
+    if (steps := judgement.largest_steps()) is not None:
+        figures["drift_steps"] = steps if failure else 0.0
     weak = weaknesses(judgement.comparisons)
     for weakness in weak:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=3)
-    return replace(verdict, warnings=weak) if weak else verdict
+    verdict = Verdict(True, runs, *judgement.largest_error(), judgement.metrics | figures)
+    return replace(verdict, warnings=weak, drifted=failure is not None)
 
 
-def _explained(
-    verdict: Verdict, board: Board, trial: Trial, judgement: Judgement, failures: Path | None
-) -> Verdict:
-    actual = [run.outputs for run in verdict.runs]
-    lines = [
-        f"{trial.program.name} ({trial.program.flow}) on {board.name} "
-        f"does not match {trial.reference_name}."
-    ]
-    notes: list[str] = []
-    # The evidence is kept first: the diagnosis talks to the board again.
-    folder = _keep(board, trial, failures, notes)
-    if folder:
-        with aside("Saving the board's outputs", notes):
-            save_arrays(folder, "output", actual)
-    with aside("Describing the mismatch", notes):
-        lines += describe_judgement(judgement, trial.tolerance)
-        if worst := judgement.worst():
-            verdict = replace(verdict, error_profile=error_profile(worst.comparison))
-    diagnosis = Diagnosis()
-    with aside("The diagnosis", notes):
-        diagnosis = diagnose(board, trial, actual, judgement)
-    lines += filter(None, [diagnosis.finding, *diagnosis.lines])
-    if folder:
-        with aside("Writing the failure folder", notes):
-            save_text(folder / "explanation.txt", "\n".join([*lines, *notes, ""]))
-            save_arrays(folder, "host", diagnosis.host or ())
-    return replace(
-        verdict,
-        explanation="\n".join([*lines, *notes, *_how_to_repeat(board, trial, folder)]),
-        diverging_operator=diagnosis.operator,
-        folder=folder,
-        culprit=diagnosis.culprit,
-    )
-
-
-def _keep(board: Board, trial: Trial, failures: Path | None, notes: list[str]) -> Path | None:
-    if failures is None:
-        return None
-    folder = evidence = None
-    with aside("Collecting the board's log", notes):
-        evidence = board.evidence()
-    with aside(f"Writing a failure folder in {failures}", notes):
-        folder = new_folder(Path(failures), trial.name)
-        save_trial(folder, trial, board.name, evidence)
-        if evidence:
-            save_evidence(folder, evidence)
-    return folder
-
-
-def _how_to_repeat(board: Board, trial: Trial, folder: Path | None) -> list[str]:
-    lines = [] if trial.seed is None else [f"Seed: {trial.seed}"]
-    if folder:
-        lines.append(f"Run it again: et-hil replay {shlex.quote(str(folder))} --board {board.name}")
-    return lines
+def _float_figures(trial: Trial, actual: Results) -> dict[str, float]:
+    """What quantization cost. It is measured and recorded here, and judged by the gate."""
+    chain = trial.chain
+    if not (chain and chain.quantizes and chain.has_float_model):
+        return {}
+    grids = [trial.grids(sample) for sample in range(len(actual))]
+    try:
+        snr = snr_against_float(actual, chain.eager, grids)
+    except ModelFailure:  # A sample that only the quantized program takes.
+        return {}
+    return {} if snr is None else {"float_snr_db": snr}

@@ -16,16 +16,17 @@ from harness.verdict._tolerance import Tolerance
 if TYPE_CHECKING:
     from harness.program import Array
 
+_BOARD = "on the board"
 _MISSES_IN_FULL = 3
 _PROFILE_BUCKETS = 256
 _HIGHEST_RANK_PERMUTED = 5
 
 
-def describe_judgement(judgement: Judgement, tolerance: Tolerance) -> list[str]:
+def describe_judgement(judgement: Judgement, tolerance: Tolerance, side: str = _BOARD) -> list[str]:
     lines = []
     for miss in judgement.misses[:_MISSES_IN_FULL]:
         subject = f"Sample {miss.sample}, output {miss.output}"
-        lines += describe(subject, miss.comparison, tolerance)
+        lines += describe(subject, miss.comparison, tolerance, side)
     if len(judgement.misses) > _MISSES_IN_FULL:
         samples = len({miss.sample for miss in judgement.misses})
         lines.append(
@@ -39,7 +40,9 @@ def describe_judgement(judgement: Judgement, tolerance: Tolerance) -> list[str]:
     return lines
 
 
-def describe(subject: str, comparison: Comparison, tolerance: Tolerance) -> list[str]:
+def describe(
+    subject: str, comparison: Comparison, tolerance: Tolerance, side: str = _BOARD
+) -> list[str]:
     actual, expected = comparison.actual, comparison.expected
     if comparison.errors is None or comparison.off is None:
         lines = [f"{subject} {comparison.wrong_form}."]
@@ -49,12 +52,14 @@ def describe(subject: str, comparison: Comparison, tolerance: Tolerance) -> list
         lines = [
             f"{subject} ({expected.dtype.name}{list(expected.shape)}): {off.size} of "
             f"{expected.size} elements are off ({_allowance(comparison)}).",
-            f"  Worst: {_element(comparison, comparison.errors, worst)}",
+            f"  Worst: {_element(comparison, comparison.errors, worst, side)}",
         ]
         if off[0] != worst:
-            lines.append(f"  First: {_element(comparison, comparison.errors, int(off[0]))}")
+            lines.append(f"  First: {_element(comparison, comparison.errors, int(off[0]), side)}")
         if expected.size > 1 and (actual == actual.flat[0]).all():
-            lines.append(f"  Every element from the board is {actual.flat[0]}.")
+            lines.append(
+                f"  Every element {side.replace('on the', 'from the')} is {actual.flat[0]}."
+            )
     if layout := _layout(comparison, tolerance):
         lines.append(f"  {layout}")
     return lines
@@ -82,12 +87,12 @@ def _allowance(comparison: Comparison) -> str:
     return f"atol={comparison.atol:.3g}, rtol={comparison.rtol:.3g}"
 
 
-def _element(comparison: Comparison, errors: Array, flat: int) -> str:
+def _element(comparison: Comparison, errors: Array, flat: int, side: str) -> str:
     index = tuple(int(i) for i in np.unravel_index(flat, comparison.expected.shape))
     error = errors[flat].item()
     distance = "out of place" if np.isinf(float(error)) else f"off by {amount(error, comparison)}"
     return (
-        f"element {list(index)} is {comparison.actual[index]!s} on the board and "
+        f"element {list(index)} is {comparison.actual[index]!s} {side} and "
         f"{comparison.expected[index]!s} in the reference, {distance}."
     )
 

@@ -1,21 +1,22 @@
-"""Who is wrong: the reference, ExecuTorch on every machine, or this board."""
+"""Who is wrong: the reference, the lowering, ExecuTorch on every machine, or this board."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError, ModelFailure
 from harness.verdict import _interpreter
-from harness.verdict._compare import compare
-from harness.verdict._divergence import Divergence, find_divergence
+from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._judge import Judgement, Results
+from harness.verdict._known_bugs import known_kernel_bug, known_view_bug
+from harness.verdict._lowering import find_wrong_pass
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.run import Board
+    from harness.run import Board, Step
     from harness.verdict._verdict import Culprit
 
 _FINDINGS: dict[Culprit, str] = {
@@ -27,6 +28,7 @@ _FINDINGS: dict[Culprit, str] = {
         "The references disagree, which is a host problem and not the board's: "
         "the board agrees with {second}, and not with {first}."
     ),
+    "lowering": "The lowering is wrong, and not the board: it changed what the model computes.",
     "unknown": "All three differ: the reference, ExecuTorch's host runtime and the board.",
 }
 
@@ -37,11 +39,15 @@ class Diagnosis:
     finding: str = ""
     lines: list[str] = field(default_factory=list)
     operator: str = ""
+    wrong_pass: str = ""
     host: Results | None = None
+
+    def blame(self, culprit: Culprit, finding: str = "") -> None:
+        self.culprit, self.finding = culprit, finding or _FINDINGS[culprit]
 
 
 @contextmanager
-def aside(what: str, notes: list[str]) -> Iterator[None]:
+def noting_failure(what: str, notes: list[str]) -> Iterator[None]:
     """For work that only explains a verdict. Its failure becomes a note, and changes nothing."""
     try:
         yield
@@ -50,27 +56,49 @@ def aside(what: str, notes: list[str]) -> Iterator[None]:
         notes.append(f"{what} failed: {cause}")
 
 
+def diagnose_lowering(trial: Trial, sample: int) -> Diagnosis:
+    """For a lowered graph that is known to be wrong."""
+    diagnosis = Diagnosis("lowering", _FINDINGS["lowering"])
+    with noting_failure("The search for the first wrong pass", diagnosis.lines):
+        found = find_wrong_pass(trial, sample)
+        diagnosis.operator, diagnosis.wrong_pass = found.operator, found.name
+        diagnosis.lines += found.lines
+        if found.all_right:
+            diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
+    return diagnosis
+
+
 def diagnose(board: Board, trial: Trial, actual: Results, judgement: Judgement) -> Diagnosis:
     diagnosis = Diagnosis()
     worst = judgement.worst()
     if worst is None:
         return diagnosis
     if not judgement.misses and trial.judge(trial.expected).objections:
-        diagnosis.culprit = "reference"
-        diagnosis.finding = (
-            "The reference itself misses the bound: the model or labels are at fault."
-        )
+        diagnosis.blame("reference", _why_the_reference_misses(trial))
         return diagnosis
-    with aside("Running ExecuTorch's host runtime", diagnosis.lines):
+    with noting_failure("Running ExecuTorch's host runtime", diagnosis.lines):
         _ask_host_runtime(board, trial, actual, diagnosis)
-    with aside("Computing PyTorch's own reference", diagnosis.lines):
+    with noting_failure("Computing PyTorch's own reference", diagnosis.lines):
         if diagnosis.culprit != "board" and _pytorch_sides_with_board(trial, actual):
             _blame_reference(diagnosis, trial, trial.program.reference_name)
             return diagnosis
-    with aside("The search for the first diverging operator", diagnosis.lines):
+    with noting_failure("The search for the first diverging operator", diagnosis.lines):
         sample = (judgement.misses[0] if judgement.misses else worst).sample
         _step_through(board, trial, actual, sample, diagnosis)
     return diagnosis
+
+
+def _why_the_reference_misses(trial: Trial) -> str:
+    chain, figures = trial.chain, None
+    if chain and chain.quantizes and chain.has_float_model and trial.labels is not None:
+        figures = trial.accuracy_of(chain.eager)
+    if figures is not None and figures >= (trial.tolerance.min_accuracy or 0):
+        return (
+            f"Quantization is at fault: the float model's accuracy is {figures:.6g}, and the "
+            "quantized graph misses the bound as the board does. The evaluate fixture finds the "
+            "layer."
+        )
+    return "The reference itself misses the bound: the model or labels are at fault."
 
 
 def _ask_host_runtime(board: Board, trial: Trial, actual: Results, diagnosis: Diagnosis) -> None:
@@ -82,10 +110,9 @@ def _ask_host_runtime(board: Board, trial: Trial, actual: Results, diagnosis: Di
         return
     diagnosis.host = host = [run.outputs for run in runs]
     if trial.judge(host).passed:
-        diagnosis.culprit = "board"
-    elif not trial.judge(actual, host).misses:
-        diagnosis.culprit = "executorch"
-    diagnosis.finding = _FINDINGS[diagnosis.culprit]
+        diagnosis.blame("board")
+    else:
+        diagnosis.blame("unknown" if trial.judge(actual, host).misses else "executorch")
 
 
 def _pytorch_sides_with_board(trial: Trial, actual: Results) -> bool:
@@ -95,44 +122,92 @@ def _pytorch_sides_with_board(trial: Trial, actual: Results) -> bool:
 
 
 def _blame_reference(diagnosis: Diagnosis, trial: Trial, second: str) -> None:
-    diagnosis.culprit = "reference"
-    diagnosis.finding = _FINDINGS["reference"].format(first=trial.reference_name, second=second)
+    finding = _FINDINGS["reference"].format(first=trial.reference_name, second=second)
+    diagnosis.blame("reference", finding)
 
 
 def _step_through(
     board: Board, trial: Trial, actual: Results, sample: int, diagnosis: Diagnosis
 ) -> None:
-    steps = board.trace(trial.program, trial.samples[: sample + 1], method=trial.method)
-    divergence = find_divergence(trial, steps)
+    steps = trial.trace(board, trial.leading_to(sample))
+    walk = Walk(trial, sample, steps)
+    divergence = find_divergence(walk)
     diagnosis.operator = divergence.operator
     diagnosis.lines += divergence.lines
-    written = {index: array for step in steps for index, array in step.outputs.items()}
-    method = trial.program.method(trial.method)
-    again = [_interpreter.look_up(method, written, index) for index in method.outputs]
-    pairs = zip(actual[sample], again, strict=True)
-    if all(x is None or compare(first, x, trial.tolerance).passed for first, x in pairs):
-        if any(x is None for x in again):
-            divergence = replace(divergence, every_step_agrees=False)
-        _settle(divergence, trial, sample, diagnosis)
-        return
-    diagnosis.culprit = "board"
-    diagnosis.finding = "The board differs, and from itself."
-    diagnosis.lines.append(
-        "Stepped through, the board computed other values than it first returned: the fault "
-        "comes and goes, or strikes after the last operator. Suspect memory, caches or timing."
-    )
+    if divergence.step:
+        diagnosis.lines += known_kernel_bug(walk.method, divergence.step)
+    again = walk.outputs()
+    if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:
+        diagnosis.blame("board", "The board differs, and from itself.")
+        diagnosis.lines.append(
+            "Stepped through, the board computed other values than it first returned: the fault "
+            "comes and goes, or strikes after the last operator. Suspect memory, caches or timing."
+        )
+    elif divergence.operator:
+        if diagnosis.host is None:
+            finding = "The board differs: one of its operators disagrees with PyTorch."
+            diagnosis.blame("board", finding)
+    elif diagnosis.culprit != "board" and not divergence.overwritten:
+        agrees = divergence.every_step_agrees and again is not None
+        _look_before_the_kernels(trial, sample, steps, diagnosis, every_step_agrees=agrees)
 
 
-def _settle(divergence: Divergence, trial: Trial, sample: int, diagnosis: Diagnosis) -> None:
-    """Use the operators' own evidence where the three results left the question open."""
-    if diagnosis.host is None and divergence.operator:
-        diagnosis.culprit = "board"
-        diagnosis.finding = "The board differs: one of its operators disagrees with PyTorch."
-    elif divergence.every_step_agrees and diagnosis.culprit != "board":
-        if sample > 0 and trial.program.method(trial.method).state:
-            diagnosis.lines.append("The state left by earlier samples was not examined.")
+def _look_before_the_kernels(
+    trial: Trial,
+    sample: int,
+    steps: Sequence[Step],
+    diagnosis: Diagnosis,
+    *,
+    every_step_agrees: bool,
+) -> None:
+    """No kernel is off, so the program may not be the model's."""
+    samples = trial.leading_to(sample)
+    part = trial.chain.only(samples) if trial.chain and not trial.expected_is_given else None
+    own = [trial.expected[number] for number in samples]
+    if part and (part.quantizes or trial.compare(part.unlowered, own, samples).passed):
+        found = find_wrong_pass(trial, sample)
+        lost = ""
+        if len(samples) == 1:
+            lost = part.following([[x for step in steps for x in step.outputs.values()]]).lost[0]
+        if found.lines:
+            diagnosis.blame("lowering")
+            diagnosis.operator, diagnosis.wrong_pass = found.operator, found.name
+            diagnosis.lines = list(found.lines)
             return
+        if every_step_agrees and len(samples) == 1:
+            _blame_the_rest_of_lowering(trial, sample, lost, found.all_right, diagnosis)
+            return
+        if lost:
+            diagnosis.operator = lost
+            diagnosis.lines.append(f"The board first lacks the result of {lost}.")
+    if every_step_agrees and len(samples) > 1:
+        diagnosis.lines.append("The state left by earlier samples was not examined.")
+    elif every_step_agrees and not any(method.unset_state for method in trial.methods):
         _blame_reference(diagnosis, trial, _interpreter.NAME)
         diagnosis.lines.append(
             "Either the reference is wrong, or export and lowering changed what the model computes."
         )
+
+
+def _blame_the_rest_of_lowering(
+    trial: Trial, sample: int, lost: str, passes_are_right: bool, diagnosis: Diagnosis
+) -> None:
+    assert trial.chain
+    converts = any(each.is_conversion for each in trial.methods[sample].instructions)
+    if converts and not trial.chain.quantizes and trial.chain.has_float_model:
+        diagnosis.blame(
+            "reference",
+            "The program is quantized and its reference is not, so they differ by what "
+            "quantization costs. Give the converted graph as reference=, or bound the loss, as "
+            "with elementwise=False, min_snr_db=20.",
+        )
+        return
+    diagnosis.blame("lowering")
+    diagnosis.operator = lost
+    if passes_are_right:
+        diagnosis.wrong_pass = "to_executorch"
+        diagnosis.lines.append(
+            "The graph is right after every edge pass, and to_executorch is not."
+        )
+    diagnosis.lines += [f"First diverging operator: {lost}."] * bool(lost)
+    diagnosis.lines += known_view_bug(trial.methods[sample])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.program import Quantization, TensorSpec
+import numpy as np
+
+from harness.program import Quantization, TensorSpec, is_rounded_float
 from harness.verdict._compare import Comparison, compare, is_integral
 from harness.verdict._describe import amount, describe
 from harness.verdict._interpreter import DELEGATES, look_up, result_of
@@ -20,58 +22,75 @@ if TYPE_CHECKING:
 # Steps are judged by the defaults first, so that a test's own tolerance can neither
 # hide a faulty kernel nor put the blame on an earlier kernel's rounding.
 _DEFAULT = Tolerance()
+_EXACT = Tolerance(lsb=0)
+_MOST_NEAR_TIES = 0.02
 _STEPS_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Divergence:
     lines: Sequence[str]
-    operator: str = ""
+    step: Step | None = None
+    """The first that is off on its own inputs."""
     every_step_agrees: bool = False
     """Each instruction was checked, and the error does not build up from one to the next."""
+    overwritten: bool = False
+
+    @property
+    def operator(self) -> str:
+        return located(self.step.instruction) if self.step else ""
 
 
-@dataclass
-class _Walk:
-    """The board's trace, beside PyTorch's results for the same instructions."""
+class Walk:
+    """The board's trace of one sample, beside PyTorch's results for the same instructions."""
 
-    trial: Trial
-    alone: list[tuple[Instruction, Comparison]] = field(default_factory=list)
-    """Each result against PyTorch's from the board's own inputs."""
-    chained: list[tuple[Instruction, Comparison]] = field(default_factory=list)
-    """Each result against PyTorch's from PyTorch's earlier results."""
-    unchecked: list[Instruction] = field(default_factory=list)
-
-    def add(self, steps: Sequence[Step]) -> None:
-        program, name = self.trial.program, self.trial.method
-        method = program.method(name)
-        ours: dict[int, Array] = {}
+    def __init__(self, trial: Trial, sample: int, steps: Sequence[Step]) -> None:
+        self.trial, self.method, self.steps = trial, trial.methods[sample], steps
+        self.alone: list[tuple[Step, Comparison]] = []
+        """Each result against PyTorch's from the board's own inputs."""
+        self.chained: list[tuple[Step, Comparison]] = []
+        """Each result against PyTorch's from PyTorch's earlier results."""
+        self.unchecked: list[Instruction] = []
+        self._ours: dict[int, Array] = {}
         for step in steps:
-            instruction = step.instruction
-            alone = result_of(program, instruction, step.inputs, name)
-            if not alone:
-                if instruction.engine != "control" and step.outputs:
-                    self.unchecked.append(instruction)
-                ours.update(step.outputs)
-                continue
-            self.alone += self._compared(step, alone)
-            known = {index: look_up(method, ours, index) for index in step.inputs}
-            inputs = {**step.inputs, **{i: x for i, x in known.items() if x is not None}}
-            chained = result_of(program, instruction, inputs, name) or alone
-            self.chained += self._compared(step, chained)
-            ours.update(chained)
+            self._add(step)
 
-    def _compared(
-        self, step: Step, wanted: Mapping[int, Array]
-    ) -> list[tuple[Instruction, Comparison]]:
+    @property
+    def only_rounds(self) -> bool:
+        return not self.unchecked and all(_is_rounding(each) for _, each in self.alone)
+
+    def outputs(self, *, by_pytorch: bool = False) -> list[Array] | None:
+        """None if an output is the result of no instruction."""
+        written = {index: x for step in self.steps for index, x in step.outputs.items()}
+        values = self._ours if by_pytorch else written
+        found = [look_up(self.method, values, index) for index in self.method.outputs]
+        return None if any(x is None for x in found) else [x for x in found if x is not None]
+
+    def _add(self, step: Step) -> None:
+        program, instruction, name = self.trial.program, step.instruction, self.method.name
+        alone = result_of(program, instruction, step.inputs, name)
+        if not alone:
+            if instruction.engine != "control" and step.outputs:
+                self.unchecked.append(instruction)
+            self._ours.update(step.outputs)
+            return
+        self.alone += self._compared(step, alone)
+        known = {index: look_up(self.method, self._ours, index) for index in step.inputs}
+        inputs = {**step.inputs, **{i: x for i, x in known.items() if x is not None}}
+        is_same = all(x.tobytes() == step.inputs[i].tobytes() for i, x in inputs.items())
+        chained = alone if is_same else result_of(program, instruction, inputs, name) or alone
+        self.chained += self._compared(step, chained)
+        self._ours.update(chained)
+
+    def _compared(self, step: Step, wanted: Mapping[int, Array]) -> list[tuple[Step, Comparison]]:
         return [
-            (step.instruction, compare(got, wanted[i], _DEFAULT, self._step_size(step, i)))
+            (step, compare(got, wanted[i], _DEFAULT, self._step_size(step, i)))
             for i, got in step.outputs.items()
             if i in wanted
         ]
 
     def _step_size(self, step: Step, index: int) -> Quantization | None:
-        spec = self.trial.program.method(self.trial.method).values[index]
+        spec = self.method.values[index]
         known = spec.quantization if isinstance(spec, TensorSpec) else None
         array, instruction = step.outputs[index], step.instruction
         if not is_integral(array):
@@ -82,27 +101,42 @@ class _Walk:
         return known or (Quantization(1.0, 0) if rounds and narrow else None)
 
 
-def find_divergence(trial: Trial, steps: Sequence[Step]) -> Divergence:
-    walk = _Walk(trial)
-    walk.add(steps)
-    unchecked = []
+def _is_rounding(comparison: Comparison) -> bool:
+    """PyTorch's result is itself rounded, so only values near a tie may come out otherwise."""
+    wanted, errors = comparison.expected, comparison.errors
+    if not comparison.passed or errors is None:
+        return False
+    if comparison.quantization or is_integral(wanted):
+        return bool(np.count_nonzero(errors) <= max(1, _MOST_NEAR_TIES * errors.size))
+    peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+    return is_rounded_float(comparison.actual, wanted, peak)
+
+
+def find_divergence(walk: Walk) -> Divergence:
+    own, unchecked = walk.trial.tolerance, []
     if walk.unchecked:
         unchecked = [f"Not checked, for want of a PyTorch equivalent: {_listed(walk.unchecked)}."]
-    for tolerance in (_DEFAULT, trial.tolerance):
-        if off := _beyond(walk.alone, tolerance):
-            (instruction, comparison), *later = off
-            lines = [f"First diverging operator: {located(instruction)}."]
+    # One step is rounding in a few elements, and a wrong zero point or bias in many.
+    biased = [
+        (step, c)
+        for step, c in walk.alone
+        if c.quantization and step.instruction.engine not in DELEGATES and not _is_rounding(c)
+    ]
+    for results, tolerance in ((walk.alone, _DEFAULT), (walk.alone, own), (biased, _EXACT)):
+        if off := _beyond(results, tolerance):
+            (step, comparison), *later = off
+            lines = [f"First diverging operator: {located(step.instruction)}."]
             lines += describe("On the board's own inputs, its result", comparison, tolerance)
-            if others := [other for other, _ in later if other is not instruction]:
+            if others := [other.instruction for other, _ in later if other is not step]:
                 lines.append(f"Also off on their own inputs: {_listed(others)}.")
-            return Divergence([*lines, *unchecked], located(instruction))
-    if overwritten := _overwritten(steps):
-        return Divergence([overwritten, *unchecked])
+            return Divergence([*lines, *unchecked], step)
+    if overwritten := _overwritten(walk.steps):
+        return Divergence([overwritten, *unchecked], overwritten=True)
     if not walk.alone:
         return Divergence(unchecked or ["The program has no operator to examine."])
     lines = ["No single operator is off on the board's own inputs.", *unchecked]
-    if drifted := _beyond(walk.chained, trial.tolerance):
-        return Divergence([*lines, *_accumulation(walk, *drifted[0])])
+    if drifted := _beyond(walk.chained, own):
+        return Divergence([*lines, *_accumulation(walk, drifted[0][0].instruction, drifted[0][1])])
     return Divergence(lines, every_step_agrees=not unchecked)
 
 
@@ -116,10 +150,10 @@ def located(instruction: Instruction) -> str:
 
 
 def _beyond(
-    results: Sequence[tuple[Instruction, Comparison]], tolerance: Tolerance
-) -> list[tuple[Instruction, Comparison]]:
+    results: Sequence[tuple[Step, Comparison]], tolerance: Tolerance
+) -> list[tuple[Step, Comparison]]:
     again = [(i, compare(c.actual, c.expected, tolerance, c.quantization)) for i, c in results]
-    return [(instruction, c) for instruction, c in again if not c.passed]
+    return [(step, c) for step, c in again if not c.passed]
 
 
 def _listed(instructions: Sequence[Instruction]) -> str:
@@ -128,12 +162,12 @@ def _listed(instructions: Sequence[Instruction]) -> str:
     return ", ".join(names[:_STEPS_LISTED]) + more
 
 
-def _accumulation(walk: _Walk, instruction: Instruction, comparison: Comparison) -> list[str]:
+def _accumulation(walk: Walk, instruction: Instruction, comparison: Comparison) -> list[str]:
     lines = [
         f"Small errors accumulate, and pass the tolerance at {located(instruction)}, "
         f"where they reach {amount(comparison.largest, comparison)}."
     ]
-    inexact = [(i, c) for i, c in walk.alone if c.largest > 0]
+    inexact = [(step.instruction, c) for step, c in walk.alone if c.largest > 0]
     if inexact:
         first, its = inexact[0]
         lines.append(f"They begin at {located(first)}, with {amount(its.largest, its)}.")

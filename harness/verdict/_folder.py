@@ -7,11 +7,13 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -28,8 +30,12 @@ if TYPE_CHECKING:
 
 _MANIFEST = "failure.json"
 _KIND = "et-hil failure"
-_VERSION = 1
+# Version 2 is version 1 with the samples in archives. Only a folder that needs those has it.
+_PLAIN, _PACKED = 1, 2
+_MOST_PLAIN_SAMPLES = 16
 _LONGEST_NAME = 100
+# Some folders of version 1 have this for a reference, and it is what was wrong.
+_OWN_OUTPUTS = "the outputs of the run that failed"
 
 
 def new_folder(parent: Path, name: str) -> Path:
@@ -46,79 +52,110 @@ def new_folder(parent: Path, name: str) -> Path:
     return folder
 
 
-def save_trial(folder: Path, trial: Trial, board: str, evidence: Evidence | None) -> None:
-    program = trial.program
-    program.save(folder / "program")
-    inputs = [program.prepare_inputs(sample, trial.method) for sample in trial.samples]
-    manifest = {
-        "format": _KIND,
-        "version": _VERSION,
-        "name": trial.name,
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "board": board,
-        "flow": program.flow,
-        "method": trial.method,
-        "seed": trial.seed,
-        "repeat": trial.repeat,
-        "warmup": trial.warmup,
-        "profile": trial.profile,
-        "tolerance": asdict(trial.tolerance),
-        "labels": None if trial.labels is None else trial.labels.tolist(),
-        "reference": trial.reference_name,
-        "inputs": save_arrays(folder, "input", inputs),
-        "expected": save_arrays(folder, "expected", trial.expected),
-        "versions": {**program.versions, **(evidence.provenance.versions if evidence else {})},
-        "provenance": _provenance(evidence),
-    }
-    write_atomically(folder / _MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+class FailureFolder:
+    def __init__(self, path: Path, trial: Trial, wrong_samples: Sequence[int] = ()) -> None:
+        self.path, self._trial = path, trial
+        self._packed = len(trial.samples) > _MOST_PLAIN_SAMPLES
+        shown = dict.fromkeys(wrong_samples if self._packed else range(len(trial.samples)))
+        self._shown = list(shown)[:_MOST_PLAIN_SAMPLES]
 
+    def save_trial(self, board: str, evidence: Evidence | None) -> None:
+        trial, program = self._trial, self._trial.program
+        program.save(self.path / "program")
+        calls = zip(trial.samples, trial.methods, strict=True)
+        inputs = [program.prepare_inputs(sample, method.name) for sample, method in calls]
+        tolerance = asdict(trial.tolerance)
+        manifest = {
+            "format": _KIND,
+            "version": _PACKED if self._packed else _PLAIN,
+            "name": trial.name,
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "board": board,
+            "flow": program.flow,
+            "method": trial.method,
+            "seed": trial.seed,
+            "repeat": trial.repeat,
+            "warmup": trial.warmup,
+            "profile": trial.profile,
+            "tolerance": tolerance,
+            "default_lsb": not trial.tolerance.lsb_is_given,
+            "allows_drift": trial.allows_drift,
+            "labels": None if trial.labels is None else trial.labels.tolist(),
+            "reference": trial.reference_name,
+            "inputs": self.save_arrays("input", inputs),
+            "expected": self.save_arrays("expected", trial.expected),
+            "versions": {**program.versions, **(evidence.provenance.versions if evidence else {})},
+            "provenance": _provenance(evidence),
+        }
+        write_atomically(self.path / _MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+        if evidence:
+            self._save_evidence(evidence)
 
-def save_evidence(folder: Path, evidence: Evidence) -> None:
-    save_text(folder / "device.log", evidence.device_log)
-    (folder / "serial-sent.bin").write_bytes(evidence.sent)
-    (folder / "serial-received.bin").write_bytes(evidence.received)
-    if evidence.image is not None:
-        try:
-            # A night's failures mostly share one image, of several megabytes.
-            os.link(evidence.image, folder / "image.elf")
-        except OSError:
-            shutil.copy(evidence.image, folder / "image.elf")
+    def _save_evidence(self, evidence: Evidence) -> None:
+        self.save_text("device.log", evidence.device_log)
+        (self.path / "serial-sent.bin").write_bytes(evidence.sent)
+        (self.path / "serial-received.bin").write_bytes(evidence.received)
+        if evidence.image is not None:
+            try:
+                # A night's failures mostly share one image, of several megabytes.
+                os.link(evidence.image, self.path / "image.elf")
+            except OSError:
+                shutil.copy(evidence.image, self.path / "image.elf")
 
+    def save_text(self, name: str, text: str) -> None:
+        (self.path / name).write_text(text, encoding="utf-8", errors="backslashreplace")
 
-def save_text(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def save_arrays(
-    folder: Path, role: str, samples: Sequence[Sequence[Array | None]]
-) -> list[list[str | None]]:
-    """Returns their dtypes, since .npy has no name for bfloat16 or float8."""
-    for sample, arrays in enumerate(samples):
-        for index, array in enumerate(arrays):
-            if array is not None:
-                path = _array_path(folder, role, sample, index)
-                path.parent.mkdir(exist_ok=True)
+    def save_arrays(
+        self, role: str, samples: Sequence[Sequence[Array | None]]
+    ) -> list[list[str | None]]:
+        """Returns their dtypes, since .npy has no name for bfloat16 or float8."""
+        stored: dict[str, Any] = {}
+        for sample, arrays in enumerate(samples):
+            for index, array in enumerate(arrays):
+                if array is None:
+                    continue
+                name = _array_name(role, sample, index)
                 builtin = array.dtype.isbuiltin != 2
-                np.save(path, array if builtin else array.view(f"V{array.dtype.itemsize}"))
-    return [[None if a is None else a.dtype.name for a in arrays] for arrays in samples]
+                stored[name] = array if builtin else array.view(f"V{array.dtype.itemsize}")
+                if sample in self._shown:
+                    (self.path / name).parent.mkdir(exist_ok=True)
+                    np.save(self.path / f"{name}.npy", stored[name])
+        if self._packed and stored:
+            np.savez(self.path / f"{role}.npz", **stored)
+        return [[None if a is None else a.dtype.name for a in arrays] for arrays in samples]
+
+
+def load_outputs(folder: Path) -> Results:
+    """What the board gave for the one sample of a run that its test judged, if the run ended."""
+    method = (trial := load_trial(folder)).methods[0]
+    files = [folder / f"{_array_name('output', 0, i)}.npy" for i in range(len(method.outputs))]
+    if len(trial.samples) > 1 or not all(file.is_file() for file in files):
+        return []
+    dtypes = [getattr(method.values[index], "dtype", "") for index in method.outputs]
+    return _load_arrays(folder, "output", [dtypes])
 
 
 def load_trial(folder: Path) -> Trial:
     manifest = _read_manifest(folder)
     try:
         program = Program.load(folder / "program")
-        method = program.method(manifest["method"])
-        specs = [method.values[index] for index in method.inputs]
+        inputs = _load_arrays(folder, "input", manifest["inputs"])
+        methods = map(program.method, program.method_names(manifest["method"], len(inputs)))
         samples = [
             tuple(
-                spec.value if isinstance(spec, ScalarSpec) else array
-                for spec, array in zip(specs, arrays, strict=True)
+                spec.value if isinstance(spec := method.values[index], ScalarSpec) else array
+                for index, array in zip(method.inputs, arrays, strict=True)
             )
-            for arrays in _load_arrays(folder, "input", manifest["inputs"])
+            for method, arrays in zip(methods, inputs, strict=True)
         ]
+        tolerance = dict(manifest["tolerance"])
+        if manifest.get("default_lsb"):
+            tolerance.pop("lsb", None)
         expected: Results = _load_arrays(folder, "expected", manifest["expected"])
-        if not samples or len(samples) != len(expected):
+        if not samples or len(expected) not in (0, len(samples)):
             raise ValueError(f"it lists {len(samples)} samples and {len(expected)} references")
+        if manifest["reference"] == _OWN_OUTPUTS:
+            expected = []
         return Trial(
             program,
             manifest["method"],
@@ -126,11 +163,12 @@ def load_trial(folder: Path) -> Trial:
             expected,
             manifest["reference"],
             expected_is_given=False,
-            tolerance=Tolerance(**manifest["tolerance"]),
+            tolerance=Tolerance(**tolerance),
+            allows_drift=bool(manifest.get("allows_drift")),
             labels=None if manifest["labels"] is None else np.array(manifest["labels"]),
             **{key: manifest[key] for key in ("repeat", "warmup", "profile", "name", "seed")},
         )
-    except (OSError, EOFError, ValueError, KeyError, TypeError, ModelFailure) as error:
+    except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, ModelFailure) as error:
         raise _damaged(folder, error) from error
 
 
@@ -139,21 +177,27 @@ def _provenance(evidence: Evidence | None) -> dict[str, object]:
     return {name: value for name, value in facts.items() if name != "versions"}
 
 
-def _array_path(folder: Path, role: str, sample: int, index: int) -> Path:
-    return folder / f"sample{sample}" / f"{role}{index}.npy"
+def _array_name(role: str, sample: int, index: int) -> str:
+    return f"sample{sample}/{role}{index}"
 
 
 def _load_arrays(
     folder: Path, role: str, dtypes: Sequence[Sequence[str | None]]
 ) -> list[list[Any]]:
-    def load(sample: int, index: int, dtype: str) -> Array:
-        array: Array = np.load(_array_path(folder, role, sample, index))
+    archive = folder / f"{role}.npz"
+
+    def load(name: str, dtype: str) -> Array:
+        array: Array = packed[name] if packed else np.load(folder / f"{name}.npy")
         return array.view(numpy_dtype(dtype)) if array.dtype.kind == "V" else array
 
-    return [
-        [None if dtype is None else load(sample, i, dtype) for i, dtype in enumerate(names)]
-        for sample, names in enumerate(dtypes)
-    ]
+    with np.load(archive) if archive.is_file() else nullcontext() as packed:
+        return [
+            [
+                None if d is None else load(_array_name(role, sample, i), d)
+                for i, d in enumerate(own)
+            ]
+            for sample, own in enumerate(dtypes)
+        ]
 
 
 def _read_manifest(folder: Path) -> Mapping[str, Any]:
@@ -169,9 +213,9 @@ def _read_manifest(folder: Path) -> Mapping[str, Any]:
         raise _damaged(folder, error) from error
     if not isinstance(manifest, dict) or manifest.get("format") != _KIND:
         raise _damaged(folder, ValueError(f"{_MANIFEST} was not written by et-hil"))
-    if manifest.get("version") != _VERSION:
+    if manifest.get("version") not in (_PLAIN, _PACKED):
         raise BenchFault(
-            f"{path} has version {manifest.get('version')!r}; this release reads {_VERSION}.",
+            f"{path} has version {manifest.get('version')!r}; this release reads 1 and 2.",
             hint="Upgrade pytest-executorch-hil.",
         )
     return manifest

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.program import to_numpy
+from harness.program import to_numpy, value_names
 from harness.verdict._judge import Results
 
 if TYPE_CHECKING:
     from harness.program import Array
 
 
-def as_results(expected: Any, samples: int) -> Results:
-    """A list has an entry for each sample; anything else is what the model returns for one."""
+def as_results(expected: Any, names: Sequence[Sequence[str]]) -> Results:
+    """A list has an entry for each sample; anything else is what the model returns for one.
+
+    `names` are those of each sample's outputs.
+    """
+    samples = len(names)
     listed = isinstance(expected, list) and (samples > 1 or len(expected) == 1)
     entries = expected if listed else [expected]
     if len(entries) != samples:
@@ -24,7 +28,23 @@ def as_results(expected: Any, samples: int) -> Results:
             f"expected= has the outputs of {len(entries)} samples, and there are {samples}.",
             hint="Give a list with one entry for each sample: a tensor, or a tuple of tensors.",
         )
-    return [tuple(_arrays(entry, "expected")) for entry in entries]
+    return [_by_name(entry, own) for entry, own in zip(entries, names, strict=True)]
+
+
+def _by_name(entry: Any, names: Sequence[str]) -> tuple[Array, ...]:
+    """Where the outputs have keys and so has `entry`, its own order does not matter."""
+    arrays, keys = tuple(_arrays(entry, "expected")), value_names(entry)
+    if len(keys) != len(arrays) or set(keys).isdisjoint(names):
+        return arrays
+    given = {
+        key or f"output{n}": array for n, (key, array) in enumerate(zip(keys, arrays, strict=True))
+    }
+    if given.keys() != set(names):
+        raise ModelFailure(
+            f"expected= has {', '.join(given)}, and the model returns {', '.join(names)}.",
+            hint="Give every output, under the model's own keys.",
+        )
+    return tuple(given[name] for name in names)
 
 
 def as_labels(labels: Any) -> Array:

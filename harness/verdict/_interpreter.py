@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness.errors import ModelFailure
+from harness.errors import BenchFault, ModelFailure
 from harness.program import ScalarSpec, TensorSpec, run_kernel
 from harness.verdict._judge import Results
 
 if TYPE_CHECKING:
-    from harness.program import Array, Instruction, Method, Program
+    from harness.program import Array, Instruction, Method, MethodNames, Program
 
 NAME = "PyTorch running the program's own operators"
 DELEGATES = ("npu", "delegate")
@@ -26,6 +26,8 @@ def result_of(
         if instruction.engine in DELEGATES:
             return program.delegate_reference(instruction, inputs, method)
         return run_kernel(program, instruction, inputs, method)
+    except BenchFault:
+        raise
     except Exception:
         return None
 
@@ -44,12 +46,12 @@ def look_up(method: Method, values: Mapping[int, Array], index: int) -> Array | 
     return stored.transpose(np.argsort(view.dim_order))
 
 
-def interpret(program: Program, samples: Sequence[Any], method_name: str | None) -> Results:
+def interpret(program: Program, samples: Sequence[Any], method: MethodNames) -> Results:
     """The reference for a program whose model is not at hand."""
-    method = program.method(method_name)
-    if method.state:
+    methods = list(map(program.method, program.method_names(method, len(samples))))
+    if any(each.state for each in methods):
         raise _no_reference(program, "it keeps state between calls")
-    return [_call(program, method, sample) for sample in samples]
+    return [_call(program, each, sample) for each, sample in zip(methods, samples, strict=True)]
 
 
 def _call(program: Program, method: Method, sample: Any) -> tuple[Array, ...]:
@@ -83,5 +85,5 @@ def _output(program: Program, method: Method, values: Mapping[int, Array], index
 def _no_reference(program: Program, reason: str) -> ModelFailure:
     return ModelFailure(
         f"There is no reference for {program.name}: it came from a file, and {reason}.",
-        hint="Give the outputs it should have: expected= in Python, --expected for et-hil bench.",
+        hint="Give reference=model, or its outputs as expected= (--expected for et-hil bench).",
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Results: TypeAlias = Sequence[Sequence["Array"]]
 """The outputs of each sample."""
+Grids: TypeAlias = Sequence["Quantization | None"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Judgement:
         candidates = self.misses or list(_numbered(self.comparisons))
         return max(candidates, key=lambda miss: _absolute(miss.comparison), default=None)
 
+    def largest_steps(self) -> float | None:
+        """Over the outputs that are quantized, if any is."""
+        quantized = (c for sample in self.comparisons for c in sample if c.quantization)
+        return max((comparison.largest for comparison in quantized), default=None)
+
     def largest_error(self) -> tuple[float, str]:
         """In steps if every output is quantized; else steps are converted to real values."""
         comparisons = [comparison for sample in self.comparisons for comparison in sample]
@@ -54,25 +60,27 @@ class Judgement:
 def judge(
     actual: Results,
     expected: Results,
-    quantizations: Sequence[Quantization | None],
+    quantizations: Grids | Callable[[int], Grids],
     tolerance: Tolerance,
     labels: Array | None = None,
 ) -> Judgement:
+    """`quantizations` are the outputs' grids, or give them for each sample."""
+    grids = quantizations if callable(quantizations) else lambda _: quantizations
     if not expected or len(actual) != len(expected):
         return Judgement((), (), [f"{len(actual)} results for {len(expected)} samples."], {})
     for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if not len(got) == len(wanted) == len(quantizations) > 0:
+        if not len(got) == len(wanted) == len(grids(index)) > 0:
             counts = f"Sample {index} has {len(got)} outputs, and the reference {len(wanted)}."
             return Judgement((), (), [counts], {})
     comparisons = [
-        [compare(a, e, tolerance, q) for a, e, q in zip(got, wanted, quantizations, strict=True)]
-        for got, wanted in zip(actual, expected, strict=True)
+        [compare(a, e, tolerance, q) for a, e, q in zip(got, wanted, grids(sample), strict=True)]
+        for sample, (got, wanted) in enumerate(zip(actual, expected, strict=True))
     ]
     misses = [
         miss
         for miss in _numbered(comparisons)
         if not miss.comparison.passed
-        and (tolerance.elementwise or miss.comparison.largest == math.inf)
+        and (tolerance.is_elementwise(miss.output) or miss.comparison.largest == math.inf)
     ]
     metrics = measure(comparisons, tolerance, labels)
     return Judgement(comparisons, misses, broken_bounds(metrics, tolerance), metrics)

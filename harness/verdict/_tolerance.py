@@ -20,6 +20,15 @@ _RANGES = {
     "min_accuracy": (0, 1),
 }
 _ALWAYS_SET = ("lsb", "min_top_k_agreement")
+# The lowest figure that is ever measured, which as a bound excludes nothing.
+LOWEST_SNR_DB = -400.0
+
+
+class _Default(int):
+    """A value that nobody gave."""
+
+
+_DEFAULT_LSB = _Default(1)
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,11 @@ class Tolerance:
     atol: float | None = None
     """For floats that are not quantized. None takes the dtype's default, as for `rtol`."""
     rtol: float | None = None
-    lsb: float = 1
-    """For quantized outputs, in quantization steps. Other integers must be equal."""
+    lsb: float = _DEFAULT_LSB
+    """For quantized outputs, in quantization steps. Other integers must be equal.
+
+    Like `atol` and `rtol`, it is a hard bound if given. Otherwise rounding may add up past it.
+    """
     max_mse: float | None = None
     min_snr_db: float | None = None
     min_cosine: float | None = None
@@ -45,18 +57,34 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name, (lowest, highest) in _RANGES.items():
             value = getattr(self, name)
-            if value is not None or name in _ALWAYS_SET:
+            if not isinstance(value, _Default) and (value is not None or name in _ALWAYS_SET):
                 object.__setattr__(self, name, _number(name, value, lowest, highest))
         if not isinstance(self.elementwise, bool):
             raise ModelFailure(f"elementwise is {self.elementwise!r}.", hint="Give True or False.")
         if self.top_k is None and self.min_top_k_agreement != 1:
             raise ModelFailure("min_top_k_agreement is set without top_k.", hint="Give top_k too.")
-        bounds = (self.max_mse, self.min_snr_db, self.min_cosine, self.top_k, self.min_accuracy)
-        if not self.elementwise and all(bound is None for bound in bounds):
+        on_first = (self.top_k and self.min_top_k_agreement) or self.min_accuracy
+        if not (self.elementwise or self._bounds_every_output or on_first):
             raise ModelFailure(
-                "With elementwise=False and no other bound, any values would pass.",
-                hint="Give max_mse, min_snr_db, min_cosine, top_k or min_accuracy.",
+                "With elementwise=False and no other bound that can fail, any values would pass.",
+                hint="Give max_mse, min_snr_db, min_cosine above -1, top_k or min_accuracy.",
             )
+
+    @property
+    def lsb_is_given(self) -> bool:
+        return not isinstance(self.lsb, _Default)
+
+    @property
+    def _bounds_every_output(self) -> bool:
+        return (
+            self.max_mse is not None
+            or (self.min_snr_db is not None and self.min_snr_db > LOWEST_SNR_DB)
+            or (self.min_cosine is not None and self.min_cosine > -1)
+        )
+
+    def is_elementwise(self, output: int) -> bool:
+        """Classes are read from the first output alone, which would leave the others unjudged."""
+        return self.elementwise or (output > 0 and not self._bounds_every_output)
 
 
 def _number(name: str, value: object, lowest: float, highest: float) -> float:

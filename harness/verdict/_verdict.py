@@ -12,7 +12,7 @@ from harness.errors import Mismatch
 if TYPE_CHECKING:
     from harness.run import Run
 
-Culprit: TypeAlias = Literal["board", "executorch", "reference", "unknown"]
+Culprit: TypeAlias = Literal["board", "executorch", "reference", "lowering", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Verdict:
     """On a mismatch: who is wrong."""
     warnings: tuple[str, ...] = ()
     """On a pass: why it proves little."""
+    drifted: bool = False
+    """On a pass: the error is past the default tolerance, and all of it is rounding."""
+    wrong_pass: str = ""
+    """If the lowering is wrong: the first pass after which it is."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True

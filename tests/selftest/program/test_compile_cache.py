@@ -158,7 +158,7 @@ def test_the_installed_compiler_and_its_serializer_are_in_the_key():
 def test_nothing_keeps_a_program_or_its_copy_of_the_model_alive(flow):
     program = compile_model(linear(), INPUTS, flow=flow)
     program.reference(INPUTS)
-    watched = [weakref.ref(program), weakref.ref(program._reference._source.model)]
+    watched = [weakref.ref(program), weakref.ref(program._graphs.source.model)]
     del program
     gc.collect()
     assert [each() for each in watched] == [None, None]

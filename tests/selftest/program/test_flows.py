@@ -154,22 +154,6 @@ def test_kernel_by_kernel_gives_the_reference(flow):
     np.testing.assert_allclose(values[method.outputs[0]], expected, atol=1e-5)
 
 
-def test_a_pass_that_changes_the_answer_is_reported_as_a_host_problem(empty_cache, monkeypatch):
-    from harness.program import _executorch
-
-    genuine = _executorch.edge_module
-
-    def negating(edge, method):
-        module = genuine(edge, method)
-        return Calling(lambda *inputs: -module(*inputs))
-
-    monkeypatch.setattr(_executorch, "edge_module", negating)
-    model, inputs = classifier()
-    for _ in ("cold", "cached"):
-        with pytest.warns(RuntimeWarning, match="references disagree on the host"):
-            compile_model(model, inputs, flow="cmsis-nn").reference(inputs)
-
-
 def test_a_dilated_convolution_is_judged_by_the_converted_graph():
     model, inputs = seeded(lambda: nn.Conv2d(4, 4, 3, dilation=2)), (noise(1, 4, 8, 8),)
     program = compile_model(model, inputs, flow="cmsis-nn", accelerated=True)

@@ -202,7 +202,7 @@ def edit_manifest(**changes):
         ("failure.json", Path.unlink, "no failure folder"),
         ("failure.json", lambda path: path.write_text("{"), "damaged"),
         ("failure.json", lambda path: path.write_text("[]"), "not written by et-hil"),
-        ("failure.json", edit_manifest(version=2), "Upgrade"),
+        ("failure.json", edit_manifest(version=3), "Upgrade"),
         ("failure.json", edit_manifest(inputs=[], expected=[]), "damaged"),
         ("failure.json", edit_manifest(tolerance={"atol": float("nan")}), "atol"),
         ("sample1/expected0.npy", lambda path: path.write_bytes(b""), "damaged"),

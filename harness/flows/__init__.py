@@ -1,0 +1,28 @@
+"""How a model is quantized, lowered and judged. Importing this does not import torch."""
+
+from harness.flows import _registry
+from harness.flows._backend import Backend, Compiler, Lowering
+from harness.flows._flow import Flow
+from harness.flows._registry import (
+    built_in_flows,
+    find_flow,
+    flow_names,
+    is_registered,
+    load_conftest,
+    register_flow,
+)
+
+__all__ = [
+    "Backend",
+    "Compiler",
+    "Flow",
+    "Lowering",
+    "built_in_flows",
+    "find_flow",
+    "flow_names",
+    "is_registered",
+    "load_conftest",
+    "register_flow",
+]
+
+_registry.load_built_in_flows()

@@ -1,0 +1,154 @@
+"""What a flow asks of an ExecuTorch backend. The defaults lower to portable kernels."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.fx import GraphModule, Node
+
+    from harness.flows._flow import Flow
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """The tools that a backend needs besides ExecuTorch."""
+
+    versions: Mapping[str, str] = field(default_factory=dict)
+    genuine: bool = True
+    """False for a stand-in, whose programs are not cached."""
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """The exported methods of one model, quantized if the flow quantizes, to be lowered."""
+
+    flow: Flow
+    programs: dict[str, ExportedProgram]
+    constant_methods: Mapping[str, float | int] = field(default_factory=dict)
+    etrecord: bool = False
+
+    @property
+    def edge_keywords(self) -> dict[str, Any]:
+        """For `to_edge` and `to_edge_transform_and_lower`."""
+        constants = dict(self.constant_methods) or None
+        return {"constant_methods": constants, "generate_etrecord": self.etrecord}
+
+    def partitioners(self) -> list[Any]:
+        """The flow's own, which take the place of the backend's."""
+        given = self.flow.partitioner
+        listed = given if isinstance(given, Sequence) else [given] * (given is not None)
+        made = [each() if _is_factory(each, "partition") else each for each in listed]
+        return [each for item in made for each in (item if isinstance(item, list) else [item])]
+
+    def with_passes_and_partitioners(self, edge: Any) -> Any:
+        """Runs the flow's own passes on an EdgeProgramManager, and then its partitioners."""
+        for each in self.flow.passes:
+            edge = edge.transform(
+                {name: [made_pass(each, edge.exported_program(name))] for name in self.programs}
+            )
+        for partitioner in self.partitioners():
+            edge = edge.to_backend(partitioner)
+        return edge
+
+
+def made_pass(given: Any, program: ExportedProgram | None = None) -> Any:
+    """A pass may be given as its class, as the Cortex-M backend lists its own."""
+    if not isinstance(given, type):
+        return given
+    wants_program = "exported_program" in inspect.signature(given).parameters
+    return given(exported_program=program) if wants_program else given()
+
+
+def _is_factory(given: Any, method: str) -> bool:
+    return isinstance(given, type) or not hasattr(given, method)
+
+
+def made_quantizer(given: Any) -> Any:
+    return given() if _is_factory(given, "annotate") else given
+
+
+class Backend:
+    """The root of a flow. Its methods import what they need, so that a cached program needs none.
+
+    Whatever is private in a backend of ExecuTorch, or differs between its releases, lives in the
+    subclass for it.
+    """
+
+    name: str
+    """What a board.toml lists under `flows` to run its programs."""
+    engine = "portable"
+    """What it runs on, as tables call it."""
+    quantizes = False
+    accelerates = False
+    """Whether an operator on a portable kernel has fallen back."""
+    judged_by_lowered_graph = False
+    """Whether the lowered graph computes in the board's own integers, and is its reference."""
+    delegate = ""
+    """The id of the delegate that it partitions for."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """The options that it knows, with their defaults."""
+    modules: tuple[str, ...] = ("executorch.exir",)
+    """What lowering imports."""
+    operator_modules: Mapping[str, tuple[str, ...]] = MappingProxyType(
+        {"dim_order_ops": ("executorch.exir.passes.dim_order_ops_registry",)}
+    )
+    """By namespace, what gives PyTorch the operators of its programs."""
+    distribution = ""
+    """The Python package that it needs besides ExecuTorch."""
+    install_hint = "In the harness's checkout, run: pip install ."
+
+    def compiler(self, options: Mapping[str, Any]) -> Compiler:
+        return Compiler()
+
+    def load(self, options: Mapping[str, Any]) -> None:
+        """Raises for a broken install or a bad option, before any model can be blamed."""
+        from harness._graphs import import_compiler
+
+        import_compiler(self.modules, self.install_hint)
+
+    def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+        """Whether a .pte from elsewhere needs this backend. The last one to say so is taken."""
+        return bool(self.delegate) and self.delegate in delegates
+
+    def accelerates_with(self, options: Mapping[str, Any]) -> bool:
+        return self.accelerates
+
+    def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
+        """The reason to export this graph channels-last, or empty to leave it as it was given."""
+        return ""
+
+    def quantizer(self, options: Mapping[str, Any]) -> Any:
+        """A PT2E quantizer, if the backend `quantizes`."""
+        raise NotImplementedError
+
+    def prepare(self, module: GraphModule, quantizer: Any) -> Any:
+        """Inserts the observers."""
+        from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+
+        return prepare_pt2e(module, quantizer)
+
+    def convert_trained(self, prepared: GraphModule) -> Any:
+        """Converts a graph that was trained with fake quantization, and is in eval mode."""
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+        return convert_pt2e(prepared)
+
+    def to_edge(self, lowering: Lowering) -> Any:
+        """An EdgeProgramManager, with the flow's passes and partitioners applied."""
+        from executorch import exir
+
+        # The verifier refuses operators outside Core ATen even where a portable kernel exists.
+        config = exir.EdgeCompileConfig(_check_ir_validity=False)
+        edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
+        return lowering.with_passes_and_partitioners(edge)
+
+    def operator_of(self, node: Node) -> Callable[..., Any]:
+        """What computes a node of a graph that is part of the way through the backend's passes."""
+        assert callable(node.target)
+        return node.target

@@ -1,0 +1,193 @@
+"""A flow: a backend, and whatever a user has put in the place of its parts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from harness._spelling import did_you_mean
+from harness.errors import ModelFailure
+from harness.flows import _recipe
+from harness.flows._backend import Backend, Lowering, made_quantizer
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+LAYOUTS = (None, "channels-last", "contiguous")
+_COMMON_OPTIONS = {"quantized_io": False, "layout": None}
+_NAME = re.compile(r"\w[\w.+-]*")
+
+
+class Flow:
+    """How a model is quantized, lowered and judged. What is not given is the base's.
+
+    `base` is a flow, its name or a `Backend`. `quantizer` makes a PT2E quantizer. `passes` are
+    edge passes, run after the base's own. `partitioner` is one, a list, or makes one. `lower`
+    takes the exported program, quantized if the flow quantizes, and returns an Edge- or
+    ExecutorchProgramManager or a .pte's bytes. `recipe` is ExecuTorch's `ExportRecipe`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base: Flow | Backend | str,
+        quantizer: Any = None,
+        passes: Iterable[Any] = (),
+        partitioner: Any = None,
+        options: Mapping[str, Any] | None = None,
+        lower: Callable[[Any], Any] | None = None,
+        recipe: Any = None,
+    ) -> None:
+        from harness.flows._registry import find_flow
+
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ModelFailure(
+                f"A flow cannot be called {name!r}.", hint="Use letters, digits, '-', '_' and '.'."
+            )
+        if not isinstance(passes, Iterable) or isinstance(passes, str | Mapping):
+            raise ModelFailure(f"The passes of the flow {name} are no list.", hint="Give a list.")
+        parent = None if isinstance(base, Backend) else find_flow(base)
+        self.name = name
+        self.backend: Backend = base if isinstance(base, Backend) else find_flow(base).backend
+        self.lineage: tuple[str, ...] = (name, *(parent.lineage if parent else ()))
+        """Its name, its base's, and so on."""
+        self.passes: tuple[Any, ...] = (*(parent.passes if parent else ()), *passes)
+        self.quantizer: Any = _own_or_base(quantizer, parent, "quantizer")
+        self.partitioner: Any = _own_or_base(partitioner, parent, "partitioner")
+        self.lower: Callable[[Any], Any] | None = _own_or_base(lower, parent, "lower")
+        self.recipe: Any = _own_or_base(recipe, parent, "recipe")
+        self.chosen_options: Mapping[str, Any] = MappingProxyType(
+            {**(parent.chosen_options if parent else {}), **self._checked(options or {})}
+        )
+        """The options that were set, by this flow or a base."""
+        self._require_usable_parts()
+
+    def __repr__(self) -> str:
+        return f"<Flow {' on '.join(dict.fromkeys(self.lineage))}>"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __deepcopy__(self, _memo: object) -> Flow:
+        return self
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """Every option that the flow knows, with its value."""
+        return {**_COMMON_OPTIONS, **self.backend.options, **self.chosen_options}
+
+    def with_options(self, **options: Any) -> Flow:
+        """The same flow, under the same name, with these options set."""
+        return Flow(self.name, base=self, options=options) if options else self
+
+    @property
+    def quantizes(self) -> bool:
+        own = self.quantizer is not None or _recipe.quantizes(self.recipe)
+        return own or self.backend.quantizes
+
+    @property
+    def accelerates(self) -> bool:
+        return self.partitioner is not None or self.backend.accelerates_with(self.options)
+
+    @property
+    def has_own_parts(self) -> bool:
+        parts = (self.quantizer, self.partitioner, self.lower, self.recipe, *self.passes)
+        return any(part is not None for part in parts)
+
+    @property
+    def runs_foreign_code(self) -> bool:
+        """Whether it has parts of which no cache can tell that they are unchanged."""
+        plain = (str, int, float, tuple, type(None))
+        return (
+            self.has_own_parts
+            or not type(self.backend).__module__.startswith(f"{__package__}.")
+            or not all(isinstance(value, plain) for value in self.options.values())
+        )
+
+    def quantize(self, module: GraphModule, calibrate: Callable[[GraphModule], None]) -> Any:
+        """PT2E's converted graph. `calibrate` runs the samples through a graph with observers."""
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+        if _recipe.quantizes(self.recipe):
+            return _recipe.quantize(self.recipe, self.backend, module, calibrate)
+        if self.quantizer is None:
+            quantizer = self.backend.quantizer(self.options)
+        elif not hasattr(quantizer := made_quantizer(self.quantizer), "annotate"):
+            raise ModelFailure(
+                f"The quantizer of the flow {self} returned a {type(quantizer).__name__}.",
+                hint="Return a PT2E Quantizer from it.",
+            )
+        prepared = self.backend.prepare(module, quantizer)
+        calibrate(prepared)
+        return convert_pt2e(prepared)
+
+    def lowered(self, lowering: Lowering) -> Any:
+        """An EdgeProgramManager, an ExecutorchProgramManager, or the bytes of a .pte."""
+        if self.recipe is not None:
+            return _recipe.lower(self.recipe, lowering)
+        if self.lower is None:
+            return self.backend.to_edge(lowering)
+        programs = lowering.programs
+        return self.lower(programs["forward"] if list(programs) == ["forward"] else programs)
+
+    def _checked(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        known = {**_COMMON_OPTIONS, **self.backend.options}
+        if not isinstance(options, Mapping):
+            raise ModelFailure(f"The options of the flow {self} are no dict.", hint="Give a dict.")
+        checked = {}
+        for name, value in options.items():
+            if name not in known:
+                raise ModelFailure(
+                    f"The flow {self} has no option {name!r}.", hint=did_you_mean(str(name), known)
+                )
+            if isinstance(known[name], bool) and value not in (True, False):
+                raise ModelFailure(f"The option {name} is {value!r}.", hint="Give True or False.")
+            if isinstance(known[name], tuple):
+                value = (value,) if isinstance(value, str) else tuple(sorted(value))
+            checked[name] = value
+        if checked.get("layout") not in LAYOUTS:
+            raise ModelFailure(
+                f"There is no layout {checked['layout']!r}.",
+                hint='Give "channels-last" or "contiguous", or leave the choice to the flow.',
+            )
+        return checked
+
+    def _require_usable_parts(self) -> None:
+        for part, method in (("quantizer", "annotate"), ("lower", "__call__")):
+            given = getattr(self, part)
+            if given is not None and not callable(given) and not hasattr(given, method):
+                raise ModelFailure(
+                    f"{part}= of the flow {self} is a {type(given).__name__}.",
+                    hint="Give a function.",
+                )
+        for each in self.passes:
+            if not callable(each):
+                raise ModelFailure(
+                    f"A pass of the flow {self} is a {type(each).__name__}.",
+                    hint="Give an ExportPass, or a function of a GraphModule.",
+                )
+        whole = [part for part in ("lower", "recipe") if getattr(self, part) is not None]
+        unused = [*whole[1:], *["passes"] * bool(self.passes)]
+        unused += ["partitioner"] * (self.partitioner is not None)
+        if self.recipe is not None:
+            _recipe.require_usable(self.recipe, self.name)
+            unused += ["quantizer"] * (
+                self.quantizer is not None and _recipe.quantizes(self.recipe)
+            )
+        if whole and unused:
+            raise ModelFailure(
+                f"The flow {self} has {whole[0]}=, so its {unused[0]}= would not be used.",
+                hint=f"Apply it in {whole[0]}=, or leave one of them out.",
+            )
+        if self.options["quantized_io"] and not self.quantizes:
+            raise ModelFailure(
+                f"quantized_io needs a quantized flow, and this one is {self}.",
+                hint="Choose a flow that quantizes, or leave quantized_io out.",
+            )
+
+
+def _own_or_base(own: Any, base: Flow | None, part: str) -> Any:
+    return getattr(base, part, None) if own is None else own

@@ -1,0 +1,136 @@
+"""The `cmsis-nn` flow: ExecuTorch's Cortex-M backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import ModelFailure
+from harness.flows import Flow, Lowering, register_flow
+from harness.flows.int8 import Quantized
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule, Node
+
+_BACKEND = "executorch.backends.cortex_m"
+_NEEDS_CHANNELS_LAST = {
+    *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
+    *("avg_pool2d", "adaptive_avg_pool2d"),
+}
+
+
+class CortexM(Quantized):
+    name = "cmsis-nn"
+    engine = "CMSIS-NN"
+    accelerates = True
+    judged_by_lowered_graph = True
+    options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False})
+    modules = (*Quantized.modules, f"{_BACKEND}.quantizer.quantizer")
+    # The passes go first: the operators import them, and they the operators.
+    operator_modules = MappingProxyType(
+        {"cortex_m": (f"{_BACKEND}.passes", f"{_BACKEND}.ops.operators")}
+    )
+    distribution = "tosa-tools"
+    install_hint = "In the harness's checkout, run: pip install '.[cmsis-nn]'"
+
+    def load(self, options: Mapping[str, Any]) -> None:
+        super().load(options)
+        _target(options)
+
+    def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+        return any(name.startswith("cortex_m::") for name in operators)
+
+    def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
+        from harness._graphs import operator_nodes, short_name_of
+
+        if not options["use_explicit_layout"] and any(
+            short_name_of(node) in _NEEDS_CHANNELS_LAST or _is_spatial_mean(node)
+            for node in operator_nodes(module)
+        ):
+            return "the Cortex-M backend leaves convolutions and pools in float in any other layout"
+        return ""
+
+    def quantizer(self, options: Mapping[str, Any]) -> Any:
+        from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
+
+        return CortexMQuantizer(**_layout_keyword(options))
+
+    def to_edge(self, lowering: Lowering) -> Any:
+        from executorch import exir
+        from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
+        from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+
+        options, config = lowering.flow.options, cortex_m_edge_compile_config()
+        edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
+        for method in lowering.programs:
+            edge._edge_programs[method] = CortexMPassManager(
+                edge.exported_program(method),
+                target_config=_target(options),
+                **_layout_keyword(options),
+            ).transform()
+        return lowering.with_passes_and_partitioners(edge)
+
+    def operator_of(self, node: Node) -> Callable[..., Any]:
+        """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
+        from harness._graphs import operator_name
+
+        operator = super().operator_of(node)
+        grids = node.meta.get("input_qparams"), node.meta.get("output_qparams")
+        if not all(grids) or not operator_name(operator).startswith("aten::"):
+            return operator
+        return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
+
+
+def _between_grids(
+    operator: Any, inputs: Any, outputs: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    import torch
+
+    from harness._graphs import operator_name
+
+    def real(value: Any, grid: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [real(each, grid) for each in value]
+        if grid is None or not isinstance(value, torch.Tensor) or value.is_floating_point():
+            return value
+        shape = [-1 if grid.per_channel and d == grid.axis else 1 for d in range(value.ndim)]
+        scale, zero = (torch.as_tensor(x).reshape(shape) for x in (grid.scale, grid.zp))
+        return (value.float() - zero.float()) * scale.float()
+
+    # QuantizedClampActivationPass turns a clamp's bounds into steps.
+    bounds = args[1:] if operator_name(operator) == "aten::clamp" else ()
+    if bounds and not any(isinstance(bound, float) for bound in bounds):
+        return operator(*args, **kwargs)
+    result = operator(*(real(x, inputs.get(i)) for i, x in enumerate(args)), **kwargs)
+    if not isinstance(result, torch.Tensor) or not result.is_floating_point():
+        return result
+    grid = outputs[0]
+    return (result / grid.scale).round().add(grid.zp).clamp(grid.qmin, grid.qmax).to(grid.dtype)
+
+
+def _layout_keyword(options: Mapping[str, Any]) -> dict[str, bool]:
+    return {"use_explicit_layout": True} if options["use_explicit_layout"] else {}
+
+
+def _target(options: Mapping[str, Any]) -> Any:
+    from executorch.backends.cortex_m.target_config import CortexMTargetConfig
+
+    try:
+        return CortexMTargetConfig.from_target_string(options["cpu"])
+    except ValueError as error:
+        raise ModelFailure(str(error), hint="Correct cpu=, or the board's cpu.") from error
+
+
+def _is_spatial_mean(node: Node) -> bool:
+    """The backend makes an average pool of it."""
+    import torch
+
+    if node.target is not torch.ops.aten.mean.dim:
+        return False
+    source: Any = node.args[0]
+    dims: Any = node.args[1] or ()
+    return bool(source.meta["val"].ndim == 4 and sorted(dim % 4 for dim in dims) == [2, 3])
+
+
+register_flow(Flow("cmsis-nn", base=CortexM()))

@@ -1,0 +1,65 @@
+"""A model's graph at each stage of its compilation, made again for a cached program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from torch.fx import GraphModule
+
+from harness.errors import ModelFailure
+from harness.program._cache_key import graph_digest
+from harness.program._export import export_methods
+from harness.program._lowering import Lowered, Observer, convert_methods, lower
+from harness.program._quantize import callable_graph
+from harness.program._source import Source
+
+
+class GraphsOf:
+    def __init__(
+        self,
+        source: Source,
+        key: str | None = None,
+        pte: bytes = b"",
+        digests: Mapping[str, str] | None = None,
+        lowered: Lowered | None = None,
+    ) -> None:
+        """Without `pte`, the program was lowered by hand and `source` is only its reference."""
+        self.source = source
+        self.key = key
+        """The program's key in the cache, if it may be there."""
+        self.can_lower = bool(pte)
+        self._pte = pte
+        self._digests = digests or {}
+        self._lowered = lowered
+
+    @cached_property
+    def unlowered(self) -> Mapping[str, GraphModule]:
+        """By method, the graph that lowering must keep the meaning of: quantized, or exported."""
+        if not self.source.flow.quantizes:
+            return {m: callable_graph(each) for m, each in export_methods(self.source).items()}
+        if self._lowered:
+            return {method: each.module for method, each in self._lowered.converted.items()}
+        converted = convert_methods(self.source, export_methods(self.source))
+        if any(graph_digest(each.module) != self._digests[m] for m, each in converted.items()):
+            raise self._unrepeatable("is quantized differently")
+        return {method: each.module for method, each in converted.items()}
+
+    @property
+    def lowered(self) -> Lowered:
+        if self._lowered is None:
+            again = self.lower_again()
+            # A delegate's compiler need not give the same bytes twice.
+            if again.pte != self._pte and not again.delegates:
+                raise self._unrepeatable("lowers to other bytes")
+            self._lowered = again
+        return self._lowered
+
+    def lower_again(self, *, etrecord: bool = False, observe: Observer | None = None) -> Lowered:
+        return lower(self.source, export_methods(self.source), etrecord=etrecord, observe=observe)
+
+    def _unrepeatable(self, how: str) -> ModelFailure:
+        return ModelFailure(
+            f"{self.source.name} {how} than when it was cached, so its reference is unknown.",
+            hint="Remove randomness from forward(). If there is none, run with --hil-no-cache.",
+        )

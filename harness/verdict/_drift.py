@@ -1,0 +1,69 @@
+"""Tells rounding that adds up from a fault, for outputs that are past the default tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from harness.verdict._compare import Comparison, is_integral
+from harness.verdict._divergence import Walk
+from harness.verdict._judge import Judgement, Results
+from harness.verdict._tolerance import Tolerance
+from harness.verdict._trial import Trial
+
+if TYPE_CHECKING:
+    from harness.program import Array
+    from harness.run import Board, Step
+
+
+def may_be_drift(trial: Trial, judgement: Judgement) -> bool:
+    misses = [miss.comparison for miss in judgement.misses]
+    bounded = any(_has_hard_bound(comparison, trial.tolerance) for comparison in misses)
+    return trial.allows_drift and bool(misses) and not bounded and not judgement.objections
+
+
+def is_drift(board: Board, trial: Trial, actual: Results, judgement: Judgement) -> bool:
+    """Steps through every sample that missed."""
+    missed = sorted({miss.sample for miss in judgement.misses})
+    if (chain := trial.chain) is None:
+        return all(steps_only_round(board, trial, actual, sample) for sample in missed)
+    with_state = len(trial.leading_to(missed[-1])) > 1
+    for samples in [trial.leading_to(missed[-1])] if with_state else [[n] for n in missed]:
+        part = chain.only(samples)
+        # Else a model that exports other code than it runs would be excused by its own export.
+        own = [trial.expected[n] for n in samples]
+        if not chain.quantizes and not trial.compare(part.unlowered, own, samples).passed:
+            return False
+        traces = (trial.trace(board, samples[: count + 1]) for count in range(len(samples)))
+        followed = part.following([tensors_of(steps) for steps in traces])
+        if not trial.compare([actual[n] for n in samples], followed.outputs, samples).passed:
+            return False
+    return True
+
+
+def steps_only_round(board: Board, trial: Trial, actual: Results, sample: int) -> bool:
+    """Without the model: each step is right, and PyTorch's chain of them is the reference."""
+    if len(samples := trial.leading_to(sample)) > 1:
+        return False
+    walk = Walk(trial, sample, trial.trace(board, samples))
+    stepped, chained = walk.outputs(), walk.outputs(by_pytorch=True)
+    return (
+        walk.only_rounds
+        and stepped is not None
+        and chained is not None
+        and trial.compare([actual[sample]], [stepped], samples).passed
+        and trial.compare([chained], [trial.expected[sample]], samples).passed
+    )
+
+
+def tensors_of(steps: Sequence[Step]) -> list[Array]:
+    return [array for step in steps for array in step.outputs.values()]
+
+
+def _has_hard_bound(comparison: Comparison, tolerance: Tolerance) -> bool:
+    in_floats = tolerance.atol is not None or tolerance.rtol is not None
+    if comparison.wrong_form:
+        return True
+    if comparison.quantization:
+        return tolerance.lsb_is_given
+    return in_floats or (is_integral(comparison.expected) and tolerance.lsb_is_given)

@@ -1,0 +1,120 @@
+"""Outputs that missed their reference: either rounding, or a verdict that explains itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.verdict import _drift
+from harness.verdict._describe import describe_judgement, error_profile
+from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
+from harness.verdict._judge import Judgement
+from harness.verdict._keeping import evidence_of, how_to_repeat, keep
+from harness.verdict._known_bugs import how_it_was_made
+from harness.verdict._tolerance import Tolerance
+from harness.verdict._trial import Trial
+from harness.verdict._verdict import Verdict
+
+if TYPE_CHECKING:
+    from harness.run import Board, Run
+
+
+class Failure:
+    def __init__(
+        self, board: Board, trial: Trial, runs: tuple[Run, ...], failures: Path | None
+    ) -> None:
+        self._board, self._trial, self._runs, self._failures = board, trial, runs, failures
+        self._actual = [run.outputs for run in runs]
+        self._notes: list[str] = []
+        self._evidence = evidence_of(board, self._notes)
+
+    def is_drift(self, judgement: Judgement) -> bool:
+        board, trial = self._board, self._trial
+        if not _drift.may_be_drift(trial, judgement):
+            return False
+        with noting_failure("Telling rounding from a fault", self._notes):
+            if _drift.is_drift(board, trial, self._actual, judgement):
+                return True
+            # A replay has no model and a blunter rule, which must not excuse what this one did not.
+            first = judgement.misses[0].sample
+            if trial.chain and _drift.steps_only_round(board, trial, self._actual, first):
+                self._trial = replace(trial, allows_drift=False)
+        return False
+
+    def of_board(self, judgement: Judgement, figures: Mapping[str, float]) -> Verdict:
+        board, trial = self._board, self._trial
+        return self._explained(
+            f"on {board.name} does not match {trial.reference_name}",
+            "on the board",
+            judgement,
+            figures,
+            lambda: diagnose(board, trial, self._actual, judgement),
+        )
+
+    def of_lowering(
+        self, judgement: Judgement, samples: Sequence[int], figures: Mapping[str, float]
+    ) -> Verdict:
+        trial, chain = self._trial, self._trial.chain
+        assert chain
+        # The folder gets the last link that held, so that a replay fails as this did.
+        self._trial = replace(
+            trial,
+            expected=chain.unlowered,
+            reference_name=chain.unlowered_name,
+            tolerance=Tolerance(
+                trial.tolerance.atol, trial.tolerance.rtol, max(1, trial.tolerance.lsb)
+            ),
+            labels=None,
+            allows_drift=False,
+        )
+        wrong = replace(judgement, misses=[m for m in judgement.misses if m.sample in samples])
+        return self._explained(
+            f"is lowered wrongly: {trial.reference_name} does not match {chain.unlowered_name}",
+            "in the lowered graph",
+            wrong if wrong.misses else judgement,
+            figures,
+            lambda: diagnose_lowering(trial, samples[0]),
+        )
+
+    def _explained(
+        self,
+        predicate: str,
+        side: str,
+        judgement: Judgement,
+        figures: Mapping[str, float],
+        find_diagnosis: Callable[[], Diagnosis],
+    ) -> Verdict:
+        board, trial, notes = self._board, self._trial, self._notes
+        verdict = Verdict(
+            False, self._runs, *judgement.largest_error(), {**judgement.metrics, **figures}
+        )
+        lines = [f"{trial.program.name} ({trial.program.flow}) {predicate}."]
+        wrong_samples = [miss.sample for miss in judgement.misses]
+        if folder := keep(board, trial, self._evidence, self._failures, notes, wrong_samples):
+            with noting_failure("Saving the board's outputs", notes):
+                folder.save_arrays("output", self._actual)
+        with noting_failure("Describing the mismatch", notes):
+            lines += describe_judgement(judgement, trial.tolerance, side)
+            if worst := judgement.worst():
+                verdict = replace(verdict, error_profile=error_profile(worst.comparison))
+        diagnosis = Diagnosis()
+        with noting_failure("The diagnosis", notes):
+            diagnosis = find_diagnosis()
+        lines += filter(None, [diagnosis.finding, *diagnosis.lines])
+        lines += [*how_it_was_made(trial.program, board.cpu), *notes]
+        if folder:
+            late: list[str] = []
+            with noting_failure("Writing the failure folder", late):
+                folder.save_text("explanation.txt", "\n".join([*lines, ""]))
+                folder.save_arrays("host", diagnosis.host or ())
+            lines += late
+        return replace(
+            verdict,
+            explanation="\n".join([*lines, *how_to_repeat(board, trial, self._evidence, folder)]),
+            diverging_operator=diagnosis.operator,
+            wrong_pass=diagnosis.wrong_pass,
+            folder=folder.path if folder else None,
+            culprit=diagnosis.culprit,
+        )

@@ -1,0 +1,108 @@
+"""Keeps a failure in a folder, and says how to repeat it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import ModelFailure
+from harness.lab import board_types
+from harness.program import as_samples
+from harness.verdict import _interpreter
+from harness.verdict._diagnosis import noting_failure
+from harness.verdict._folder import FailureFolder, new_folder
+from harness.verdict._judge import Results
+from harness.verdict._tolerance import Tolerance
+from harness.verdict._trial import Trial
+
+if TYPE_CHECKING:
+    from harness.program import Array, Program
+    from harness.run import Board, Evidence
+
+
+def evidence_of(board: Board, notes: list[str]) -> Evidence | None:
+    """To be taken before anything else talks to the board."""
+    with noting_failure("Collecting the board's log", notes):
+        return board.evidence()
+    return None
+
+
+def keep(
+    board: Board,
+    trial: Trial,
+    evidence: Evidence | None,
+    failures: Path | None,
+    notes: list[str],
+    wrong_samples: Sequence[int] = (),
+) -> FailureFolder | None:
+    folder = None
+    with noting_failure(f"Writing a failure folder in {failures}", notes):
+        if failures is not None:
+            folder = FailureFolder(new_folder(Path(failures), trial.name), trial, wrong_samples)
+            folder.save_trial(board.name, evidence)
+    return folder
+
+
+def how_to_repeat(
+    board: Board, trial: Trial, evidence: Evidence | None, folder: FailureFolder | None
+) -> list[str]:
+    lines = [] if trial.seed is None else [f"Seed: {trial.seed}"]
+    if folder:
+        words = ["et-hil", "replay", str(folder.path), *_board_arguments(board, evidence)]
+        lines.append(f"Run it again: {shlex.join(words)}")
+    return lines
+
+
+def _board_arguments(board: Board, evidence: Evidence | None) -> list[str]:
+    """They choose the very same board, from any folder."""
+    used = evidence.provenance.bench if evidence else ""
+    bench = next((each for each in board.benches if each.name == used), board.benches[0])
+    if bench.lab_file:
+        words = ["--board", bench.name, "--lab", str(bench.lab_file.absolute())]
+    else:
+        built_in = bench.type.folder in board_types().values()
+        words = ["--board", bench.name if built_in else str(bench.type.folder.absolute())]
+        words += ["--lab", str(bench.settings_file.absolute())] if bench.settings_file else []
+    return [*words, *["--embed"] * board.embed, *["--sanitize"] * board.sanitize]
+
+
+def keep_run(
+    board: Board,
+    program: Program,
+    inputs: Any,
+    outputs: Sequence[Array] | None,
+    *,
+    method: str | None,
+    failures: Path,
+    name: str,
+    seed: int | None,
+) -> list[str]:
+    """Writes a failure folder for a run that its test judged. Returns what to tell the user.
+
+    `outputs` is None for a run that did not end.
+    """
+    notes: list[str] = []
+    with noting_failure("Keeping the run", notes):
+        samples, evidence = as_samples(inputs), evidence_of(board, notes)
+        expected: Results = []
+        try:
+            if program.has_reference:
+                expected, source = program.reference(samples, method), program.reference_name
+            else:
+                expected, source = (
+                    _interpreter.interpret(program, samples, method),
+                    _interpreter.NAME,
+                )
+            notes.append(f"A replay judges by {source}, and not by the test's own assertions.")
+        except ModelFailure:
+            source = "nothing"
+        trial = Trial(
+            program, method, samples, expected, source, False, Tolerance(), name=name, seed=seed
+        )
+        folder = keep(board, trial, evidence, failures, notes)
+        if folder and outputs is not None:
+            folder.save_arrays("output", [outputs])
+        notes += how_to_repeat(board, trial, evidence, folder)
+    return notes
