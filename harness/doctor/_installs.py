@@ -13,9 +13,8 @@ from harness._children import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.doctor._finding import Finding, attempt
 from harness.errors import BenchFault
-from harness.image._build import runtime_version
-from harness.lab import Bench
-from harness.lab._settings import ARM_COMPILER
+from harness.image import Install
+from harness.lab import ARM_COMPILER, Bench
 
 _USB_DEVICES = Path("/sys/bus/usb/devices")
 _USB_NODES = Path("/dev/bus/usb")
@@ -75,11 +74,11 @@ def _toolchain(bench: Bench) -> str:
 
 
 def _runtime(bench: Bench) -> str:
-    return f"ExecuTorch {runtime_version(bench)} in {bench.setting(bench.runtime_setting)}"
+    return f"ExecuTorch {Install(bench).version} in {bench.setting(bench.runtime_setting)}"
 
 
 def _exporter(bench: Bench) -> str:
-    exporter, runtime = metadata.version("executorch"), runtime_version(bench)
+    exporter, runtime = metadata.version("executorch"), Install(bench).version
     found = f"ExecuTorch {exporter}, torch {metadata.version('torch')}"
     releases = [re.match(r"\d+\.\d+", each) for each in (exporter, runtime)]
     if len({release and release[0] for release in releases}) > 1:

@@ -1,7 +1,7 @@
 """Firmware projects, rendered and built."""
 
-from harness.image._build import runtime_version
 from harness.image._image import Image, digest
+from harness.image._install import Install
 from harness.image._kernels import missing_kernels
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
@@ -10,6 +10,7 @@ from harness.image._symbols import Place, delegate_addresses, kernel_addresses, 
 __all__ = [
     "Image",
     "ImageSupplier",
+    "Install",
     "Place",
     "delegate_addresses",
     "digest",
@@ -17,6 +18,5 @@ __all__ = [
     "locate",
     "missing_kernels",
     "render_project",
-    "runtime_version",
     "short_name",
 ]

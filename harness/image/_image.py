@@ -38,6 +38,8 @@ class Image:
     """The operators in its kernel table."""
     embedded_digest: int
     versions: Mapping[str, str]
+    optimized_kernels: frozenset[str] = field(default=frozenset(), repr=False)
+    """The operators that run another of ExecuTorch's kernels than the portable one."""
 
     @property
     def hash(self) -> str:

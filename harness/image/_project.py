@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 import jinja2
 
 from harness.errors import BenchFault
-from harness.image._kernels import ARCHIVES, declarations, listed_kernels
+from harness.image._install import ARCHIVES, links_statically
+from harness.image._kernels import declarations, listed_kernels, own_kernels
 from harness.lab import Bench
 
 FIRMWARE = Path(__file__).parent.parent / "_firmware"
@@ -64,15 +66,18 @@ def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict
     sources = source_files(bench)
     ours = ("runner/", "cortex_m/", "generated/", "extra/")
     names = sorted(name.removesuffix(".j2") for name in sources)
+    static = links_statically(bench)
     context = {
         "board": bench.type,
         "pools": bench.pools,
         "options": bench.options,
         "runtime": bench.runtime,
         "cortex_m": bench.type.cpu != "host",
-        "archives": ARCHIVES,
+        "archives": tuple(ARCHIVES),
+        "static": static,
+        "own_code": _own_code(bench),
         "sources": [name for name in names if name.startswith(ours) and name.endswith(_COMPILED)],
-        "kernels": declarations(kernels) if bench.type.cpu != "host" else [],
+        "kernels": declarations(kernels if static else own_kernels(bench)),
         "embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else "",
     }
     files = {"generated/program.pte": embedded} if embedded else {}
@@ -82,6 +87,21 @@ def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict
             _render(name, content, context) if is_template else content
         )
     return files
+
+
+def _own_code(bench: Bench) -> dict[str, Any]:
+    """What the lab file adds. A source is copied, and still finds the headers beside it."""
+    flags = {
+        f"extra/{file.name}": shlex.join(["-w", "-iquote", str(file.parent)])
+        for file in bench.extra_sources
+        if file.name.endswith(_COMPILED)
+    }
+    return {
+        "flags": flags,
+        "include_dirs": bench.include_dirs,
+        "definitions": bench.definitions,
+        "libraries": bench.libraries,
+    }
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -9,7 +9,7 @@ from harness._cache import cache_folder, exclusive, write_atomically
 from harness.errors import ModelFailure
 from harness.image._build import build_image, toolchain_key
 from harness.image._image import Image, digest
-from harness.image._kernels import Install
+from harness.image._install import Install
 from harness.image._project import base_kernels
 from harness.image._workspace import BuildFailed
 from harness.lab import Bench
@@ -55,7 +55,7 @@ class ImageSupplier:
 
     def shared(self, needed: frozenset[str]) -> Image:
         """The image that every process on this machine would choose for these kernels."""
-        if self._install is None or self._bench.type.cpu == "host":
+        if self._install is None or not self._install.is_static:
             return self._build(frozenset())
         remembered = self._remembered()
         if remembered and needed <= remembered:

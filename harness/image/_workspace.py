@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -13,12 +14,13 @@ from pathlib import Path
 from harness._cache import cache_folder, exclusive, try_lock
 from harness._children import find_tool, run_to_end
 from harness.errors import BenchFault
+from harness.image._inputs import stamp
 from harness.image._project import write_files
-from harness.lab import Bench
-from harness.lab._settings import SETTINGS
+from harness.lab import SETTINGS, Bench
 
 _KEPT = 12
 _SECONDS = 1200
+_MOST_ATTEMPTS = 3
 _REINSTALL = "Reinstall pytest-executorch-hil, which depends on it."
 
 
@@ -32,8 +34,18 @@ class BuildFailed(BenchFault):
         )
         self.overflowed = "overflowed" in output
         hint = f"Run `et-hil doctor --board {bench.type.name}` to check the tools and settings."
+        first_names_own_code = any(
+            f"extra/{each.name}" in line
+            for each in bench.extra_sources
+            for line in lines[first : first + 1]
+        )
         if self.overflowed:
-            hint = "It does not fit the board's memory. Make the pools smaller in the lab file."
+            hint = (
+                "It does not fit the board's memory. If the region is RAM, lower pools in the lab "
+                f"file: the board's own sizes add up to {sum(bench.type.pools.values()):,} bytes."
+            )
+        elif first_names_own_code:
+            hint = "Check that file, and include_dirs, definitions and libraries in the lab file."
         excerpt = "\n".join(lines[first : first + 12])
         super().__init__(
             f"The firmware for {bench.type.name} did not build:\n{excerpt}", hint=hint, logs=log
@@ -46,15 +58,31 @@ class Workspace:
         self._folder = folder
         self._project = folder / "project"
         self._ninja = find_tool("ninja", _REINSTALL)
+        self._record = folder / "inputs.json"
         self.output = folder / "build"
+        self.inputs: dict[str, list[int]] = {}
+        """The compiler and all else that the last build read and is not ours, with their stamps."""
 
     def build(self, files: Mapping[str, bytes]) -> None:
-        # Left behind by a build that was killed or failed to configure, whose files may be torn.
-        unfinished = self._folder / "unfinished"
-        if unfinished.exists():
-            shutil.rmtree(self.output, ignore_errors=True)
+        for _ in range(_MOST_ATTEMPTS):
+            started = self._build_once(files)
+            # What was saved while the build ran may be in it, or not.
+            changed = [path for path, known in self.inputs.items() if known[:1] > started[:1]]
+            if not changed:
+                return
+            self._record.unlink()
+        raise BenchFault(
+            f"{changed[0]} keeps changing while the firmware is built.",
+            hint="Wait until whatever writes it has finished, and check that machine's clock.",
+        )
+
+    def _build_once(self, files: Mapping[str, bytes]) -> list[int]:
+        """Gives the stamp of a file that was written at its start."""
+        self._discard_stale_output()
         reused = self.output.exists()
-        unfinished.touch()
+        # Until it is written again, the folder counts as torn: the build may be killed.
+        self._record.write_text("")
+        started = stamp(str(self._record))
         for path in list(self._project.rglob("*")):
             if path.is_file() and path.relative_to(self._project).as_posix() not in files:
                 path.unlink()
@@ -66,20 +94,36 @@ class Workspace:
         except BuildFailed as error:
             if reused and not error.overflowed:
                 # The folder itself may be damaged; only a clean build's failure counts.
-                return self.build(files)
-            unfinished.unlink()
+                return self._build_once(files)
+            self._note_inputs()
             raise
-        unfinished.unlink()
-        return None
+        self._note_inputs()
+        return started
 
-    def outside_inputs(self) -> list[str]:
-        """The headers, sources, libraries and build scripts it read that are not ours."""
+    def _discard_stale_output(self) -> None:
+        """Ninja would miss a file that was replaced by an older one."""
+        try:
+            known = json.loads(self._record.read_bytes())
+            changed = {Path(path).suffix for path in known if stamp(path) != known[path]}
+        except (OSError, ValueError):
+            changed = {"all"}
+        if not changed <= {".a", ".so", ".o"}:
+            shutil.rmtree(self.output, ignore_errors=True)
+        elif changed:
+            (self.output / self._bench.type.elf).unlink(missing_ok=True)
+
+    def _note_inputs(self) -> None:
+        self.inputs = {path: stamp(path) for path in (self.compiler()[0], *self._outside_inputs())}
+        self._record.write_text(json.dumps(self.inputs))
+
+    def _outside_inputs(self) -> list[str]:
         tool = [self._ninja, "-C", str(self.output), "-t"]
         headers = self._run([*tool, "deps"]).splitlines()
         scripts = self._run([*tool, "query", "build.ninja"]).splitlines()
         inputs = self._run([*tool, "inputs", "--no-shell-escape", "all"]).splitlines()
         paths = {line.strip().removeprefix("| ") for line in (*headers, *scripts, *inputs)}
         ours = str(self._folder)
+        paths.update(map(str, self._bench.libraries))
         return sorted(path for path in paths if path.startswith("/") and not path.startswith(ours))
 
     def compiler(self) -> tuple[str, str]:

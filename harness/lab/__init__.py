@@ -1,8 +1,13 @@
 """What boards there are: `board.toml` files, and the lab file that says which are attached."""
 
 from harness.lab._board_type import BOOT_BAUD, POOLS, BoardType, Flash, Timeouts, board_types
+from harness.lab._executorch import (
+    executorch_commit,
+    executorch_package_folders,
+    untested_executorch,
+)
 from harness.lab._lab import Bench, Lab, load_lab
-from harness.lab._settings import ARM_COMPILER, SETTINGS, executorch_package_folders
+from harness.lab._settings import ARM_COMPILER, SETTINGS
 
 __all__ = [
     "ARM_COMPILER",
@@ -15,6 +20,8 @@ __all__ = [
     "Lab",
     "Timeouts",
     "board_types",
+    "executorch_commit",
     "executorch_package_folders",
     "load_lab",
+    "untested_executorch",
 ]

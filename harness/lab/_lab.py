@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ from harness.lab._settings import SETTINGS, default_settings, require_setting
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
     *("coordinator", "pools", "options", "timeouts", "extra_sources", "runtime"),
+    *("include_dirs", "definitions", "libraries"),
 )
 
 
@@ -49,6 +51,10 @@ class Bench:
     extra_sources: tuple[Path, ...] = ()
     runtime: bool = True
     """False builds an image without ExecuTorch, which can prove the bench but run no model."""
+    include_dirs: tuple[Path, ...] = ()
+    definitions: tuple[str, ...] = ()
+    """`NAME` or `NAME=VALUE`. Like `include_dirs`, they are for `extra_sources` alone."""
+    libraries: tuple[Path, ...] = ()
 
     settings_file: Path | None = None
     """The lab file that gave its settings, if that file does not list it."""
@@ -111,7 +117,13 @@ class Lab:
 
 
 def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
-    """Read a lab file. Without one, the settings come from the environment alone."""
+    """Read a lab file, by default the one in ET_HIL_LAB. Without one, the environment decides."""
+    if path is None and (default := os.environ.get("ET_HIL_LAB", "").strip()):
+        if not resolve(default, Path.cwd()).is_file():
+            raise BenchFault(
+                f"ET_HIL_LAB names {default}, which is no file.", hint="Correct it, or unset it."
+            )
+        path = default
     if path is None:
         return Lab()
     top = read_toml(resolve(os.fspath(path), Path.cwd()), ("settings", "boards"), version=1)
@@ -157,10 +169,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
         )
     kind = read_board_type(folder)
     pools = table.table("pools", POOLS)
-    sources = tuple(resolve(each, table.file.parent) for each in table.texts("extra_sources"))
-    for source in sources:
-        if not source.is_file():
-            raise table.error("extra_sources", f"names {source}, which is no file", "Check it.")
+    sources = _read_paths(table, "extra_sources")
     if len({source.name for source in sources}) < len(sources):
         raise table.error("extra_sources", "has two files of one name", "Rename one.")
     port = table.text("port", "")
@@ -182,7 +191,29 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
         coordinator=table.text("coordinator", ""),
         extra_sources=sources,
         runtime=table.flag("runtime", True),
+        include_dirs=_read_paths(table, "include_dirs", folders=True),
+        definitions=_read_definitions(table),
+        libraries=_read_paths(table, "libraries"),
     )
+
+
+def _read_paths(table: TomlTable, key: str, *, folders: bool = False) -> tuple[Path, ...]:
+    paths = tuple(resolve(each, table.file.parent) for each in table.texts(key))
+    for path in paths:
+        if not (path.is_dir() if folders else path.is_file()):
+            kind = "folder" if folders else "file"
+            hint = "Check it. Paths are relative to the lab file."
+            raise table.error(key, f"names {path}, which is no {kind}", hint)
+    return paths
+
+
+def _read_definitions(table: TomlTable) -> tuple[str, ...]:
+    definitions = tuple(each.strip().removeprefix("-D") for each in table.texts("definitions"))
+    for each in definitions:
+        if not re.fullmatch(r"[A-Za-z_]\w*(=[^;#\n]*)?", each, re.ASCII):
+            hint = 'Write "NAME" or "NAME=VALUE", with no ; or # in the value.'
+            raise table.error("definitions", f"has {each!r}", hint)
+    return definitions
 
 
 def _read_options(table: TomlTable, kind: BoardType) -> dict[str, Option]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import shutil
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from harness._toml import resolve
 from harness.errors import BenchFault
+from harness.lab._executorch import executorch_package_folders
 
 ARM_COMPILER = "arm-none-eabi-g++"
 _RUNTIME_HEADER = "include/executorch/runtime/executor/method.h"
@@ -34,8 +34,9 @@ SETTINGS = {
     "executorch_host_prefix": Setting(
         "EXECUTORCH_HOST_PREFIX",
         "ExecuTorch's headers and libraries for this computer",
-        "The executorch wheel for Linux has them, and is used when this is not set.",
-        (_RUNTIME_HEADER, "lib/libexecutorch.so"),
+        "The executorch wheel for Linux has them, and is used when this is not set. "
+        "A static install from a source build also serves.",
+        (_RUNTIME_HEADER, "lib/libexecutorch.*"),
     ),
     "armgcc_dir": Setting(
         "ARMGCC_DIR",
@@ -59,12 +60,6 @@ SETTINGS = {
         "ET_HIL_PACK", "the chip's CMSIS pack", "It is a .pack file, or an unpacked one."
     ),
 }
-
-
-def executorch_package_folders() -> list[Path]:
-    """Found without importing it, which takes seconds."""
-    spec = importlib.util.find_spec("executorch")
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
 
 
 def default_settings() -> dict[str, Path]:
@@ -92,7 +87,7 @@ def require_setting(settings: Mapping[str, Path], name: str, needed_by: str) -> 
             f"{needed_by} needs {setting.what}, and {setting.variable} is not set.", hint=hint
         )
     for path in (settings[name], *(settings[name] / part for part in setting.must_hold)):
-        if not path.exists():
+        if not (path.exists() or ("*" in path.name and any(path.parent.glob(path.name)))):
             raise BenchFault(
                 f"{needed_by} needs {setting.what} ({setting.variable}), but {path} is missing.",
                 hint=hint,

@@ -31,7 +31,7 @@ def trace_dataflow(plan: Plan) -> Dataflow:
     for index in sorted(set(used) - meaningful - scratch):
         if _is_state(plan, index):
             meaningful.add(index)
-            if plan.locations.get(index, ()) not in map(plan.locations.get, walk.state):
+            if not any(overlap(plan.values, plan.locations, index, each) for each in walk.state):
                 walk.state.add(index)
     return Dataflow(
         tuple(

@@ -14,7 +14,7 @@ import numpy.typing as npt
 from harness import _operator_names
 
 Array: TypeAlias = npt.NDArray[Any]
-Engine: TypeAlias = Literal["portable", "cmsis-nn", "npu", "delegate", "control"]
+Engine: TypeAlias = Literal["portable", "optimized", "cmsis-nn", "npu", "delegate", "control"]
 
 # ExecuTorch's ScalarType codes, under PyTorch's names for them.
 DTYPE_CODES: dict[str, int] = {

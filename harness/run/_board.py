@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from harness._spelling import canonical
 from harness.device import Device, Transcript
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image
-from harness.lab import Bench, Lab, load_lab
+from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
 from harness.program import Method, Program, as_samples, read_program
 from harness.run import _failures
 from harness.run._debugging import GdbSession, debug, require_probe
@@ -94,6 +95,8 @@ class Board:
         self.benches = tuple(benches)
         self._bench = benches[0]
         self._bench.used_settings()
+        if warning := untested_executorch():
+            warnings.warn(warning, stacklevel=2)
         self.name = self._bench.type.name
         self.unit = self._bench.type.unit
         self.flows = self._bench.type.flows
@@ -376,7 +379,7 @@ def _prepare(
         )
     program = source if isinstance(source, Program) else read_program(source)
     listed = as_samples(samples)
-    names = list(method) if isinstance(method, list | tuple) else [method] * len(listed)
+    names = [method] * len(listed) if method is None or isinstance(method, str) else list(method)
     if len(names) != len(listed):
         raise ModelFailure(
             f"There are {len(listed)} samples, and method names {len(names)}.",
@@ -399,6 +402,7 @@ def _require_count(name: str, count: object, least: int) -> None:
 
 def _provenance(device: Device, program: Program, placement: MemoryPlacement) -> Provenance:
     image, greeting = device.image, device.greeting
+    commit = {"executorch_commit": executorch_commit()} if executorch_commit() else {}
     return Provenance(
         bench=device.bench.name,
         probe=device.probe_id,
@@ -409,5 +413,5 @@ def _provenance(device: Device, program: Program, placement: MemoryPlacement) ->
         image_flash_bytes=image.flash_bytes,
         image_ram_bytes=image.ram_bytes,
         stand_in="NPU" if greeting.has_stand_in_npu else "",
-        versions={**program.versions, **image.versions, **greeting.facts},
+        versions={**commit, **program.versions, **image.versions, **greeting.facts},
     )

@@ -195,11 +195,12 @@ class Execution:
         )
 
     def _op_count(self, instruction: Instruction, ticks: int) -> OpCount:
+        optimized = instruction.name in self._device.image.optimized_kernels
         return OpCount(
             index=instruction.index,
             name=instruction.name,
             ticks=ticks,
-            engine=instruction.engine,
+            engine="optimized" if optimized else instruction.engine,
             module=instruction.module,
             source=instruction.source,
             macs=instruction.macs,

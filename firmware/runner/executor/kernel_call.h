@@ -6,6 +6,8 @@
 #include <executorch/runtime/kernel/operator_registry.h>
 #include <executorch/runtime/platform/runtime.h>
 
+#include <algorithm>
+#include <cstring>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -66,11 +68,22 @@ void call_kernel(et::KernelRuntimeContext& context, et::Span<et::EValue*> stack)
   call_unboxed<kReturnsValue>(kKernel, context, stack, indices_of(kKernel));
 }
 
-// Registers a table while static objects are constructed.
+// Registers a table while static objects are constructed. Shared libraries have registered their
+// kernels by then, and the table's take their place.
 struct KernelRegistration {
   template <size_t kCount>
   explicit KernelRegistration(const et::Kernel (&table)[kCount]) {
-    ET_CHECK(et::register_kernels({table, kCount}) == et::Error::Ok);
+    const et::Span<const et::Kernel> earlier = et::get_registered_kernels();
+    for (const et::Kernel& kernel : table) {
+      const auto* same = std::find_if(earlier.begin(), earlier.end(), [&](const et::Kernel& each) {
+        return std::strcmp(each.name_, kernel.name_) == 0;
+      });
+      if (same != earlier.end()) {
+        const_cast<et::Kernel*>(same)->op_ = kernel.op_;
+      } else {
+        ET_CHECK(et::register_kernels({&kernel, 1}) == et::Error::Ok);
+      }
+    }
   }
 };
 

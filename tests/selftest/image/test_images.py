@@ -34,11 +34,14 @@ def test_an_image_is_built_once_and_again_when_a_source_changes(tmp_path):
     assert bare_image(tmp_path, extra_sources=[source]).digest != first.digest
 
 
-def test_a_warning_in_the_firmware_fails_the_build_and_is_quoted(tmp_path):
+def test_the_lab_s_own_code_may_warn_and_its_errors_are_quoted(tmp_path):
     (tmp_path / "careless.cpp").write_text("void careless() { int forgotten; }")
-    with pytest.raises(BenchFault, match="unused variable 'forgotten'") as caught:
+    bare_image(tmp_path, extra_sources=["careless.cpp"])
+    (tmp_path / "careless.cpp").write_text("void careless() { undeclared(); }")
+    with pytest.raises(BenchFault, match="'undeclared' was not declared") as caught:
         bare_image(tmp_path, extra_sources=["careless.cpp"])
     assert caught.value.logs.exists()
+    assert "include_dirs" in caught.value.hint
 
 
 def test_pools_too_large_for_the_chip_say_so(tmp_path):

@@ -1,0 +1,74 @@
+"""What a static library defines, and what it was compiled for."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from harness.errors import BenchFault
+
+_MAGIC = b"!<arch>\n"
+_HEADER_BYTES = 60
+# Values of the build attributes in Arm's ELF ABI.
+_NEWER_THAN_ARMV8_M = 18
+_MICROCONTROLLER = ord("M")
+_IN_FPU_REGISTERS = (1, 3)
+_SINGLE_PRECISION = 1
+
+
+def symbol_index(archive: Path) -> bytes:
+    """The mangled names of all that it defines, in one string."""
+    name, content = next(_members(archive), ("", b""))
+    return content if name in ("/", "/SYM64/") else archive.read_bytes()
+
+
+def unfit_for_cortex_m33(archive: Path) -> str:
+    """Why, if it is. Its first object stands for all."""
+    objects = (content for _, content in _members(archive) if content.startswith(b"\x7fELF"))
+    if (first := next(objects, None)) is None:
+        return ""
+    try:
+        elf = ELFFile(io.BytesIO(first))
+        if elf["e_machine"] != "EM_ARM":
+            return f"it is for {elf.get_machine_arch()}"
+        tags = _build_attributes(elf)
+    except ELFError as error:
+        return f"it is damaged ({error})"
+    if not tags:
+        return ""
+    is_other_cpu = tags.get("TAG_CPU_ARCH_PROFILE", _MICROCONTROLLER) != _MICROCONTROLLER
+    if is_other_cpu or tags.get("TAG_CPU_ARCH", 0) >= _NEWER_THAN_ARMV8_M:
+        return f"it is for the architecture {tags.get('TAG_CPU_NAME')}, not Armv8-M"
+    if tags.get("TAG_ABI_VFP_ARGS") not in _IN_FPU_REGISTERS:
+        return "it passes floats in integer registers (the soft or softfp ABI)"
+    if tags.get("TAG_FP_ARCH") and tags.get("TAG_ABI_HARDFP_USE") != _SINGLE_PRECISION:
+        return "it uses a double-precision FPU, which the Cortex-M33 lacks"
+    return ""
+
+
+def _build_attributes(elf: ELFFile) -> dict[str, Any]:
+    section: Any = elf.get_section_by_name(".ARM.attributes")
+    return {
+        attribute.tag: attribute.value
+        for vendor in (section.iter_subsections() if section else ())
+        for part in vendor.iter_subsubsections()
+        for attribute in part.iter_attributes()
+    }
+
+
+def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
+    with archive.open("rb") as file:
+        sound = file.read(len(_MAGIC)) == _MAGIC
+        while sound and (header := file.read(_HEADER_BYTES)):
+            if sound := header[48:58].strip().isdigit():
+                size = int(header[48:58])
+                yield header[:16].decode(errors="replace").strip(), file.read(size + size % 2)
+    if not sound:
+        raise BenchFault(
+            f"{archive} is no static library, or is damaged.", hint="Build or copy it again."
+        )

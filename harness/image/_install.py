@@ -1,0 +1,130 @@
+"""A lab's ExecuTorch install: what it is, and which kernels it offers, found without linking."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from harness.errors import BenchFault
+from harness.image import _archive
+from harness.image._kernels import listed_kernels, missing_kernels, own_kernels
+from harness.lab import Bench, executorch_package_folders
+
+# In the order of linking, each with what needs it.
+ARCHIVES = {
+    "portable_kernels": "float operators",
+    "quantized_kernels": "quantize and dequantize",
+    "cortex_m_kernels": "CMSIS-NN operators",
+    "cmsis-nn": "CMSIS-NN operators",
+    "kernels_util_all_deps": "float operators",
+    "executorch_core": "every image",
+}
+_OPTIMIZED = "libexecutorch_kernels_optimized.so"
+_SHARED = ("libexecutorch.so", _OPTIMIZED, "libexecutorch_kernels_quantized.so")
+
+
+def links_statically(bench: Bench) -> bool:
+    """The wheel's libraries are shared, and register their kernels. Archives need a table."""
+    if bench.type.cpu != "host":
+        return True
+    prefix = bench.settings.get(bench.runtime_setting)
+    return prefix is not None and not (prefix / "lib" / _SHARED[0]).exists()
+
+
+class Install:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self.prefix = bench.setting(bench.runtime_setting)
+        self.is_static = links_statically(bench)
+        names = (
+            [f"lib{name}.a" for name in ("executorch", *ARCHIVES)] if self.is_static else _SHARED
+        )
+        self._libraries = [self.prefix / "lib" / name for name in names]
+        self._self_registered: dict[str, bool] = {}
+
+    @property
+    def _present(self) -> list[Path]:
+        return [library for library in self._libraries if library.exists()]
+
+    @property
+    def version(self) -> str:
+        """Or a hash of its core library, where it states none."""
+        header = self.prefix / "include/executorch/runtime/core/version.h"
+        if header.exists() and (found := re.search(r'ET_VERSION "(.+)"', header.read_text())):
+            return found[1]
+        if self.prefix in executorch_package_folders():
+            return metadata.version("executorch")
+        core = self._libraries[-1 if self.is_static else 0]
+        return f"unversioned-{hashlib.sha256(core.read_bytes()).hexdigest()[:12]}"
+
+    def content_hash(self) -> str:
+        """Of its libraries, delegates included, and of those that the lab file adds."""
+        delegates = sorted(self.prefix.glob("lib/libexecutorch_delegate_*.a"))
+        whole = hashlib.sha256()
+        for library in (*self._present, *delegates, *self._bench.libraries):
+            whole.update(library.read_bytes())
+        return whole.hexdigest()[:16]
+
+    def missing_parts(self) -> dict[str, str]:
+        """The archives that it lacks, each with what needs it."""
+        lacked = {name: use for name, use in ARCHIVES.items() if self.is_static}
+        if self._bench.type.cpu == "host":
+            lacked = {name: use for name, use in lacked.items() if "CMSIS" not in use}
+        files = {f"lib{name}.a": use for name, use in lacked.items()}
+        return {
+            name: use for name, use in files.items() if not (self.prefix / "lib" / name).exists()
+        }
+
+    def require_abi(self) -> None:
+        """A wrong one gives pages of linker errors, or an image that links and then faults."""
+        if self._bench.type.cpu == "host":
+            return
+        for library in (*self._present, *self._bench.libraries):
+            if library.suffix == ".a" and (problem := _archive.unfit_for_cortex_m33(library)):
+                raise BenchFault(
+                    f"{library} cannot go into an image for {self._bench.type.name}: {problem}.",
+                    hint="Build it with -mcpu=cortex-m33 -mthumb -mfloat-abi=hard "
+                    "-mfpu=fpv5-sp-d16. docs/boards.md says what an install must be.",
+                )
+
+    @cached_property
+    def linkable(self) -> frozenset[str]:
+        """The operators that a kernel table may name."""
+        if not self.is_static:
+            return frozenset()
+        archives = [each for each in self._present if "_kernels" in each.name]
+        defined = b"".join(map(_archive.symbol_index, archives))
+        found = {operator for operator, each in listed_kernels().items() if each.symbol in defined}
+        return frozenset(found | own_kernels(self._bench))
+
+    def optimized(self) -> list[str]:
+        """The operators for which it registers another kernel than the portable one."""
+        if self.is_static:
+            return []
+        library = (self.prefix / "lib" / _OPTIMIZED).read_bytes()
+        registered = {name.decode() for name in re.findall(rb"aten::[\w.]+(?=\0)", library)}
+        functions = b"".join(re.findall(rb"_ZN5torch8executor6native\w+", library))
+        portable = {name for name, each in listed_kernels().items() if each.symbol in functions}
+        return sorted(registered - portable - own_kernels(self._bench))
+
+    def table_entries(self, operators: Iterable[str]) -> frozenset[str]:
+        """Those of `operators` that need a line in the kernel table; all must be obtainable."""
+        entries = frozenset(name for name in operators if not self._may_register_itself(name))
+        if missing := entries and sorted(entries - self.linkable):
+            raise missing_kernels(self._bench, missing)
+        return entries
+
+    def _may_register_itself(self, operator: str) -> bool:
+        """The running board has the last word, and the only word on the lab's own code."""
+        if operator not in self._self_registered:
+            bench = self._bench
+            has_own_code = bool(bench.extra_sources or bench.libraries)
+            files = self._libraries[:1] if self.is_static else self._present
+            self._self_registered[operator] = (
+                has_own_code and (operator not in listed_kernels() or not self.is_static)
+            ) or any(operator.encode() + b"\0" in file.read_bytes() for file in files)
+        return self._self_registered[operator]
