@@ -1,22 +1,22 @@
-"""MobileNetV2 (Sandler et al., 2018), at a width whose float weights fit the RT700's pool."""
+"""MobileNetV2 (Sandler et al., 2018)."""
 
 from __future__ import annotations
 
 import torch
 from torch import nn
 
-# The paper's stages at width 0.25, in multiples of 8: expansion, channels, blocks, first stride.
+# The paper's stages: expansion, channels, blocks, first stride.
 _STAGES = (
-    (1, 8, 1, 1),
-    (6, 8, 2, 2),
-    (6, 8, 3, 2),
-    (6, 16, 4, 2),
-    (6, 24, 3, 1),
-    (6, 40, 3, 2),
-    (6, 80, 1, 1),
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
 )
-_STEM_CHANNELS = 8
-_HEAD_CHANNELS = 320
+_STEM_CHANNELS = 32
+_HEAD_CHANNELS = 1280
 
 
 def _convolution(
@@ -41,19 +41,24 @@ class _InvertedResidual(nn.Module):
 
 
 class MobileNetV2(nn.Module):
-    """Takes (1, 3, 64, 64)."""
+    """By default at a width whose float weights fit the RT700's pool, for (1, 3, 64, 64)."""
 
-    def __init__(self, classes: int = 10) -> None:
+    def __init__(self, classes: int = 10, *, width: float = 0.25) -> None:
         super().__init__()
-        layers = [*_convolution(3, _STEM_CHANNELS, 3, 2), nn.ReLU6()]
-        width = _STEM_CHANNELS
+
+        def scaled(channels: int) -> int:
+            return max(8, round(channels * width / 8) * 8)
+
+        inputs, head = scaled(_STEM_CHANNELS), scaled(_HEAD_CHANNELS)
+        layers = [*_convolution(3, inputs, 3, 2), nn.ReLU6()]
         for expansion, channels, blocks, stride in _STAGES:
             for block in range(blocks):
-                layers.append(_InvertedResidual(width, channels, expansion, 1 if block else stride))
-                width = channels
-        self.features = nn.Sequential(*layers, *_convolution(width, _HEAD_CHANNELS), nn.ReLU6())
+                outputs = scaled(channels)
+                layers.append(_InvertedResidual(inputs, outputs, expansion, 1 if block else stride))
+                inputs = outputs
+        self.features = nn.Sequential(*layers, *_convolution(inputs, head), nn.ReLU6())
         self.pool = nn.AdaptiveAvgPool2d(1)
-        self.classifier = nn.Linear(_HEAD_CHANNELS, classes)
+        self.classifier = nn.Linear(head, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.classifier(self.pool(self.features(x)).flatten(1))

@@ -23,9 +23,25 @@ def add_board_arguments(parser: argparse.ArgumentParser, *, embed: bool = True) 
             action="store_true",
             help="check that each instruction keeps to its memory",
         )
+        parser.add_argument(
+            "--weights",
+            choices=("sram", "flash"),
+            type=str.casefold,
+            help="run the program from the program pool, or in place from flash",
+        )
+        parser.add_argument(
+            "--cached-pools", action="store_true", help="let the core cache the pools"
+        )
 
 
 def board_from(args: argparse.Namespace) -> Board:
     from harness.run import open_board
 
-    return open_board(args.board, lab=args.lab, embed=args.embed, sanitize=args.sanitize)
+    return open_board(
+        args.board,
+        lab=args.lab,
+        embed=args.embed,
+        sanitize=args.sanitize,
+        weights=args.weights or "sram",
+        cached_pools=args.cached_pools,
+    )

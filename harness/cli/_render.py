@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
-    add_board_arguments(parser)
+    parser.add_argument("--embed", action="store_true", help="build the program into the image")
+    add_board_arguments(parser, embed=False)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from statistics import median
 
-from harness.device import Device, Transcript
+from harness.device import Device
 from harness.doctor._finding import Finding, attempt
 from harness.doctor._installs import check_installs
 from harness.errors import BenchFault
-from harness.image import Image
+from harness.flows import Flow, find_flow, flow_names
+from harness.image import Image, ImageSupplier
 from harness.lab import Bench
-from harness.run._scheduler import BenchState, Scheduler
+from harness.run import Board, Run, hold_device
 
 _SHORT_LOOP = 200_000
 # A loop of two instructions takes two to four cycles; a flash cache miss may add some once.
@@ -45,34 +47,35 @@ def examine(bench: Bench) -> Iterator[Finding]:
 
 class _Walk:
     _image: Image
-    _state: BenchState
+    _device: Device
 
     def __init__(self, bench: Bench, stack: ExitStack) -> None:
         self._bench = bench
         self._stack = stack
-        self._transcript = Transcript()
-        self._scheduler = Scheduler([bench], self._transcript, None)
-        stack.callback(self._scheduler.close)
 
     def steps(self) -> dict[str, Callable[[], str]]:
-        return {
+        steps = {
             "build": self._build,
             "flash": self._flash,
             "handshake": self._handshake,
             "counter": self._counter,
             "inference": self._inference,
         }
+        published = self._bench.type.published
+        if published and self._bench.runtime and self._is_set_up(find_flow(published.flow)):
+            steps["speed"] = self._speed
+        return steps
 
-    @property
-    def _device(self) -> Device:
-        return self._state.device
+    def _is_set_up(self, flow: Flow) -> bool:
+        needs = self._bench.type.flow_needs.get(flow.backend.name, ())
+        return all(name in self._bench.settings for name in needs)
 
     def _build(self) -> str:
-        self._image = self._scheduler.all[0].images.shared(frozenset())
+        self._image = ImageSupplier(self._bench).shared(frozenset())
         return f"image {self._image.hash}, {self._image.flash_bytes:,} bytes"
 
     def _flash(self) -> str:
-        self._state = self._stack.enter_context(self._scheduler.lease())
+        self._device = self._stack.enter_context(hold_device(self._bench))
         adapter, started = self._device.adapter, time.monotonic()
         adapter.switch_on(self._image)
         if not adapter.has_probe:
@@ -85,7 +88,7 @@ class _Walk:
         greeting = self._device.greeting
         facts = [f"{self._device.link.baud} baud", f"clock {greeting.clock_hz:,} Hz"]
         facts += [f"{name} {value}" for name, value in greeting.facts.items()]
-        return ", ".join([*facts, f"{self._transcript.resends} resends"])
+        return ", ".join([*facts, f"{self._device.transcript.resends} resends"])
 
     def _counter(self) -> str:
         # The least of three, because other work disturbs a count of time.
@@ -113,20 +116,47 @@ class _Walk:
         return ticks
 
     def _inference(self) -> str:
+        """In a flow that delegates if one is set up, or else in the plainest that quantizes."""
+        flows = [flow for flow in map(find_flow, self._bench.type.flows) if self._is_set_up(flow)]
+        delegating = [flow for flow in flows if flow.backend.delegate]
+        plain = [flow for flow in flows if flow.quantizes and not flow.backend.distribution]
+        flow = (delegating or plain or flows or [find_flow(flow_names()[0])])[0]
+        run = self._checked_run("digits", flow)
+        count = f"{run.ticks[0]:,} {run.unit}" if run.ticks_valid else "with no valid count"
+        return f"digits in {flow} matches the host, {count}"
+
+    def _speed(self) -> str:
+        published = self._bench.type.published
+        assert published
+        run = self._checked_run(published.case, find_flow(published.flow), repeat=5)
+        theirs = (
+            f"{published.by} publishes {published.microseconds:,} µs at "
+            f"{published.clock_hz / 1e6:g} MHz"
+        )
+        subject, clock_hz = f"{published.case} in {published.flow}", run.provenance.clock_hz
+        if run.provenance.stand_in:
+            stand_in = f"a stand-in {run.provenance.stand_in} has no time"
+            return f"{subject} is right, but {stand_in}; {theirs}"
+        if not run.ticks_valid or not clock_hz:
+            raise BenchFault(
+                f"{subject} gave no valid count; {theirs}.",
+                hint="Detach other debuggers, and check clock_mhz against the jumpers.",
+            )
+        ticks = median(run.ticks)
+        ratio = ticks / (published.microseconds * published.clock_hz / 1e6)
+        ours = f"{ticks / clock_hz * 1e6:,.0f} µs at {clock_hz / 1e6:g} MHz"
+        return f"{subject} takes {ours}; {theirs}. That is {ratio:.2f} times the {run.unit}"
+
+    def _checked_run(self, name: str, flow: Flow, repeat: int = 1) -> Run:
         from harness.models import zoo
         from harness.program import compile_model
-        from harness.run import Board
         from harness.verdict import check
 
         self._stack.close()
-        case, kind = zoo.case("digits"), self._bench.type
+        case = zoo.case(name)
         model, example = case.build()
-        npu = "neutron" in kind.flows and "neutron_lib_dir" in self._bench.settings
-        flow = "neutron" if npu else "int8"
-        program = compile_model(
-            model, example, flow=flow, calibration=case.samples(8), name=case.name
-        )
+        program = compile_model(model, example, flow=flow, calibration=case.samples(8), name=name)
         with Board([self._bench]) as board:
-            verdict = check(board, program, [example])
+            verdict = check(board, program, [example], repeat=repeat)
         verdict.raise_on_mismatch()
-        return f"{case.name} in {flow} matches the host, {verdict.runs[0].ticks[0]:,} {kind.unit}"
+        return verdict.runs[0]

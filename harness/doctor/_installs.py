@@ -13,15 +13,12 @@ from harness._children import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.doctor._finding import Finding, attempt
 from harness.errors import BenchFault
+from harness.flows import Backend, find_flow
 from harness.image import Install
-from harness.lab import ARM_COMPILER, Bench
+from harness.lab import ARM_COMPILER, Bench, executorch_commit, untested_executorch
 
 _USB_DEVICES = Path("/sys/bus/usb/devices")
 _USB_NODES = Path("/dev/bus/usb")
-_FLOW_PACKAGES = {
-    "cmsis-nn": ("tosa-tools", 'In the checkout: pip install ".[cmsis-nn]".'),
-    "neutron": ("eiq-neutron-sdk", "Install NXP's eIQ Neutron SDK: see docs/rt700.md."),
-}
 
 
 def check_installs(bench: Bench) -> Iterator[Finding]:
@@ -34,10 +31,11 @@ def check_installs(bench: Bench) -> Iterator[Finding]:
         runtime = attempt("runtime", partial(_runtime, bench), "MISSING")
         yield runtime
         if not runtime.blocks:
+            yield attempt("kernels", partial(_kernel_libraries, bench), "note")
             yield attempt("exporter", partial(_exporter, bench), "note")
-    for flow in bench.type.flows:
-        if flow in _FLOW_PACKAGES:
-            yield attempt(flow, partial(_flow, bench, flow), "note")
+    for backend in (find_flow(name).backend for name in bench.type.flows):
+        if backend.distribution:
+            yield attempt(backend.name, partial(_backend, bench, backend), "note")
     if bench.type.flash and bench.type.flash.pack_targets:
         yield attempt("pack", partial(describe_flashing, bench), "MISSING")
     if not bench.emulated_here:
@@ -74,7 +72,22 @@ def _toolchain(bench: Bench) -> str:
 
 
 def _runtime(bench: Bench) -> str:
-    return f"ExecuTorch {Install(bench).version} in {bench.setting(bench.runtime_setting)}"
+    install = Install(bench)
+    install.require_abi()
+    return f"ExecuTorch {install.version} in {install.prefix}, content {install.content_hash()}"
+
+
+def _kernel_libraries(bench: Bench) -> str:
+    install = Install(bench)
+    if missing := install.missing_parts():
+        parts = ", ".join(f"{name} (for {use})" for name, use in missing.items())
+        raise BenchFault(
+            f"{install.prefix / 'lib'} lacks {parts}.",
+            hint="Build and install them if your programs need them: see docs/boards.md.",
+        )
+    if install.is_static:
+        return f"{len(install.linkable)} can be linked"
+    return f"the wheel's, of which {len(install.optimized())} are optimized and not portable"
 
 
 def _exporter(bench: Bench) -> str:
@@ -86,7 +99,9 @@ def _exporter(bench: Bench) -> str:
             f"{found}, while the runtime is {runtime}.",
             hint="Make sure that both are of one release: kernel signatures change between them.",
         )
-    return found
+    if warning := untested_executorch():
+        raise BenchFault(warning)
+    return f"{found}, commit {executorch_commit()[:12] or 'unknown'}"
 
 
 def _package(name: str, hint: str) -> str:
@@ -96,9 +111,9 @@ def _package(name: str, hint: str) -> str:
         raise BenchFault(f"The package {name} is not installed.", hint=hint) from None
 
 
-def _flow(bench: Bench, flow: str) -> str:
-    package = _package(*_FLOW_PACKAGES[flow])
-    libraries = [str(bench.setting(name)) for name in bench.type.flow_needs.get(flow, ())]
+def _backend(bench: Bench, backend: Backend) -> str:
+    package = _package(backend.distribution, backend.install_hint)
+    libraries = [str(bench.setting(name)) for name in bench.type.flow_needs.get(backend.name, ())]
     return ", ".join([package, *libraries])
 
 

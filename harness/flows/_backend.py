@@ -119,6 +119,10 @@ class Backend:
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return self.accelerates
 
+    def options_for(self, weights: str) -> Mapping[str, Any]:
+        """The options that a program needs if its weights will lie in "sram" or in "flash"."""
+        return {}
+
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
         """The reason to export this graph channels-last, or empty to leave it as it was given."""
         return ""

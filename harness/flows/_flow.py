@@ -83,6 +83,11 @@ class Flow:
         """The same flow, under the same name, with these options set."""
         return Flow(self.name, base=self, options=options) if options else self
 
+    def for_weights(self, weights: str) -> Flow:
+        """The same flow, set for that placement of the weights where it has not chosen itself."""
+        needed = self.backend.options_for(weights).items()
+        return self.with_options(**{k: v for k, v in needed if k not in self.chosen_options})
+
     @property
     def quantizes(self) -> bool:
         own = self.quantizer is not None or _recipe.quantizes(self.recipe)

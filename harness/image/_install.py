@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from harness.errors import BenchFault
+from harness.flows import find_flow
 from harness.image import _archive
 from harness.image._kernels import listed_kernels, missing_kernels, own_kernels
 from harness.lab import Bench, executorch_package_folders
@@ -75,6 +76,9 @@ class Install:
         if self._bench.type.cpu == "host":
             lacked = {name: use for name, use in lacked.items() if "CMSIS" not in use}
         files = {f"lib{name}.a": use for name, use in lacked.items()}
+        for backend in (find_flow(name).backend for name in self._bench.type.flows):
+            if backend.delegate and self.is_static:
+                files[f"libexecutorch_delegate_{backend.name}.a"] = f"the {backend.engine}"
         return {
             name: use for name, use in files.items() if not (self.prefix / "lib" / name).exists()
         }

@@ -1,6 +1,14 @@
 """What boards there are: `board.toml` files, and the lab file that says which are attached."""
 
-from harness.lab._board_type import BOOT_BAUD, POOLS, BoardType, Flash, Timeouts, board_types
+from harness.lab._board_type import (
+    BOOT_BAUD,
+    POOLS,
+    BoardType,
+    Flash,
+    Timeouts,
+    board_types,
+    boards_with,
+)
 from harness.lab._executorch import (
     executorch_commit,
     executorch_package_folders,
@@ -20,6 +28,7 @@ __all__ = [
     "Lab",
     "Timeouts",
     "board_types",
+    "boards_with",
     "executorch_commit",
     "executorch_package_folders",
     "load_lab",

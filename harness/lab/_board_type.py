@@ -20,7 +20,7 @@ _BUILT_IN = Path(__file__).parent.parent / "_boards"
 _KEYS = (
     *("description", "cpu", "unit", "flows", "placement", "needs", "optional", "baud", "recovery"),
     *("flow_needs", "options", "choices", "pools", "timeouts", "build", "emulator", "flash"),
-    "data_cache",
+    *("data_cache", "published"),
 )
 _FLASH_KEYS = (
     *("start", "size", "vectors", "algorithm", "ram"),
@@ -95,6 +95,17 @@ class Emulator:
 
 
 @dataclass(frozen=True)
+class PublishedTime:
+    """What the board's maker measured for a model of the zoo, for the doctor to compare with."""
+
+    case: str
+    flow: str
+    microseconds: int
+    clock_hz: int
+    by: str
+
+
+@dataclass(frozen=True)
 class BoardType:
     name: str
     folder: Path
@@ -119,6 +130,7 @@ class BoardType:
     emulator: Emulator | None
     data_cache: bool = False
     """Whether its port can put a cache in front of the pools."""
+    published: PublishedTime | None = None
 
     def has_flow(self, flow: Flow | str) -> bool:
         return find_flow(flow).backend.name in self.flows
@@ -127,9 +139,7 @@ class BoardType:
         """The name of the flow that `name` means, if this board has its backend."""
         flow = find_flow(name)
         if not self.has_flow(flow):
-            others = [
-                key for key, at in board_types().items() if read_board_type(at).has_flow(flow)
-            ]
+            others = boards_with(flow.backend.name)
             raise Unsupported(
                 f"The {self.name} board has no {flow} flow; it has {', '.join(self.flows)}.",
                 hint=f"Choose one of those, or --board {' or '.join(others)}.",
@@ -140,6 +150,10 @@ class BoardType:
 def board_types() -> dict[str, Path]:
     """The folders of the boards that come with the package, by name."""
     return {file.parent.name: file.parent for file in sorted(_BUILT_IN.glob("*/board.toml"))}
+
+
+def boards_with(backend: str) -> list[str]:
+    return [name for name, at in board_types().items() if backend in read_board_type(at).flows]
 
 
 def read_board_type(folder: Path) -> BoardType:
@@ -175,6 +189,7 @@ def read_board_type(folder: Path) -> BoardType:
         flash=_read_flash(top.table("flash", _FLASH_KEYS)) if "flash" in top else None,
         emulator=_read_emulator(top) if "emulator" in top else None,
         data_cache=top.flag("data_cache", False),
+        published=_read_published(top) if "published" in top else None,
     )
 
 
@@ -186,6 +201,17 @@ def read_option(table: TomlTable, name: str) -> Option:
     if not re.fullmatch(r"\w+", canonical(name) + text, re.ASCII):
         raise table.error(name, f"is {text!r}", "Make it a number, true, false or one word.")
     return int(text) if text.isdecimal() else text
+
+
+def _read_published(top: TomlTable) -> PublishedTime:
+    table = top.table("published", [field.name for field in fields(PublishedTime)])
+    return PublishedTime(
+        case=table.text("case"),
+        flow=table.text("flow"),
+        microseconds=table.integer("microseconds", least=1),
+        clock_hz=table.integer("clock_hz", least=1),
+        by=table.text("by"),
+    )
 
 
 def _read_emulator(top: TomlTable) -> Emulator:

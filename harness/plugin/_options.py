@@ -39,6 +39,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="build each program into an image of its own, as a product would",
     )
+    group.addoption(
+        "--weights",
+        dest="hil_weights",
+        choices=("sram", "flash"),
+        type=str.casefold,
+        default="sram",
+        help="run each program from the program pool (default), or in place from flash",
+    )
     group.addoption("--lab", dest="hil_lab", metavar="FILE", help="the lab file")
     group.addoption(
         "--results",

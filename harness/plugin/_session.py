@@ -52,6 +52,7 @@ class ObservedBoard(Board):
             benches(config),
             embed=config.option.hil_embed,
             sanitize=config.option.hil_sanitize,
+            weights=config.option.hil_weights,
             results=results_folder(config),
             _shared_folder=shared_folder,
         )
@@ -94,7 +95,7 @@ def compile_for_board(config: pytest.Config, model: Any, inputs: Any, **options:
     board.flow(flow)
     if board.cpu != "host" and "cpu" not in flow.chosen_options:
         options.setdefault("cpu", board.cpu)
-    return compile_model(model, inputs, flow=flow, **options)
+    return compile_model(model, inputs, flow=flow.for_weights(config.option.hil_weights), **options)
 
 
 def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **options: Any) -> Run:

@@ -1,6 +1,6 @@
 """Programs run on a board."""
 
-from harness.run._board import Board, open_board
+from harness.run._board import Board, hold_device, open_board
 from harness.run._debugging import GdbSession
 from harness.run._run import DelegateEvent, Evidence, FunctionCount, OpCount, Provenance, Run, Step
 
@@ -14,5 +14,6 @@ __all__ = [
     "Provenance",
     "Run",
     "Step",
+    "hold_device",
     "open_board",
 ]

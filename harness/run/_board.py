@@ -6,8 +6,9 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -76,6 +77,13 @@ def open_board(
         weights=weights,
         cached_pools=cached_pools,
     )
+
+
+@contextmanager
+def hold_device(bench: Bench) -> Iterator[Device]:
+    """One board under its lock, with no retry or recovery, for checks of the bench itself."""
+    with closing(Scheduler([bench], Transcript(), None)) as scheduler, scheduler.lease() as state:
+        yield state.device
 
 
 class Board:
@@ -227,6 +235,7 @@ class Board:
                 memory={"program": len(program.pte), "input": len(call.inputs), **done.peaks},
                 log=log,
                 provenance=self._provenance,
+                output_names=program.output_names(name),
                 metrics={"load": loaded.ticks[name]} if name in loaded.ticks else {},
             )
 
@@ -332,12 +341,12 @@ class Board:
         image = state.device.running if state is self._scheduler.held else None
         if not (image and kernels <= image.kernels and image.elf.exists()):
             image = state.images.shared(kernels)
-        board, size = state.bench.type, len(program.pte)
-        if self.weights == "flash" and size > flash_room(board, image):
-            image = state.images.smallest(kernels)
-            if size > (room := flash_room(board, image)):
-                raise _failures.flash_too_small(state.bench, program, room)
-        return image
+        if self.weights == "sram":
+            return image
+        for each in chain([image], state.images.smaller(kernels)):
+            if (room := flash_room(state.bench.type, each)) >= len(program.pte):
+                return each
+        raise _failures.flash_too_small(state.bench, program, room)
 
     def _on_device(self, work: Callable[[Device], _Result]) -> _Result:
         """For checks of the bench itself, which need no program."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.device import LOADING, Device, Fault, Trouble
 from harness.errors import BenchFault, ModelFailure, Unsupported
-from harness.lab import Bench
+from harness.lab import Bench, boards_with
 from harness.program import Instruction, Method, Program
 from harness.run._recovery import NotToBeRetried
 
@@ -107,13 +107,15 @@ def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> Non
             f"{bench.type.cpu}: its scratch buffers are sized for other kernels.",
             hint=f'Compile it with cpu="{bench.type.cpu}".',
         )
-    if NEUTRON_BACKEND in program.delegates:
-        if "neutron" not in bench.type.flows:
+    backend = program.backend
+    if backend.delegate in program.delegates:
+        if backend.name not in bench.type.flows:
             raise Unsupported(
-                f"{program.name} needs the Neutron NPU, which {bench.type.name} lacks.",
-                hint="Run it with --board rt700.",
+                f"{program.name} needs the {backend.name.title()} {backend.engine}, which "
+                f"{bench.type.name} lacks.",
+                hint=f"Run it with --board {' or '.join(boards_with(backend.name))}.",
             )
-        for setting in bench.type.flow_needs["neutron"]:
+        for setting in bench.type.flow_needs.get(backend.name, ()):
             bench.setting(setting)
     for pool, needed in needs.items():
         if needed > bench.pools[pool]:

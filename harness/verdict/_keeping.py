@@ -65,6 +65,8 @@ def _board_arguments(board: Board, evidence: Evidence | None) -> list[str]:
         built_in = bench.type.folder in board_types().values()
         words = ["--board", bench.name if built_in else str(bench.type.folder.absolute())]
         words += ["--lab", str(bench.settings_file.absolute())] if bench.settings_file else []
+    words += ["--weights", board.weights] if board.weights != "sram" else []
+    words += ["--cached-pools"] * board.cached_pools
     return [*words, *["--embed"] * board.embed, *["--sanitize"] * board.sanitize]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,15 @@ BOTH_BOARDS = ["native", pytest.param("qemu-m33", marks=needs_m33_runtime)]
 def firmware(*names):
     """For `extra_sources`: files of tests/support/firmware, and the header they use."""
     return [str(FIRMWARE / name) for name in (*names, "tamper.h")]
+
+
+def archive(path, c_source, compiler):
+    """Makes a static library at `path`."""
+    built = path.with_suffix(".o")
+    subprocess.run([*compiler, "-xc", "-c", "-", "-o", built], input=c_source.encode(), check=True)
+    path.unlink(missing_ok=True)
+    subprocess.run(["ar", "rcs", path, built], check=True)
+    return path
 
 
 def write_lab(folder, **boards):

@@ -5,7 +5,7 @@ import pytest
 
 from harness.device._device import Device
 from harness.doctor import _installs
-from tests.support.labs import BOTH_BOARDS, write_lab
+from tests.support.labs import BOTH_BOARDS, archive, write_lab
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import needs_installs
 
@@ -52,6 +52,27 @@ def test_a_wrong_counter_is_found(et_hil, tmp_path, monkeypatch, count):
     lab = write_lab(tmp_path, bare={"type": "qemu-m33", "runtime": False})
     status, output = et_hil("doctor", "--lab", lab, "--board", "bare")
     assert (status, states(output)["counter"]) == (2, "FAILED")
+
+
+def test_an_install_s_abi_and_parts_are_checked_before_anything_is_linked(
+    et_hil, tmp_path, monkeypatch
+):
+    header = tmp_path / "include/executorch/runtime/executor/method.h"
+    header.parent.mkdir(parents=True)
+    header.touch()
+    (tmp_path / "lib").mkdir()
+    monkeypatch.setenv("EXECUTORCH_M33_PREFIX", str(tmp_path))
+
+    def findings(float_abi):
+        compiler = ["arm-none-eabi-gcc", "-mcpu=cortex-m33", f"-mfloat-abi={float_abi}"]
+        for name in ("executorch", "executorch_core"):
+            archive(
+                tmp_path / f"lib/lib{name}.a", "float half(float x) { return x / 2; }", compiler
+            )
+        return et_hil("doctor")[1].split("\n\n")[1]
+
+    assert re.search(r"MISSING +runtime .*libexecutorch\.a .*softfp", findings("softfp"))
+    assert re.search(r"note +kernels .*lacks .*libcmsis-nn\.a \(for CMSIS-NN", findings("hard"))
 
 
 def test_a_probe_that_may_not_be_opened_gets_its_udev_rule(et_hil, tmp_path, monkeypatch):

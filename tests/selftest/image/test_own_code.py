@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import tomllib
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +18,7 @@ from harness.lab import load_lab
 from harness.program import compile_model, read_program
 from harness.run import open_board
 from tests.support.faults import tanh_program
-from tests.support.labs import BOTH_BOARDS, write_lab
+from tests.support.labs import BOTH_BOARDS, archive, write_lab
 from tests.support.small_models import Calling
 
 M33 = ["-mcpu=cortex-m33", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"]
@@ -48,14 +47,6 @@ namespace torch::executor::native {
 Tensor& exp_out(Context&, const Tensor&, Tensor& out) { return fill(out, 7); }
 }
 """
-
-
-def archive(path, source, compiler=("arm-none-eabi-gcc", *M33)):
-    built = path.with_suffix(".o")
-    subprocess.run([*compiler, "-xc", "-c", "-", "-o", built], input=source.encode(), check=True)
-    path.unlink(missing_ok=True)
-    subprocess.run(["ar", "rcs", path, built], check=True)
-    return path
 
 
 @pytest.mark.parametrize("name", BOTH_BOARDS)
@@ -102,7 +93,9 @@ def test_a_header_or_library_replaced_by_an_older_one_is_noticed(tmp_path):
             header.write_text(f"const int kValue = {header_value};")
             os.utime(header, (1, 1))
         if library_value:
-            archive(library, f"int linked() {{ return {library_value}; }}")
+            archive(
+                library, f"int linked() {{ return {library_value}; }}", ["arm-none-eabi-gcc", *M33]
+            )
             os.utime(library, (1, 1))
         return build_image(bench).digest
 
