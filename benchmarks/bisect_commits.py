@@ -61,6 +61,8 @@ def kernels(folder: Path) -> None:
     sources = [Path(__file__).with_name("slow_kernel.cpp"), "planted.h", *firmware()]
     lab = write_lab(folder, bench={"type": "qemu-m33", "extra_sources": sources})
     broken, (slower, wrong) = _draw(0, 2)
+    # The search must meet at least one.
+    broken = broken - {min(broken)} | {_COMMITS // 2}
 
     def files(n: int) -> dict[str, str]:
         text = f"constexpr unsigned kPercentSlower = {2 * (n >= slower)};\n"

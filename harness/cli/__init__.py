@@ -75,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(_UntilClosed(sys.stdout)):
             _find_flows(args)
-        return int(args.execute(args))
+            return int(args.execute(args))
     except HarnessError as error:
         print(f"et-hil: {error}", file=sys.stderr)
         return 2 if isinstance(error, BenchFault) else 1

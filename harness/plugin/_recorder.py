@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 
 _NO_BOARD = "No test reached a board, so this run proves nothing and is not a pass."
 _ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+# What chooses tests or workers, or says where results go and what they are compared with.
+_NOT_REPEATED_WITH_VALUE = (
+    *("-k", "-m", "-n", "--numprocesses", "--dist", "--board", "--lab"),
+    *("--results", "--baseline", "--junitxml", "--junit-xml"),
+)
+_NOT_REPEATED = (*_NOT_REPEATED_WITH_VALUE, "--require-board", "--gate-history")
 _RAN_TO_THE_END = (0, 1, 5)
 
 
@@ -42,7 +48,7 @@ def results_folder(config: pytest.Config) -> Path:
 def run_starting_now(config: pytest.Config) -> RunRecord:
     from harness.record import new_run
 
-    option, here = config.option, config.invocation_params.dir
+    option = config.option
     try:
         # Its type, whichever of the lab's names for it was given.
         board = benches(config)[0].type.name
@@ -54,15 +60,23 @@ def run_starting_now(config: pytest.Config) -> RunRecord:
         arguments=shlex.join(map(str, config.invocation_params.args)),
         baseline=option.hil_baseline or "",
     )
+    gated = option.hil_gate_history and not run.baseline
+    return replace(run, gated_on_history=gated, repeat_arguments=_repeat_arguments(config))
+
+
+def _repeat_arguments(config: pytest.Config) -> tuple[str, ...]:
+    option, here = config.option, config.invocation_params.dir
     folder = here / option.hil_board
     again = [f"--board={folder if (folder / 'board.toml').is_file() else option.hil_board}"]
     if lab := option.hil_lab or os.environ.get("ET_HIL_LAB"):
         again.append(f"--lab={here / Path(lab).expanduser()}")
-    return replace(
-        run,
-        gated_on_history=option.hil_gate_history and not run.baseline,
-        board_arguments=tuple(map(printable, again)),
-    )
+    given = iter(map(str, config.invocation_params.args))
+    for argument in given:
+        if argument in _NOT_REPEATED_WITH_VALUE:
+            next(given, None)
+        elif not argument.startswith(_NOT_REPEATED) and argument not in config.args:
+            again.append(argument)
+    return tuple(map(printable, again))
 
 
 class Recorder:

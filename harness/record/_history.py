@@ -75,7 +75,7 @@ class Point:
     image_hash: str
     error_unit: str = ""
     figures: Mapping[str, float] = field(default_factory=dict)
-    """The metrics, and the peak of each pool as `POOL memory`."""
+    """The metrics, and the peak of each pool as `NAME pool`."""
 
     @property
     def code(self) -> tuple[str, str]:
@@ -83,7 +83,7 @@ class Point:
 
 
 def _figures(memory: str | None, metrics: str | None) -> dict[str, float]:
-    pools = {f"{pool} memory": used for pool, used in json.loads(memory or "{}").items()}
+    pools = {f"{pool} pool": used for pool, used in json.loads(memory or "{}").items()}
     return pools | {k: v for k, v in json.loads(metrics or "{}").items() if k in METRICS}
 
 

@@ -6,34 +6,33 @@ import base64
 import gzip
 import hashlib
 import json
-import math
 import os
 import re
+import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness import _text
 from harness._cache import write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
-from harness.record._describe import first_line, headline
-from harness.record._history import Entry, History, Point
-from harness.record._result import BAD_STATUSES, RunRecord, short_commit
+from harness.record._describe import advice, first_line, headline
+from harness.record._history import Entry, History
+from harness.record._metrics import METRICS, TICKS
+from harness.record._report_data import commands, result_data
+from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit
 from harness.record._review import Review, review, review_of
-
-if TYPE_CHECKING:
-    from harness.record._trends import Trend
+from harness.record._trends import Trend, trends_of
 
 NIGHTS = 365
 _NIGHTS_IN_STRIP = 30
 _MOST_TRENDS = 200
 _MOST_CARDS = 100
-_MOST_BARS = 12
-_FLOW_ORDER = ("float", "int8", "cmsis-nn", "neutron")
 
 
 def write_report(
@@ -44,12 +43,10 @@ def write_report(
     baseline: Baseline | None = None,
     nights: int = NIGHTS,
 ) -> Review:
-    """Sets `run` against `baseline`; or else the one it was gated on; or else the run before."""
+    """Sets `run` against `baseline`; or else the one it was gated on; or else last results."""
     path = Path(path).expanduser()
-    runs = history.runs_up_to(run, nights)
-    series = history.series(runs)
     found = review_of(history, run) if baseline is None else review(history, run, baseline)
-    page = _page(history, found, runs, series).encode()
+    page = _page(history, found, history.runs_up_to(run, nights)).encode()
     try:
         _refuse_other_files(path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,14 +69,10 @@ def _refuse_other_files(path: Path) -> None:
                 )
 
 
-def _page(
-    history: History, found: Review, runs: list[RunRecord], series: Mapping[str, list[Point]]
-) -> str:
+def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
     import jinja2
-    from plotly.offline import get_plotlyjs
 
-    from harness.record._trends import comparable, trends_of
-
+    series = history.series(runs, detailed=True)
     by_number = {run.number: run for run in runs}
     places = {run.number: place for place, run in enumerate(runs)}
     rows = {id(entry.result): row for row, entry in enumerate(found.entries)}
@@ -87,19 +80,21 @@ def _page(
     tests = []
     for row, entry in enumerate(found.entries):
         points = series.get(entry.result.name, [])
-        own = trends_of(entry.result.name, points, by_number) if points else []
+        own = trends_of(entry.result.name, points, by_number)
         trends += [(row, trend) for trend in own]
-        marks = [[places[trend.first.number], trend.kind, trend.change] for trend in own]
-        tests.append(_test_data(entry, comparable(points) if points else [], places, marks))
+        tests.append(result_data(entry, points, own, runs))
     trends.sort(key=lambda each: (-places[each[1].first.number], -abs(each[1].change)))
-    flows, models = _flows(found.entries)
+    results = [entry.result for entry in found.entries]
+    flows = _flows(results)
+    models = _models(results)
     data = {
         "runs": [[run.number, run.started[:16], short_commit(run.commit)] for run in runs],
         "against": "baseline" if found.against.startswith("the baseline") else "earlier run",
         "tests": tests,
     }
     assets = files("harness.record") / "page"
-    scripts = [get_plotlyjs(), (assets / "report.js").read_text("utf-8")]
+    script = "".join((assets / name).read_text("utf-8") for name in ("plots.js", "report.js"))
+    plotly, plotly_hash = _plotly()
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -111,9 +106,9 @@ def _page(
         "commit": short_commit,
         "first_line": first_line,
         "thousands": "{:,}".format,
+        "commands": lambda entry: list(commands(Entry(*entry), found.run)),
         "row": lambda result: rows[id(result)],
     }
-    results = [entry.result for entry in found.entries]
     return environment.from_string((assets / "report.html.j2").read_text("utf-8")).render(
         review=found,
         run=found.run,
@@ -131,96 +126,56 @@ def _page(
         most_trends=_MOST_TRENDS,
         most_cards=_MOST_CARDS,
         nights=len(runs),
-        flows=flows,
+        advice=advice(found),
+        flows=[flow for flow in flows if any(flow in group["results"] for group in models)],
         models=models,
+        accelerating=[
+            flow for flow in flows if any(r.flow == flow and r.delegated for r in results)
+        ],
+        acceleration=_acceleration(results),
+        metrics=[
+            metric
+            for name, metric in METRICS.items()
+            if metric.unit != TICKS and any(name in result.metrics for result in results)
+        ],
         facts=_facts(found),
         style=(assets / "report.css").read_text("utf-8"),
-        scripts=scripts,
-        script_hashes=[_base64(hashlib.sha256(script.encode()).digest()) for script in scripts],
-        data=_base64(gzip.compress(_json(data).encode(), compresslevel=4, mtime=0)),
+        script=script,
+        script_hashes=[_hash(script), plotly_hash],
+        plotly=plotly,
+        data=_packed(json.dumps(data, separators=(",", ":"), allow_nan=False)),
     )
 
 
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+@cache
+def _plotly() -> tuple[str, str]:
+    from plotly.offline import get_plotlyjs
+
+    script = get_plotlyjs()
+    return _packed(script), _hash(script)
 
 
-def _json(data: object) -> str:
-    return json.dumps(data, separators=(",", ":"), allow_nan=False)
+def _packed(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
-def _plottable(value: float | None) -> float | None:
-    return float(f"{value:.3g}") if value is not None and math.isfinite(value) else None
+def _hash(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
-def _test_data(
-    entry: Entry, points: Sequence[Point], places: Mapping[int, int], marks: list[Any]
-) -> dict[str, object]:
-    result, comparison = entry
-    reference = comparison.reference if comparison else None
-    conditions = points[-1].conditions if points else result.conditions
-    if reference and reference.source.conditions != conditions:
-        reference = None
-    now, before = result.counts_by_operator(), reference.operators if reference else {}
-    moved = bool(comparison and comparison.moved and now and before)
-
-    def weight(label: str) -> tuple[int, int]:
-        old, new = before.get(label, 0), now.get(label, 0)
-        return abs(new - old) * moved, max(old, new)
-
-    labels = sorted({**now, **before}, key=weight, reverse=True)
-    errors = {value: _plottable(value) for value in {point.error for point in points}}
-    return {
-        "unit": conditions.unit if conditions else "",
-        "errorUnit": result.error_unit,
-        "nights": [places[point.run] for point in points],
-        "count": [point.count for point in points],
-        "error": [errors[point.error] for point in points],
-        "memory": [point.memory for point in points],
-        "bad": [index for index, point in enumerate(points) if point.status in BAD_STATUSES],
-        "marks": marks,
-        "reference": reference
-        and {
-            "count": reference.count,
-            "error": _plottable(reference.error),
-            "memory": sum(reference.memory.values()),
-        },
-        "limit": _plottable(comparison.limit) if comparison else None,
-        "operators": [[label, before.get(label), now.get(label)] for label in labels[:_MOST_BARS]],
-        "moved": moved,
-        "operatorsLeftOut": len(labels[_MOST_BARS:]),
-        "profile": list(map(_plottable, result.error_profile)),
-        "notes": [
-            *(comparison.explanation() if comparison else ()),
-            *(f"not compared: {reason}" for reason in (comparison.unchecked if comparison else ())),
-        ],
-        "facts": _test_facts(entry),
-        "message": result.message,
-        "log": result.log if result.status in BAD_STATUSES else "",
-    }
+def _flows(results: Sequence[Result]) -> list[str]:
+    """The slowest first."""
+    counts: dict[str, list[int]] = {}
+    for result in results:
+        counts.setdefault(result.flow, []).append(result.count or 0)
+    return sorted(counts, key=lambda flow: (-statistics.median(counts[flow]), flow))
 
 
-def _test_facts(entry: Entry) -> list[tuple[str, str]]:
-    result, origin = entry.result, entry.result.origin
-    facts = {
-        "Memory": ", ".join(f"{pool} {_text.size(used)}" for pool, used in result.memory.items()),
-        "Repetitions": f"{result.repetitions}, spread {result.spread:.2%}"
-        * (result.repetitions > 1),
-        "Delegated": ", ".join(dict.fromkeys(result.delegated)),
-        "Not delegated": ", ".join(dict.fromkeys(result.fallback)) * bool(result.delegated),
-        "Bench": origin.bench,
-        "Program": result.program_hash[:12],
-        "Image": origin.image_hash[:12],
-        "Failure folder": result.folder,
-    }
-    return [(name, value) for name, value in facts.items() if value]
-
-
-def _flows(entries: Sequence[Entry]) -> tuple[list[str], list[dict[str, Any]]]:
-    """The flows seen, and each model that one test ran in several of them."""
+def _models(results: Sequence[Result]) -> list[dict[str, Any]]:
+    """Each model that one test ran in several flows."""
     groups: dict[tuple[object, ...], dict[str, Any]] = {}
-    for result, _ in entries:
-        if result.count and result.status in ("passed", "regressed"):
+    for result in results:
+        if result.count and result.status in SOUND_STATUSES:
             function, _bracket, parameters = result.test.partition("[")
             flow = rf"(?<![^-]){re.escape(result.flow)}(?![^-])"
             others = re.sub(flow, "", parameters.removesuffix("]"), count=1)
@@ -235,9 +190,21 @@ def _flows(entries: Sequence[Entry]) -> tuple[list[str], list[dict[str, Any]]]:
     models = [group for group in groups.values() if len(group["results"]) > 1]
     for group in models:
         group["slowest"] = max(result.count for result in group["results"].values())
-    seen = {flow for group in models for flow in group["results"]}
-    flows = [flow for flow in _FLOW_ORDER if flow in seen] + sorted(seen.difference(_FLOW_ORDER))
-    return flows, sorted(models, key=lambda group: -group["slowest"])
+    return sorted(models, key=lambda group: -group["slowest"])
+
+
+def _acceleration(results: Sequence[Result]) -> list[tuple[str, dict[str, list[int]]]]:
+    """For each operator and flow: in how many results it was accelerated, and how many had it."""
+    accelerating = {result.flow for result in results if result.delegated}
+    found: dict[str, dict[str, list[int]]] = {}
+    for result in results:
+        for operator in (
+            {*result.delegated, *result.fallback} if result.flow in accelerating else ()
+        ):
+            tally = found.setdefault(operator, {}).setdefault(result.flow, [0, 0])
+            tally[0] += operator not in result.fallback
+            tally[1] += 1
+    return sorted(found.items())
 
 
 def _grouped_faults(found: Review) -> list[tuple[str, list[str]]]:

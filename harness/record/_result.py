@@ -163,8 +163,8 @@ class RunRecord:
     selection: Selection | None = None
     project: str = ""
     """pytest's root folder."""
-    board_arguments: tuple[str, ...] = ()
-    """The options that choose the same board again, from any folder."""
+    repeat_arguments: tuple[str, ...] = ()
+    """The options that run one of its tests again as it was run, from any folder."""
     merged_from: str = field(default="", compare=False)
     """Stands for the database that it came from, if that is not this one."""
 
@@ -202,7 +202,7 @@ def with_tuples(plain: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def run_from_plain(plain: Mapping[str, Any]) -> RunRecord:
-    values = with_tuples(plain)
+    values = with_tuples({key: plain[key] for key in plain.keys() & RunRecord.__annotations__})
     if "selection" in values:
         values["selection"] = Selection(**with_tuples(values["selection"]))
     return RunRecord(**values)

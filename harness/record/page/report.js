@@ -1,206 +1,121 @@
-"use strict";
+// Tables, filters and the page's address. It follows plots.js in one script.
 
-const COLORS = {
-  now: "#2b66c3", before: "#b4bcc9", bad: "#b3261e", good: "#1a7340", mark: "#8f5a00", faint: "#616c7c", grid: "#eef0f4",
-};
-const MEASURES = ["count", "error", "memory"];
+const byId = (id) => document.getElementById(id);
+const FILTERS = ["search", "verdict", "flow"];
+const OUTCOMES = ["improved", "new", "not compared"];
 
-async function loadData() {
-  const bytes = Uint8Array.from(atob(document.getElementById("data").textContent), (c) => c.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+function unpack(id) {
+  const bytes = Uint8Array.from(atob(byId(id).textContent), (c) => c.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
 
-function add(parent, tag, text = "", className = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
+// The part after # holds the filters, the order and the open test, so that they can be sent on.
+const address = () => new URLSearchParams(location.hash.slice(1));
+
+function remember(name, value) {
+  const state = address();
+  state.delete("at");
+  if (value) state.set(name, value);
+  else state.delete(name);
+  history.replaceState(null, "", `#${state}`);
 }
 
-// Plotly reads its labels as a kind of HTML.
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const percent = (change) => `${change > 0 ? "+" : ""}${(100 * change).toFixed(2)}%`;
-
-function figure(parent, title) {
-  const frame = add(parent, "figure");
-  const caption = add(frame, "figcaption");
-  add(caption, "span", title);
-  return { caption, area: add(frame, "div") };
-}
-
-function plot(area, traces, { xaxis, yaxis, ...layout }) {
-  const axis = { gridcolor: COLORS.grid, zeroline: false, automargin: true };
-  const common = {
-    height: 230,
-    margin: { l: 10, r: 10, t: 18, b: 10 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: COLORS.faint },
-    showlegend: false,
-    xaxis: { ...axis, ...xaxis },
-    yaxis: { ...axis, ...yaxis },
-  };
-  Plotly.react(area, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
-}
-
-function level(value, label, color, dash) {
-  return {
-    type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, layer: "below",
-    line: { color, dash, width: 1 },
-    label: { text: `  ${label}`, textposition: "start", font: { color, size: 11 } },
-  };
-}
-
-function drawTrend(area, data, test, measure) {
-  const runs = test.nights.map((night) => data.runs[night]);
-  const bad = new Set(test.bad);
-  const unit = plain({ count: test.unit, error: test.errorUnit, memory: "bytes" }[measure]);
-  const reference = test.reference?.[measure] ?? null;
-  const levels = reference === null ? [] : [level(reference, data.against, COLORS.faint, "dot")];
-  if (measure === "count" && reference !== null && test.limit !== null) {
-    levels.push(level(reference * (1 + test.limit), "limit", COLORS.bad, "dash"));
-  }
-  const values = [...test[measure], ...levels.map((line) => line.y0)].filter((value) => value !== null);
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const room = (high - low) * 0.15 || Math.abs(high) * 0.01 || 1;
-  const stride = Math.ceil(runs.length / 6);
-  const ticks = test.nights.filter((_, index) => (runs.length - 1 - index) % stride === 0);
-  const marks = measure === "count" ? test.marks.slice(-4) : [];
-  const trace = {
-    x: test.nights,
-    y: test[measure],
-    text: runs.map(([number, started, commit]) => plain(`run ${number}, ${started.replace("T", " ")} ${commit}`)),
-    hovertemplate: `%{y:${measure === "error" ? ".3g" : ","}} ${unit}<br>%{text}<extra></extra>`,
-    mode: "lines+markers",
-    line: { color: COLORS.now, width: 1.5 },
-    marker: {
-      color: runs.map((_, index) => (bad.has(index) ? COLORS.bad : COLORS.now)),
-      size: runs.map((_, index) => (bad.has(index) ? 9 : runs.length > 90 ? 1 : 5)),
-      opacity: 1,
-      line: { width: 0 },
-    },
-  };
-  plot(area, [trace], {
-    shapes: [
-      ...levels,
-      ...marks.map(([night]) => ({
-        type: "line", yref: "paper", y0: 0, y1: 1, x0: night, x1: night, layer: "below",
-        line: { color: COLORS.mark, width: 1, dash: "dot" },
-      })),
-    ],
-    annotations: marks.map(([night, kind, change]) => ({
-      x: night, y: 1, yref: "paper", yanchor: "bottom", showarrow: false,
-      xanchor: night > test.nights[runs.length >> 1] ? "right" : "left",
-      text: `${kind} ${percent(change)}`, font: { color: COLORS.mark },
-    })),
-    xaxis: {
-      showgrid: false,
-      tickvals: ticks,
-      ticktext: ticks.map((night) => `run ${data.runs[night][0]}<br>${plain(data.runs[night][1].slice(0, 10))}`),
-    },
-    yaxis: { title: { text: unit }, range: [low - room, high + room], exponentformat: measure === "error" ? "e" : "SI" },
+function onActivate(element, action) {
+  element.addEventListener("click", action);
+  element.addEventListener("keydown", (event) => {
+    if (event.target !== element || !["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    action();
   });
 }
 
-const PLOTS = {
-  trend(parent, data, test) {
-    const measures = MEASURES.filter((measure) => test[measure].some((value) => value !== null));
-    if (!measures.length) return;
-    const { caption, area } = figure(parent, "Trend");
-    const buttons = measures.map((measure) => add(caption, "button", measure));
-    const choose = (measure) => {
-      for (const button of buttons) button.setAttribute("aria-pressed", button.textContent === measure);
-      drawTrend(area, data, test, measure);
-    };
-    for (const button of buttons) button.addEventListener("click", () => choose(button.textContent));
-    return () => choose(measures.find((measure) => measure === parent.dataset.measure) ?? measures[0]);
-  },
+async function copy(button) {
+  const code = button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // A page served over plain HTTP has no clipboard.
+    getSelection().selectAllChildren(code);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
+  }
+  setTimeout(() => { button.textContent = "Copy"; }, 2000);
+}
 
-  operators(parent, data, test) {
-    if (!test.operators.length) return;
-    const more = test.operatorsLeftOut ? ` (and ${test.operatorsLeftOut} more)` : "";
-    const { area } = figure(parent, `Operators${more}`);
-    const rows = test.operators.map((_, index) => index);
-    const changes = test.operators.map(([, before, now]) => (before && now ? now / before - 1 : 0));
-    const bars = (column, name, color) => ({
-      type: "bar", orientation: "h", name, y: rows, marker: { color },
-      x: test.operators.map((operator) => operator[column]),
-      customdata: test.operators.map(([label]) => plain(label)),
-      hovertemplate: `%{customdata}<br>%{x:,} ${plain(test.unit)}<extra>${name}</extra>`,
-    });
-    const compared = test.operators.some(([, before]) => before !== null);
-    const now = {
-      ...bars(2, "this run", COLORS.now),
-      text: changes.map((change) => (Math.abs(change) >= 0.0005 ? `<b>${percent(change)}</b>` : "")),
-      textposition: "outside", cliponaxis: false, constraintext: "none",
-      textfont: { size: 11, color: changes.map((change) => (!test.moved ? COLORS.faint : change > 0 ? COLORS.bad : COLORS.good)) },
-    };
-    const shorten = (label) => (label.length > 56 ? `${label.slice(0, 55)}…` : label);
-    return () => plot(area, compared ? [bars(1, data.against, COLORS.before), now] : [now], {
-      height: Math.max(rows.length > 3 ? 230 : 150, 70 + 20 * rows.length),
-      margin: { l: 10, r: 56, t: 18, b: 10 },
-      showlegend: compared,
-      legend: { x: 1, xanchor: "right", y: 0, yanchor: "bottom" },
-      xaxis: { title: { text: plain(test.unit) }, exponentformat: "SI" },
-      yaxis: {
-        autorange: "reversed", showgrid: false, tickvals: rows, ticklabelstandoff: 4,
-        ticktext: test.operators.map(([label]) => plain(shorten(label))),
-      },
-    });
-  },
+// Each word must be found in one of the texts. A * in it stands for anything.
+function searchWords() {
+  const found = (pieces, text) => pieces.reduce((at, piece) => {
+    const next = at < 0 ? -1 : text.indexOf(piece, at);
+    return next < 0 ? -1 : next + piece.length;
+  }, 0) >= 0;
+  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  return words.map((word) => (text) => found(word.split("*"), text.toLowerCase()));
+}
 
-  profile(parent, data, test) {
-    if (!test.profile.length) return;
-    const { area } = figure(parent, "Error along the worst output");
-    // An infinite error has no height of its own, so it takes the plot's.
-    const top = Math.max(0, ...test.profile) * 1.1 || 1;
-    const trace = {
-      type: "bar",
-      y: test.profile.map((value) => value ?? top),
-      customdata: test.profile.map((value) => value ?? "not finite"),
-      marker: { color: test.profile.map((value) => (value === null ? "#1c2430" : COLORS.bad)) },
-      hovertemplate: "%{x}: %{customdata}<extra></extra>",
-    };
-    const across = test.profile.length < 256 ? "element" : "256 groups of elements, the largest of each";
-    return () => plot(area, [trace], {
-      xaxis: { title: { text: across }, showgrid: false },
-      yaxis: { title: { text: plain(test.errorUnit === "abs" ? "absolute error" : test.errorUnit) }, exponentformat: "e" },
-    });
-  },
-};
-
-function drawPlots(parent, data, test) {
-  if (parent.childElementCount) return;
-  // Every figure takes its place before any is drawn, so that each knows its width.
-  const drawings = parent.dataset.plots.split(" ").map((kind) => PLOTS[kind](parent, data, test));
-  for (const draw of drawings) draw?.();
+function listOperators(parent, data, test) {
+  if (!test.operators.length) return;
+  const box = add(parent, "details", "", "operators");
+  add(box, "summary", `All ${test.operators.length} operators`);
+  const table = add(add(box, "div", "", "scroll"), "table");
+  const head = add(add(table, "thead"), "tr");
+  ["Operator", data.against, "this run", "change"].forEach((title, column) => add(head, "th", title, column ? "number" : ""));
+  const body = add(table, "tbody");
+  const words = searchWords();
+  const isFound = ([label]) => words.some((word) => word(label));
+  const found = test.operators.filter(isFound);
+  for (const operator of [...found, ...test.operators.filter((each) => !isFound(each))]) {
+    const [label, before, now] = operator;
+    const row = add(body, "tr", "", isFound(operator) ? "found" : "");
+    add(row, "td", label, "name");
+    for (const count of [before, now]) add(row, "td", count?.toLocaleString("en") ?? "", "number");
+    add(row, "td", before && now && before !== now ? percent(now / before - 1) : "", "number");
+  }
+  box.open = found.length > 0;
 }
 
 function closeDetail(row) {
   if (row.getAttribute("aria-expanded") !== "true") return false;
-  row.nextElementSibling.querySelectorAll(".js-plotly-plot").forEach((area) => Plotly.purge(area));
+  removePlots(row.nextElementSibling.querySelector(".plots"));
   row.nextElementSibling.remove();
   row.setAttribute("aria-expanded", false);
   return true;
 }
 
-function toggleDetail(row, data) {
-  if (closeDetail(row)) return;
+function openDetail(row, data) {
+  if (row.getAttribute("aria-expanded") === "true") return;
   const test = data.tests[row.dataset.test];
   const detail = Object.assign(document.createElement("tr"), { className: "detail" });
   const cell = Object.assign(add(detail, "td"), { colSpan: row.cells.length });
   row.after(detail);
   row.setAttribute("aria-expanded", true);
+  for (const [title, command] of test.commands) {
+    const box = add(cell, "div", "", "command");
+    add(box, "span", title);
+    add(box, "code", command);
+    add(box, "button", "Copy");
+  }
   const plots = add(cell, "div", "", "plots");
   plots.dataset.plots = "trend operators profile";
+  listOperators(cell, data, test);
   const facts = add(cell, "dl");
-  for (const [name, value] of [...test.notes.map((note) => ["Comparison", note]), ...test.facts]) {
+  for (const [name, value] of test.facts) {
     add(facts, "dt", name);
     add(facts, "dd", value);
   }
   for (const text of [test.message, test.log]) if (text) add(cell, "pre", text);
+  add(cell, "a", "Link to this test").href = `#${new URLSearchParams({ test: test.name })}`;
   drawPlots(plots, data, test);
-  plots.scrollIntoView({ block: "nearest" });
 }
 
-function onActivate(element, action) {
-  element.addEventListener("click", action);
-  element.addEventListener("keydown", (event) => event.key === "Enter" && action());
+function toggleDetail(row, data) {
+  const { name } = data.tests[row.dataset.test];
+  if (closeDetail(row)) {
+    if (address().get("test") === name) remember("test", "");
+    return;
+  }
+  openDetail(row, data);
+  remember("test", name);
+  row.nextElementSibling.querySelector(".plots").scrollIntoView({ block: "nearest" });
 }
 
 function sortKey(cell) {
@@ -209,56 +124,87 @@ function sortKey(cell) {
   return value === "" ? null : Number(value.replace("inf", "Infinity"));
 }
 
-function makeSortable(table) {
-  const body = table.tBodies[0];
+// `order` is the column's number from 1, negative for descending.
+function sort(table, order) {
+  const [body, column, sign] = [table.tBodies[0], Math.abs(order) - 1, Math.sign(order)];
   const headings = [...table.tHead.rows[0].cells];
+  if (!headings[column]) return;
+  for (const heading of headings) heading.removeAttribute("aria-sort");
+  headings[column].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  [...body.rows].forEach(closeDetail);
   const collator = new Intl.Collator(undefined, { numeric: true });
-  headings.forEach((heading, column) => {
+  const keyed = [...body.rows].map((row) => [sortKey(row.cells[column]), row]);
+  keyed.sort(([a], [b]) => {
+    if (a === null || b === null) return (a === null) - (b === null);
+    return sign * (typeof a === "number" ? (a > b) - (a < b) : collator.compare(a, b));
+  });
+  body.append(...keyed.map(([, row]) => row));
+  table.parentElement.scrollTop = 0;
+}
+
+function makeSortable(table) {
+  [...table.tHead.rows[0].cells].forEach((heading, column) => {
     heading.tabIndex = 0;
     onActivate(heading, () => {
-      const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-      for (const other of headings) other.removeAttribute("aria-sort");
-      heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-      [...body.rows].forEach(closeDetail);
-      const keyed = [...body.rows].map((row) => [sortKey(row.cells[column]), row]);
-      keyed.sort(([a], [b]) => {
-        if (a === null || b === null) return (a === null) - (b === null);
-        return sign * (typeof a === "number" ? (a > b) - (a < b) : collator.compare(a, b));
-      });
-      body.append(...keyed.map(([, row]) => row));
+      const order = (heading.getAttribute("aria-sort") === "ascending" ? -1 : 1) * (column + 1);
+      sort(table, order);
+      if (!table.closest("#tests")) return;
+      remember("sort", order);
+      remember("test", "");
     });
   });
 }
 
-function makeFilterable(data) {
-  const [search, verdict, flow, shown] = ["search", "verdict", "flow", "shown"].map((id) => document.getElementById(id));
-  const rows = [...document.querySelectorAll("#tests tr[data-test]")].map((row) => ({
-    row,
-    flow: row.cells[2].textContent,
-    verdict: row.cells[3].textContent,
-    words: [row.cells[0].textContent, row.cells[1].textContent, ...data.tests[row.dataset.test].operators.map(([label]) => label)]
-      .join(" ").toLowerCase(),
-  }));
-  for (const menu of [verdict, flow]) {
-    for (const value of [...new Set(rows.map((each) => each[menu.id]))].sort()) if (value) add(menu, "option", value);
+function filter(rows) {
+  const words = searchWords();
+  const [verdict, flow] = [byId("verdict").value, byId("flow").value];
+  for (const each of rows) {
+    const wanted = words.every((word) => each.texts.some(word))
+      && ["", each.verdict, each.row.dataset.outcome].includes(verdict)
+      && ["", each.flow].includes(flow);
+    if (!wanted) closeDetail(each.row);
+    each.row.hidden = !wanted;
   }
-  const filter = () => {
-    const words = search.value.toLowerCase().split(/\s+/);
-    for (const each of rows) {
-      const wanted = words.every((word) => each.words.includes(word))
-        && [verdict, flow].every((menu) => !menu.value || menu.value === each[menu.id]);
-      if (!wanted) closeDetail(each.row);
-      each.row.hidden = !wanted;
-    }
-    shown.textContent = `${rows.filter((each) => !each.row.hidden).length} of ${rows.length}`;
-  };
-  for (const control of [search, verdict, flow]) control.addEventListener("input", filter);
-  filter();
+  const tests = (some) => new Set(some.map((each) => each.row.dataset.of)).size;
+  const shown = rows.filter((each) => !each.row.hidden);
+  const results = shown.length > tests(shown) ? `, with ${shown.length} results` : "";
+  byId("shown").textContent = `${tests(shown)} of ${tests(rows)} tests${results}`;
 }
 
-loadData().then((data) => {
+function followAddress(rows, data) {
+  const state = address();
+  for (const id of FILTERS) {
+    const [control, value] = [byId(id), state.get(id) ?? ""];
+    control.value = value;
+    if (control.value !== value) add(control, "option", value).selected = true;
+  }
+  filter(rows);
+  if (state.has("sort")) sort(document.querySelector("#tests table"), Number(state.get("sort")));
+  const chosen = rows.find(({ row }) => !row.hidden && data.tests[row.dataset.test].name === state.get("test"));
+  if (chosen) openDetail(chosen.row, data);
+  const filtered = [...FILTERS, "sort", "test"].some((id) => state.has(id));
+  (chosen?.row ?? byId(state.get("at") ?? (filtered ? "tests" : "")))?.scrollIntoView();
+}
+
+Promise.all([unpack("data"), unpack("plotly")]).then(([text, plotly]) => {
+  add(document.body, "script", plotly);
+  const data = JSON.parse(text);
+  const rows = [...document.querySelectorAll("#tests tr[data-test]")].map((row) => {
+    const test = data.tests[row.dataset.test];
+    const [, model, flow, verdict] = [...row.cells].map((cell) => cell.textContent);
+    return { row, flow, verdict, texts: [test.name, model, ...test.named, ...test.operators.map(([label]) => label)] };
+  });
+  for (const id of ["verdict", "flow"]) {
+    const values = [...new Set(rows.map((each) => each[id]))].sort();
+    for (const value of id === "verdict" ? [...values, ...OUTCOMES] : values) if (value) add(byId(id), "option", value);
+  }
+  for (const id of FILTERS) {
+    byId(id).addEventListener("input", () => {
+      filter(rows);
+      remember(id, byId(id).value);
+    });
+  }
   document.querySelectorAll("table.sortable").forEach(makeSortable);
-  makeFilterable(data);
   for (const row of document.querySelectorAll("tr[data-test]")) onActivate(row, () => toggleDetail(row, data));
   for (const card of document.querySelectorAll("details[data-test]")) {
     const plots = card.querySelector(".plots");
@@ -266,5 +212,13 @@ loadData().then((data) => {
     card.addEventListener("toggle", draw);
     draw();
   }
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches(".command button")) copy(target);
+    // The browser tells of no change when a link leads to the address that it has already.
+    if (target.closest("a")?.hash === location.hash) followAddress(rows, data);
+  });
+  addEventListener("hashchange", () => followAddress(rows, data));
+  history.scrollRestoration = "manual";
+  followAddress(rows, data);
   document.body.dataset.ready = "true";
 });
