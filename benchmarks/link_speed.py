@@ -12,9 +12,8 @@ import pytest
 import torch
 
 from benchmarks._running import measure
-from harness.device._device import Device
-from harness.device._protocol import Kind, Status
-from harness.image._image import digest
+from harness.device import Device, Kind, Status
+from harness.image import digest
 from harness.models import catalogue
 from harness.program import compile_model
 from harness.run import open_board
@@ -23,6 +22,8 @@ from tests.support import faults
 from tests.support.labs import write_lab
 
 _BAUD = 115200
+_FAST_BAUD = 1_000_000
+_ROUND_TRIP_SECONDS = 0.002
 _PAYLOAD = random.Random(0).randbytes(500_000)
 
 
@@ -72,5 +73,39 @@ def uploads(folder: Path) -> None:
     print(f"  through the probe: {probe:.2f} s, {serial / probe:.0f} times faster")
 
 
+def round_trips(_: Path) -> None:
+    """Against the inference and the time that inputs, outputs and program need on the wire."""
+    torch.manual_seed(0)
+    dataset = [(sample,) for sample in torch.randn(1000, 1, 768)]
+    pooling = compile_model(torch.nn.AvgPool1d(77, ceil_mode=True), dataset[0])
+    cases = [catalogue.case(name).build() for name in ("linear-odd", "sigmoid-odd")]
+    small = [(compile_model(model, inputs), [inputs]) for model, inputs in cases]
+    requests: list[int] = []
+    wire = faults.paced(_FAST_BAUD)
+
+    def request(frame: bytes) -> bytes:
+        requests.append(len(frame))
+        time.sleep(_ROUND_TRIP_SECONDS + len(frame) * 10 / _FAST_BAUD)
+        return frame
+
+    with pytest.MonkeyPatch.context() as monkeypatch, open_board("native") as board:
+        line = faults.Line(monkeypatch)
+        board.run_sequence(*small[1])
+        line.to_device, line.to_host = request, wire
+        for title, jobs in (("small case", small * 50), ("sample", [(pooling, dataset)])):
+            requests.clear()
+            started = time.perf_counter()
+            runs = [run for job in jobs for run in board.run_sequence(*job)]
+            seconds = time.perf_counter() - started
+            payload = sum(len(program.pte) for program, _ in jobs)
+            payload += sum(x.nbytes for _, samples in jobs for sample in samples for x in sample)
+            payload += sum(output.nbytes for run in runs for output in run.outputs)
+            least = payload * 10 / _FAST_BAUD + sum(run.ticks[0] for run in runs) / 1e9
+            print(
+                f"  each {title}: {len(requests) / len(runs):.2f} requests, "
+                f"{1000 * seconds / len(runs):.1f} ms, {seconds / least:.2f} times the least"
+            )
+
+
 if __name__ == "__main__":
-    measure(__doc__, small_case, uploads)
+    measure(__doc__, small_case, uploads, round_trips)

@@ -24,7 +24,7 @@ class ImageSupplier:
         self._file = cache_folder("kernels") / f"{toolchain_key(bench)}.json"
         self._install = Install(bench) if bench.runtime else None
         self._latest: Image | None = None
-        self._growths = 0
+        self._growths_before_all = _GROWTHS_BEFORE_ALL
 
     def table_entries(self, operators: Iterable[str]) -> frozenset[str]:
         """The kernels to link for `operators`. Raises `Unsupported` if the install lacks one."""
@@ -34,6 +34,10 @@ class ImageSupplier:
         """Grow the set by those of `operators` that can be had."""
         if self._install:
             self.shared(self._install.linkable.intersection(operators))
+
+    def expect_sweep(self) -> None:
+        """Let the next image that has to be built have every kernel."""
+        self._growths_before_all = 0
 
     def embedding(self, kernels: frozenset[str], pte: bytes) -> Image:
         """As a product would have it: one program, and only its kernels."""
@@ -66,8 +70,10 @@ class ImageSupplier:
             remembered = self._remembered()
             fresh = needed | base_kernels(self._install.linkable)
             choices = [fresh | remembered, fresh, needed]
-            self._growths += bool(remembered)
-            if self._growths == _GROWTHS_BEFORE_ALL:
+            self._growths_before_all -= bool(remembered)
+            if self._growths_before_all <= 0:
+                # If that does not fit, it is not tried again soon.
+                self._growths_before_all = 100
                 choices.insert(0, self._install.linkable)
             image = self._first_that_builds(choices)
             write_atomically(self._file, json.dumps(sorted(image.kernels)).encode())

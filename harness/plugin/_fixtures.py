@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from harness.program import Program
     from harness.run import Board, Run
 
+# With this many, one large image costs less than growing a small one.
+_SWEEP_TESTS = 200
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
@@ -47,6 +50,9 @@ def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board
         # pytest-xdist gives each worker of a run a folder inside a common one.
         shared_folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
     with ObservedBoard(request.config, shared_folder) as opened:
+        used = (getattr(item, "fixturenames", ()) for item in request.session.items)
+        if sum("board" in names for names in used) >= _SWEEP_TESTS:
+            opened.expect_sweep()
         yield opened
 
 

@@ -296,6 +296,11 @@ class Board:
         if not self.embed:
             self._scheduler.usable()[0].images.expect(operators)
 
+    def expect_sweep(self) -> None:
+        """Say that many unknown programs will come, so that one image has every kernel."""
+        for state in self._scheduler.all:
+            state.images.expect_sweep()
+
     def clear_evidence(self) -> None:
         self._transcript.clear()
 

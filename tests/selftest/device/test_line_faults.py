@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 from harness import BenchFault
 from harness._progress import steps_taken
 from harness.device._protocol import FrameParser, Kind, Message, encode
+from harness.run import open_board
 from tests.support import faults
 from tests.support.faults import Order, assert_sound, ordering, tanh_program
 
@@ -129,3 +131,12 @@ def test_a_program_that_changed_in_the_board_s_memory_is_sent_again(unruly):
     uploads = steps_taken["upload"]
     assert_sound(unruly)
     assert steps_taken["upload"] == uploads + 1
+
+
+def test_a_sample_costs_one_round_trip(line):
+    requests = []
+    with open_board("native") as board:
+        assert_sound(board)
+        line.to_device = lambda frame: requests.append(frame) or frame
+        board.run_sequence(tanh_program(), [(torch.full((16,), n / 9),) for n in range(10)])
+    assert len(requests) == 1 + 10

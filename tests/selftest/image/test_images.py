@@ -6,7 +6,7 @@ import torch
 from harness import BenchFault, ModelFailure, Unsupported
 from harness._children import find_tool
 from harness._progress import steps_taken
-from harness.image import render_project
+from harness.image import ImageSupplier, render_project
 from harness.image._build import build_image
 from harness.lab import load_lab
 from harness.program import compile_model, read_program
@@ -130,3 +130,13 @@ def test_the_running_board_has_the_last_word_on_its_kernels(tmp_path):
     renamed = read_program(tanh_program().pte.replace(b"aten::tanh", b"mine::tanh"))
     with open_board("bench", lab=lab) as board, pytest.raises(Unsupported, match="mine::tanh"):
         board.run(renamed, (torch.zeros(16),))
+
+
+@needs_m33_runtime
+def test_a_sweep_starts_with_every_kernel(tmp_path, monkeypatch):
+    (bench,) = load_lab().benches("qemu-m33")
+    images = ImageSupplier(bench)
+    monkeypatch.setattr(images, "_file", tmp_path / "nothing remembered.json")
+    images.expect_sweep()
+    first = images.shared(frozenset(["aten::tanh.out"]))
+    assert images.shared(frozenset(["aten::cumsum.out"])) == first
