@@ -31,6 +31,7 @@ class Order(IntEnum):
     TAKE_TEMP_MEMORY = auto()
     SPIN = auto()
     WAIT = auto()
+    WRITE_TO_NULL = auto()
 
 
 def misbehaving(board, **more):

@@ -203,6 +203,20 @@ def test_a_null_pointer_faults_and_spoils_nothing(plug_in, address):
     assert chip.cpu.mem_read(SRAM + address, 4) == before
 
 
+def test_the_probe_s_writes_reach_cached_pools_because_the_runner_flushes_first(plug_in):
+    chip, board = plug_in()
+    device = started(board)
+    pool = device.greeting.pool_addresses["input"]
+    assert not chip.sram.is_cached(pool)
+    chip.registers[ORDER] = CACHE_POOLS
+    device.spin(1)
+    assert chip.sram.is_cached(pool)
+    for seed in range(2):
+        upload(device, b"dirty" * 40)
+        upload(device, random.Random(seed).randbytes(50_000))
+    assert len(device.transcript.sent) < 5000, "the line was the fall-back"
+
+
 def test_attaching_for_an_upload_leaves_the_firmware_running(plug_in):
     chip, board = plug_in()
     device = started(board, lambda device: upload(device, random.Random(0).randbytes(50_000)))

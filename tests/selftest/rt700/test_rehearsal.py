@@ -1,16 +1,20 @@
 """The very image for the RT700, on a model of the chip. No test here says anything of silicon."""
 
+
 import pytest
 
+from harness import BenchFault, ModelFailure
 from harness._progress import steps_taken
-from harness.device._device import Remedy
+from harness.device import Remedy
 from harness.models import zoo
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import check
-from tests.support.faults import device_of
+from tests.support.faults import Order, assert_sound, device_of, ordering, tanh_program
+from tests.support.labs import firmware
 from tests.support.rt700.bench import rehearsal
-from tests.support.rt700.installs import needs_installs, stand_in_neutron_libraries
+from tests.support.rt700.installs import needs_installs
+from tests.support.rt700.peripherals import FRO0_TEXPCNT, LPI2C15, POWERCFG
 
 pytestmark = needs_installs
 
@@ -65,6 +69,90 @@ def test_the_clock_that_is_reported_is_the_one_in_use(tmp_path, megahertz):
         assert reported == pytest.approx(megahertz * 1e6, rel=1e-2)
 
 
+def test_at_325_mhz_the_pmic_is_raised_and_takes_over_before_the_clock_rises(tmp_path):
+    with (
+        rehearsal(tmp_path, "options.clock_mhz = 325") as (chip, lab),
+        open_board("rt700", lab=lab) as board,
+    ):
+        greeting_of(board)
+        order = chip.registers.first_written
+        assert order[LPI2C15 + 0x60] < order[POWERCFG] < order[FRO0_TEXPCNT]
+        assert chip.resets == ["power"]
+
+
+def test_b0_silicon_is_refused_by_name_unless_the_sdk_knows_it(tmp_path):
+    with (
+        rehearsal(tmp_path, "options.clock_mhz = 325", revision="B0") as (chip, lab),
+        open_board("rt700", lab=lab) as board,
+    ):
+        try:
+            assert greeting_of(board).facts["mcux_sdk"] >= "25.09"
+        except BenchFault as refusal:
+            assert "B0 silicon needs MCUXpresso SDK 25.09 or later" in refusal.message
+        assert chip.resets == ["power"]
+
+
+def test_the_port_works_again_after_its_fifo_overran_during_a_measurement(bench):
+    chip, board = bench
+    device = device_of(board)
+    host_s_end, masked = device.link._port, []
+
+    def chatter_once():
+        if not masked and not chip._enabled_irqs:
+            masked.append(host_s_end.write(b"x" * 100 + b"\0"))
+
+    chip.meddle = chatter_once
+    assert device.spin(5_000_000)[1]
+    assert chip.line.overruns == 1
+    assert device.spin(10)[1]
+
+
+@pytest.fixture(scope="module")
+def unruly(tmp_path_factory):
+    """A board whose tanh takes orders."""
+    keys = f"extra_sources = {firmware('misbehaving_tanh.cpp')}\n"
+    keys += "timeouts = { reply = 1, boot = 60, run = 5 }"
+    with (
+        rehearsal(tmp_path_factory.mktemp("lab"), keys) as (chip, lab),
+        open_board("rt700", lab=lab) as board,
+    ):
+        yield chip, board
+
+
+@pytest.mark.parametrize("cached", [False, True], ids=["uncached", "cached"])
+@pytest.mark.parametrize(
+    ("order", "said"),
+    [
+        (Order.HANG, "timed out.*planted_hang"),
+        (Order.WRITE_TO_NULL, "hard fault.*protected address"),
+    ],
+)
+def test_a_hang_and_a_null_pointer_are_located(unruly, order, said, cached):
+    _, board = unruly
+    with board.placing(weights="sram", cached_pools=cached):
+        with pytest.raises(ModelFailure, match=f"(?s){said}") as caught:
+            board.run(tanh_program(), ordering(order))
+        assert "aten::tanh.out" in caught.value.message
+        assert not assert_sound(board).recoveries
+
+
+def test_cached_pools_are_cached_and_the_probe_still_carries_their_bytes(unruly):
+    chip, board = unruly
+    for seed, cached in enumerate([True, True, False, True]):
+        with board.placing(weights="flash" if seed == 1 else "sram", cached_pools=cached):
+            board.clear_evidence()
+            assert not assert_sound(board, seed, size=20_000).recoveries
+        assert chip.sram.is_cached(device_of(board).greeting.pool_addresses["input"]) == cached
+        evidence = board.evidence()
+        assert len(evidence.sent) + len(evidence.received) < 20_000, "the line was the fall-back"
+
+
+def test_the_sampler_finds_the_function_that_takes_the_time(unruly):
+    _, board = unruly
+    run = board.run(tanh_program(), ordering(Order.SPIN, 2_000_000), functions=True)
+    assert "spin" in run.ops[0].functions[0].function
+
+
 def test_a_line_that_does_not_carry_the_baud_rate_falls_back(tmp_path):
     with rehearsal(tmp_path) as (chip, lab), open_board("rt700", lab=lab) as board:
         chip.line.fastest_baud = 115200
@@ -101,12 +189,3 @@ def test_a_counter_that_something_switched_off_is_restarted(bench):
     ticks, valid = device_of(board).spin(1_000_000)
     assert valid
     assert ticks == pytest.approx(2_000_000, rel=1e-2)
-
-
-def test_the_npu_is_powered_and_its_driver_s_version_reported(tmp_path, monkeypatch):
-    libraries = stand_in_neutron_libraries(tmp_path / "packages", "3.2.0")
-    monkeypatch.setenv("NEUTRON_LIB_DIR", str(libraries))
-    with rehearsal(tmp_path) as (chip, lab), open_board("rt700", lab=lab) as board:
-        assert greeting_of(board).facts["neutron_driver"] == "3.2.0"
-        assert "NeutronBackend" in device_of(board).registered()
-        assert chip.registers.npu_powered

@@ -22,6 +22,7 @@ enum Order {
   kTakeTempMemory,
   kSpin,
   kWait,
+  kWriteToNull,
 };
 
 volatile bool always = true;
@@ -79,6 +80,7 @@ void planted_tanh(tamper::Context& context, tamper::Stack stack) {
   if (order == kTakeTempMemory && !context.allocate_temp(amount).ok()) planted_null_call();
   if (order == kSpin) hil::port::spin(amount);
   if (order == kWait) wait(amount);
+  if (order == kWriteToNull) *reinterpret_cast<volatile uint32_t*>(amount) = 1;
 }
 
 }  // namespace

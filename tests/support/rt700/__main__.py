@@ -13,10 +13,8 @@ from pathlib import Path
 
 from harness import HarnessError
 from tests.support.rt700.bench import rehearsal
-from tests.support.rt700.installs import stand_in_neutron_libraries
+from tests.support.rt700.installs import STAND_IN_COMPILER, stand_in_neutron_libraries
 from tests.support.rt700.npu import FAULTS, ROUNDINGS
-
-_STAND_IN_COMPILER = Path(__file__).parents[1] / "neutron_double"
 
 
 def main():
@@ -47,7 +45,7 @@ def _run(options):
     with tempfile.TemporaryDirectory(prefix="rt700-") as folder:
         more = "\n".join(options.set)
         with rehearsal(Path(folder), more, flashed=not options.blank, npu=options.npu) as (_, lab):
-            path = filter(None, [str(_STAND_IN_COMPILER), os.environ.get("PYTHONPATH")])
+            path = filter(None, [str(STAND_IN_COMPILER), os.environ.get("PYTHONPATH")])
             variables = {"ET_HIL_LAB": str(lab), "PYTHONPATH": os.pathsep.join(path)}
             with subprocess.Popen(options.command, env=os.environ | variables) as command:
                 # The command may still need the board while it winds up. Ctrl-C reaches it anyway.

@@ -16,7 +16,7 @@ from unicorn import arm_const as arm
 from tests.support.rt700.debug_port import DCRDR, DebugPort
 from tests.support.rt700.npu import DOORBELL, Npu
 from tests.support.rt700.peripherals import LPUART0, OSTIMER, Registers, SerialLine, SysTick
-from tests.support.rt700.sram import Sram
+from tests.support.rt700.sram import MPU_RBAR, MPU_RLAR, Sram
 from tests.support.rt700.xspi import FLASH, FLASH_SIZE, XSPI0, NorFlash
 
 ROM = 0x03000000
@@ -300,6 +300,8 @@ class Chip:
             return (systick.control, systick.reload, systick.value)[(address - SYST_CSR) // 4]
         if address == DCRDR:
             return self.debug.registers[DCRDR]
+        if address in (MPU_RBAR, MPU_RLAR):
+            return self.sram.read_region(address, self.registers)
         if address == DOORBELL:
             return self.npu.status
         status = self.flash.read_register(address - XSPI0)

@@ -10,6 +10,7 @@ import pytest
 from harness._cache import cache_folder
 from harness.lab import load_lab
 
+STAND_IN_COMPILER = Path(__file__).parents[1] / "neutron_double"
 SETTINGS = load_lab().settings
 _MISSING = [
     name.upper()
@@ -23,9 +24,13 @@ def arm_tool(name):
     return SETTINGS["armgcc_dir"] / f"bin/arm-none-eabi-{name}"
 
 
-def stand_in_neutron_libraries(folder=None, version=None):
-    """Laid out as in the eiq_neutron_sdk package. By default in the cache, so images are reused."""
+def stand_in_neutron_libraries(folder=None, version=None, *, disguised=False):
+    """Laid out as in the eiq_neutron_sdk package. By default in the cache, so images are reused.
+
+    An image with a `disguised` driver takes it for NXP's.
+    """
     driver = Path(__file__).with_name("neutron_driver.c").read_text()
+    driver = driver.replace("hil_stand_in_driver", "marker") if disguised else driver
     folder = folder or cache_folder("stand-ins", hashlib.sha256(driver.encode()).hexdigest()[:16])
     if version:
         (folder / f"eiq_neutron_sdk-{version}.dist-info").mkdir(parents=True)

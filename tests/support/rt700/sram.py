@@ -53,6 +53,9 @@ class Sram:
         lines = self._cached[offset // _LINE : (offset + size) // _LINE + 1]
         return np.repeat(lines, _LINE)[offset % _LINE :][:size]
 
+    def read_region(self, address, registers):
+        return self._regions.get(registers[MPU_RNR], {}).get(address, 0)
+
     def write_register(self, address, value, registers):
         if address == XCACHE0:
             if value & _GO:

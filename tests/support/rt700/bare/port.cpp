@@ -86,8 +86,6 @@ void write(Bytes bytes) {
   for (size_t i = 0; i < bytes.size; ++i) at(kData) = bytes.data[i];
 }
 
-bool cache_pools(bool on);
-
 void begin_measuring() {
   static volatile size_t instruction;
   switch (at(kOrder)) {
