@@ -289,6 +289,7 @@ class Chip:
         if address == LPUART0 + 0x14:
             return self.line.status()
         if address == LPUART0 + 0x1C:
+            self.sram.cache_is_empty = False
             return self.line.take()
         if address in (OSTIMER, OSTIMER + 4):
             gray = int(self._os_timer) ^ int(self._os_timer) >> 1

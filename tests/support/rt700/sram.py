@@ -1,6 +1,7 @@
 """The SRAM, as the core sees it through its MPU and cache, and as the probe and the NPU do not.
 
-The cache is the worst there could be: it holds every cacheable line until it is told to let go.
+The cache is the worst there could be. It never evicts a line, and once it has been invalidated it
+stays empty only until the firmware gets its next serial byte: then it holds every cacheable line.
 """
 
 import numpy as np
@@ -28,7 +29,7 @@ class Sram:
 
     def reset(self):
         """The content survives, but not what the cache held."""
-        self._cache_on = self._mpu_on = False
+        self._cache_on = self._mpu_on = self.cache_is_empty = False
         self._regions = {}
         self._configure(None)
 
@@ -47,7 +48,10 @@ class Sram:
     def write_past_cache(self, offset, content):
         part, data = slice(offset, offset + len(content)), np.frombuffer(content, np.uint8)
         self._bus[part] = data
-        np.copyto(self._core[part], data, where=~self._is_cached(offset, len(content)))
+        if self.cache_is_empty:
+            self._core[part] = self._clean[part] = data
+        else:
+            np.copyto(self._core[part], data, where=~self._is_cached(offset, len(content)))
 
     def _is_cached(self, offset, size):
         lines = self._cached[offset // _LINE : (offset + size) // _LINE + 1]
@@ -74,6 +78,7 @@ class Sram:
                 self._configure(registers)
 
     def _maintain(self, push, invalidate):
+        self.cache_is_empty |= bool(invalidate)
         for start, end in _runs(self._cached):
             core, bus, clean = (_lines(each)[start:end] for each in self._copies)
             if push:
