@@ -1,8 +1,22 @@
 """Hardware-in-the-loop tests for ExecuTorch."""
 
 from harness import _patches
-from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
+from harness.errors import (
+    BenchFault,
+    HarnessError,
+    Mismatch,
+    ModelFailure,
+    Unsupported,
+    WrongConversion,
+)
 
-__all__ = ["BenchFault", "HarnessError", "Mismatch", "ModelFailure", "Unsupported"]
+__all__ = [
+    "BenchFault",
+    "HarnessError",
+    "Mismatch",
+    "ModelFailure",
+    "Unsupported",
+    "WrongConversion",
+]
 
 _patches.watch_imports()

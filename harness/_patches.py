@@ -20,6 +20,8 @@ _WATCHED = ("executorch.", "torchao.quantization.pt2e", "harness.flows.")
 _SELF_PATCHING = "executorch.exir._serialize.generated"
 # Python adds these to a class that is copied, and to a module that warns.
 _BOOKKEEPING = ("__slotnames__", "__warningregistry__", "__annotations__")
+# Filled as flows are registered, and as a partitioner keeps operators from being decomposed.
+_REGISTRIES = ("_built_in", "_registered", "aten_op_to_transform_op", "transform_op_to_aten_op")
 _CONTAINERS = (list, dict, set)
 
 
@@ -83,7 +85,8 @@ def _note_module(module: ModuleType) -> None:
     for name, owner in owners.items():
         _namespaces[name] = _Note(name, owner)
         for attribute, value in vars(owner).items():
-            changes_anyway = attribute.startswith("__") or "cache" in attribute.lower()
+            is_cache = "cache" in attribute.lower() or attribute in _REGISTRIES
+            changes_anyway = attribute.startswith("__") or is_cache
             if type(value) in _CONTAINERS and id(value) not in _containers and not changes_anyway:
                 _containers[id(value)] = _Note(f"{name}.{attribute}", value)
 

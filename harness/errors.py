@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -33,6 +34,16 @@ class Unsupported(ModelFailure):
 
 class Mismatch(ModelFailure, AssertionError):
     """The board's outputs differ from the reference."""
+
+
+class WrongConversion(Mismatch):
+    """A delegate's integer graph differs from the graph it was made of. `files` show how."""
+
+    def __init__(
+        self, message: str, *, hint: str = "", files: Mapping[str, bytes] | None = None
+    ) -> None:
+        super().__init__(message, hint=hint)
+        self.files = files or {}
 
 
 class BenchFault(HarnessError):

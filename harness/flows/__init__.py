@@ -3,6 +3,7 @@
 from harness.flows import _registry
 from harness.flows._backend import Backend, Compiler, Lowering
 from harness.flows._flow import Flow
+from harness.flows._partition import Partition, WrongLayer
 from harness.flows._registry import (
     built_in_flows,
     find_flow,
@@ -17,6 +18,8 @@ __all__ = [
     "Compiler",
     "Flow",
     "Lowering",
+    "Partition",
+    "WrongLayer",
     "built_in_flows",
     "find_flow",
     "flow_names",

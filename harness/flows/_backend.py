@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
 
     from harness.flows._flow import Flow
+    from harness.flows._partition import Partition
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Compiler:
     versions: Mapping[str, str] = field(default_factory=dict)
     genuine: bool = True
     """False for a stand-in, whose programs are not cached."""
+    writes_files: bool = False
+    """Whether the user has asked for files that only a compilation makes, and no cache."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,8 @@ class Backend:
     """Whether an operator on a portable kernel has fallen back."""
     judged_by_lowered_graph = False
     """Whether the lowered graph computes in the board's own integers, and is its reference."""
+    channels_last_is_optional = False
+    """Whether a model is lowered again as it was given, if channels-last does not work out."""
     delegate = ""
     """The id of the delegate that it partitions for."""
     options: Mapping[str, Any] = MappingProxyType({})
@@ -127,6 +133,10 @@ class Backend:
         """The reason to export this graph channels-last, or empty to leave it as it was given."""
         return ""
 
+    def keeps_channels_last(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+        """Whether an optional channels-last stands, now that the program is known to call these."""
+        return True
+
     def quantizer(self, options: Mapping[str, Any]) -> Any:
         """A PT2E quantizer, if the backend `quantizes`."""
         raise NotImplementedError
@@ -151,6 +161,14 @@ class Backend:
         config = exir.EdgeCompileConfig(_check_ir_validity=False)
         edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
         return lowering.with_passes_and_partitioners(edge)
+
+    def keeping_partitions(self) -> AbstractContextManager[Mapping[bytes, Partition]]:
+        """Around lowering. Gives the integer graph behind each delegate's processed bytes."""
+        return nullcontext({})
+
+    def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
+        """Undoes `Partition.saved`."""
+        raise NotImplementedError
 
     def operator_of(self, node: Node) -> Callable[..., Any]:
         """What computes a node of a graph that is part of the way through the backend's passes."""

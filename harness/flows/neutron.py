@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from harness._operator_names import is_conversion, short_name
-from harness.errors import BenchFault
-from harness.flows import Compiler, Flow, Lowering, register_flow
+from harness.errors import BenchFault, ModelFailure
+from harness.flows import Compiler, Flow, Lowering, Partition, register_flow
 from harness.flows._backend import made_pass
 from harness.flows.int8 import Quantized
 
@@ -19,8 +21,22 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule
 
+    from harness.flows._tflite_partition import TflitePartition
+
 _TARGET = "imxrt700"
 _SDK = "eiq_neutron_sdk"
+# How ExecuTorch says that the compiler ran, and left operators that it cannot take.
+_REFUSAL = ("Model converted with", "Model compiled with")
+_COMPUTED_CHANNELS_LAST = {
+    *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
+    *("avg_pool2d", "adaptive_avg_pool2d", "upsample_nearest2d", "upsample_bilinear2d"),
+}
+# Passed on to generate_neutron_compile_spec under these names.
+_COMPILE_OPTIONS = {
+    "fetch_constants_to_sram": False,
+    "use_neutron_for_format_conversion": True,
+    "dump_kernel_selection_code": False,
+}
 
 
 class Neutron(Quantized):
@@ -28,7 +44,15 @@ class Neutron(Quantized):
     engine = "NPU"
     accelerates = True
     delegate = "NeutronBackend"
-    options = MappingProxyType({"delegate": True, "keep_on_cpu": (), "npu_profiling": False})
+    judged_by_lowered_graph = True
+    channels_last_is_optional = True
+    options = MappingProxyType(
+        {
+            **{"delegate": True, "keep_on_cpu": (), "npu_profiling": False},
+            **{"intermediates_dir": None, "allow_no_op_partitions": False},
+            **_COMPILE_OPTIONS,
+        }
+    )
     modules = (
         *Quantized.modules,
         "executorch.backends.nxp.quantizer.neutron_quantizer",
@@ -49,22 +73,53 @@ class Neutron(Quantized):
                 f"The neutron flow needs the eIQ Neutron SDK, which cannot be imported: {error}.",
                 hint=self.install_hint,
             ) from error
-        if getattr(sdk, "IS_STAND_IN", False):
-            return Compiler({"neutron_compiler": str(sdk.__version__)}, genuine=False)
+        version, genuine = getattr(sdk, "__version__", ""), not getattr(sdk, "IS_STAND_IN", False)
         with suppress(importlib.metadata.PackageNotFoundError):
-            return Compiler({"neutron_compiler": importlib.metadata.version(_SDK)})
-        if version := getattr(sdk, "__version__", ""):
-            return Compiler({"neutron_compiler": str(version)})
-        raise BenchFault(
-            f"The eIQ Neutron SDK at {sdk.__file__} has no version to compare with the driver's.",
-            hint=self.install_hint,
-        )
+            version = importlib.metadata.version(_SDK) if genuine else version
+        if not version:
+            raise BenchFault(
+                f"The eIQ Neutron SDK at {sdk.__file__} has no version to compare with the "
+                "driver's.",
+                hint=self.install_hint,
+            )
+        writes = bool(options["intermediates_dir"] or options["dump_kernel_selection_code"])
+        return Compiler({"neutron_compiler": str(version)}, genuine, writes)
+
+    def load(self, options: Mapping[str, Any]) -> None:
+        super().load(options)
+        _partition_class()
+        if (folder := options["intermediates_dir"]) is not None:
+            try:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            except (OSError, TypeError) as error:
+                raise ModelFailure(
+                    f"The option intermediates_dir is {folder!r}: {error}.",
+                    hint="Give the path of a folder that can be written to.",
+                ) from error
+
+    def options_for(self, weights: str) -> Mapping[str, Any]:
+        return {"fetch_constants_to_sram": weights == "flash"}
 
     def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
         return self.delegate in delegates
 
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return bool(options["delegate"])
+
+    def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
+        from harness._graphs import operator_nodes, short_name_of
+
+        names = set(map(short_name_of, operator_nodes(module)))
+        may_be_whole = options["delegate"] and not names & set(
+            map(short_name, options["keep_on_cpu"])
+        )
+        if may_be_whole and names & _COMPUTED_CHANNELS_LAST:
+            return "the NPU computes that way, and would otherwise transpose inputs and outputs"
+        return ""
+
+    def keeps_channels_last(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+        # Several portable kernels ignore the dim order, and NXP's docs warn of that too.
+        return bool(delegates) and all(map(is_conversion, operators))
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
         from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
@@ -122,6 +177,73 @@ class Neutron(Quantized):
         cleanup = remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
         return edge.transform(manager([cleanup]))
 
+    @contextmanager
+    def keeping_partitions(self) -> Iterator[Mapping[bytes, Partition]]:
+        from executorch.backends.nxp.nxp_backend import EdgeProgramToIRConverter, NeutronBackend
+
+        convert, preprocess = EdgeProgramToIRConverter.convert_program, NeutronBackend.preprocess
+        kept: dict[bytes, Partition] = {}
+        converted: list[Partition] = []
+
+        def converting(converter: Any, program: ExportedProgram, *args: Any, **kwargs: Any) -> Any:
+            result = convert(converter, program, *args, **kwargs)
+            converted.append(_partition(program, *result[:2]))
+            return result
+
+        def compiling(program: ExportedProgram, specs: Any) -> Any:
+            converted.clear()
+            try:
+                result = preprocess(program, specs)
+            except RuntimeError as error:
+                if converted and not str(error).startswith(_REFUSAL):
+                    raise _crash(error) from error
+                raise
+            kept[bytes(result.processed_bytes)] = converted[-1]
+            return result
+
+        with (
+            patch.object(EdgeProgramToIRConverter, "convert_program", converting),
+            patch.object(NeutronBackend, "preprocess", staticmethod(compiling)),
+        ):
+            yield kept
+
+    def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
+        return _partition_class().restored(files)
+
+
+def _partition_class() -> type[TflitePartition]:
+    try:
+        from harness.flows._tflite_partition import TflitePartition
+    except ImportError as error:
+        raise BenchFault(
+            f"The NPU's reference is LiteRT, which cannot be imported: {error}.",
+            hint="In the harness's checkout, run: pip install '.[neutron]'",
+        ) from error
+    return TflitePartition
+
+
+def _partition(program: ExportedProgram, tflite: bytes, formats: Any) -> Partition:
+    from harness.flows._tflite_partition import Port
+
+    shapes = {node.name: getattr(node.meta.get("val"), "shape", ()) for node in program.graph.nodes}
+
+    def ports(names: Sequence[Any], side: str) -> list[Port]:
+        return [Port(list(shapes[name]), formats[side][name].is_channels_last()) for name in names]
+
+    signature = program.graph_signature
+    inputs, outputs = (
+        ports(signature.user_inputs, "inputs"),
+        ports(signature.user_outputs, "outputs"),
+    )
+    return _partition_class()(bytes(tflite), inputs, outputs)
+
+
+def _crash(error: RuntimeError) -> ModelFailure:
+    return ModelFailure(
+        f"NXP's compiler crashed on a partition that ExecuTorch's converter made: {error}.",
+        hint="Report it to NXP. To get past it, keep operators off the NPU with keep_on_cpu=.",
+    )
+
 
 def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
     import torch
@@ -150,9 +272,16 @@ def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
 
     aten = torch.ops.aten
     preserved_in_1_5 = [aten.prelu.default, aten.pad.default, aten.hardswish.default]
+    folder = options["intermediates_dir"]
     return KeepingByName(
-        nxp_backend.generate_neutron_compile_spec(_TARGET, use_profiling=options["npu_profiling"]),
+        nxp_backend.generate_neutron_compile_spec(
+            _TARGET,
+            intermediates_dir=None if folder is None else str(folder),
+            use_profiling=options["npu_profiling"],
+            **{name: bool(options[name]) for name in _COMPILE_OPTIONS},
+        ),
         NeutronTargetSpec(_TARGET),
+        nxp_backend.CustomDelegationOptions(options["allow_no_op_partitions"]),
         post_quantization_state_dict=dict(program.state_dict),
         preserve_ops=getattr(nxp_backend, "default_preserve_ops", preserved_in_1_5),
     )

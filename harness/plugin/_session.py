@@ -20,7 +20,7 @@ from harness.plugin._recorder import results_folder
 from harness.plugin._seeds import seed_of
 from harness.program import Program, as_samples, compile_model, is_compiled, read_program
 from harness.run import Board, Run
-from harness.verdict import Tolerance, check, keep_run
+from harness.verdict import Tolerance, check, keep_run, keeping_wrong_conversion
 
 _DEFAULTS = compile_model.__kwdefaults__ or {}
 _TOLERANCES = frozenset(field.name for field in fields(Tolerance))
@@ -95,7 +95,10 @@ def compile_for_board(config: pytest.Config, model: Any, inputs: Any, **options:
     board.flow(flow)
     if board.cpu != "host" and "cpu" not in flow.chosen_options:
         options.setdefault("cpu", board.cpu)
-    return compile_model(model, inputs, flow=flow.for_weights(config.option.hil_weights), **options)
+    flow = flow.for_weights(config.option.hil_weights)
+    test = getattr(config.stash.get(RUNNING, None), "nodeid", "")
+    with keeping_wrong_conversion(results_folder(config) / "failures", test):
+        return compile_model(model, inputs, flow=flow, **options)
 
 
 def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **options: Any) -> Run:

@@ -7,7 +7,7 @@ from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model
 from harness.program._executorch import kernel_signature
 from harness.program._input_files import load_inputs, load_sample
-from harness.program._kernels import run_kernel
+from harness.program._kernels import delegate_inputs, run_kernel
 from harness.program._program import MethodNames, Program, is_compiled, read_program
 from harness.program._resize import resize_chain
 from harness.program._rounding import is_rounded_float
@@ -53,6 +53,7 @@ __all__ = [
     "TensorSpec",
     "as_samples",
     "compile_model",
+    "delegate_inputs",
     "from_bytes",
     "is_compiled",
     "is_rounded_float",

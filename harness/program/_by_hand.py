@@ -56,7 +56,8 @@ def with_reference(
     source = replace(
         source, examples={m: _in_order(e, methods[m]) for m, e in source.examples.items()}
     )
-    return Program(program.pte, replace(notes, methods=methods), GraphsOf(source))
+    notes, files = replace(notes, methods=methods), program._partition_files
+    return Program(program.pte, notes, GraphsOf(source), partition_files=files)
 
 
 def _in_order(example: Sample, notes: MethodNotes) -> Sample:

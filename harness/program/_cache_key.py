@@ -49,7 +49,7 @@ def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: 
     flow = source.flow
     if flow.runs_foreign_code or first_patch() or any(map(_has_own_operator, exported.values())):
         return None
-    options = flow.backend.name, sorted(flow.options.items())
+    options = flow.backend.name, sorted(flow.options.items()), source.keeps_layout
     digest = hashlib.sha256(f"{compiler_digest()} {tools} {options}".encode())
     for method, program in exported.items():
         text = [method, program.graph_signature, program.range_constraints, program.call_spec]

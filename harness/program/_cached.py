@@ -4,30 +4,61 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import astuple, replace
+from itertools import islice
 
 from torch.export import ExportedProgram
 
 from harness._cache import Cache
+from harness.errors import Unsupported, WrongConversion
 from harness.program import _cache_key
 from harness.program._export import describe, export_methods
 from harness.program._graphs_of import GraphsOf
 from harness.program._lowering import Lowered, lower
 from harness.program._notes import Notes, Part
+from harness.program._partition_files import saved_partitions
 from harness.program._program import Program
 from harness.program._quantize import finish_training
 from harness.program._source import Source
 
+# More are checked with each test, on its own samples.
+_SAMPLES_FOR_CONVERSION = 2
+
 
 def compile_through_cache(source: Source) -> Program:
+    program = _compile_in_a_layout_that_works(source)
+    for method, samples in source.calibration.items() if program.partitions else ():
+        try:
+            first = list(islice(samples, _SAMPLES_FOR_CONVERSION))
+            program.chain(first, method).require_right_conversion()
+        except WrongConversion as error:
+            error.message = "\n".join([error.message, *program.remarks])
+            raise
+    return program
+
+
+def _compile_in_a_layout_that_works(source: Source) -> Program:
+    backend = source.flow.backend
+    if source.flow.options["layout"] or not backend.channels_last_is_optional:
+        return _compile(source)
+    with suppress(Unsupported):
+        program = _compile(source)
+        # A remark is how a program says that the flow changed its layout.
+        if not program.remarks or backend.keeps_channels_last(program.operators, program.delegates):
+            return program
+    return _compile(replace(source, keeps_layout=True))
+
+
+def _compile(source: Source) -> Program:
     flow = source.flow
     compiler = flow.backend.compiler(flow.options)
     versions = {**_cache_key.versions(), **compiler.versions}
     source = finish_training(source)
     exported = export_methods(source)
     described = {m: describe(program, source.signatures[m]) for m, program in exported.items()}
-    key = _cache_key.program_key(source, exported, str(versions)) if compiler.genuine else None
+    cacheable = compiler.genuine and not compiler.writes_files
+    key = _cache_key.program_key(source, exported, str(versions)) if cacheable else None
     files, lowered = _fetch_or_lower(key, source, exported)
     facts = json.loads(files["lowering.json"])
     methods = {
@@ -43,7 +74,12 @@ def compile_through_cache(source: Source) -> Program:
         source.name, flow.name, cpu, compiler.genuine, versions, methods, backend, facts["remarks"]
     )
     graphs = GraphsOf(source, key, files["program.pte"], facts["graphs"], lowered)
-    return Program(files["program.pte"], notes, graphs)
+    return Program(
+        files["program.pte"],
+        notes,
+        graphs,
+        partition_files={name: files[name] for name in facts["partitions"]},
+    )
 
 
 def _fetch_or_lower(
@@ -57,13 +93,16 @@ def _fetch_or_lower(
             return files, None
         lowered = lower(source, exported)
         graphs = lowered.converted.items() if key else ()
+        partitions = saved_partitions(lowered.partitions)
         facts = {
+            "partitions": list(partitions),
             "parts": {method: list(map(astuple, each)) for method, each in lowered.parts.items()},
             "written": lowered.written,
             "remarks": lowered.remarks,
             "graphs": {method: _cache_key.graph_digest(each.module) for method, each in graphs},
         }
         files = {"program.pte": lowered.pte, "lowering.json": json.dumps(facts).encode()}
+        files |= partitions
         if key and _cache_key.compiler_is_as_surveyed():
             cache.put(key, files)
     return files, lowered

@@ -18,13 +18,14 @@ from torch.fx import GraphModule
 from harness import _graphs
 from harness._cache import Cache
 from harness._patches import first_patch
-from harness.errors import ModelFailure
+from harness.errors import ModelFailure, WrongConversion
 from harness.program import _cache_key
+from harness.program._conversion import require_right_conversion
 from harness.program._export import buffer_stamps
-from harness.program._following import Follower, Recorder
+from harness.program._following import Follower, InDelegate, Recorder
 from harness.program._graphs_of import GraphsOf
 from harness.program._kernels import argument
-from harness.program._program import EAGER, LOWERED, QUANTIZED, Program
+from harness.program._program import EAGER, LOWERED, QUANTIZED, Program, with_partitions
 from harness.program._quantize import callable_graph, is_quantized, restoring_state
 from harness.program._source import copy_module, flat, layout_of, refilled
 from harness.program._structure import Array, Method, TensorSpec, numpy_dtype
@@ -81,6 +82,9 @@ class Chain:
             return self.eager, EAGER
         if self.lowered is None:
             return self.unlowered, self.unlowered_name
+        if self._program.partitions:
+            self.require_right_conversion()
+            return self._with_partitions, with_partitions(self._program)
         return self.lowered, LOWERED
 
     @property
@@ -119,6 +123,50 @@ class Chain:
                 return None
 
         return self._cached("lowered", compute)
+
+    def require_right_conversion(self) -> None:
+        """Raises unless each partition computes what the graph that it replaced does."""
+        subject = f"{self._program.name} ({self._program.flow})"
+
+        def checked(processed: bytes, replaced: Recorder, inputs: Sequence[Any]) -> list[Any]:
+            outputs = replaced.call(inputs)
+            if partition := self._graphs.lowered.partitions_by_bytes.get(processed):
+                arrays = list(map(to_numpy, inputs)), list(map(to_numpy, outputs))
+                require_right_conversion(subject, partition, replaced.graph_module, *arrays)
+            return outputs
+
+        if self._program.partitions and self.lowered is not None:
+            self._cached("conversion", lambda: self._in_delegates(checked))
+
+    @cached_property
+    def _with_partitions(self) -> Outputs:
+        return self._cached("partitions", self.following_partitions) or []
+
+    def following_partitions(self, tensors: Sequence[Array] = ()) -> Outputs:
+        """The lowered graph's, with each partition's integer graph in place of its delegate call.
+
+        `tensors` are the outputs of those calls in another execution, in order. Each is taken over
+        if it is within the partition's allowance.
+        """
+        others = iter(tensors)
+
+        def in_integers(processed: bytes, replaced: Recorder, inputs: Sequence[Any]) -> list[Any]:
+            if not (partition := self._graphs.lowered.partitions_by_bytes.get(processed)):
+                return replaced.call(inputs)
+            given = list(map(to_numpy, inputs))
+            outputs = partition.run(given)
+            for number, steps in enumerate(partition.allowance(given) if tensors else ()):
+                other = next(others)
+                if np.abs(other.astype(np.float64) - outputs[number]).max(initial=0) <= steps:
+                    outputs[number] = other
+            returned: Any = replaced.graph.output_node().args[0]
+            orders = (layout_of(node.meta["val"]) for node in returned)
+            return list(map(to_torch, outputs, orders))
+
+        return self._in_delegates(in_integers)
+
+    def _in_delegates(self, compute: InDelegate) -> Outputs:
+        return self._recorded(self._graphs.lowered.edge, in_delegate=compute)[0]
 
     def following_lowered(self) -> Outputs:
         """The unlowered graph's when it rounds as the lowered one does."""
@@ -159,11 +207,16 @@ class Chain:
         return stages
 
     def _recorded(
-        self, modules: Mapping[str, GraphModule], *, keep: bool = False
+        self,
+        modules: Mapping[str, GraphModule],
+        *,
+        keep: bool = False,
+        in_delegate: InDelegate | None = None,
     ) -> tuple[Outputs, list[list[Array]]]:
         tensors: list[list[Array]] = [[] for _ in self._calls]
         recorders = {
-            m: Recorder(each, self._flow.backend, keep=keep) for m, each in modules.items()
+            m: Recorder(each, self._flow.backend, keep=keep, in_delegate=in_delegate)
+            for m, each in modules.items()
         }
 
         def run(number: int, method: str, inputs: list[Any]) -> list[Any]:
@@ -189,6 +242,8 @@ class Chain:
                 with self._sharing_state(modules, method.name):
                     try:
                         results = run(number, method.name, inputs)
+                    except WrongConversion:
+                        raise
                     except Exception as error:
                         raise _CannotRun(
                             f"The reference of {self._source.name} fails on sample "

@@ -12,7 +12,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest.mock import patch
 
 from harness.flows import built_in_flows
@@ -52,12 +52,18 @@ def register_operators(namespace: str) -> None:
             import_compiler(modules, backend.install_hint)
 
 
-def delegate_of(node: Node) -> tuple[str, ExportedProgram] | None:
-    """The backend that a node calls, and the graph that the call replaced."""
+class Delegate(NamedTuple):
+    backend: str
+    replaced: ExportedProgram
+    processed_bytes: bytes
+
+
+def delegate_of(node: Node) -> Delegate | None:
+    """What a node calls, if that is a delegate."""
     if getattr(node.target, "__name__", "") != "executorch_call_delegate":
         return None
     lowered = getattr(node.graph.owning_module, str(node.all_input_nodes[0].target))
-    return lowered.backend_id, lowered.original_module
+    return Delegate(lowered.backend_id, lowered.original_module, bytes(lowered.processed_bytes))
 
 
 def is_edge_manager(value: object) -> bool:
@@ -101,6 +107,21 @@ def to_executorch(edge: Any) -> Any:
         extract_delegate_segments=False,
     )
     return edge.to_executorch(config)
+
+
+@contextmanager
+def observing_serialization(observe: Callable[[Any], None]) -> Iterator[None]:
+    """Shows `observe` each EdgeProgramManager before its `to_executorch` rewrites the graphs."""
+    from executorch.exir import EdgeProgramManager
+
+    serialize = EdgeProgramManager.to_executorch
+
+    def observed(edge: Any, *args: Any, **kwargs: Any) -> Any:
+        observe(edge)
+        return serialize(edge, *args, **kwargs)
+
+    with patch.object(EdgeProgramManager, "to_executorch", observed):
+        yield
 
 
 def etrecord_bytes(final: Any) -> bytes:

@@ -20,6 +20,8 @@ from torch.fx import GraphModule, Interpreter, Node
 from harness._graphs import flatten, origin_text, short_name_of
 from harness._operator_names import is_conversion
 from harness.flows import Backend
+from harness.program._executorch import delegate_of
+from harness.program._quantize import callable_graph
 from harness.program._rounding import is_rounded_float, is_rounded_step
 from harness.program._structure import DTYPE_CODES, Array
 from harness.program._tensors import to_numpy, to_torch
@@ -27,11 +29,14 @@ from harness.program._tensors import to_numpy, to_torch
 _FIRST_LOOK = 32
 _HIGHEST_RANK_PERMUTED = 4
 
+InDelegate = Callable[[bytes, "Recorder", Sequence[Any]], list[Any]]
+"""Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
+
 
 class _OnFlatInputs(Interpreter):
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
-        self.extra_traceback = False
+        self.graph_module, self.extra_traceback = module, False
         self.computed: dict[Node, None] = {}
         """The nodes that depend on an input, in order."""
         for node in module.graph.nodes:
@@ -47,9 +52,18 @@ class _OnFlatInputs(Interpreter):
 class Recorder(_OnFlatInputs):
     """Runs a lowered graph, or one on its way there."""
 
-    def __init__(self, module: GraphModule, backend: Backend, *, keep: bool) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        backend: Backend,
+        *,
+        keep: bool,
+        in_delegate: InDelegate | None = None,
+    ) -> None:
+        """`in_delegate` computes each delegate call. By default the graph that it replaced does."""
         super().__init__(module)
-        self._backend, self._keep = backend, keep
+        self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
+        self._replaced: dict[Node, Recorder] = {}
         self.tensors: list[Array] = []
         """With `keep`, all that it computed from its inputs."""
 
@@ -57,6 +71,15 @@ class Recorder(_OnFlatInputs):
         if n.op != "call_function":
             return super().run_node(n)
         args, kwargs = self.fetch_args_kwargs_from_env(n)
+        if delegate := delegate_of(n):
+            if n not in self._replaced:
+                graph = callable_graph(delegate.replaced)
+                self._replaced[n] = Recorder(graph, self._backend, keep=self._keep)
+            replaced, inputs = self._replaced[n], args[1:]
+            replaced.tensors = self.tensors
+            if self._in_delegate:
+                return self._in_delegate(delegate.processed_bytes, replaced, inputs)
+            return replaced.call(inputs)
         value = self._backend.operator_of(n)(*args, **kwargs)
         if self._keep and n in self.computed and _is_plain_tensor(value):
             self.tensors.append(to_numpy(value))

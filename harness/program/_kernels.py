@@ -49,6 +49,14 @@ def run_kernel(
         return None
 
 
+def delegate_inputs(
+    program: Program, method: Method, call: Instruction, inputs: Mapping[int, Array]
+) -> list[Array]:
+    """What a delegate call is given, in order, out of the values around it."""
+    given = call.arguments[: len(call.arguments) - len(call.outputs)]
+    return [inputs[i] if i in inputs else program.constant(i, method.name) for i in given]
+
+
 def run_graph(
     program: Program, method: Method, call: Instruction, graph: Any, inputs: Mapping[int, Array]
 ) -> Mapping[int, Array] | None:

@@ -15,7 +15,7 @@ from harness._graphs import listing_operators_once, operator_name, operator_node
 from harness._operator_names import short_name
 from harness._progress import step
 from harness.errors import ModelFailure
-from harness.flows import Lowering
+from harness.flows import Lowering, Partition
 from harness.program import _executorch
 from harness.program._blame import attempting
 from harness.program._macs import count_macs
@@ -42,6 +42,10 @@ class Lowered:
     """The positions of the inputs that each method writes to, in the order it returns them."""
     delegates: dict[tuple[str, int], ExportedProgram] = field(default_factory=dict)
     """The graph that each delegate call replaced, by method and instruction."""
+    partitions: dict[tuple[str, int], Partition] = field(default_factory=dict)
+    """Likewise its integer graph, if the backend keeps that."""
+    partitions_by_bytes: Mapping[bytes, Partition] = field(default_factory=dict)
+    """The same, by the delegate's processed bytes."""
 
     @property
     def remarks(self) -> list[str]:
@@ -102,14 +106,23 @@ def _through_passes(
         programs[method] = source.export(method, converted.module, converted.example)
     for program in programs.values():
         _executorch.drop_tuple_names(program)
-    with _executorch.observing_passes(observe) if observe else nullcontext():
+
+    def after_last_pass(edge: Any) -> None:
+        for method in programs.keys() & edge.methods:
+            if observe:
+                observe("", edge.exported_program(method))
+            if source.flow.backend.judged_by_lowered_graph:
+                # A copy, taken before to_executorch rewrites the graph.
+                lowered.edge[method] = callable_graph(edge.exported_program(method))
+
+    with (
+        _executorch.observing_passes(observe) if observe else nullcontext(),
+        _executorch.observing_serialization(after_last_pass),
+        source.flow.backend.keeping_partitions() as lowered.partitions_by_bytes,
+    ):
         result = source.flow.lowered(Lowering(source.flow, programs, grids, etrecord))
-    for method in programs if _executorch.is_edge_manager(result) else ():
-        if observe:
-            observe("", result.exported_program(method))
-        if source.flow.backend.judged_by_lowered_graph:
-            # A copy, taken before to_executorch rewrites the graph.
-            lowered.edge[method] = callable_graph(result.exported_program(method))
+    if _executorch.is_edge_manager(result):
+        after_last_pass(result)
     return result
 
 
@@ -142,7 +155,7 @@ def _trace_origins(plan: Plan, module: GraphModule, lowered: Lowered) -> None:
     start = 0
     for node in operator_nodes(module):
         delegate = _executorch.delegate_of(node)
-        name = delegate[0] if delegate else operator_name(node.target)
+        name = delegate.backend if delegate else operator_name(node.target)
         try:
             index = names.index(name, start)
         except ValueError:
@@ -151,8 +164,10 @@ def _trace_origins(plan: Plan, module: GraphModule, lowered: Lowered) -> None:
         if delegate is None:
             parts.append(Part(index, name, origin_number(node)))
             continue
-        lowered.delegates[plan.name, index] = delegate[1]
-        for inner in operator_nodes(delegate[1].graph_module):
+        lowered.delegates[plan.name, index] = delegate.replaced
+        if partition := lowered.partitions_by_bytes.get(delegate.processed_bytes):
+            lowered.partitions[plan.name, index] = partition
+        for inner in operator_nodes(delegate.replaced.graph_module):
             if "::" in (operator := operator_name(inner.target)):
                 parts.append(Part(index, operator, origin_number(inner), _macs(operator, inner)))
 

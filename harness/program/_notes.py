@@ -59,6 +59,8 @@ class Notes:
     backend: str = ""
     """The name of the flow's backend."""
     remarks: list[str] = field(default_factory=list)
+    partition_files: list[str] = field(default_factory=list)
+    """Beside the .pte, each named as `partition-METHOD-INSTRUCTION.SUFFIX`."""
 
     def dump(self, pte_hash: str) -> bytes:
         return json.dumps({"format": _FORMAT, "pte_sha256": pte_hash, **asdict(self)}).encode()
@@ -83,5 +85,7 @@ class Notes:
             for name, method in dict(stored["methods"]).items()
         }
         plain = {key: stored[key] for key in ("name", "flow", "cpu", "runnable", "versions")}
-        optional = {key: stored[key] for key in ("backend", "remarks") if key in stored}
+        optional = {
+            key: stored[key] for key in ("backend", "remarks", "partition_files") if key in stored
+        }
         return Notes(**plain, methods=methods, **optional)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from harness._cache import write_atomically
 from harness._operator_names import is_conversion
 from harness.errors import ModelFailure
-from harness.flows import Backend, built_in_flows
+from harness.flows import Backend, Partition, built_in_flows
 from harness.program import _bundle, _executorch, _pte
 from harness.program._bundle import BundledCase
 from harness.program._dataflow import trace_dataflow
@@ -23,6 +23,7 @@ from harness.program._flatbuffer import Damaged
 from harness.program._inputs import prepare
 from harness.program._limits import MAX_PROGRAM_BYTES
 from harness.program._notes import MethodNotes, Notes, Part
+from harness.program._partition_files import restored_partitions
 from harness.program._placement import Placement, as_claims
 from harness.program._quantization import with_quantization
 from harness.program._sample import NamedArrays, as_samples, leaves
@@ -55,6 +56,7 @@ class Program:
         notes: Notes,
         graphs: GraphsOf | None = None,
         bundled_cases: tuple[BundledCase, ...] = (),
+        partition_files: Mapping[str, bytes] | None = None,
     ) -> None:
         self.pte = pte
         self.name = notes.name
@@ -62,6 +64,7 @@ class Program:
         self.bundled_cases = bundled_cases
         self._notes = notes
         self._graphs = graphs
+        self._partition_files = partition_files or {}
         self._reference_name = ""
         _require_pte(pte, notes.name)
         with _reporting_damage(notes.name):
@@ -160,6 +163,8 @@ class Program:
         flow = self._graphs.source.flow
         if not flow.quantizes:
             return EAGER
+        if self.partitions:
+            return with_partitions(self)
         return LOWERED if flow.backend.judged_by_lowered_graph else QUANTIZED
 
     def reference(self, samples: Any, method: MethodNames = None) -> list[tuple[Array, ...]]:
@@ -199,16 +204,27 @@ class Program:
             examples.setdefault(name, [sample])
         return with_reference(self, model, examples)
 
+    @cached_property
+    def partitions(self) -> Mapping[tuple[str, int], Partition]:
+        """By method and instruction, the integer graph of each delegate call that has one."""
+        return restored_partitions(self._partition_files, self.backend)
+
     def delegate_reference(
         self, instruction: Instruction, inputs: Mapping[int, Array], method: str | None = None
     ) -> Mapping[int, Array] | None:
-        """PyTorch's result for the graph that one delegate call replaced, if that is known."""
-        from harness.program._kernels import run_graph
+        """One delegate call's result by its integer graph, or else by the graph that it replaced.
 
+        None if neither is known.
+        """
+        from harness.program._kernels import delegate_inputs, run_graph
+
+        chosen = self.method(method)
+        if partition := self.partitions.get((chosen.name, instruction.index)):
+            results = partition.run(delegate_inputs(self, chosen, instruction, inputs))
+            return dict(zip(instruction.outputs, results, strict=True))
         is_delegate = instruction.engine in ("npu", "delegate")
         if not (is_delegate and self._graphs and self._graphs.can_lower):
             return None
-        chosen = self.method(method)
         graph = self._graphs.lowered.delegates.get((chosen.name, instruction.index))
         return None if graph is None else run_graph(self, chosen, instruction, graph, inputs)
 
@@ -254,23 +270,34 @@ class Program:
         self._placement.require(f"{self.name} ({self.flow})", wanted, unwanted)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write program.pte and program.json. The reference is not kept."""
+        """Write program.pte, program.json and any partitions. The reference is not kept."""
         target = Path(folder)
         target.mkdir(parents=True, exist_ok=True)
         write_atomically(target / _PTE_FILE, self.pte)
-        write_atomically(target / _NOTES_FILE, self._notes.dump(self.hash))
+        for name, content in self._partition_files.items():
+            write_atomically(target / name, content)
+        notes = replace(self._notes, partition_files=list(self._partition_files))
+        write_atomically(target / _NOTES_FILE, notes.dump(self.hash))
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Program:
         source = Path(folder).expanduser()
         pte, notes = _read_file(source / _PTE_FILE), _read_file(source / _NOTES_FILE)
         try:
-            return Program(pte, Notes.parse(notes, hashlib.sha256(pte).hexdigest()))
+            parsed = Notes.parse(notes, hashlib.sha256(pte).hexdigest())
+            names = (Path(name).name for name in parsed.partition_files)
+            files = {name: _read_file(source / name) for name in names}
+            return Program(pte, parsed, partition_files=files)
         except (ValueError, KeyError, TypeError) as error:
             raise ModelFailure(
                 f"{source / _NOTES_FILE} cannot be used: {error}.",
                 hint=f"Upgrade the harness, or read {_PTE_FILE} alone with read_program.",
             ) from error
+
+
+def with_partitions(program: Program) -> str:
+    """The name of the reference of a program that has partitions."""
+    return f"{LOWERED} with its partitions in {next(iter(program.partitions.values())).runner}"
 
 
 def read_program(source: Any, name: str | None = None) -> Program:

@@ -59,7 +59,8 @@ def is_quantized(module: torch.nn.Module) -> bool:
 def convert(source: Source, method: str, exported: ExportedProgram) -> Converted:
     flow, example, module = source.flow, source.examples[method], callable_graph(exported)
     layout, remark = flow.options["layout"], ""
-    reason = "" if layout else flow.backend.why_channels_last(module, flow.options)
+    is_settled = layout or source.keeps_layout
+    reason = "" if is_settled else flow.backend.why_channels_last(module, flow.options)
     laid_out = _laid_out(example, "channels-last" if reason else layout)
     if _strides(laid_out) != _strides(example):
         _replace_views(module)

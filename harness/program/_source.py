@@ -42,6 +42,8 @@ class Source:
     examples: Mapping[str, Sample]
     signatures: Mapping[str, Signature]
     calibration: Mapping[str, list[Sample]] = field(default_factory=dict)
+    keeps_layout: bool = False
+    """Whether the flow's own choice of layout is set aside, because it did not work out."""
     dynamic_shapes: Any = None
     dimensions: Sequence[Any] = ()
     """The dynamic dimensions of each input, of a model that came exported."""

@@ -51,10 +51,15 @@ def configure(patches: pytest.MonkeyPatch) -> None:
         vars(drawing)["visualize_with_clusters"] = lambda *_, **__: None
         patches.setitem(sys.modules, _DRAWING, drawing)
     if installed("ai_edge_litert") and not (installed("tensorflow") or installed("tflite_runtime")):
-        # Some tests run TFLite on the host, and know LiteRT only by its earlier name.
-        for part in ("", ".interpreter"):
-            module = importlib.import_module(f"ai_edge_litert{part}")
-            patches.setitem(sys.modules, f"tflite_runtime{part}", module)
+        # Some tests run TFLite on the host, and know LiteRT only by its earlier names.
+        litert = importlib.import_module("ai_edge_litert.interpreter")
+        package, interpreter = (
+            ModuleType("tflite_runtime"),
+            ModuleType("tflite_runtime.interpreter"),
+        )
+        vars(interpreter).update(Interpreter=litert.Interpreter, experimental=litert)
+        for module in (package, interpreter):
+            patches.setitem(sys.modules, module.__name__, module)
 
 
 def redirect(patches: pytest.MonkeyPatch, runner: Runner) -> None:

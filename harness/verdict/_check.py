@@ -15,10 +15,11 @@ from harness.verdict._failure import Failure
 from harness.verdict._folder import load_outputs, load_trial
 from harness.verdict._given import as_labels, as_results
 from harness.verdict._judge import Results
-from harness.verdict._keeping import evidence_of, how_to_repeat, keep
+from harness.verdict._keeping import evidence_of, how_to_repeat, keep, keeping_wrong_conversion
 from harness.verdict._known_bugs import how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._metrics import snr_against_float
+from harness.verdict._partitions import partition_figures, wide_allowance
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
@@ -77,7 +78,8 @@ def check(
         wanted = as_results(expected, [program.output_names(each) for each in names])
         source = "the given expected outputs"
     elif chain:
-        wanted, source = chain.reference
+        with keeping_wrong_conversion(failures, name or program.name):
+            wanted, source = chain.reference
     else:
         wanted, source = _interpreter.interpret(program, samples, method), _interpreter.NAME
     trial = Trial(
@@ -198,6 +200,10 @@ def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict
     if (steps := judgement.largest_steps()) is not None:
         figures["drift_steps"] = steps if failure else 0.0
     weak = weaknesses(judgement.comparisons)
+    if trial.program.partitions and not trial.expected_is_given:
+        calls = failure.partition_calls if failure else []
+        figures |= partition_figures(judgement, calls)
+        weak += wide_allowance(judgement, calls)
     for weakness in weak:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=3)
     verdict = Verdict(True, runs, *judgement.largest_error(), judgement.metrics | figures)

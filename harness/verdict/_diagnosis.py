@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -41,6 +41,8 @@ class Diagnosis:
     operator: str = ""
     wrong_pass: str = ""
     host: Results | None = None
+    report: Mapping[str, bytes] = field(default_factory=dict)
+    """The files for a bug report about a delegate."""
 
     def blame(self, culprit: Culprit, finding: str = "") -> None:
         self.culprit, self.finding = culprit, finding or _FINDINGS[culprit]
@@ -77,7 +79,8 @@ def diagnose(board: Board, trial: Trial, actual: Results, judgement: Judgement) 
         diagnosis.blame("reference", _why_the_reference_misses(trial))
         return diagnosis
     with noting_failure("Running ExecuTorch's host runtime", diagnosis.lines):
-        _ask_host_runtime(board, trial, actual, diagnosis)
+        if not trial.program.partitions:
+            _ask_host_runtime(board, trial, actual, diagnosis)
     with noting_failure("Computing PyTorch's own reference", diagnosis.lines):
         if diagnosis.culprit != "board" and _pytorch_sides_with_board(trial, actual):
             _blame_reference(diagnosis, trial, trial.program.reference_name)
@@ -143,6 +146,9 @@ def _step_through(
             "Stepped through, the board computed other values than it first returned: the fault "
             "comes and goes, or strikes after the last operator. Suspect memory, caches or timing."
         )
+    elif call := walk.partition_call(divergence.step):
+        diagnosis.blame("delegate", call.finding())
+        diagnosis.report = call.report()
     elif divergence.operator:
         if diagnosis.host is None:
             finding = "The board differs: one of its operators disagrees with PyTorch."

@@ -12,6 +12,7 @@ from harness.program import Quantization, TensorSpec, is_rounded_float
 from harness.verdict._compare import Comparison, compare, is_integral
 from harness.verdict._describe import amount, describe
 from harness.verdict._interpreter import DELEGATES, look_up, result_of
+from harness.verdict._partitions import PartitionCall
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
@@ -51,13 +52,20 @@ class Walk:
         self.chained: list[tuple[Step, Comparison]] = []
         """Each result against PyTorch's from PyTorch's earlier results."""
         self.unchecked: list[Instruction] = []
+        self.partition_calls: list[PartitionCall] = []
         self._ours: dict[int, Array] = {}
         for step in steps:
             self._add(step)
 
     @property
     def only_rounds(self) -> bool:
-        return not self.unchecked and all(_is_rounding(each) for _, each in self.alone)
+        return not self.unchecked and all(
+            call.only_rounds if (call := self.partition_call(step)) else _is_rounding(comparison)
+            for step, comparison in self.alone
+        )
+
+    def partition_call(self, step: Step | None) -> PartitionCall | None:
+        return next((call for call in self.partition_calls if call.step is step), None)
 
     def outputs(self, *, by_pytorch: bool = False) -> list[Array] | None:
         """None if an output is the result of no instruction."""
@@ -68,7 +76,14 @@ class Walk:
 
     def _add(self, step: Step) -> None:
         program, instruction, name = self.trial.program, step.instruction, self.method.name
-        alone = result_of(program, instruction, step.inputs, name)
+        alone: Mapping[int, Array] | None
+        if partition := program.partitions.get((name, instruction.index)):
+            self.partition_calls.append(
+                call := PartitionCall(partition, program, self.method, step)
+            )
+            alone = dict(zip(instruction.outputs, call.expected, strict=True))
+        else:
+            alone = result_of(program, instruction, step.inputs, name)
         if not alone:
             if instruction.engine != "control" and step.outputs:
                 self.unchecked.append(instruction)
@@ -122,10 +137,16 @@ def find_divergence(walk: Walk) -> Divergence:
         for step, c in walk.alone
         if c.quantization and step.instruction.engine not in DELEGATES and not _is_rounding(c)
     ]
-    for results, tolerance in ((walk.alone, _DEFAULT), (walk.alone, own), (biased, _EXACT)):
+    allowed = [call.step for call in walk.partition_calls if call.only_rounds]
+    unexcused = [(step, c) for step, c in walk.alone if not any(step is each for each in allowed)]
+    bounded = walk.alone if own.lsb_is_given else unexcused
+    for results, tolerance in ((unexcused, _DEFAULT), (bounded, own), (biased, _EXACT)):
         if off := _beyond(results, tolerance):
             (step, comparison), *later = off
             lines = [f"First diverging operator: {located(step.instruction)}."]
+            if (call := walk.partition_call(step)) and not call.only_rounds:
+                tolerance = Tolerance(lsb=min(call.allowances))
+                comparison = _beyond([(step, comparison)], tolerance)[0][1]
             lines += describe("On the board's own inputs, its result", comparison, tolerance)
             if others := [other.instruction for other, _ in later if other is not step]:
                 lines.append(f"Also off on their own inputs: {_listed(others)}.")
@@ -135,7 +156,7 @@ def find_divergence(walk: Walk) -> Divergence:
     if not walk.alone:
         return Divergence(unchecked or ["The program has no operator to examine."])
     lines = ["No single operator is off on the board's own inputs.", *unchecked]
-    if drifted := _beyond(walk.chained, own):
+    if len(bounded) == len(walk.alone) and (drifted := _beyond(walk.chained, own)):
         return Divergence([*lines, *_accumulation(walk, drifted[0][0].instruction, drifted[0][1])])
     return Divergence(lines, every_step_agrees=not unchecked)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from harness.verdict._compare import Comparison, is_integral
 from harness.verdict._divergence import Walk
 from harness.verdict._judge import Judgement, Results
+from harness.verdict._partitions import PartitionCall
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
@@ -41,18 +42,50 @@ def is_drift(board: Board, trial: Trial, actual: Results, judgement: Judgement) 
     return True
 
 
+def rounding_partition_calls(
+    board: Board, trial: Trial, actual: Results, judgement: Judgement
+) -> list[PartitionCall]:
+    """`is_drift` for a program with partitions, whose layers no trace can see.
+
+    Returns the calls that were examined, or none if rounding does not explain every miss.
+    """
+    missed = sorted({miss.sample for miss in judgement.misses})
+    with_state = len(trial.leading_to(missed[-1])) > 1
+    samples = trial.leading_to(missed[-1]) if with_state else missed
+    calls: list[PartitionCall] = []
+    for sample in samples:
+        walk = Walk(trial, sample, trial.trace(board, trial.leading_to(sample)))
+        if not _rounds_its_way_to(walk, sample, actual) or not (
+            with_state or _is_model(walk, sample)
+        ):
+            return []
+        calls += walk.partition_calls
+    if not with_state:
+        return calls
+    if trial.chain is None:
+        return []
+    followed = trial.chain.only(samples).following_partitions([x for c in calls for x in c.actual])
+    return calls if trial.compare([actual[n] for n in samples], followed, samples).passed else []
+
+
 def steps_only_round(board: Board, trial: Trial, actual: Results, sample: int) -> bool:
     """Without the model: each step is right, and PyTorch's chain of them is the reference."""
     if len(samples := trial.leading_to(sample)) > 1:
         return False
     walk = Walk(trial, sample, trial.trace(board, samples))
-    stepped, chained = walk.outputs(), walk.outputs(by_pytorch=True)
+    return _rounds_its_way_to(walk, sample, actual) and _is_model(walk, sample)
+
+
+def _rounds_its_way_to(walk: Walk, sample: int, actual: Results) -> bool:
+    if not walk.only_rounds or (stepped := walk.outputs()) is None:
+        return False
+    return walk.trial.compare([actual[sample]], [stepped], [sample]).passed
+
+
+def _is_model(walk: Walk, sample: int) -> bool:
+    trial, chained = walk.trial, walk.outputs(by_pytorch=True)
     return (
-        walk.only_rounds
-        and stepped is not None
-        and chained is not None
-        and trial.compare([actual[sample]], [stepped], samples).passed
-        and trial.compare([chained], [trial.expected[sample]], samples).passed
+        chained is not None and trial.compare([chained], [trial.expected[sample]], [sample]).passed
     )
 
 

@@ -11,8 +11,9 @@ from harness.verdict import _drift
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
 from harness.verdict._judge import Judgement
-from harness.verdict._keeping import evidence_of, how_to_repeat, keep
+from harness.verdict._keeping import evidence_of, how_to_repeat, keep, save_report
 from harness.verdict._known_bugs import how_it_was_made
+from harness.verdict._partitions import PartitionCall
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
@@ -29,12 +30,18 @@ class Failure:
         self._actual = [run.outputs for run in runs]
         self._notes: list[str] = []
         self._evidence = evidence_of(board, self._notes)
+        self.partition_calls: list[PartitionCall] = []
+        """Those whose allowance made this a drift."""
 
     def is_drift(self, judgement: Judgement) -> bool:
         board, trial = self._board, self._trial
         if not _drift.may_be_drift(trial, judgement):
             return False
         with noting_failure("Telling rounding from a fault", self._notes):
+            if trial.program.partitions:
+                calls = _drift.rounding_partition_calls(board, trial, self._actual, judgement)
+                self.partition_calls = calls
+                return bool(calls)
             if _drift.is_drift(board, trial, self._actual, judgement):
                 return True
             # A replay has no model and a blunter rule, which must not excuse what this one did not.
@@ -71,7 +78,7 @@ class Failure:
         )
         wrong = replace(judgement, misses=[m for m in judgement.misses if m.sample in samples])
         return self._explained(
-            f"is lowered wrongly: {trial.reference_name} does not match {chain.unlowered_name}",
+            f"is lowered wrongly: the lowered edge program does not match {chain.unlowered_name}",
             "in the lowered graph",
             wrong if wrong.misses else judgement,
             figures,
@@ -109,6 +116,7 @@ class Failure:
             with noting_failure("Writing the failure folder", late):
                 folder.save_text("explanation.txt", "\n".join([*lines, ""]))
                 folder.save_arrays("host", diagnosis.host or ())
+                late += save_report(folder.path / "partition", diagnosis.report)
             lines += late
         return replace(
             verdict,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import ModelFailure
+from harness.errors import ModelFailure, WrongConversion
 from harness.lab import board_types
 from harness.program import as_samples
 from harness.verdict import _interpreter
@@ -43,6 +44,32 @@ def keep(
             folder = FailureFolder(new_folder(Path(failures), trial.name), trial, wrong_samples)
             folder.save_trial(board.name, evidence)
     return folder
+
+
+def save_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
+    """Returns what to tell the user."""
+    if not files:
+        return []
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [f"For a bug report, {folder} has {', '.join(files)}."]
+
+
+@contextmanager
+def keeping_wrong_conversion(failures: Path | None, name: str) -> Iterator[None]:
+    """Gives a `WrongConversion` that is raised inside a new folder under `failures`."""
+    try:
+        yield
+    except WrongConversion as error:
+        notes: list[str] = []
+        with noting_failure(f"Writing a failure folder in {failures}", notes):
+            if failures is not None:
+                folder = new_folder(Path(failures), name)
+                (folder / "explanation.txt").write_text(f"{error}\n", encoding="utf-8")
+                notes += save_report(folder / "partition", error.files)
+        error.message = "\n".join([error.message, *notes])
+        raise
 
 
 def how_to_repeat(

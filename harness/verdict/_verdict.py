@@ -12,7 +12,7 @@ from harness.errors import Mismatch
 if TYPE_CHECKING:
     from harness.run import Run
 
-Culprit: TypeAlias = Literal["board", "executorch", "reference", "lowering", "unknown"]
+Culprit: TypeAlias = Literal["board", "executorch", "reference", "lowering", "delegate", "unknown"]
 
 
 @dataclass(frozen=True)

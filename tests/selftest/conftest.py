@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from harness.run import open_board
@@ -7,3 +10,19 @@ from harness.run import open_board
 def native():
     with open_board("native") as board:
         yield board
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="module")
+def neutron_double():
+    """Importable for one file only, so that others still see a machine without the SDK."""
+    with pytest.MonkeyPatch.context() as patches:
+        patches.syspath_prepend(Path(__file__).parents[1] / "support" / "neutron_double")
+        yield
+    for name in [name for name in sys.modules if name.startswith("eiq_neutron_sdk")]:
+        del sys.modules[name]

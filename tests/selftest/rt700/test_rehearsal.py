@@ -1,6 +1,5 @@
 """The very image for the RT700, on a model of the chip. No test here says anything of silicon."""
 
-
 import pytest
 
 from harness import BenchFault, ModelFailure

@@ -1,5 +1,7 @@
 """The real quantizer, partitioner and converter, over a stand-in for NXP's compiler."""
 
+import os
+import struct
 import sys
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import nn
 
 from harness import BenchFault, ModelFailure, Unsupported
+from harness.flows import Flow
 from harness.models import catalogue
 from harness.program import Program, compile_model, read_program, run_kernel
 from tests.support.small_models import Calling, classifier, noise, seeded
@@ -47,6 +50,77 @@ def test_a_network_becomes_one_call_that_is_neither_runnable_nor_cached(empty_ca
     program.save(tmp_path)
     assert not any(p.runnable for p in (program, Program.load(tmp_path), read_program(program.pte)))
     assert not [*empty_cache.glob("programs/*/*"), *empty_cache.glob("references/*/*")]
+
+
+@with_double
+def test_without_litert_the_flow_is_a_bench_fault_that_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "harness.flows._tflite_partition", None)
+    with pytest.raises(BenchFault, match=r"(?s)LiteRT.*\[neutron\]"):
+        compile_model(*linear(), flow="neutron")
+
+
+def linear():
+    return seeded(lambda: nn.Linear(8, 8)), (noise(2, 8),)
+
+
+def with_compiler(monkeypatch, change):
+    """`change` takes the stand-in's output. Set in the module that ExecuTorch holds on to."""
+    from executorch.backends.nxp.backend.neutron_converter_manager import neutron_converter
+
+    convert = neutron_converter.convertModel
+    monkeypatch.setattr(neutron_converter, "convertModel", lambda *given: change(convert(*given)))
+
+
+@with_double
+def test_a_cached_program_keeps_its_tflite_though_the_compiler_never_repeats_itself(
+    empty_cache, monkeypatch
+):
+    monkeypatch.setattr("eiq_neutron_sdk.IS_STAND_IN", False)
+    with_compiler(
+        monkeypatch, lambda model: model.replace(b"CODE\0\0\0\0", b"CODE" + os.urandom(4))
+    )
+    # Other tests may have imported ExecuTorch before the harness could watch it for patches.
+    monkeypatch.setattr("harness._patches._imported_unwatched", [])
+    first, cached = (compile_model(*linear(), flow="neutron") for _ in range(2))
+    assert first.pte == cached.pte and cached.partitions.keys() == {("forward", 1)}
+    unseen = (noise(2, 8, seed=1),)
+    np.testing.assert_array_equal(cached.reference(unseen)[0][0], first.reference(unseen)[0][0])
+    assert cached.etrecord()
+
+
+@with_double
+def test_a_crash_of_nxps_compiler_is_a_failure_and_not_an_unsupported_model(monkeypatch):
+    with_compiler(monkeypatch, lambda _: os._exit(134))
+    with pytest.raises(ModelFailure, match=r"NXP's compiler crashed.*exit code 134") as caught:
+        compile_model(*linear(), flow="neutron")
+    assert not isinstance(caught.value, Unsupported)
+
+
+@with_double
+def test_nxps_options_reach_its_compiler(tmp_path):
+    options = {"fetch_constants_to_sram": True, "intermediates_dir": tmp_path / "new"}
+    program = compile_model(*linear(), flow=Flow("flash", base="neutron", options=options))
+    header = struct.unpack_from("<16I", program.pte, program.pte.index(b"nMCd"))
+    assert header[12] > 0
+    (handed,) = (tmp_path / "new").glob("*_pure.et.tflite")
+    assert handed.read_bytes() == program.partitions["forward", 1].saved()[".tflite"]
+
+
+@with_double
+@pytest.mark.parametrize(
+    ("last", "layout", "order"),
+    [
+        (nn.ReLU(), None, (0, 2, 3, 1)),
+        (nn.ReLU(), "contiguous", (0, 1, 2, 3)),
+        (Calling(torch.sin), None, (0, 1, 2, 3)),
+    ],
+)
+def test_channels_last_is_the_default_only_if_nothing_computes_on_the_cpu(last, layout, order):
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(8, 8, 3), last))
+    program = compile_model(model, (noise(1, 8, 6, 5),), flow="neutron", layout=layout)
+    method = program.method()
+    assert method.values[method.inputs[0]].dim_order == order
+    assert bool(program.remarks) == (order == (0, 2, 3, 1))
 
 
 @with_double

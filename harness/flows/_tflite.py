@@ -1,0 +1,178 @@
+"""A TFLite model in LiteRT: whole and exact, or layer by layer with any rounding."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.tools import flatbuffer_utils
+
+from harness.flows._partition import Array
+
+Rounding: TypeAlias = Callable[[Array], Array]
+"""Turns a layer's real results, in steps, into whole ones."""
+
+_ABSENT = -1
+# Closer to a whole step than this, a result is that step: copied, clamped or padding.
+_FLOAT_ERROR_IN_STEPS = 1e-3
+
+
+class Network:
+    def __init__(self, tflite: bytes) -> None:
+        self.tflite = tflite
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """With LiteRT's reference kernels, which define TFLite's integer arithmetic."""
+        return _invoke(self._interpreter, inputs)
+
+    def run_layers(
+        self, inputs: Sequence[Array], compute: Callable[[Layer, list[Array]], Sequence[Array]]
+    ) -> list[Array]:
+        graph = self._model.subgraphs[0]
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for layer in self.layers:
+            results = compute(layer, [values[index] for index in layer.inputs])
+            values.update(zip(layer.outputs, results, strict=True))
+        return [values[index] for index in graph.outputs]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return [Layer(self._model, each) for each in self._model.subgraphs[0].operators]
+
+    @cached_property
+    def _model(self) -> Any:
+        return flatbuffer_utils.convert_bytearray_to_object(self.tflite)
+
+    @cached_property
+    def _interpreter(self) -> Any:
+        return _load(self.tflite, OpResolverType.BUILTIN_REF)
+
+
+class Layer:
+    """One operator. Its inputs are those that are not constant."""
+
+    def __init__(self, model: Any, operator: Any) -> None:
+        self._model, self._operator = model, operator
+        self._tensors = model.subgraphs[0].tensors
+        self._given = [index for index in dict.fromkeys(operator.inputs) if index != _ABSENT]
+        self.inputs = [index for index in self._given if self._content(index) is None]
+        self.outputs = list(operator.outputs)
+        self.kind: str = flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex)
+        self.output_names: list[str] = [self._tensors[i].name.decode() for i in self.outputs]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return _invoke(self._exact, inputs)
+
+    def run_rounding(self, inputs: Sequence[Array], rounding: Rounding) -> list[Array]:
+        """Computes in real numbers, and leaves the last step to `rounding`."""
+        tensors = [self._tensors[index] for index in self.outputs]
+        if not all(map(_is_quantized, tensors)):
+            return self.run(inputs)
+        real = [_dequantized(self._tensors[i], x) for i, x in zip(self.inputs, inputs, strict=True)]
+        if self.kind != "QUANTIZE":
+            real = _invoke(self._real, real)
+        return [_quantized(*pair, rounding) for pair in zip(tensors, real, strict=True)]
+
+    @cached_property
+    def _exact(self) -> Any:
+        return _load(self._alone(real=False), OpResolverType.BUILTIN_REF)
+
+    @cached_property
+    def _real(self) -> Any:
+        return _load(self._alone(real=True), OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+
+    def _content(self, index: int) -> Array | None:
+        tensor = self._tensors[index]
+        data = self._model.buffers[tensor.buffer].data
+        if data is None or not len(data):
+            return None
+        return np.frombuffer(data, _dtype(tensor)).reshape(_shape(tensor))
+
+    def _alone(self, *, real: bool) -> bytes:
+        """A model of this operator only."""
+        position = {index: place for place, index in enumerate([*self._given, *self.outputs])}
+        tensors, buffers = [], [schema.BufferT()]
+        for index in position:
+            tensor, content = copy.copy(self._tensors[index]), self._content(index)
+            if real and _is_quantized(tensor):
+                content = None if content is None else _dequantized(tensor, content)
+                tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+            tensor.buffer = 0 if content is None else len(buffers)
+            if content is not None:
+                buffers.append(schema.BufferT(data=np.frombuffer(content.tobytes(), np.uint8)))
+            tensors.append(tensor)
+        operator = copy.copy(self._operator)
+        operator.opcodeIndex = 0
+        operator.inputs = [position.get(index, _ABSENT) for index in operator.inputs]
+        operator.outputs = [position[index] for index in self.outputs]
+        graph = schema.SubGraphT(
+            tensors=tensors,
+            inputs=[position[index] for index in self.inputs],
+            outputs=operator.outputs,
+            operators=[operator],
+        )
+        model = schema.ModelT(
+            version=self._model.version,
+            operatorCodes=[self._model.operatorCodes[self._operator.opcodeIndex]],
+            subgraphs=[graph],
+            buffers=buffers,
+        )
+        return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _load(tflite: bytes, kernels: Any) -> Any:
+    interpreter = Interpreter(model_content=tflite, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array.reshape(details["shape"]))
+    interpreter.invoke()
+    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+
+
+def _dtype(tensor: Any) -> Any:
+    return np.dtype(flatbuffer_utils.type_to_name(tensor.type).lower())
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    return () if tensor.shape is None else tuple(tensor.shape)
+
+
+def _is_quantized(tensor: Any) -> bool:
+    grid = tensor.quantization
+    has_scale = grid is not None and grid.scale is not None and len(grid.scale) > 0
+    return has_scale and _dtype(tensor).kind in "iu"
+
+
+def _grid(tensor: Any) -> tuple[Array, Array]:
+    """Scale and zero point, shaped to broadcast over the tensor."""
+    grid, rank = tensor.quantization, len(_shape(tensor))
+    # The converter leaves a bias with the axis of its weights.
+    axis = min(grid.quantizedDimension, rank - 1)
+    shape = [-1 if each == axis else 1 for each in range(rank)]
+    return np.float32(grid.scale).reshape(shape), np.float32(grid.zeroPoint).reshape(shape)
+
+
+def _dequantized(tensor: Any, array: Array) -> Array:
+    if not _is_quantized(tensor):
+        return array
+    scale, zero_point = _grid(tensor)
+    return np.asarray((array.reshape(_shape(tensor)).astype(np.float32) - zero_point) * scale)
+
+
+def _quantized(tensor: Any, real: Array, rounding: Rounding) -> Array:
+    scale, zero_point = _grid(tensor)
+    limits = np.iinfo(_dtype(tensor))
+    steps = np.nan_to_num(real.reshape(_shape(tensor)) / scale)
+    steps = np.clip(steps, limits.min - zero_point, limits.max - zero_point)
+    nearest = np.rint(steps)
+    whole = np.where(np.abs(steps - nearest) < _FLOAT_ERROR_IN_STEPS, nearest, rounding(steps))
+    return np.asarray(whole + zero_point).astype(limits.dtype)

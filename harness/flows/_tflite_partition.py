@@ -1,0 +1,212 @@
+"""The TFLite that ExecuTorch's converter hands to NXP's compiler, as the NPU's reference."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from harness.flows._partition import Array, Partition, WrongLayer
+from harness.flows._tflite import Layer, Network, Rounding
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule, Node
+
+_FORMAT = 1
+_DRAWS_OF_EACH_KIND = 4
+# The roundings that are tried are a sample of those that an NPU may have.
+_MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the delegate call."""
+
+    shape: Sequence[int]
+    channels_last: bool
+    """Whether the TFLite has it so, whichever way PyTorch stores it."""
+
+    def to_tflite(self, array: Array) -> Array:
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1) if self.channels_last else array)
+
+    def from_tflite(self, array: Array) -> Array:
+        if not self.channels_last:
+            return array.reshape(self.shape)
+        batch, channels, *space = self.shape
+        return np.ascontiguousarray(np.moveaxis(array.reshape(batch, *space, channels), -1, 1))
+
+
+class TflitePartition(Partition):
+    runner = "LiteRT"
+    converter = "ExecuTorch's converter from the edge graph to TFLite"
+    vendor = "NXP's compiler, driver or NPU, or the NeutronBackend.cpp that calls them"
+
+    def __init__(self, tflite: bytes, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        self._network, self._inputs, self._outputs = Network(tflite), inputs, outputs
+
+    @staticmethod
+    def restored(files: Mapping[str, bytes]) -> TflitePartition:
+        stored = json.loads(files[".json"])
+        if stored["format"] > _FORMAT:
+            raise ValueError(f"a partition has format {stored['format']}, from a later release")
+        ports = ([Port(**each) for each in stored[side]] for side in ("inputs", "outputs"))
+        return TflitePartition(files[".tflite"], *ports)
+
+    def saved(self) -> dict[str, bytes]:
+        sides = {"inputs": self._inputs, "outputs": self._outputs}
+        ports = {side: list(map(asdict, each)) for side, each in sides.items()}
+        text = json.dumps({"format": _FORMAT, **ports})
+        return {".tflite": self._network.tflite, ".json": text.encode()}
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        outputs = self._network.run(_to_tflite(self._inputs, inputs))
+        return [port.from_tflite(x) for port, x in zip(self._outputs, outputs, strict=True)]
+
+    def allowance(self, inputs: Sequence[Array]) -> list[int]:
+        given = _to_tflite(self._inputs, inputs)
+        exact = self._network.run(given)
+        spread = [1] * len(exact)
+        for rounding in _roundings():
+            other = self._network.run_layers(given, partial(Layer.run_rounding, rounding=rounding))
+            spread = list(map(max, spread, map(_distance, other, exact)))
+        return [math.floor(_MARGIN * steps) for steps in spread]
+
+    def report(
+        self, inputs: Sequence[Array], outputs: Mapping[str, Sequence[Array]]
+    ) -> dict[str, bytes]:
+        tensors = {"input": _to_tflite(self._inputs, inputs)}
+        tensors |= {f"{who}-output": _to_tflite(self._outputs, x) for who, x in outputs.items()}
+        return {"model.tflite": self._network.tflite} | {
+            f"{role}{number}.bin": array.tobytes()
+            for role, arrays in tensors.items()
+            for number, array in enumerate(arrays)
+        }
+
+    def first_wrong_layer(
+        self, replaced: GraphModule, inputs: Sequence[Array]
+    ) -> WrongLayer | None:
+        """Each layer gets PyTorch's inputs, so that no rounding adds up and none needs allowing."""
+        results, wanted = _integer_results(replaced, inputs)
+        reordered = ""
+
+        def compute(layer: Layer, given: list[Array]) -> Sequence[Array]:
+            nonlocal reordered
+            try:
+                outputs = layer.run(given)
+            except (RuntimeError, ValueError) as error:
+                raise _Found(f"LiteRT refuses its {layer.kind}: {_one_line(error)}") from error
+            if len(outputs) > 1 or (name := layer.output_names[0]) not in results:
+                return outputs
+            (node, theirs), (ours,) = results[name], outputs
+            nearest = min(_layouts(theirs, ours.shape), key=partial(_distance, ours), default=None)
+            if nearest is not None and _only_rounds(layer, given, ours, nearest):
+                reordered = ""
+                return [np.ascontiguousarray(nearest)]
+            if np.array_equal(np.sort(ours, axis=None), np.sort(theirs, axis=None)):
+                # The converter may keep a tensor in another order, and permute later weights.
+                reordered = reordered or f" Values are in another order since its {layer.kind}."
+                return outputs
+            how = _how_far(ours, theirs if nearest is None else nearest)
+            raise _Found(f"On PyTorch's own inputs, its {layer.kind} {how}.{reordered}", node)
+
+        try:
+            outputs = self._network.run_layers(_to_tflite(self._inputs, inputs), compute)
+            for number, (port, (node, theirs)) in enumerate(
+                zip(self._outputs, wanted, strict=True)
+            ):
+                ours = outputs[number]
+                ours = port.from_tflite(ours) if ours.size == theirs.size else ours
+                if ours.shape != theirs.shape or _distance(ours, theirs) > 1:
+                    raise _Found(f"Its output {number} {_how_far(ours, theirs)}.{reordered}", node)
+        except _Found as found:
+            return WrongLayer(found.description, _origin(found.node))
+        return None
+
+
+class _Found(Exception):
+    def __init__(self, description: str, node: Node | None = None) -> None:
+        self.description, self.node = description, node
+
+
+def _roundings() -> Iterator[Rounding]:
+    """Each takes every result to one of the two steps beside it. The same on every call."""
+    random = np.random.default_rng(0)
+    yield from (np.floor, np.ceil, np.trunc, np.rint)
+    for _ in range(_DRAWS_OF_EACH_KIND):
+        # The point at which it goes up is drawn for each layer, each channel, or each element.
+        yield lambda steps: np.floor(steps + random.random())
+        yield lambda steps: np.floor(steps + random.random(steps.shape[-1:], np.float32))
+        yield lambda steps: np.floor(steps + random.random(steps.shape, np.float32))
+
+
+def _only_rounds(layer: Layer, inputs: Sequence[Array], ours: Array, theirs: Array) -> bool:
+    if (steps := _distance(ours, theirs)) != 2:
+        return steps < 2
+    # Some of LiteRT's kernels approximate, as for hardswish, and lose a step more.
+    return _distance(layer.run_rounding(inputs, np.rint)[0], theirs) <= 1
+
+
+def _integer_results(
+    module: GraphModule, inputs: Sequence[Array]
+) -> tuple[dict[str, tuple[Node, Array]], list[tuple[Node, Array]]]:
+    """PyTorch's integers, by each name that the converter may give them, and its outputs."""
+    import torch
+
+    from harness._graphs import short_name_of
+
+    examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+    tensors = [
+        torch.empty_strided(x.shape, example.stride(), dtype=example.dtype).copy_(torch.tensor(x))
+        for example, x in zip(examples, inputs, strict=True)
+    ]
+    interpreter = torch.fx.Interpreter(module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(*tensors, enable_io_processing=False)
+    values: Any = interpreter.env
+    named = {}
+    for node in module.graph.nodes:
+        if short_name_of(node) == "quantize_per_tensor":
+            for each in (node, *(user for user in node.users if user.op != "output")):
+                named[each.name] = node, values[node].numpy()
+    returned: Any = module.graph.output_node().args[0]
+    return named, [(node, values[node].numpy()) for node in returned]
+
+
+def _origin(node: Node | None) -> str:
+    from harness._graphs import origin_text, short_name_of
+
+    while node and ("quantize" in short_name_of(node) or not origin_text(node)):
+        node = next(iter(node.all_input_nodes), None)
+    return origin_text(node) if node else ""
+
+
+def _layouts(array: Array, shape: tuple[int, ...]) -> list[Array]:
+    both = [array, np.moveaxis(array, 1, -1)] if array.ndim > 2 else [array]
+    squeezed = [size for size in shape if size != 1]
+    return [each.reshape(shape) for each in both if list(each.squeeze().shape) == squeezed]
+
+
+def _to_tflite(ports: Sequence[Port], arrays: Sequence[Array]) -> list[Array]:
+    return [port.to_tflite(array) for port, array in zip(ports, arrays, strict=True)]
+
+
+def _distance(first: Array, second: Array) -> int:
+    return math.ceil(
+        float(np.abs(first.astype(np.float64).ravel() - second.ravel()).max(initial=0))
+    )
+
+
+def _how_far(ours: Array, theirs: Array) -> str:
+    if ours.shape != theirs.shape:
+        return f"has the shape {ours.shape}, and PyTorch's result {theirs.shape}"
+    off = np.count_nonzero(np.abs(ours.astype(np.float64) - theirs) > 1)
+    return f"is off by up to {_distance(ours, theirs)} steps, in {off:,} of {ours.size:,} elements"
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

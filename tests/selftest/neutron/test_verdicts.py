@@ -1,0 +1,214 @@
+"""The links from the lowered graph to the TFLite and on to the NPU, each with a planted fault."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+from torch import nn
+
+from harness import WrongConversion
+from harness.flows import Flow
+from harness.program import compile_model
+from harness.run import open_board
+from harness.verdict import Tolerance, WeakReferenceWarning, check, keeping_wrong_conversion, replay
+from tests.support.npu_board import HostNpuBoard
+from tests.support.rt700.bench import rehearsal
+from tests.support.rt700.installs import needs_installs, stand_in_neutron_libraries
+from tests.support.rt700.npu import Network
+from tests.support.small_models import noise, seeded
+
+pytestmark = pytest.mark.usefixtures("neutron_double")
+
+SAMPLES = [(noise(1, 8, 6, 6, seed=seed),) for seed in range(3)]
+
+
+class Deep(nn.Module):
+    def __init__(self, depth=5):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=1) for _ in range(depth)))
+        for layer in self.layers:
+            nn.init.normal_(layer.weight, std=0.12)
+            nn.init.normal_(layer.bias, std=0.3)
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+@pytest.fixture(scope="module")
+def deep(neutron_double):
+    return compile_model(seeded(Deep), SAMPLES, flow="neutron", accelerated=True)
+
+
+@pytest.fixture(params=["host", pytest.param("chip", marks=needs_installs)])
+def board_with(request, tmp_path, monkeypatch):
+    with contextlib.ExitStack() as stack:
+
+        def make(behaviour):
+            if request.param == "host":
+                return HostNpuBoard(behaviour)
+            monkeypatch.setenv("NEUTRON_LIB_DIR", str(stand_in_neutron_libraries()))
+            _, lab = stack.enter_context(rehearsal(tmp_path, npu=behaviour))
+            return stack.enter_context(open_board("rt700", lab=lab))
+
+        yield make
+
+
+def test_an_exact_npu_is_recorded_as_exact(deep, board_with):
+    verdict = check(board_with("exact"), deep, SAMPLES)
+    assert (verdict.passed, verdict.largest_error, verdict.metrics["delegate_exact"]) == (
+        True,
+        0,
+        1,
+    )
+    assert deep.reference_name == "the lowered edge program with its partitions in LiteRT"
+
+
+def test_an_npu_that_truncates_in_every_layer_passes_unless_the_test_bounds_it(deep, board_with):
+    board = board_with("truncating")
+    verdict = check(board, deep, SAMPLES)
+    assert verdict.passed and verdict.drifted and not verdict.warnings, verdict.explanation
+    assert 1 < verdict.largest_error <= verdict.metrics["allowance_steps"]
+    assert verdict.metrics["delegate_exact"] == 0
+    bounded = check(board, deep, SAMPLES, tolerance=Tolerance(lsb=1))
+    assert not bounded.passed and "test's own bound is tighter" in bounded.explanation
+
+
+def test_a_faulty_npu_is_blamed_and_leaves_a_bug_report_that_replays(deep, board_with, tmp_path):
+    board = board_with("wrong-channel")
+    verdict = check(board, deep, SAMPLES, failures=tmp_path / "failures")
+    assert (verdict.passed, verdict.culprit) == (False, "delegate")
+    assert "The fault is in NXP's compiler, driver or NPU" in verdict.explanation
+    report = {file.name: file.read_bytes() for file in (verdict.folder / "partition").iterdir()}
+    for behaviour, file in (
+        ("exact", "litert-output0.bin"),
+        ("wrong-channel", "board-output0.bin"),
+    ):
+        network = Network(report["model.tflite"], behaviour)
+        assert network.run([report["input0.bin"]]) == [report[file]]
+    assert replay(board, verdict.folder).culprit == "delegate"
+    assert replay(HostNpuBoard("truncating"), verdict.folder).passed
+
+
+@pytest.mark.parametrize("fault", ["dropped-bias", "flipped-kernel"])
+def test_other_faults_of_the_npu_are_past_the_allowance(deep, fault):
+    assert check(HostNpuBoard(fault), deep, SAMPLES).culprit == "delegate"
+
+
+def shifted(part_of_name, steps):
+    def tamper(instruction, outputs):
+        for index, array in outputs.items() if part_of_name in instruction.name else ():
+            outputs[index] = np.clip(array.astype(int) + steps, -128, 127).astype(np.int8)
+
+    return tamper
+
+
+def test_a_single_layer_is_allowed_one_step_and_no_more():
+    program = compile_model(seeded(lambda: Deep(1)), SAMPLES, flow="neutron")
+    assert check(HostNpuBoard(tamper=shifted("Neutron", 1)), program, SAMPLES).passed
+    verdict = check(HostNpuBoard(tamper=shifted("Neutron", 2)), program, SAMPLES)
+    assert not verdict.passed and "explains at most 1." in verdict.explanation
+
+
+def test_the_npus_allowance_does_not_excuse_a_kernel_on_the_cpu(deep):
+    verdict = check(HostNpuBoard(tamper=shifted("::quantize", 1)), deep, SAMPLES)
+    assert (verdict.passed, verdict.culprit) == (False, "board")
+    assert "::quantize_per_tensor" in verdict.diverging_operator
+
+
+def test_samples_that_the_allowance_cannot_tell_apart_get_a_warning(deep):
+    alike = [SAMPLES[0], (SAMPLES[0][0] + 0.01,)]
+    with pytest.warns(WeakReferenceWarning, match="ignored its inputs could pass"):
+        assert check(HostNpuBoard("truncating"), deep, alike).passed
+
+
+class Remembering(Deep):
+    def __init__(self):
+        super().__init__(4)
+        self.register_buffer("last", torch.zeros(1, 8, 6, 6))
+
+    def forward(self, x):
+        mixed = torch.lerp(x, self.last, 0.5)
+        self.last.copy_(x)
+        return self.layers[2:](self.layers[:2](mixed).sin())
+
+
+def test_partitions_between_kernels_and_with_state_may_round_another_way():
+    program = compile_model(seeded(Remembering), SAMPLES, flow="neutron")
+    assert len(program.partitions) > 1 and program.method().state
+    verdict = check(HostNpuBoard("truncating"), program, SAMPLES)
+    assert verdict.passed and verdict.drifted, verdict.explanation
+    assert check(HostNpuBoard("flipped-kernel"), program, SAMPLES).culprit == "delegate"
+
+
+def test_a_flow_that_serializes_by_itself_has_the_same_reference():
+    from harness.flows import Lowering, find_flow
+
+    def lower(program):
+        neutron = find_flow("neutron")
+        return neutron.lowered(Lowering(neutron, {"forward": program})).to_executorch()
+
+    program = compile_model(seeded(Deep), SAMPLES, flow=Flow("own", base="neutron", lower=lower))
+    assert check(HostNpuBoard(), program, SAMPLES).metrics["delegate_exact"] == 1
+
+
+def second(model, kind):
+    graph = model.subgraphs[0]
+    names = (flatbuffer_utils.opcode_to_name(model, each.opcodeIndex) for each in graph.operators)
+    operator = [each for each, name in zip(graph.operators, names, strict=True) if kind in name][1]
+    return [graph.tensors[index] for index in operator.inputs]
+
+
+def constant(model, tensor, dtype):
+    return model.buffers[tensor.buffer].data.view(dtype).reshape(tensor.shape)
+
+
+def pad_one_side(model):
+    constant(model, second(model, "PAD")[1], np.int32)[1] = (2, 0)
+
+
+def swap_height_and_width(model):
+    weights = constant(model, second(model, "CONV_2D")[1], np.int8)
+    weights[:] = weights.transpose(0, 2, 1, 3).copy()
+
+
+def scale_by_three_percent(model):
+    for tensor in second(model, "CONV_2D")[1:]:
+        tensor.quantization.scale[:] *= 1.03
+
+
+def drop_a_dimension(model):
+    second(model, "CONV_2D")[1].shape[:] = (8, 3, 6, 4)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (pad_one_side, r"its CONV_2D is off by .*\nFirst diverging operator: .*layers\.1"),
+        (swap_height_and_width, r"its CONV_2D is off by .*\nFirst diverging operator: .*layers\.1"),
+        (scale_by_three_percent, r"off by up to [2-5] steps.*\nFirst diverging .*layers\.1"),
+        (drop_a_dimension, "its CONV_2D"),
+    ],
+)
+def test_a_faulty_converter_is_blamed_before_any_board(fault, message, monkeypatch, tmp_path):
+    from executorch.backends.nxp.nxp_backend import EdgeProgramToIRConverter
+
+    convert, handed = EdgeProgramToIRConverter.convert_program, []
+
+    def faulty(*args, **kwargs):
+        tflite, *rest = convert(*args, **kwargs)
+        fault(schema.ModelT.InitFromPackedBuf(content := bytearray(tflite)))
+        handed.append(bytes(content))
+        return handed[-1], *rest
+
+    monkeypatch.setattr(EdgeProgramToIRConverter, "convert_program", faulty)
+    with (
+        pytest.raises(WrongConversion, match=message) as caught,
+        keeping_wrong_conversion(tmp_path, "test"),
+    ):
+        compile_model(seeded(lambda: Deep(3)), SAMPLES, flow="neutron")
+    assert "The fault is in ExecuTorch's converter" in caught.value.message
+    assert (tmp_path / "test/partition/model.tflite").read_bytes() in handed
+    assert (tmp_path / "test/partition/input0.bin").stat().st_size == SAMPLES[0][0].numel()
