@@ -11,12 +11,23 @@ from harness.bench._statistics import summarize
 
 if TYPE_CHECKING:
     from harness.program import Instruction, Program
-    from harness.run import OpCount, Run
+    from harness.run import DelegateEvent, OpCount, Run
 
-_ACCELERATING_FLOWS = ("cmsis-nn", "neutron")
+# The code in an event's metadata that is no kind of kernel.
+_DUMP = b"\0"
 
 
-def with_counts(blank: Measurement, program: Program, run: Run, module: str) -> Measurement:
+def has_profile_dump(run: Run) -> bool:
+    return any(op.engine == "npu" and op.events for op in run.ops)
+
+
+def with_counts(
+    blank: Measurement, program: Program, run: Run, module: str, profiled: Run | None = None
+) -> Measurement:
+    """`profiled` is a run of the same model with the NPU's profiling on, for its events."""
+    if profiled and [op.name for op in profiled.ops] == [op.name for op in run.ops]:
+        pairs = zip(run.ops, profiled.ops, strict=True)
+        run = replace(run, ops=tuple(replace(op, events=_kernels(twin)) for op, twin in pairs))
     instructions = program.method().instructions
     ran = [instructions[index] for index in dict.fromkeys(op.index for op in run.ops)]
     own = _own(ran, module)
@@ -25,10 +36,10 @@ def with_counts(blank: Measurement, program: Program, run: Run, module: str) -> 
     measurement = replace(
         blank,
         total=summarize(run),
-        operators=tuple(_timing(op, op.index in counted) for op in run.ops),
+        operators=tuple(timing_of(op, op.index in counted) for op in run.ops),
         fused_with=tuple(sorted(others)) if module else (),
     )
-    if program.flow in _ACCELERATING_FLOWS and (portable := _fallen_back(own)):
+    if blank.accelerator and (portable := _fallen_back(own)):
         reason = f"On portable kernels: {', '.join(portable)}."
         return replace(measurement, status="fallback", reason=reason)
     return measurement
@@ -56,7 +67,18 @@ def _fallen_back(own: Sequence[Instruction]) -> list[str]:
     return sorted({each.name for each in portable if not (accelerated and each.is_glue)})
 
 
-def _timing(op: OpCount, counted: bool) -> OperatorTiming:
+def _kernels(op: OpCount) -> tuple[DelegateEvent, ...]:
+    """The NPU's last event is the dump, and spans the whole run. The others hold their kind."""
+    if op.engine != "npu":
+        return op.events
+    return tuple(
+        replace(event, name=f"Neutron kernel {int.from_bytes(event.metadata, 'little')}")
+        for event in op.events[:-1]
+        if event.metadata != _DUMP
+    )
+
+
+def timing_of(op: OpCount, counted: bool) -> OperatorTiming:
     return OperatorTiming(
         op.index,
         op.name,
@@ -71,4 +93,5 @@ def _timing(op: OpCount, counted: bool) -> OperatorTiming:
         tuple(
             EventTiming(e.name, e.start, e.ticks, e.debug_id, e.metadata.hex()) for e in op.events
         ),
+        op.functions,
     )

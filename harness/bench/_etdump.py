@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
-from harness.bench._measurement import EventTiming, Measurement
+from harness.bench._attribution import timing_of
+from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.run import Run
 
 _DELEGATES = ("npu", "delegate")
 _NO_ID = -1
 
 
 def to_etdump(measurement: Measurement) -> bytes:
+    total = measurement.total.median if measurement.total else None
+    where = (measurement.board, measurement.unit, measurement.provenance.clock_hz)
+    return _serialized(measurement.operators, total, *where)
+
+
+def etdump_of(run: Run) -> bytes:
+    """A profiled run with all of its delegates' events, as the runtime's own tracer gives them."""
+    operators = [timing_of(op, counted=True) for op in run.ops]
+    total = median(run.ticks) if run.ticks else None
+    return _serialized(operators, total, run.board, run.unit, run.provenance.clock_hz)
+
+
+def _serialized(
+    operators: Sequence[OperatorTiming], total: float | None, board: str, unit: str, clock_hz: int
+) -> bytes:
+    """The Inspector takes times for ns. Counts that are no time are written one to a ns."""
     from executorch.devtools.etdump import schema_flatcc as schema
     from executorch.devtools.etdump.serialize import serialize_to_etdump_flatcc
 
-    def event(name: str, index: int, start: int, ticks: int, own: EventTiming | None = None) -> Any:
+    def in_ns(ticks: float) -> int:
+        return round(ticks * 1e9 / clock_hz) if clock_hz else round(ticks)
+
+    def event(
+        name: str, index: int, start: int, ticks: float, own: EventTiming | None = None
+    ) -> Any:
         profile = schema.ProfileEvent(
             name=None if own else name,
             chain_index=_NO_ID if index == _NO_ID else 0,
@@ -23,14 +48,14 @@ def to_etdump(measurement: Measurement) -> bytes:
             delegate_debug_id_int=own.debug_id if own else _NO_ID,
             delegate_debug_id_str=name if own and own.debug_id == _NO_ID else "",
             delegate_debug_metadata=list(bytes.fromhex(own.metadata)) if own else None,
-            start_time=start,
-            end_time=start + ticks,
+            start_time=in_ns(start),
+            end_time=in_ns(start + ticks),
         )
         return schema.Event(profile_event=profile, allocation_event=None, debug_event=None)
 
     # Named as the runtime's own tracer names them, which is what the Inspector looks for.
     events, now = [], 0
-    for op in measurement.operators:
+    for op in operators:
         if op.engine in _DELEGATES:
             events += [event(own.name, op.index, own.start, own.ticks, own) for own in op.events]
             events.append(event("DELEGATE_CALL", op.index, now, op.ticks))
@@ -38,10 +63,10 @@ def to_etdump(measurement: Measurement) -> bytes:
             events.append(event(f"native_call_{op.name.split('::')[-1]}", op.index, now, op.ticks))
             events.append(event("OPERATOR_CALL", op.index, now, op.ticks))
         now += op.ticks
-    if measurement.total:
-        events.append(event("Method::execute", _NO_ID, 0, round(measurement.total.median)))
+    if total is not None:
+        events.append(event("Method::execute", _NO_ID, 0, total))
     run = schema.RunData(
-        name=f"Execute ({measurement.unit} on {measurement.board})",
+        name=f"Execute (on {board})" if clock_hz else f"Execute ({unit} on {board}, one to a ns)",
         bundled_input_index=_NO_ID,
         allocators=[],
         events=events,

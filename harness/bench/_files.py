@@ -5,9 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from datetime import datetime
 from itertools import count
@@ -19,7 +18,8 @@ from harness.bench._json import to_json
 from harness.bench._measurement import Measurement
 from harness.bench._perfetto import to_trace
 from harness.bench._statistics import Statistics
-from harness.errors import BenchFault
+from harness.errors import BenchFault, ModelFailure
+from harness.program import Program
 from harness.record import csv_cell
 
 _KEY = ("name", "inputs", "flow", "board", "unit", "status")
@@ -27,23 +27,27 @@ _FIGURES = ("ticks", "macs", "macs_per_tick", "largest_error", "error_unit")
 _SIZES = ("program_bytes", "ram_bytes")
 _ORIGIN = ("clock_hz", "placement", "image_flash_bytes", "image_ram_bytes", "image_hash")
 _OPERATOR = ("index", "name", "engine", "ticks", "counted", "macs", "module", "source")
+_FUNCTION = ("function", "source", "samples", "ticks")
 _LONGEST_STEM = 100
 
 
 def write_results(measurements: Sequence[Measurement], folder: Path | str) -> None:
-    """Write bench.json, bench.csv, operators.csv and trace.json (for Perfetto)."""
+    """Write bench.json, bench.csv, operators.csv, trace.json (for Perfetto) and functions.csv."""
     files = {
         "bench.json": to_json(measurements),
         "bench.csv": _csv(_measurement_rows(measurements)),
         "operators.csv": _csv(_operator_rows(measurements)),
         "trace.json": to_trace(measurements),
     }
+    if any(op.functions for m in measurements for op in m.operators):
+        files["functions.csv"] = _csv(_function_rows(measurements))
     with writing_in(Path(folder)) as target:
+        (target / "functions.csv").unlink(missing_ok=True)
         for name, text in files.items():
             write_atomically(target / name, text.encode())
 
 
-def write_for_inspector(measurement: Measurement, etrecord: Path, folder: Path) -> None:
+def write_for_inspector(measurement: Measurement, program: Program, folder: Path) -> None:
     label = f"{measurement.name} {measurement.inputs}"
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", label)[:_LONGEST_STEM].strip("-")
     content = to_etdump(measurement)
@@ -57,8 +61,8 @@ def write_for_inspector(measurement: Measurement, etrecord: Path, folder: Path) 
             except FileExistsError:
                 continue
             break
-        if etrecord.exists():
-            shutil.copyfile(etrecord, path.with_suffix(".etrecord"))
+        with suppress(ModelFailure):  # A program that was lowered elsewhere has none.
+            path.with_suffix(".etrecord").write_bytes(program.etrecord())
 
 
 def dated_folder(results: Path) -> Path:
@@ -107,7 +111,17 @@ def _measurement_rows(measurements: Sequence[Measurement]) -> Iterator[list[obje
 
 
 def _operator_rows(measurements: Sequence[Measurement]) -> Iterator[list[object]]:
-    yield [*_KEY, *(f"operator_{name}" for name in (*_OPERATOR, "inputs", "outputs"))]
+    yield [*_KEY, *(f"operator_{name}" for name in (*_OPERATOR, "inputs", "outputs")), "placement"]
     for m in measurements:
         for op in m.operators:
-            yield [*_pick(m, _KEY), *_pick(op, _OPERATOR), *map(" ".join, (op.inputs, op.outputs))]
+            shapes = map(" ".join, (op.inputs, op.outputs))
+            yield [*_pick(m, _KEY), *_pick(op, _OPERATOR), *shapes, m.provenance.placement]
+
+
+def _function_rows(measurements: Sequence[Measurement]) -> Iterator[list[object]]:
+    yield [*_KEY, "placement", "operator_index", "operator_name", *_FUNCTION]
+    for m in measurements:
+        where = [*_pick(m, _KEY), m.provenance.placement]
+        for op in m.operators:
+            for line in op.functions:
+                yield [*where, op.index, op.name, *_pick(line, _FUNCTION)]

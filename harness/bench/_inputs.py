@@ -11,6 +11,7 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.program import (
     Program,
+    Sample,
     ScalarSpec,
     TensorSpec,
     as_samples,
@@ -55,7 +56,9 @@ def inputs_for_model(shapes: Shapes, example: Any) -> tuple[Any, ...]:
     rng = np.random.default_rng(0)
     if example is None:
         return tuple(to_torch(np.asarray(rng.standard_normal(s), np.float32)) for s in shapes)
-    sample = list(as_samples(example)[-1])
+    given = as_samples(example)[-1]
+    keywords = given.kwargs if isinstance(given, Sample) else {}
+    sample = [*given, *keywords.values()]
     tensors = [index for index, value in enumerate(sample) if hasattr(value, "shape")]
     for index, shape in zip(tensors, _one_each(shapes, len(tensors)), strict=True):
         old, values = sample[index], to_numpy(sample[index])
@@ -64,7 +67,7 @@ def inputs_for_model(shapes: Shapes, example: Any) -> tuple[Any, ...]:
         keeps_layout = order == _CHANNELS_LAST and len(shape) == len(_CHANNELS_LAST)
         array = _random(rng, shape, values.dtype, low, high)
         sample[index] = to_torch(array, order if keeps_layout else None)
-    return tuple(sample)
+    return Sample(*sample[: len(given)], **dict(zip(keywords, sample[len(given) :], strict=True)))
 
 
 def inputs_for_program(program: Program, shapes: Shapes | None) -> tuple[Any, ...]:
@@ -86,10 +89,11 @@ def inputs_for_program(program: Program, shapes: Shapes | None) -> tuple[Any, ..
     return tuple(map(value, specs))
 
 
-def describe_inputs(inputs: Any) -> str:
+def describe_inputs(samples: Sequence[tuple[Any, ...]]) -> str:
+    last = samples[-1]
     return " ".join(
         f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
-        for value in as_samples(inputs)[-1]
+        for value in (*last, *(last.kwargs.values() if isinstance(last, Sample) else ()))
         if hasattr(value, "shape")
     )
 

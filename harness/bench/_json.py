@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._statistics import Statistics
 from harness.errors import BenchFault
-from harness.run import Provenance
+from harness.run import FunctionCount, Provenance
 
 _KIND = "et-hil bench"
-_VERSION = 1
-_T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance)
+# In version 1 there were no functions or metrics, and the spread was (max - min) / median.
+_VERSION = 2
+_T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance, FunctionCount)
 
 
 def to_json(measurements: Sequence[Measurement]) -> str:
@@ -43,7 +44,7 @@ def from_json(text: str | bytes) -> list[Measurement]:
     document = json.loads(text)
     if not isinstance(document, dict) or document.get("format") != _KIND:
         raise ValueError("it holds no benchmark results")
-    if document["version"] != _VERSION:
+    if document["version"] not in range(1, _VERSION + 1):
         raise ValueError(f"it has version {document['version']!r}, and this release {_VERSION}")
     return [
         _build(
@@ -65,6 +66,7 @@ def _operator(entry: dict[str, Any]) -> OperatorTiming:
         inputs=tuple(entry["inputs"]),
         outputs=tuple(entry["outputs"]),
         events=tuple(_build(EventTiming, event) for event in entry["events"]),
+        functions=tuple(_build(FunctionCount, line) for line in entry.get("functions", ())),
     )
 
 

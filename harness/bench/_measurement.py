@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from harness.bench._statistics import Statistics
-from harness.run import Provenance
+from harness.run import FunctionCount, Provenance
 
-Status: TypeAlias = Literal["ok", "fallback", "invalid", "mismatch", "failed", "unsupported"]
+Status: TypeAlias = Literal[
+    "ok", "fallback", "invalid", "mismatch", "failed", "unsupported", "stand-in", "profiled"
+]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,16 @@ class OperatorTiming:
     outputs: tuple[str, ...] = ()
     macs: int = 0
     events: tuple[EventTiming, ...] = ()
+    functions: tuple[FunctionCount, ...] = ()
+    """By source line, where the program counter was sampled."""
+
+    def by_function(self) -> list[tuple[str, int, list[FunctionCount]]]:
+        """Each function with its count and its lines, the dearest first."""
+        lines: dict[str, list[FunctionCount]] = {}
+        for line in self.functions:
+            lines.setdefault(line.function, []).append(line)
+        totals = [(name, sum(line.ticks for line in own), own) for name, own in lines.items()]
+        return sorted(totals, key=lambda each: -each[1])
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,11 @@ class Measurement:
     memory: Mapping[str, int] = field(default_factory=dict)
     """Peak bytes in each pool."""
     provenance: Provenance = field(default_factory=Provenance)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    accelerator: str = ""
+    """What the flow means to run on, unless that is portable kernels."""
+    placement: str = ""
+    """The one that was asked for, by name. `provenance` says what it came to."""
 
     @property
     def ticks(self) -> int | None:

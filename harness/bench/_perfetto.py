@@ -25,6 +25,8 @@ def to_trace(measurements: Sequence[Measurement]) -> str:
 def _events(measurement: Measurement) -> Iterator[dict[str, Any]]:
     unit, clock_hz = measurement.unit, measurement.provenance.clock_hz
     title = f"{measurement.name} {measurement.inputs}, {measurement.flow} on {measurement.board}"
+    if measurement.placement:
+        title += f", {measurement.provenance.placement}"
     if measurement.status == "fallback":
         title += " (fell back)"
     if not clock_hz:
@@ -51,7 +53,22 @@ def _events(measurement: Measurement) -> Iterator[dict[str, Any]]:
         yield span(op.name, op.engine, now, now + op.ticks, **facts)
         for name, start, end, ticks in _fitted_events(op):
             yield span(name, op.engine, now + start, now + end, delegate_ticks=ticks)
+        # Samples have no order, so these lie dearest first. They keep clear of the events.
+        own_track = {"tid": 0} if op.events else {}
+        for name, kind, start, end, ticks in _fitted_functions(op):
+            yield span(name, kind, now + start, now + end, **{unit: ticks}) | own_track
         now += op.ticks
+
+
+def _fitted_functions(op: OperatorTiming) -> Iterator[tuple[str, str, float, float, int]]:
+    scale = op.ticks / max(op.ticks, sum(line.ticks for line in op.functions), 1)
+    at = 0
+    for name, ticks, lines in op.by_function():
+        yield name, "function", at * scale, (at + ticks) * scale, ticks
+        for line in lines:
+            if line.source:
+                yield line.source, "line", at * scale, (at + line.ticks) * scale, line.ticks
+            at += line.ticks
 
 
 def _fitted_events(op: OperatorTiming) -> Iterator[tuple[str, float, float, int]]:

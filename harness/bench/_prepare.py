@@ -4,56 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from harness.bench._inputs import describe_inputs
+from harness.bench._placement import Placement
 from harness.bench._subject import Subject
+from harness.bench._workers import run_jobs
 from harness.errors import ModelFailure
-from harness.program import Program, ScalarSpec, as_samples, compile_model
+from harness.flows import Flow
+from harness.program import Program, as_samples, compile_model
 
-ETRECORD = "etrecord.bin"
+
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    flow: Flow | None
+    """None for a program that is compiled already."""
+    placement: Placement
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Small and free of torch, so that it passes between processes. The program is on disk."""
-
-    folder: Path
     inputs: str = ""
     operators: tuple[str, ...] = ()
-    samples: Sequence[tuple[Any, ...]] = ()
-    expected: Any = None
-    reference_name: str = ""
     error: ModelFailure | None = None
+    program: Program | None = None
+    """None if a worker compiled it, and left it in the cache."""
+    samples: Sequence[tuple[Any, ...]] = ()
 
 
-def prepare(subject: Subject, flow: str, cpu: str, folder: Path, *, etrecord: bool) -> Prepared:
-    prepared = Prepared(folder)
+def prepare(job: Job, cpu: str, **overrides: Any) -> Prepared:
+    subject, described = job.subject, ""
     try:
-        model, inputs = subject._build()
-        prepared = replace(prepared, inputs=describe_inputs(inputs))
-        program = model
-        if not isinstance(program, Program):
+        program, inputs = subject._build()
+        samples = as_samples(inputs)
+        described = describe_inputs(samples)
+        if job.flow:
             # What falls back is marked in the table, unless the caller has said it must not.
-            options = {"accelerated": False, **subject._options}
-            program = compile_model(model, inputs, flow=flow, cpu=cpu, name=subject.name, **options)
-        samples = [_flat(program, sample) for sample in as_samples(inputs)]
-        program.save(folder)
-        if etrecord and program.has_reference:
-            (folder / ETRECORD).write_bytes(program.etrecord())
-        if subject._expected is None and program.has_reference:
-            expected = program.reference(samples)
-            prepared = replace(prepared, expected=expected, reference_name=program.reference_name)
-        return replace(prepared, samples=samples, operators=program.operators)
+            options = {"accelerated": False, **subject._options, **overrides}
+            if cpu != "host" and "cpu" not in job.flow.chosen_options:
+                options["cpu"] = cpu
+            flow = job.flow.for_weights(job.placement.weights or "sram")
+            program = compile_model(program, samples, flow=flow, name=subject.name, **options)
+        return Prepared(described, program.operators, None, program, samples)
     except ModelFailure as error:
-        return replace(prepared, error=error.with_traceback(None))
+        return Prepared(described, error=error.with_traceback(None))
 
 
-def _flat(program: Program, sample: Any) -> tuple[Any, ...]:
-    method = program.method()
-    specs = (method.values[index] for index in method.inputs)
-    return tuple(
-        spec.value if isinstance(spec, ScalarSpec) else array
-        for spec, array in zip(specs, program.prepare_inputs(sample), strict=True)
-    )
+def prepare_all(jobs: Sequence[Job], cpu: str, workers: int) -> list[Prepared]:
+    """A program's reference cannot pass between processes, so workers only fill the cache."""
+    shared = [n for n, job in enumerate(jobs) if job.flow and not job.flow.runs_foreign_code]
+    done: dict[int, Prepared] = {}
+    if min(workers, len(shared)) > 1:
+        import executorch.exir  # noqa: F401  Once here, and not in every worker.
+
+        work = [partial(_into_cache, jobs[number], cpu) for number in shared]
+        done = dict(zip(shared, run_jobs(work, workers), strict=True))
+    return [done.get(number) or prepare(job, cpu) for number, job in enumerate(jobs)]
+
+
+def _into_cache(job: Job, cpu: str) -> Prepared:
+    prepared = prepare(job, cpu)
+    if prepared.program:
+        try:
+            prepared.program.reference(prepared.samples)
+        except ModelFailure as error:
+            prepared = replace(prepared, error=error.with_traceback(None))
+    return replace(prepared, program=None, samples=())

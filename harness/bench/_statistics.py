@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
 
+from harness.record import relative_spread
+
 if TYPE_CHECKING:
     from harness.run import Run
 
@@ -23,7 +25,7 @@ class Statistics:
     """By nearest rank, so it is a count that was measured."""
     max: int
     spread: float
-    """(max - min) / median."""
+    """The standard deviation, outliers set aside, as a fraction of the median."""
     cold: int
     """The first execution. With a warm-up, it is in none of the other figures."""
     seconds: float | None
@@ -39,7 +41,7 @@ def summarize(run: Run) -> Statistics:
         median=middle,
         p90=ticks[math.ceil(9 * len(ticks) / 10) - 1],
         max=ticks[-1],
-        spread=(ticks[-1] - ticks[0]) / max(middle, 1),
+        spread=relative_spread(ticks),
         cold=run.cold_ticks,
         seconds=middle / clock_hz if clock_hz else None,
     )

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from harness._spelling import did_you_mean
 from harness.bench._inputs import Shapes, inputs_for_model, inputs_for_program, parse_shapes
 from harness.errors import ModelFailure
-from harness.program import FLOWS, Program, read_program
+from harness.flows import Flow, built_in_flows
+from harness.program import Program, is_compiled, read_program
 
 if TYPE_CHECKING:
     from harness.models.catalogue import Case
@@ -25,12 +25,19 @@ class Subject:
     name: str
     _build: Callable[[], tuple[Any, Any]] = field(repr=False)
     """Gives the module or Program, and its inputs."""
-    _flows: tuple[str, ...] = FLOWS
+    _without: Collection[str] = ()
+    """The backends that it is not for."""
     _module: str = ""
     """The submodule to time, if not all of the model."""
     _expected: Any = None
     _options: Mapping[str, Any] = field(default_factory=dict)
     _precompiled: bool = False
+
+    def flows_among(self, wanted: Sequence[Flow]) -> Sequence[Flow | None]:
+        """None stands for the flow that it was compiled in."""
+        if self._precompiled:
+            return [None]
+        return [flow for flow in wanted if flow.backend.name not in self._without]
 
 
 def subjects_of(
@@ -52,7 +59,7 @@ def subjects_of(
             "Expected outputs cannot hold for the random inputs of a sweep over shapes.",
             hint="Give either shapes, or inputs with their expected outputs.",
         )
-    if isinstance(model, str | PathLike):
+    if is_compiled(model) and not isinstance(model, Program):
         model = read_program(model, name)
     if isinstance(model, Program):
         if compile_options:
@@ -61,9 +68,10 @@ def subjects_of(
                 hint="Give the model itself.",
             )
         return _program_subjects(model, inputs, sweep, name or model.name, expected)
-    flows, module = FLOWS, ""
+    without, module = set(), ""
     if _is_case(model):
-        name, build, flows = name or model.name, model.build, model.flows
+        name, build = name or model.name, model.build
+        without = {flow.backend.name for flow in built_in_flows() if flow.name not in model.flows}
         module = "op" if model.operator else ""
     elif inputs is None and shapes is None:
         raise ModelFailure("The model has no inputs to run on.", hint="Give inputs, or shapes.")
@@ -76,7 +84,7 @@ def subjects_of(
         return built, example if shape is None else inputs_for_model(shape, example)
 
     return [
-        Subject(name, partial(shaped, shape), flows, module, expected, compile_options)
+        Subject(name, partial(shaped, shape), without, module, expected, compile_options)
         for shape in sweep
     ]
 
@@ -101,10 +109,10 @@ def subjects_named(
             if fnmatchcase(case.name, pattern) or case.operator == pattern != ""
         ]
         if not found:
-            nearest = get_close_matches(pattern, [case.name for case in every], n=5, cutoff=0)
+            guess = did_you_mean(pattern, [case.name for case in every])
             raise ModelFailure(
                 f"Neither the catalogue nor the zoo has {pattern!r}.",
-                hint=f"Nearest: {', '.join(nearest)}. `et-hil bench --list` shows them all.",
+                hint=f"{guess} `et-hil bench --list` shows them all.",
             )
         chosen |= {case.name: case for case in found}
     return [subject for case in chosen.values() for subject in subjects_of(case, shapes=shapes)]
@@ -131,6 +139,6 @@ def _program_subjects(
         return program, inputs if given else inputs_for_program(program, shape)
 
     return [
-        Subject(name, partial(shaped, shape), (program.flow,), "", expected, _precompiled=True)
+        Subject(name, partial(shaped, shape), (), "", expected, _precompiled=True)
         for shape in sweep
     ]

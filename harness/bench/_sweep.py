@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,21 +11,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness._progress import log
-from harness.bench._attribution import with_counts
+from harness.bench._attribution import has_profile_dump, with_counts
 from harness.bench._files import write_for_inspector
-from harness.bench._measurement import Measurement
-from harness.bench._prepare import ETRECORD, Prepared, prepare
+from harness.bench._measurement import Measurement, Status
+from harness.bench._placement import Placement, find_placement
+from harness.bench._prepare import Job, Prepared, prepare, prepare_all
 from harness.bench._subject import Subject
-from harness.bench._workers import run_jobs
 from harness.errors import ModelFailure, Unsupported
-from harness.program import Program
+from harness.flows import Flow, find_flow
+from harness.record import observe
 from harness.verdict import Tolerance, Verdict, check
 
 if TYPE_CHECKING:
+    from harness.program import Program
     from harness.run import Board, Run
 
 _PASSES = 5
 _INVALID = "The counter disagreed with the board's second clock, so the counts are left out."
+_PROFILED = (
+    "It prints the NPU's profile while it runs, so its counts are left out. Give the model "
+    "itself, or a program compiled without profiling."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ def sweep(
     board: Board,
     subjects: Iterable[Subject],
     *,
-    flows: Iterable[str] | None = None,
+    flows: Iterable[Flow | str] | Flow | None = None,
+    placements: Iterable[str] | None = None,
+    functions: bool = False,
     repeat: int = 10,
     warmup: int = 1,
     workers: int = 1,
@@ -50,10 +58,11 @@ def sweep(
     inspector: Path | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
 ) -> list[Measurement]:
-    """Measure each subject in each of `flows` (by default the board's).
+    """Measure each subject in each of `flows` and `placements` (by default the board's).
 
     A model's failure becomes the status of its measurement; a bench fault is raised.
-    `inspector` is a folder for an ETDump and an ETRecord of each.
+    `functions` also samples the program counter. `inspector` is a folder for an ETDump and an
+    ETRecord of each.
     """
     for keyword, value, least in (
         ("repeat", repeat, 1),
@@ -64,112 +73,144 @@ def sweep(
             raise ModelFailure(
                 f"{keyword} is {value!r}.", hint=f"Give a whole number from {least}."
             )
-    plan = _plan(board, subjects, flows)
-    checked = partial(
-        check,
-        board,
-        tolerance=tolerance,
-        repeat=repeat,
-        warmup=warmup,
-        profile=True,
-        failures=failures,
-    )
+    jobs = _plan(board, subjects, flows, placements)
+    timing: dict[str, Any] = {"repeat": repeat, "warmup": warmup, "profile": True}
+    checked = partial(check, board, tolerance=tolerance, failures=failures, **timing)
+    ready = prepare_all(jobs, board.cpu, workers)
+    for prepared in ready:
+        with suppress(Unsupported):  # It will say so again in its turn.
+            board.expect(prepared.operators)
     measurements = []
-    with tempfile.TemporaryDirectory(prefix="et-hil-bench-") as scratch:
-        jobs = [
-            partial(prepare, *job, board.cpu, Path(scratch, str(number)), etrecord=bool(inspector))
-            for number, job in enumerate(plan)
-        ]
-        if workers > 1 and not all(subject._precompiled for subject, _ in plan):
-            import executorch.exir  # noqa: F401  Once here, and not in every worker.
-        ready = run_jobs(jobs, workers)
-        _announce(board, ready)
-        for number, ((subject, flow), prepared) in enumerate(zip(plan, ready, strict=True), 1):
-            log.info("bench: %s in %s (%d of %d)", subject.name, flow, number, len(plan))
-            blank = Measurement(subject.name, prepared.inputs, flow, board.name, board.unit, "ok")
-            outcome = _measure(board, checked, subject, prepared, blank)
-            if inspector and outcome.measurement.total:
-                write_for_inspector(outcome.measurement, prepared.folder / ETRECORD, inspector)
-            measurements.append(outcome.measurement)
-            if on_outcome:
-                on_outcome(outcome)
+    for number, job in enumerate(jobs, 1):
+        prepared = ready.pop(0)
+        if not prepared.program and not prepared.error:
+            prepared = prepare(job, board.cpu)
+        blank = _blank(board, job, prepared)
+        log.info("bench: %s in %s (%d of %d)", blank.name, blank.flow, number, len(jobs))
+        try:
+            outcome = _measure(board, checked, job, prepared, blank, functions)
+        except ModelFailure as error:
+            status: Status = "unsupported" if isinstance(error, Unsupported) else "failed"
+            outcome = Outcome(replace(blank, status=status, reason=str(error)), prepared.program)
+        if inspector and outcome.measurement.total and prepared.program:
+            write_for_inspector(outcome.measurement, prepared.program, inspector)
+        measurements.append(outcome.measurement)
+        if on_outcome:
+            on_outcome(outcome)
     return measurements
 
 
 def _plan(
-    board: Board, subjects: Iterable[Subject], flows: Iterable[str] | None
-) -> list[tuple[Subject, str]]:
-    wanted = list(dict.fromkeys([flows] if isinstance(flows, str) else flows or board.flows))
+    board: Board,
+    subjects: Iterable[Subject],
+    flows: Iterable[Flow | str] | Flow | None,
+    placements: Iterable[str] | None,
+) -> list[Job]:
+    named = [flows] if isinstance(flows, str | Flow) else flows or board.flows
+    wanted = list(dict.fromkeys(map(find_flow, named)))
     for flow in wanted:
         board.require_flow(flow)
-    plan = [
-        (subject, flow)
+    names = [placements] if isinstance(placements, str) else placements or ()
+    places = list(dict.fromkeys(map(find_placement, names)))
+    for place in places:
+        # One that the board lacks is refused before anything is compiled.
+        with board.placing(weights=place.weights or "sram", cached_pools=place.cached_pools):
+            pass
+    jobs = [
+        Job(subject, flow, place)
         for subject in subjects
-        for flow in (subject._flows if subject._precompiled else wanted)
-        if flow in subject._flows
+        for flow in subject.flows_among(wanted)
+        for place in places or [Placement("", board.weights, board.cached_pools)]
     ]
-    if not plan:
+    if not jobs:
         raise Unsupported(
-            f"There is nothing to measure in {', '.join(wanted)}.",
+            f"There is nothing to measure in {', '.join(map(str, wanted))}.",
             hint="Name other subjects or flows.",
         )
-    return plan
+    return jobs
 
 
-def _announce(board: Board, ready: Sequence[Prepared]) -> None:
-    for prepared in ready:
-        with suppress(Unsupported):  # It will say so again in its turn.
-            board.expect(prepared.operators)
+def _blank(board: Board, job: Job, prepared: Prepared) -> Measurement:
+    program = prepared.program
+    backend = job.flow.backend if job.flow else program and program.backend
+    return Measurement(
+        job.subject.name,
+        prepared.inputs,
+        job.flow.name if job.flow else program.flow if program else "",
+        board.name,
+        board.unit,
+        "ok",
+        program_bytes=len(program.pte) if program else 0,
+        accelerator=backend.engine if backend and backend.accelerates else "",
+        placement=job.placement.name,
+    )
 
 
 def _measure(
     board: Board,
     checked: Callable[..., Verdict],
-    subject: Subject,
+    job: Job,
     prepared: Prepared,
     blank: Measurement,
+    functions: bool,
+    profiled: Run | None = None,
 ) -> Outcome:
+    program, subject = prepared.program, job.subject
     if prepared.error:
-        return Outcome(_failed(blank, prepared.error))
-    program = Program.load(prepared.folder)
-    blank = replace(blank, program_bytes=len(program.pte))
-    try:
-        verdict = checked(
-            program,
-            prepared.samples,
-            expected=prepared.expected if subject._expected is None else subject._expected,
-            reference_name=prepared.reference_name,
-            name=f"{subject.name}-{blank.flow}",
-        )
+        raise prepared.error
+    assert program is not None
+    with job.placement.on(board, program):
+        name = f"{subject.name}-{blank.flow}"
+        verdict = checked(program, prepared.samples, expected=subject._expected, name=name)
         run = verdict.runs[-1]
-        if verdict.passed and len(set(run.ticks)) > 1:
-            run = _steadied(run, board, program, prepared.samples[-1])
-    except ModelFailure as error:
-        return Outcome(_failed(blank, error), program)
-    blank = replace(blank, memory=dict(run.memory), provenance=run.provenance)
-    if not verdict.passed:
-        return Outcome(
-            replace(blank, status="mismatch", reason=verdict.explanation), program, verdict
-        )
-    blank = replace(blank, largest_error=verdict.largest_error, error_unit=verdict.error_unit)
-    if not run.ticks_valid:
-        return Outcome(replace(blank, status="invalid", reason=_INVALID), program, verdict)
-    return Outcome(with_counts(blank, program, run, subject._module), program, verdict)
-
-
-def _steadied(run: Run, board: Board, program: Program, sample: tuple[Any, ...]) -> Run:
-    """Where counts vary, each instruction gets the median of several passes."""
-    again = board.run_sequence(program, [sample] * (_PASSES - 1), profile=True)
-    path = [op.index for op in run.ops]
-    passes = [run, *(other for other in again if [op.index for op in other.ops] == path)]
-    ops = tuple(
-        sorted(same, key=lambda op: op.ticks)[len(same) // 2]
-        for same in zip(*(each.ops for each in passes), strict=True)
+        if verdict.passed and run.ticks_valid and not has_profile_dump(run):
+            run = _refined(run, board, program, prepared.samples[-1], functions)
+    result = observe(name, program, run, verdict)
+    blank = replace(
+        blank,
+        program_bytes=len(program.pte),
+        memory=dict(result.memory),
+        provenance=replace(run.provenance, versions=result.origin.versions),
     )
-    return replace(run, ops=ops, ticks_valid=all(each.ticks_valid for each in passes))
+    if not verdict.passed:
+        found = replace(blank, status="mismatch", reason=verdict.explanation)
+        return Outcome(found, program, verdict)
+    metrics = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
+    found = replace(
+        blank, largest_error=verdict.largest_error, error_unit=verdict.error_unit, metrics=metrics
+    )
+    if stand_in := result.origin.stand_in:
+        reason = f"Its outputs are right, but a stand-in {stand_in} has no counts."
+        found = replace(found, status="stand-in", reason=reason)
+    elif not run.ticks_valid:
+        found = replace(found, status="invalid", reason=_INVALID)
+    elif not has_profile_dump(run):
+        found = with_counts(found, program, run, subject._module, profiled)
+    elif job.flow and not profiled:
+        # The dump takes longer than the kernels, so the counts come from a program without it.
+        plain = prepare(job, board.cpu, npu_profiling=False)
+        return _measure(board, checked, job, plain, blank, functions, profiled=run)
+    else:
+        found = replace(found, status="profiled", reason=_PROFILED)
+    return Outcome(found, program, verdict)
 
 
-def _failed(blank: Measurement, error: ModelFailure) -> Measurement:
-    if isinstance(error, Unsupported):
-        return replace(blank, status="unsupported", reason=str(error))
-    return replace(blank, status="failed", reason=str(error))
+def _refined(
+    run: Run, board: Board, program: Program, sample: tuple[Any, ...], functions: bool
+) -> Run:
+    """Where counts vary, each instruction gets the median of several passes."""
+    path = [op.index for op in run.ops]
+    if len(set(run.ticks)) > 1:
+        again = board.run_sequence(program, [sample] * (_PASSES - 1), profile=True)
+        passes = [run, *(other for other in again if [op.index for op in other.ops] == path)]
+        ops = tuple(
+            sorted(same, key=lambda op: op.ticks)[len(same) // 2]
+            for same in zip(*(each.ops for each in passes), strict=True)
+        )
+        run = replace(run, ops=ops, ticks_valid=all(each.ticks_valid for each in passes))
+    if functions:
+        (sampled,) = board.run_sequence(program, [sample], functions=True)
+        if [op.index for op in sampled.ops] == path:
+            pairs = zip(run.ops, sampled.ops, strict=True)
+            run = replace(run, ops=tuple(replace(a, functions=b.functions) for a, b in pairs))
+    return run

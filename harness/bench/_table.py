@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from harness._table import format_table
-from harness.bench._measurement import Measurement
+from harness.bench._measurement import Measurement, OperatorTiming
+from harness.flows import built_in_flows
 
-_ENGINE_OF_FLOW = {
-    "float": "portable",
-    "int8": "portable",
-    "cmsis-nn": "CMSIS-NN",
-    "neutron": "NPU",
-}
 _NO_COUNT = {"invalid": "invalid count", "mismatch": "WRONG OUTPUT", "failed": "FAILED"}
+_MOST_FUNCTIONS = 8
+_WIDEST_FUNCTION = 70
+_MOST_LINES = 3
+# Below this share of its operator, a function or a line is a handful of samples.
+_SMALLEST_SHARE = 0.01
 
 
 def table(measurements: Sequence[Measurement], *, details: bool = True) -> str:
@@ -24,12 +24,12 @@ def table(measurements: Sequence[Measurement], *, details: bool = True) -> str:
         sections += [f"Operators alone, in {unit} on {board}\n{_side_by_side(own)}"]
         if details and (timed := [m for m in own if m.total]):
             sections += [f"Whole calls, in {unit}; sizes in bytes\n{_whole_calls(timed)}"]
-        sections += ["\n".join([*_images(own), *_notes(own)])]
+        sections += ["\n".join([*_placements(own), *_images(own), *_notes(own)])]
     return "\n\n".join(filter(None, sections))
 
 
 def operator_table(measurement: Measurement) -> str:
-    """Every instruction of one measurement, with a delegate's own events under it."""
+    """Every instruction of one measurement, with a delegate's events or its functions under it."""
     everything = sum(operator.ticks for operator in measurement.operators) or 1
     rows = []
     for op in measurement.operators:
@@ -38,27 +38,53 @@ def operator_table(measurement: Measurement) -> str:
         share = f"{op.ticks / everything:.1%}"
         rows.append([str(op.index), name, op.engine, op.module, shapes, f"{op.ticks:,}", share])
         rows += [["", f"- {e.name}", "own clock", "", "", f"{e.ticks:,}", ""] for e in op.events]
+        rows += _function_rows(op, everything)
     headers = ["#", "operator", "engine", "module", "shapes", measurement.unit, "share"]
     return f"{_label(measurement)} on {measurement.board}\n{_grid(headers, rows, left=5)}"
 
 
+def _function_rows(op: OperatorTiming, everything: int) -> Iterator[list[str]]:
+    def row(name: str, ticks: int) -> list[str]:
+        return ["", name, "sampled", "", "", f"{ticks:,}", f"{ticks / everything:.1%}"]
+
+    for name, ticks, lines in op.by_function()[:_MOST_FUNCTIONS]:
+        if ticks >= _SMALLEST_SHARE * op.ticks:
+            yield row(f"- {name[:_WIDEST_FUNCTION]}", ticks)
+        for line in lines[:_MOST_LINES]:
+            if line.source and line.ticks >= _SMALLEST_SHARE * op.ticks:
+                yield row(f"    {line.source.rpartition('/')[2]}", line.ticks)
+
+
 def _side_by_side(measurements: Sequence[Measurement]) -> str:
-    present = dict.fromkeys(m.flow for m in measurements)
-    flows = [flow for flow in {**_ENGINE_OF_FLOW, **present} if flow in present]
-    rows: dict[tuple[str, str], list[dict[str, Measurement]]] = {}
-    for measurement in measurements:
-        lines = rows.setdefault((measurement.name, measurement.inputs), [{}])
-        if measurement.flow in lines[-1]:
+    """A column for each flow and placement. Ratios are to the first."""
+    order = [flow.name for flow in built_in_flows()]
+    columns: dict[tuple[str, str], list[Measurement]] = {}
+    for m in sorted(measurements, key=lambda m: (*order, m.flow).index(m.flow)):
+        columns.setdefault((m.flow, m.placement), []).append(m)
+    rows: dict[tuple[str, str], list[dict[tuple[str, str], Measurement]]] = {}
+    for m in measurements:
+        lines = rows.setdefault((m.name, m.inputs), [{}])
+        if (m.flow, m.placement) in lines[-1]:
             lines.append({})
-        lines[-1][measurement.flow] = measurement
+        lines[-1][m.flow, m.placement] = m
+    several = len({placement for _, placement in columns}) > 1
+    first = next(iter(columns))
     return _grid(
-        ["name", "inputs", *(f"{flow} ({_ENGINE_OF_FLOW.get(flow, '?')})" for flow in flows)],
+        ["name", "inputs", *(_heading(own, several) for own in columns.values())],
         [
-            [*key, *(_cell(line.get(flow), line.get("float")) for flow in flows)]
+            [*key, *(_cell(line.get(column), line.get(first)) for column in columns)]
             for key, lines in rows.items()
             for line in lines
         ],
         left=2,
+    )
+
+
+def _heading(column: Sequence[Measurement], with_placement: bool) -> str:
+    used = sorted({engine for m in column for engine in m.engines})
+    engine = column[0].accelerator or ", ".join(used)
+    return (
+        column[0].flow + f" ({engine})" * bool(engine) + f", {column[0].placement}" * with_placement
     )
 
 
@@ -80,23 +106,33 @@ def _cell(measurement: Measurement | None, baseline: Measurement | None) -> str:
 
 
 def _whole_calls(measurements: Sequence[Measurement]) -> str:
+    several = len({m.placement for m in measurements}) > 1
     rows = [
         [
             m.name,
             m.inputs,
-            m.flow + (" (fell back)" if m.status == "fallback" else ""),
+            m.flow + f", {m.placement}" * several + " (fell back)" * (m.status == "fallback"),
             *(f"{ticks:,.0f}" for ticks in (total.min, total.median, total.p90, total.cold)),
+            f"{m.metrics['load']:,.0f}" if "load" in m.metrics else "-",
             f"{total.spread:.1%}",
             "-" if total.seconds is None else f"{total.seconds * 1e3:,.4f}",
             "-" if m.macs_per_tick is None else f"{m.macs_per_tick:.3g}",
             f"{m.program_bytes:,}",
-            f"{m.ram_bytes:,}",
+            f"{sum(m.memory.values()):,}",
         ]
         for m in measurements
         if (total := m.total)
     ]
-    figures = ["min", "median", "p90", "cold", "spread", "ms", "MACs/count", ".pte", "RAM"]
-    return _grid(["name", "inputs", "flow", *figures], rows, left=3)
+    figures = ["min", "median", "p90", "cold", "load", "spread", "ms", "MACs/count"]
+    return _grid(["name", "inputs", "flow", *figures, ".pte", "memory"], rows, left=3)
+
+
+def _placements(measurements: Sequence[Measurement]) -> list[str]:
+    flows: dict[str, dict[str, None]] = {}
+    for m in measurements:
+        if m.provenance.placement:
+            flows.setdefault(m.provenance.placement, {})[m.flow] = None
+    return [f"Placement of {', '.join(own)}: {placement}." for placement, own in flows.items()]
 
 
 def _images(measurements: Sequence[Measurement]) -> list[str]:
@@ -114,7 +150,9 @@ def _notes(measurements: Sequence[Measurement]) -> list[str]:
 
 
 def _label(measurement: Measurement) -> str:
-    return " ".join(filter(None, (measurement.name, measurement.inputs, f"in {measurement.flow}")))
+    placement = measurement.placement if measurement.placement != "product" else ""
+    words = (measurement.name, measurement.inputs, f"in {measurement.flow}", placement)
+    return " ".join(filter(None, words))
 
 
 def _grid(headers: Sequence[str], rows: Sequence[Sequence[str]], *, left: int) -> str:

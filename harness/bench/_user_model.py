@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from harness.errors import ModelFailure
+from harness.program import Sample, load_inputs, to_torch
 
 _HINT = (
     "Write FILE.py:NAME or MODULE:NAME, where NAME is an nn.Module, or a class or function "
@@ -38,6 +41,23 @@ def load_model(text: str) -> tuple[Any, Any]:
     if not isinstance(model, torch.nn.Module):
         raise ModelFailure(f"{text} gives a {type(model).__name__}.", hint=_HINT)
     return model.eval(), example
+
+
+def sample_for(model: Any, paths: Iterable[str]) -> Sample:
+    """The arrays in these files, by keyword if they bear the names of the model's arguments."""
+    files = [load_inputs(path) for path in paths]
+    tensors = [to_torch(array) for arrays in files for array in arrays]
+    names = [name for arrays in files for name in arrays.names]
+    arguments = inspect.signature(model.forward).parameters
+    if len(set(names)) == len(tensors) and set(names) <= arguments.keys():
+        return Sample(**dict(zip(names, tensors, strict=True)))
+    if known := set(names) & arguments.keys():
+        raise ModelFailure(
+            f"The input files name {min(known)}, but not all of their arrays are named after "
+            f"arguments of the model: {', '.join(arguments)}.",
+            hint="Name every array after its argument, or none.",
+        )
+    return Sample(*tensors)
 
 
 def _import(place: str) -> ModuleType:

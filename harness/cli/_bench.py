@@ -5,20 +5,28 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli._options import add_board_arguments, board_from
 from harness.cli._results import add_results_argument
-from harness.errors import ModelFailure
+from harness.errors import BenchFault, ModelFailure
 
 if TYPE_CHECKING:
     from harness.bench import Measurement, Subject
+    from harness.record import History, Result
+    from harness.run import Board
 
 HELP = "time operators or models over shapes and flows, side by side"
 
 # Each worker holds torch and ExecuTorch, about half a gigabyte.
 _MOST_WORKERS_BY_DEFAULT = 8
+# The exit status under which the history knows a run that was cut short, as pytest gives it.
+_INTERRUPTED = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_shapes,
         help="such as 1x8x16x16, or 1x8,8x4 for two inputs; repeat it for a sweep",
     )
-    add("--input", action="append", metavar="FILE", help="inputs in order: .npy, .npz or .pt")
+    add("--input", action="append", metavar="FILE", help="inputs in order: .npy, .npz, .pt or .bin")
     add("--expected", action="append", metavar="FILE", help="the outputs for --input, in order")
     add("--repeat", type=int, default=10, metavar="N", help="timed calls (default: 10)")
     add("--warmup", type=int, default=1, metavar="N", help="calls before those (default: 1)")
     add("--atol", type=float, help="for checking float outputs (default: by dtype)")
     add("--rtol", type=float, help="likewise")
-    add("--lsb", type=float, default=1, help="for checking quantized outputs (default: 1)")
+    add("--lsb", type=float, help="a hard bound for quantized outputs (default: 1, plus rounding)")
     add(
         "--workers",
         type=int,
@@ -53,6 +61,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"processes that compile (default: one a core, up to {_MOST_WORKERS_BY_DEFAULT})",
     )
     add("--operators", action="store_true", help="also print the count of every instruction")
+    add("--functions", action="store_true", help="and under each, its time by function and line")
+    add(
+        "--placement",
+        action="append",
+        metavar="NAME",
+        help="product (the default), sram, sram-cached, flash or flash-cached; repeat it to put "
+        "them side by side",
+    )
+    add(
+        "--against",
+        metavar="RUN",
+        help="say what changed since a run of the history (`previous` is the last benchmark), a "
+        "folder of results, or against the same board in another lab file",
+    )
     add("--etdump", action="store_true", help="also write an ETDump and ETRecord for each")
     add("--out", type=Path, metavar="DIR", help="default: a new folder in --results, under bench/")
     add_results_argument(parser)
@@ -60,43 +82,119 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness import bench
-    from harness.bench._files import dated_folder, writing_in
-    from harness.verdict import Tolerance
+    from harness import bench, record
 
     if args.list:
         print(*(s.name for s in bench.subjects_named(args.subjects or ["*"])), sep="\n")
         return 0
-    tolerance = Tolerance(args.atol, args.rtol, args.lsb)
     subjects = _subjects(args)
-    out = args.out or dated_folder(args.results)
+    out = args.out or bench.dated_folder(args.results)
     done: list[Measurement] = []
-    try:
+    with record.History(args.results, write=True) as history:
+        with bench.writing_in(out):
+            pass  # A folder that cannot be made is reported before the sweep, not after it.
+        against, old = _old_results(args, history, subjects, out) if args.against else ("", [])
+        arguments = shlex.join(sys.argv[1:])
+        status = _INTERRUPTED
         with board_from(args) as board:
-            with writing_in(out):
-                pass  # A folder that cannot be made is reported before the sweep, not after it.
-            bench.sweep(
-                board,
-                subjects,
-                flows=[flow for listed in args.flow or () for flow in listed.split(",")],
-                repeat=args.repeat,
-                warmup=args.warmup,
-                workers=args.workers,
-                tolerance=tolerance,
-                failures=out / "failures",
-                inspector=out / "inspector" if args.etdump else None,
-                on_outcome=lambda outcome: done.append(outcome.measurement),
+            run = record.new_run(
+                board.name, project=Path.cwd(), arguments=arguments, baseline=against
             )
-    finally:
-        if done:  # Also after a bench fault or an interrupt.
-            timed = [m for m in done if m.total and args.operators]
-            print(*map(bench.operator_table, timed), bench.table(done), sep="\n\n")
-            bench.write_results(done, out)
-            print(f"\nResults: {out}")
-    statuses = {measurement.status for measurement in done}
-    if "invalid" in statuses:
-        return 2
-    return 1 if statuses & {"mismatch", "failed"} or statuses == {"unsupported"} else 0
+            run = replace(run, selection=record.Selection())
+            try:
+                _sweep(args, board, subjects, out, done.append)
+                status = 0
+            finally:
+                if done:  # Also after a bench fault or an interrupt.
+                    results = bench.as_results(done)
+                    entries = bench.judge_against(old, results) if against else None
+                    run = history.save_run(run)
+                    history.add(run, entries or map(record.Entry, results))
+                    review = record.finish_run(history, run, status)
+                    _show(args, done, out)
+    print(f"Recorded as run {run.number} in {history.path}")
+    if entries:
+        print(f"\nAgainst {against}\n\n{bench.changes_table(old, entries)}\n")
+        print(bench.verdict_against(review))
+    return 2 if any(m.status == "invalid" for m in done) else int(bool(review.troubles()))
+
+
+def _sweep(
+    args: argparse.Namespace,
+    board: Board,
+    subjects: list[Subject],
+    out: Path,
+    keep: Callable[[Measurement], None],
+) -> None:
+    from harness.bench import sweep
+    from harness.verdict import Tolerance
+
+    placements = [name for listed in args.placement or () for name in listed.split(",")]
+    if args.weights or args.cached_pools:
+        placements.append((args.weights or "sram") + "-cached" * args.cached_pools)
+    bounds = {} if args.lsb is None else {"lsb": args.lsb}
+    sweep(
+        board,
+        subjects,
+        flows=[flow for listed in args.flow or () for flow in listed.split(",")],
+        # An embedded program lies in the image, wherever that is.
+        placements=placements or (None if args.embed else ["product"]),
+        functions=args.functions,
+        repeat=args.repeat,
+        warmup=args.warmup,
+        workers=args.workers,
+        tolerance=Tolerance(args.atol, args.rtol, **bounds),
+        failures=out / "failures",
+        inspector=out / "inspector" if args.etdump else None,
+        on_outcome=lambda outcome: keep(outcome.measurement),
+    )
+
+
+def _show(args: argparse.Namespace, done: list[Measurement], out: Path) -> None:
+    from harness import bench
+
+    timed = [m for m in done if m.total and (args.operators or args.functions)]
+    print(*map(bench.operator_table, timed), bench.table(done), sep="\n\n")
+    bench.write_results(done, out)
+    print(f"\nResults: {out}")
+
+
+def _old_results(
+    args: argparse.Namespace, history: History, subjects: list[Subject], out: Path
+) -> tuple[str, list[Result]]:
+    """What --against names, in words and as results."""
+    from harness.bench import as_results, read_json, write_results
+    from harness.record import BENCHMARKS, History
+
+    path = Path(args.against).expanduser()
+    if path.suffix.lower() == ".toml":
+        measured: list[Measurement] = []
+        with board_from(argparse.Namespace(**vars(args) | {"lab": path})) as board:
+            _sweep(args, board, subjects, out / "against", measured.append)
+        write_results(measured, out / "against")
+        return f"the lab {path}", as_results(measured)
+    file = path / "bench.json" if path.is_dir() else path
+    if file.suffix.lower() == ".json" and (file.exists() or file == path):
+        return str(file), as_results(read_json(file))
+
+    def results_in(source: History, name: str) -> tuple[str, list[Result]]:
+        if name.lower() not in ("latest", "previous"):
+            run = source.find(name)
+            return run.label, [entry.result for entry in source.entries(run)]
+        with board_from(args) as board:
+            runs = source.runs(board.name)
+        for run in reversed(runs):
+            if any(name.startswith(BENCHMARKS) for name in source.names(run)):
+                return results_in(source, run.uid)
+        raise BenchFault(
+            f"{source.path} has no benchmark on {board.name} to compare with.",
+            hint="Run the same command once without --against, or name a run by its number.",
+        )
+
+    if not path.is_dir():
+        return results_in(history, args.against)
+    with History(path) as other:
+        return results_in(other, "latest")
 
 
 def _shapes(text: str) -> tuple[tuple[int, ...], ...]:
@@ -111,26 +209,24 @@ def _shapes(text: str) -> tuple[tuple[int, ...], ...]:
 
 
 def _subjects(args: argparse.Namespace) -> list[Subject]:
-    from harness.bench import subjects_named, subjects_of
-    from harness.bench._user_model import load_model
-    from harness.program import load_inputs, to_torch
+    from harness.bench import load_model, sample_for, subjects_named, subjects_of
+    from harness.program import load_inputs, load_sample, read_program
 
-    inputs, expected = (
-        tuple(array for path in paths for array in load_inputs(path)) if paths else None
-        for paths in (args.input, args.expected)
-    )
+    expected = tuple(array for path in args.expected or () for array in load_inputs(path)) or None
     subjects, names = [], []
     for text in args.subjects or ["quick"]:
         if text.lower().endswith((".pte", ".bpte")):
-            subjects += subjects_of(text, inputs, shapes=args.shape, expected=expected)
+            program = read_program(text)
+            inputs = load_sample(args.input, program) if args.input else None
+            subjects += subjects_of(program, inputs, shapes=args.shape, expected=expected)
         elif ":" in text or text.endswith(".py"):
             model, example = load_model(text)
-            given = example if inputs is None else tuple(map(to_torch, inputs))
+            given = sample_for(model, args.input) if args.input else example
             name = text.rpartition(":")[2]
             subjects += subjects_of(model, given, shapes=args.shape, expected=expected, name=name)
         else:
             names.append(text)
-    if names and (inputs or expected):
+    if names and (args.input or expected):
         raise ModelFailure(
             f"--input and --expected do not apply to {names[0]}, which has inputs of its own.",
             hint="Use --shape for other sizes.",

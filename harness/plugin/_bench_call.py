@@ -9,8 +9,9 @@ import pytest
 
 from harness.bench import Measurement, Outcome, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
+from harness.flows import Flow
 from harness.plugin._observations import Observation
-from harness.plugin._options import chosen_flows
+from harness.plugin._options import chosen_flows, own_flow
 from harness.plugin._recorder import results_folder
 from harness.plugin._session import (
     _COMPILING,
@@ -19,11 +20,10 @@ from harness.plugin._session import (
     _observe,
     _require_known,
 )
-from harness.program import FLOWS
 from harness.run import Board
 from harness.verdict import Tolerance
 
-_SWEEPING = frozenset(["repeat", "warmup", "workers", "inspector"])
+_SWEEPING = frozenset(["repeat", "warmup", "workers", "inspector", "placements", "functions"])
 _CHOOSING = frozenset(["shapes", "expected", "flows"])
 _ERRORS: dict[str, type[HarnessError]] = {
     "mismatch": Mismatch,
@@ -49,7 +49,9 @@ def measure_on_board(
     def keep(outcome: Outcome) -> None:
         measured.append(outcome.measurement)
         if (program := outcome.program) and (verdict := outcome.verdict):
-            _observe(item.config, Observation(program, verdict.runs[-1], verdict))
+            m = outcome.measurement
+            name = " ".join(filter(None, (m.name, m.inputs, m.placement)))
+            _observe(item.config, Observation(program, verdict.runs[-1], verdict, name))
 
     with _judging(item.config):
         measurements = sweep(
@@ -69,9 +71,9 @@ def measure_on_board(
     return measurements
 
 
-def _flows(item: pytest.Item, flow: str | None, flows: Sequence[str] | None) -> Sequence[str]:
+def _flows(item: pytest.Item, flow: Flow | str | None, flows: Any) -> Sequence[Flow | str]:
     """Those named, or else the test's own `flow` parameter, or else all that --flow allows."""
     if named := [flow] if flow else flows:
         return named
-    own = getattr(getattr(item, "callspec", None), "params", {}).get("flow")
-    return [own] if own in FLOWS else chosen_flows(item.config)
+    own = own_flow(item)
+    return [own] if own else chosen_flows(item.config)

@@ -12,7 +12,7 @@ from harness.record._learning import baseline_from, baseline_of, is_chosen, rece
 from harness.record._matching import with_names
 from harness.record._metrics import METRICS, Metric
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
-from harness.record._observe import kept_text, observe, replay_command
+from harness.record._observe import kept_text, observe, provenance_fields, replay_command
 from harness.record._report import write_report
 from harness.record._result import (
     BAD_STATUSES,
@@ -73,6 +73,7 @@ __all__ = [
     "new_run",
     "observe",
     "parse_thresholds",
+    "provenance_fields",
     "raise_if_worse",
     "read_baseline",
     "recent_baseline",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
 
 from harness._text import printable, shorten
 from harness.record._noise import relative_spread
@@ -14,7 +14,7 @@ from harness.record._result import Conditions, Operator, Origin, Result
 
 if TYPE_CHECKING:
     from harness.program import Program
-    from harness.run import OpCount, Run
+    from harness.run import Provenance, Run
     from harness.verdict import Verdict
 
 _TEXT_LIMIT = 4000
@@ -32,11 +32,24 @@ def replay_command(text: str) -> str:
     return printable(commands[-1].rstrip()) if commands else ""
 
 
+def provenance_fields(
+    board: str, unit: str, provenance: Provenance, *, stood_in: bool
+) -> dict[str, Any]:
+    """The fields of a `Result` that say where it was measured."""
+    origin = Origin(**{field.name: getattr(provenance, field.name) for field in fields(Origin)})
+    return {
+        "conditions": Conditions(board, unit, provenance.clock_hz, provenance.placement),
+        "origin": origin if stood_in else replace(origin, stand_in=""),
+    }
+
+
 def observe(
     test: str, program: Program, run: Run, verdict: Verdict | None = None, *, part: int = 1
 ) -> Result:
     """The result of `run`, which holds on to none of its tensors."""
-    provenance = run.provenance
+    versions = dict(sorted({**program.versions, **run.provenance.versions}.items()))
+    provenance = replace(run.provenance, versions=versions)
+    stood_in = bool(program.delegates) and not run.ticks_valid
     samples = verdict.runs if verdict and verdict.runs else (run,)
     trusted = bool(run.ticks) and run.ticks_valid
     metrics = {"program_bytes": len(program.pte), **run.metrics}
@@ -51,20 +64,11 @@ def observe(
         # A program made elsewhere names only its delegates, not what is inside them.
         delegated=tuple(sorted(program.delegated_operators or program.delegates)),
         fallback=tuple(sorted(program.fallback_operators)),
-        conditions=Conditions(run.board, run.unit, provenance.clock_hz, provenance.placement),
-        origin=Origin(
-            bench=provenance.bench,
-            probe=provenance.probe,
-            image_hash=provenance.image_hash,
-            image_flash_bytes=provenance.image_flash_bytes,
-            image_ram_bytes=provenance.image_ram_bytes,
-            versions=dict(sorted({**program.versions, **provenance.versions}.items())),
-            stand_in=provenance.stand_in,
-        ),
+        **provenance_fields(run.board, run.unit, provenance, stood_in=stood_in),
         count=round(statistics.median(run.ticks)) if trusted else None,
         repetitions=len(run.ticks),
         spread=relative_spread(run.ticks) if trusted else 0.0,
-        operators=tuple(map(_operator, ops)),
+        operators=tuple(map(Operator.of, ops)),
         operator_counts=tuple(int(op.ticks) for op in ops),
         memory={pool: max(each.memory.get(pool, 0) for each in samples) for pool in run.memory},
         resends=sum(each.resends for each in samples),
@@ -87,8 +91,3 @@ def observe(
 
 def _error(value: float) -> float:
     return math.inf if math.isnan(value) else float(value)
-
-
-def _operator(op: OpCount) -> Operator:
-    signature = f"{', '.join(map(str, op.inputs))} -> {', '.join(map(str, op.outputs))}"
-    return Operator(printable(op.name), printable(op.module), op.engine, signature)

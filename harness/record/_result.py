@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from harness._text import printable
+
 Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
 ]
@@ -32,9 +34,17 @@ class Operator(NamedTuple):
     engine: str = ""
     signature: str = ""
 
+    @staticmethod
+    def of(op: Any) -> Operator:
+        """From an executed instruction, as a run or a measurement has it."""
+        signature = f"{', '.join(map(str, op.inputs))} -> {', '.join(map(str, op.outputs))}"
+        return Operator(printable(op.name), printable(op.module), op.engine, signature)
+
 
 @dataclass(frozen=True)
 class Origin:
+    """What is kept of a run's `Provenance` beside its conditions: the fields of the same names."""
+
     bench: str = ""
     probe: str = ""
     image_hash: str = ""

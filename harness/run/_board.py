@@ -15,6 +15,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 from harness._spelling import canonical
 from harness.device import Device, Transcript
 from harness.errors import BenchFault, ModelFailure
+from harness.flows import Flow
 from harness.image import Image
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
 from harness.program import Method, Program, as_samples, read_program
@@ -157,7 +158,7 @@ class Board:
         """The arguments of `placing` with which a product would run this program."""
         return vars(MemoryPlacement.of_product(self._bench.type, program)).copy()
 
-    def require_flow(self, flow: str) -> None:
+    def require_flow(self, flow: Flow | str) -> None:
         self._bench.type.flow(flow)
 
     def run(

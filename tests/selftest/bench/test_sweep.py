@@ -1,12 +1,19 @@
 import csv
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
+from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.pass_base import PassResult
 
 from harness import bench
+from harness.bench._attribution import has_profile_dump, with_counts
 from harness.cli import main
-from harness.run import open_board
+from harness.flows import Flow
+from harness.program import compile_model
+from harness.run import DelegateEvent, OpCount, Provenance, Run, open_board
 from tests.support.labs import faulty_lab, needs_m33_runtime
 from tests.support.projects import PYTEST, run
 from tests.support.small_models import Calling, noise, seeded
@@ -64,6 +71,49 @@ def test_executorch_s_inspector_opens_the_etdump_with_its_etrecord(measured):
     assert any("addmm" in kind for event in events for kind in event.op_types)
 
 
+def test_the_inspector_shows_cycles_as_the_time_they_take():
+    from executorch.devtools import Inspector
+
+    run = Run((), (1_000_000,), "cycles", "rt700", provenance=Provenance(clock_hz=250_000_000))
+    (block,) = Inspector(etdump_data=bench.etdump_of(run)).event_blocks
+    assert [event.perf_data.raw for event in block.events] == [[4.0]]
+
+
+def test_a_file_that_the_first_release_wrote_opens_whole():
+    path = Path(__file__).with_name("bench_version_1.json")
+    (written,), (read,) = json.loads(path.read_text())["measurements"], bench.read_json(path)
+    assert (read.ticks, read.total.spread) == (written["ticks"], written["total"]["spread"])
+    assert bench.as_results([read])[0].count == round(written["total"]["median"])
+    assert "float (portable)" in bench.table([read])
+
+
+def test_a_flow_of_ones_own_needs_no_name_on_record_and_its_wrong_pass_is_not_timed(native):
+    def wrong(module):
+        for node in module.graph.nodes:
+            if "sigmoid" in str(node.target):
+                node.target = exir_ops.edge.aten.tanh.default
+        module.recompile()
+        return PassResult(module, True)
+
+    flows = [Flow("sound", base="int8"), Flow("wrong", base="int8", passes=[wrong])]
+    subjects = bench.subjects_of(torch.nn.Sigmoid(), (noise(8),))
+    found = bench.sweep(native, subjects, flows=flows, repeat=1)
+    assert [(m.flow, m.status) for m in found] == [("sound", "ok"), ("wrong", "mismatch")]
+
+
+def test_the_npus_dump_is_no_kernel_and_its_kernels_have_their_kinds(measured):
+    program = compile_model(torch.nn.Sigmoid(), (noise(8),))
+    events = [DelegateEvent("", 10 * n, 10, bytes([code]), n) for n, code in enumerate((7, 21, 0))]
+    plain = Run((), (50,), "cycles", "rt700", ops=(OpCount(0, "Neutron", 50, "npu"),))
+    profiled = replace(
+        plain, ticks=(9000,), ops=(OpCount(0, "Neutron", 9000, "npu", events=events),)
+    )
+    assert has_profile_dump(profiled) and not has_profile_dump(plain)
+    found = with_counts(measured[0][0], program, plain, "", profiled)
+    assert [e.name for e in found.operators[0].events] == ["Neutron kernel 7", "Neutron kernel 21"]
+    assert (found.total.median, found.operators[0].ticks) == (50, 50)
+
+
 def test_a_wrong_result_is_never_timed(tmp_path):
     subjects = bench.subjects_of(torch.nn.Sigmoid(), (noise(8),))
     with open_board("faulty", lab=faulty_lab(tmp_path)) as board:
@@ -84,6 +134,7 @@ def test_engines_stand_side_by_side_and_a_fallback_is_marked():
 def test_the_command_sweeps_a_user_s_model_over_shapes_with_workers(tmp_path):
     (tmp_path / "mine.py").write_text(MODEL)
     shapes = ["--shape", "1x16", "--shape", "4x16", "--flow", "float", "--workers", "2"]
+    shapes += ["--results", str(tmp_path)]
     assert main(["bench", f"{tmp_path}/mine.py:make", *shapes, "--out", str(tmp_path)]) == 0
     assert [m.macs for m in bench.read_json(tmp_path / "bench.json")] == [128, 512]
 

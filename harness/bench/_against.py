@@ -1,0 +1,109 @@
+"""Old against new: what changed in each subject, operator and function, and how sure that is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from harness._table import format_table
+from harness._text import percent
+from harness.record import (
+    SIGMAS,
+    Baseline,
+    Comparison,
+    Entry,
+    Result,
+    Review,
+    assumed_noise,
+    baseline_from,
+    is_exact,
+)
+
+_MOST_FUNCTIONS = 15
+
+
+def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
+    """By the gate's rule. Results of a pytest run are found by their model and flow."""
+    references = baseline_from(_renamed(old, new)).tests
+    # A host's load moves its times by more than calls in a row can show.
+    floor = assumed_noise("ns")
+    baseline = Baseline(
+        {
+            name: replace(each, noise=max(each.noise, floor)) if each.source.unit == "ns" else each
+            for name, each in references.items()
+        }
+    )
+    return baseline.judge(new, gate_native=True)
+
+
+def changes_table(old: Sequence[Result], entries: Sequence[Entry]) -> str:
+    earlier = {result.name: result for result in _renamed(old, [each.result for each in entries])}
+    return "\n\n".join(
+        "\n".join(_change(earlier.get(result.name), result, comparison))
+        for result, comparison in entries
+        if comparison
+    )
+
+
+def verdict_against(review: Review) -> str:
+    outcomes, troubles = review.outcomes, review.troubles()
+    if troubles:
+        word = "worse" if outcomes["regressed"] else "no proof"
+        return f"Verdict: {word} ({', '.join(troubles)})."
+    tally = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
+    return f"Verdict: {'better' if outcomes['improved'] else 'no change'} ({tally})."
+
+
+def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
+    def key(result: Result) -> tuple[object, ...]:
+        return result.model, result.flow, result.operators[:1]
+
+    by_name = {result.name: result for result in old}
+    found = []
+    for result in new:
+        alike = [each for each in old if each.operators and key(each) == key(result)]
+        if match := by_name.get(result.name) or (alike[0] if len(alike) == 1 else None):
+            found.append(replace(match, test=result.test, part=1, suffix="", label=""))
+    return found
+
+
+def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator[str]:
+    title = new.name.partition("::")[2]
+    if old is None or new.conditions is None or comparison.change is None:
+        yield f"{title}: not compared, since {(*comparison.unchecked, 'it is new')[0]}"
+        return
+    unit = new.conditions.unit
+    figures = f"{percent(comparison.change)}, {old.count:,} -> {new.count:,} {unit}"
+    yield f"{title}: {comparison.outcome}. {figures}; {_certainty(comparison, unit)}"
+    yield from (f"  {each.text}" for each in comparison.findings if each.measure != "latency")
+    yield from (f"  differs in {line}" for line in comparison.differences)
+    yield _moves("operator", old.counts_by_operator(), new.counts_by_operator())
+    if old.functions and new.functions:
+        yield _moves("function (sampled)", old.functions, new.functions, _MOST_FUNCTIONS)
+    elif new.functions:
+        yield "The old side was measured without --functions."
+
+
+def _certainty(comparison: Comparison, unit: str) -> str:
+    if is_exact(unit):
+        return "the counts are exact"
+    assert comparison.change is not None and comparison.limit
+    # The limit is at least so many deviations wide, so this errs towards doubt.
+    deviations = SIGMAS * abs(math.log1p(comparison.change)) / math.log1p(comparison.limit)
+    if deviations > SIGMAS:
+        return f"sure, at {deviations:.1f} standard deviations or more"
+    return f"noise and the threshold allow {comparison.limit:.2%}"
+
+
+def _moves(
+    title: str, old: Mapping[str, int], new: Mapping[str, int], most: int | None = None
+) -> str:
+    def row(name: str) -> list[str]:
+        before, after = old.get(name, 0), new.get(name, 0)
+        change = "new" if not before else "gone" if not after else percent(after / before - 1)
+        return [name, f"{before:,}", f"{after:,}", f"{after - before:+,}", change]
+
+    names = sorted({**new, **old}, key=lambda name: -abs(new.get(name, 0) - old.get(name, 0)))
+    header = [title, "old", "new", "difference", "change"]
+    return format_table(header, map(row, names[:most]), right=range(1, 5), rule=True)

@@ -1,0 +1,72 @@
+"""Measurements as the results that the history, the gate and the report know."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness._text import printable
+from harness.bench._measurement import Measurement
+from harness.record import (
+    BENCHMARKS,
+    Operator,
+    Result,
+    Status,
+    kept_text,
+    provenance_fields,
+    replay_command,
+)
+
+_STATUSES: dict[str, Status] = {
+    "mismatch": "failed",
+    "failed": "failed",
+    "unsupported": "unsupported",
+    "profiled": "skipped",
+}
+
+
+def as_results(measurements: Sequence[Measurement]) -> list[Result]:
+    """Each is a test of its own, named after its subject, inputs, flow and placement."""
+    seen: Counter[str] = Counter()
+    results = []
+    for result in map(_as_result, measurements):
+        seen[result.test] += 1
+        again = f" ({seen[result.test]})" if seen[result.test] > 1 else ""
+        results.append(replace(result, test=result.test + again))
+    return results
+
+
+def _as_result(m: Measurement) -> Result:
+    placement = "" if m.placement == "product" else m.placement
+    case = ", ".join(filter(None, (m.inputs, m.flow, placement)))
+    result = Result(
+        printable(f"{BENCHMARKS}::{m.name}[{case}]"),
+        _STATUSES.get(m.status, "passed"),
+        message=kept_text(m.reason),
+        replay=replay_command(m.reason),
+        model=printable(m.name),
+        flow=m.flow,
+    )
+    if m.status in ("failed", "unsupported", "profiled"):
+        return result
+    functions: Counter[str] = Counter()
+    for op in m.operators:
+        for each in op.functions:
+            functions[printable(each.function)] += each.ticks
+    return replace(
+        result,
+        **provenance_fields(m.board, m.unit, m.provenance, stood_in=m.status == "stand-in"),
+        program_hash=m.provenance.program_hash,
+        count=round(m.total.median) if m.total else None,
+        repetitions=m.total.repetitions if m.total else 0,
+        spread=m.total.spread if m.total else 0.0,
+        operators=tuple(Operator.of(op) for op in m.operators),
+        operator_counts=tuple(op.ticks for op in m.operators),
+        memory=m.memory,
+        matched=m.status != "mismatch",
+        error=m.largest_error,
+        error_unit=m.error_unit,
+        metrics=m.metrics,
+        functions=dict(functions),
+    )

@@ -1,0 +1,98 @@
+"""`et-hil bench` in the history, against other results, and in each placement."""
+
+import csv
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness import bench
+from harness.cli import main
+from harness.program import compile_model
+from harness.record import History
+from tests.support.labs import firmware, needs_m33_runtime, write_lab
+from tests.support.nights import SILICON, result
+
+
+@pytest.fixture
+def et_hil(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("s.pte").write_bytes(compile_model(torch.nn.Sigmoid(), (torch.ones(2000),)).pte)
+
+    def run(*arguments, status=0):
+        ended, output = main(list(map(str, arguments))), "".join(capsys.readouterr())
+        assert ended == status, output
+        return output
+
+    return run
+
+
+def test_a_benchmark_enters_the_history_and_can_be_set_against_it(et_hil):
+    assert "no benchmark on native" in et_hil("bench", "s.pte", "--against", "previous", status=2)
+    et_hil("bench", "s.pte", "--out", "first")
+    with History("hil-results") as history:
+        ((recorded, _),) = history.entries(history.find())
+    assert recorded.name == "et-hil bench::s.pte[float32[2000], float]"
+    assert recorded.count == round(bench.read_json("first/bench.json")[0].total.median)
+
+    document = json.loads(Path("first/bench.json").read_text())
+    document["measurements"][0]["memory"]["planned"] //= 2
+    Path("first/bench.json").write_text(json.dumps(document))
+    output = et_hil("bench", "s.pte", "--against", "first", status=1)
+    assert "planned memory +100%" in output and "Verdict: worse (1 regression)" in output
+    assert "1 regression" in et_hil("compare", status=1)
+
+    Path("s.pte").rename("other.pte")
+    assert "nothing was compared" in et_hil("bench", "other.pte", "--against", "1", status=1)
+
+
+@pytest.mark.parametrize(
+    ("conv", "words"),
+    [
+        (900_000, "regressed. +10%, 1,000,000 -> 1,100,000 cycles; sure, at 13.5 standard dev"),
+        (820_000, "unchanged. +2.00%, 1,000,000 -> 1,020,000 cycles; noise and the threshold"),
+    ],
+)
+def test_a_change_in_noisy_counts_says_how_sure_it_is(conv, words):
+    old = result(conditions=SILICON, functions={"convolve": 800_000})
+    new = replace(
+        result("et-hil bench::Net", conv, conditions=SILICON), functions={"convolve": conv}
+    )
+    text = bench.changes_table([old], bench.judge_against([old], [new]))
+    assert words in text
+    assert re.search(rf"conv2d.out in conv +800,000 +{conv:,}", text)
+    assert re.search(rf"convolve +800,000 +{conv:,}", text)
+
+
+@needs_m33_runtime
+def test_a_stray_double_shows_as_soft_float_against_another_lab(et_hil, tmp_path):
+    (tmp_path / "old").mkdir()
+    old = write_lab(tmp_path / "old", bench={"type": "qemu-m33"})
+    sources = firmware("double_sigmoid.cpp")
+    new = write_lab(tmp_path, bench={"type": "qemu-m33", "extra_sources": sources})
+    options = ["--board", "bench", "--lab", new, "--functions", "--repeat", 2, "--out", "out"]
+    output = et_hil("bench", "s.pte", *options, "--against", old, status=1)
+    assert "the counts are exact" in output
+    largest = re.findall(r"function \(sampled\).*\n.*\n(\S+)", output)[0]
+    assert re.fullmatch(r"__(aeabi_d\w+|\w+df3)", largest), output
+
+    with Path("out/functions.csv").open() as file:
+        assert largest in {row["function"] for row in csv.DictReader(file)}
+    events = json.loads(Path("out/trace.json").read_text())["traceEvents"]
+    operator, function = (
+        next(e for e in events if e["name"] == n) for n in ("aten::sigmoid.out", largest)
+    )
+    assert operator["ts"] <= function["ts"] < operator["ts"] + operator["dur"] - function["dur"]
+
+
+@needs_m33_runtime
+def test_a_products_placement_is_the_default_and_others_stand_beside_it(et_hil):
+    command = ["bench", "s.pte", "--board", "qemu-m33", "--repeat", 2]
+    assert "Placement of float: weights in flash" in et_hil(*command)
+    output = et_hil(*command, "--placement", "sram,flash")
+    assert re.search(r"float \(portable\), sram +float \(portable\), flash", output)
+    assert "no data cache" in et_hil(*command, "--placement", "flash-cached", status=2)
+    assert "Did you mean flash" in et_hil(*command, "--placement", "flsh", status=1)
