@@ -187,6 +187,33 @@ def test_a_model_trained_with_fake_quantization_keeps_its_learned_ranges():
 
 
 @with_double
+def test_a_trained_linear_and_batch_norm_are_converted_as_nxps_own_recipe_does():
+    from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
+    from executorch.backends.nxp.quantizer import utils
+    from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
+    from torchao.quantization.pt2e import move_exported_model_to_train
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+
+    inputs = (noise(4, 8),)
+
+    def start():
+        model = seeded(lambda: nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))).eval()
+        quantizer = NeutronQuantizer(NeutronTargetSpec("imxrt700"), is_qat=True)
+        return torch.export.export(model, inputs, strict=True).module(), quantizer
+
+    def train(prepared):
+        for _ in range(5):
+            prepared(inputs[0] * 3)
+
+    fusing = utils.AddSimulatedLinearBatchNormFusionQATPass()
+    train(prepared := move_exported_model_to_train(fusing(prepare_qat_pt2e(*start())).graph_module))
+    ours = compile_model(prepared, inputs, flow="neutron", accelerated=True)
+    module, quantizer = start()
+    theirs = utils.calibrate_and_quantize(module, [], quantizer, is_qat=True, train_fn=train)
+    np.testing.assert_array_equal(ours.chain(inputs).unlowered[0][0], theirs(*inputs).detach())
+
+
+@with_double
 @pytest.mark.parametrize(
     "name",
     [
