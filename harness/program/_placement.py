@@ -22,7 +22,7 @@ def as_claims(given: Iterable[str] | Mapping[str, int]) -> Claims:
     names = [given] if isinstance(given, str) else list(given)
     counts = [given[name] for name in names] if isinstance(given, Mapping) else []
     if not all(isinstance(name, str) for name in names) or not all(
-        type(count) is int and count >= 0 for count in counts
+        count is None or (type(count) is int and count >= 0) for count in counts
     ):
         raise ModelFailure(
             f"{given!r} says nothing about operators.",

@@ -17,8 +17,9 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from harness.bench import etdump_of
 from harness.errors import ModelFailure
-from harness.program import Array, Method, TensorSpec, numpy_dtype, read_program
+from harness.program import Array, Method, TensorSpec, from_bytes, numpy_dtype, read_program
 from harness.upstream._runner import Runner
 
 _TESTS = "executorch.backends.nxp.tests"
@@ -86,7 +87,11 @@ def _execute(runner: Runner, original: Callable[..., Any], cmd: str, cwd: str = 
     if model.stem.endswith(_REFERENCE_SUFFIX):
         runs = runner.on_host(program, samples)
     else:
-        runs = runner.on_board(program, samples)
+        # The tests leave an ETRecord there when they want a profile.
+        profile = (output / "etrecord.bin").exists()
+        runs = runner.on_board(program, samples, profile=profile)
+        if profile:
+            (output / "trace.etdump").write_bytes(etdump_of(runs[-1]))
     for name, run in zip(files, runs, strict=True):
         (output / name).mkdir(parents=True, exist_ok=True)
         for number, (index, array) in enumerate(zip(method.outputs, run.outputs, strict=True)):
@@ -123,10 +128,8 @@ def _read_tensor(file: Path, spec: TensorSpec) -> Array:
     as_bytes = spec.dtype == "float32" and size * 4 == spec.nbytes
     if size != spec.nbytes and not as_bytes:
         raise ModelFailure(f"{file} has {size:,} bytes, and the input {spec} has {spec.nbytes:,}.")
-    dtype = numpy_dtype(spec.dtype)
-    stored = np.fromfile(file, np.uint8 if as_bytes else dtype).astype(dtype)
-    stored = stored.reshape([spec.shape[axis] for axis in spec.dim_order])
-    return stored.transpose(np.argsort(spec.dim_order).tolist())
+    data = np.fromfile(file, np.uint8)
+    return from_bytes((data.astype(np.float32) if as_bytes else data).tobytes(), spec)
 
 
 def _comparing_every_sample(original: Callable[..., None]) -> Callable[..., None]:
