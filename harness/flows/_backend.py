@@ -170,7 +170,7 @@ class Backend:
         """Undoes `Partition.saved`."""
         raise NotImplementedError
 
-    def operator_of(self, node: Node) -> Callable[..., Any]:
-        """What computes a node of a graph that is part of the way through the backend's passes."""
+    def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
+        """What computes a node of a graph that has been through these passes, and not all."""
         assert callable(node.target)
         return node.target

@@ -71,13 +71,17 @@ class CortexM(Quantized):
             ).transform()
         return lowering.with_passes_and_partitioners(edge)
 
-    def operator_of(self, node: Node) -> Callable[..., Any]:
+    def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
         """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
         from harness._graphs import operator_name
 
-        operator = super().operator_of(node)
+        operator, name = super().operator_of(node, passes), operator_name(node.target)
         grids = node.meta.get("input_qparams"), node.meta.get("output_qparams")
-        if not all(grids) or not operator_name(operator).startswith("aten::"):
+        # These passes leave an operator that works on the integers as they are.
+        is_final = "AtenToCortexMPass" in passes or (
+            "QuantizedClampActivationPass" in passes and name == "aten::clamp"
+        )
+        if is_final or not all(grids) or not name.startswith("aten::"):
             return operator
         return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
 
@@ -86,8 +90,6 @@ def _between_grids(
     operator: Any, inputs: Any, outputs: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     import torch
-
-    from harness._graphs import operator_name
 
     def real(value: Any, grid: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -98,10 +100,6 @@ def _between_grids(
         scale, zero = (torch.as_tensor(x).reshape(shape) for x in (grid.scale, grid.zp))
         return (value.float() - zero.float()) * scale.float()
 
-    # QuantizedClampActivationPass turns a clamp's bounds into steps.
-    bounds = args[1:] if operator_name(operator) == "aten::clamp" else ()
-    if bounds and not any(isinstance(bound, float) for bound in bounds):
-        return operator(*args, **kwargs)
     result = operator(*(real(x, inputs.get(i)) for i, x in enumerate(args)), **kwargs)
     if not isinstance(result, torch.Tensor) or not result.is_floating_point():
         return result

@@ -81,6 +81,7 @@ def _in_order(example: Sample, notes: MethodNotes) -> Sample:
     named = dict(zip(signature.parameters, example, strict=False)) | dict(example.kwargs)
     by_position = signature.parameters[: len(signature.arguments)]
     if named.keys() == {*by_position, *signature.keywords}:
-        example = Sample(*map(named.pop, by_position), **named)
+        arguments = [named.pop(name) for name in by_position]
+        example = Sample(*arguments, **named)
     arguments = ordered(example.args, signature.arguments)
     return Sample(*arguments, **ordered(example.kwargs, signature.keywords))

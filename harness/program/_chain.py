@@ -195,8 +195,10 @@ class Chain:
         stages: list[Stage] = []
 
         def observe(after: str, program: ExportedProgram) -> None:
+            passes = list(filter(None, [*(stage.after for stage in stages), after]))
             try:
-                outputs, tensors = self._recorded({"forward": callable_graph(program)}, keep=True)
+                graphs = {"forward": callable_graph(program)}
+                outputs, tensors = self._recorded(graphs, keep=True, passes=passes)
             except Exception:  # Between two passes a graph need not be one that runs.
                 stages.append(Stage(after, None, None))
             else:
@@ -212,10 +214,11 @@ class Chain:
         *,
         keep: bool = False,
         in_delegate: InDelegate | None = None,
+        passes: Sequence[str] = (),
     ) -> tuple[Outputs, list[list[Array]]]:
         tensors: list[list[Array]] = [[] for _ in self._calls]
         recorders = {
-            m: Recorder(each, self._flow.backend, keep=keep, in_delegate=in_delegate)
+            m: Recorder(each, self._flow.backend, keep=keep, in_delegate=in_delegate, passes=passes)
             for m, each in modules.items()
         }
 

@@ -27,6 +27,7 @@ from harness.program._structure import DTYPE_CODES, Array
 from harness.program._tensors import to_numpy, to_torch
 
 _FIRST_LOOK = 32
+_NOT_QUITE = 1e-9
 _HIGHEST_RANK_PERMUTED = 4
 
 InDelegate = Callable[[bytes, "Recorder", Sequence[Any]], list[Any]]
@@ -50,7 +51,7 @@ class _OnFlatInputs(Interpreter):
 
 
 class Recorder(_OnFlatInputs):
-    """Runs a lowered graph, or one on its way there."""
+    """Runs a lowered graph, or with `passes` one that is on its way there."""
 
     def __init__(
         self,
@@ -59,10 +60,12 @@ class Recorder(_OnFlatInputs):
         *,
         keep: bool,
         in_delegate: InDelegate | None = None,
+        passes: Sequence[str] = (),
     ) -> None:
         """`in_delegate` computes each delegate call. By default the graph that it replaced does."""
         super().__init__(module)
         self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
+        self._passes = passes
         self._replaced: dict[Node, Recorder] = {}
         self.tensors: list[Array] = []
         """With `keep`, all that it computed from its inputs."""
@@ -80,7 +83,8 @@ class Recorder(_OnFlatInputs):
             if self._in_delegate:
                 return self._in_delegate(delegate.processed_bytes, replaced, inputs)
             return replaced.call(inputs)
-        value = self._backend.operator_of(n)(*args, **kwargs)
+        operator: Any = self._backend.operator_of(n, self._passes) if self._passes else n.target
+        value = operator(*args, **kwargs)
         if self._keep and n in self.computed and _is_plain_tensor(value):
             self.tensors.append(to_numpy(value))
         return value
@@ -94,6 +98,8 @@ class Follower(_OnFlatInputs):
             self._alike[tensor.dtype.name, tensor.size].append(tensor)
         self._taken: set[int] = set()
         self._found: dict[Node, bool] = {}
+        self._on_another_grid: set[Node] = set()
+        self._last = tensors[-1] if tensors else None
 
     def run_node(self, n: Node) -> Any:
         value = super().run_node(n)
@@ -102,6 +108,8 @@ class Follower(_OnFlatInputs):
         own = to_numpy(value)
         theirs = self._counterpart(own, *self._criterion(n, own))
         self._found[n] = theirs is not None
+        if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
+            self._on_another_grid.add(n)
         if theirs is None or theirs.tobytes() == own.tobytes():
             return value
         # In place, since the graph may hold views of it. An expanded tensor cannot be written.
@@ -131,6 +139,15 @@ class Follower(_OnFlatInputs):
                     return view.reshape(own.shape)
         return None
 
+    def _is_on_another_grid(self, own: Array) -> bool:
+        """Whether the other execution has these values with another scale or zero point."""
+        for tensor in self._alike[own.dtype.name, own.size]:
+            if tensor is not self._last and tensor.shape == own.shape and own.size > 2:
+                with np.errstate(all="ignore"):
+                    if np.corrcoef(tensor.ravel(), own.ravel())[0, 1] > 1 - _NOT_QUITE:
+                        return True
+        return False
+
     def first_lost(self) -> str:
         """The first operator whose result the other execution lacks, and never makes up for."""
         regained: set[Node] = set()
@@ -139,8 +156,12 @@ class Follower(_OnFlatInputs):
                 regained.add(node)
         lost = [node for node in self._found if node not in regained]
         # A kernel on integers never makes the floats that the graph dequantizes for it.
-        lost.sort(key=lambda node: short_name_of(node).startswith("dequantize"))
+        lost.sort(key=lambda node: _is_dequantize(node) and node not in self._on_another_grid)
         return _described(lost[0]) if lost else ""
+
+
+def _is_dequantize(node: Node) -> bool:
+    return short_name_of(node).startswith("dequantize")
 
 
 def _described(node: Node) -> str:

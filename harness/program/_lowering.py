@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -104,6 +105,10 @@ def _through_passes(
     for method, converted in lowered.converted.items():
         grids |= converted.grids
         programs[method] = source.export(method, converted.module, converted.example)
+        # Else a pass that changes a constant in place would change the reference with it.
+        held = programs[method].state_dict, programs[method].constants
+        for own, copied in zip(held, copy.deepcopy(held), strict=True):
+            own.update(copied)
     for program in programs.values():
         _executorch.drop_tuple_names(program)
 

@@ -27,7 +27,7 @@ from harness.program._partition_files import restored_partitions
 from harness.program._placement import Placement, as_claims
 from harness.program._quantization import with_quantization
 from harness.program._sample import NamedArrays, as_samples, leaves
-from harness.program._signature import Signature, read_signatures
+from harness.program._signature import Signature, has_keys, read_signatures
 from harness.program._structure import Array, Instruction, Method, ScalarSpec, TensorSpec
 from harness.program._tensors import from_bytes
 
@@ -123,6 +123,11 @@ class Program:
 
     def _bound(self, sample: Any, method: str | None) -> list[Any]:
         signature, chosen = self._signature(method), self.method(method)
+        if signature is None and has_keys(sample):
+            raise ModelFailure(
+                f"{self.name} does not say which keys or keywords it takes.",
+                hint="Pass a plain tuple of its inputs, in order.",
+            )
         if signature is None or not isinstance(sample, tuple):
             given = leaves(sample)
         else:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,8 +15,6 @@ from harness.program._sample import NamedArrays, keywords_of, leaves
 
 Nesting: TypeAlias = "list[Nesting] | dict[str, Nesting] | None"
 """The shape of a value: None for a tensor or a number."""
-
-_TOKEN = re.compile(r"[A-Z][\d#]*\(|\$|\)|'[^']*':|-?\d+:")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Signature:
         """The sample's tensors and numbers, in the order of the program's inputs."""
         if isinstance(sample, NamedArrays):
             return self._bind_names(sample, method)
-        if not _has_keys(sample):
+        if not has_keys(sample):
             return leaves(sample)
         given, slots = self._by_name(sample), self._slots
         for name in given.keys() & keywords_of(sample).keys():
@@ -71,9 +71,9 @@ def _is_unique(name: str, names: Sequence[str]) -> bool:
     return [each.rpartition(".")[2] for each in names].count(name.rpartition(".")[2]) == 1
 
 
-def _has_keys(value: Any) -> bool:
+def has_keys(value: Any) -> bool:
     if isinstance(value, tuple | list):
-        return bool(getattr(value, "kwargs", None)) or any(map(_has_keys, value))
+        return bool(getattr(value, "kwargs", None)) or any(map(has_keys, value))
     return isinstance(value, Mapping)
 
 
@@ -141,30 +141,20 @@ def read_signatures(pte: bytes) -> dict[str, Signature]:
     """What a .pte itself keeps: nesting, keys and keywords, but no parameter's name."""
     found = {}
     for plan in Buffer(pte).root().tables(1):
-        if (texts := plan.table(1)) is None:
-            continue
-        match _parsed(texts.text(0)):
-            case [list() as arguments, dict() as keywords]:
-                outputs = output_names(_parsed(texts.text(1)))
-                found[plan.text(0)] = Signature(arguments, keywords, [], outputs)
+        texts = plan.table(1)
+        # A constant method has none, and a build of ExecuTorch may write another notation.
+        with suppress(ValueError, LookupError, TypeError):
+            match [_read_nesting(json.loads(texts.text(n))[1]) for n in (0, 1)] if texts else None:
+                case [[list() as arguments, dict() as keywords], returned]:
+                    found[plan.text(0)] = Signature(arguments, keywords, [], output_names(returned))
     return found
 
 
-def _parsed(text: str) -> Nesting:
-    """From ExecuTorch's notation, in which ((a,), {"k": b}) is T2#1#1(T1#1($),D1#1('k':$))."""
-    open_containers: list[Any] = [[]]
-    key = ""
-    for token in _TOKEN.findall(text):
-        if token.endswith(":"):
-            key = token[:-1].strip("'")
-        elif token != ")":
-            value: Nesting = None if token == "$" else {} if token[0] == "D" else []
-            if isinstance(parent := open_containers[-1], dict):
-                parent[key] = value
-            else:
-                parent.append(value)
-            open_containers += [] if value is None else [value]
-        elif len(open_containers) > 1:
-            open_containers.pop()
-    whole: Nesting = next(iter(open_containers[0]), None)
-    return whole
+def _read_nesting(tree: Mapping[str, Any]) -> Nesting:
+    """From PyTorch's serialized TreeSpec."""
+    if tree["type"] is None:
+        return None
+    children = list(map(_read_nesting, tree["children_spec"]))
+    if tree["type"] in ("builtins.dict", "collections.OrderedDict"):
+        return dict(zip(map(str, json.loads(tree["context"])), children, strict=True))
+    return children

@@ -95,7 +95,7 @@ def known_view_bug(method: Method) -> Iterator[str]:
         if isinstance(base, TensorSpec) and list(base.dim_order) != sorted(base.dim_order):
             yield (
                 f"{_KNOWN}a view or flatten of the channels-last {base} is made without moving its "
-                "elements. Call .contiguous() before it."
+                "elements."
             )
             return
 

@@ -26,3 +26,9 @@ def neutron_double():
         yield
     for name in [name for name in sys.modules if name.startswith("eiq_neutron_sdk")]:
         del sys.modules[name]
+
+
+@pytest.fixture(scope="module")
+def sound():
+    with open_board("native") as board:
+        yield board

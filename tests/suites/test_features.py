@@ -142,3 +142,27 @@ def test_both_branches_of_a_condition(check_model, flow):
     model = Calling(lambda x: torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 3, (x,)))
     x = torch.rand(6)
     check_model(model, [(x,), (-x,)], flow=flow)
+
+
+@pytest.mark.full
+@pytest.mark.flows("int8")
+def test_a_divisor_that_rounds_to_zero(check_model, flow):
+    x, y = torch.tensor([1.0, -1.0, 2.0, -2.0]), torch.tensor([0.001, 0.001, 3.0, -3.0])
+    check_model(Calling(torch.div), (x, y), flow=flow)
+
+
+@pytest.mark.full
+def test_flattening_the_plane_of_a_convolution(check_model, flow):
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.Flatten(2))
+    check_model(model, (torch.randn(1, 8, 3, 3),), flow=flow)
+
+
+class Skip(nn.Conv2d):
+    def forward(self, x):
+        return torch.cat([x, super().forward(x).clamp(0, 6)], 3)
+
+
+@pytest.mark.full
+@pytest.mark.flows("float", "int8", "cmsis-nn")
+def test_joining_a_convolution_to_its_input(check_model, flow):
+    check_model(Skip(4, 4, 1, bias=False), (torch.randn(1, 4, 5, 5),), flow=flow)

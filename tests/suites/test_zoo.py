@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.flows import find_flow
 from harness.models import digits, zoo
 from tests.support.cases import parameters
 
@@ -15,7 +16,7 @@ def test_network(check_model, flow, case, hil_seed):
         flow=flow,
         calibration=[example, *case.samples(7)],
         name=case.name,
-        accelerated=flow in case.accelerated,
+        accelerated=find_flow(flow).backend.name in case.accelerated,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from harness import ModelFailure, Unsupported
 
@@ -52,7 +53,8 @@ def mark_for(test, cpu, path=FILE):
 
 @cache
 def _executorch():
-    return version("executorch")
+    # A source build or a nightly counts as the release that it leads to.
+    return Version(version("executorch")).base_version
 
 
 def _matches(test, pattern):

@@ -162,3 +162,49 @@ def test_nothing_keeps_a_program_or_its_copy_of_the_model_alive(flow):
     del program
     gc.collect()
     assert [each() for each in watched] == [None, None]
+
+
+@pytest.mark.parametrize("patched", ["method", "list", "item", "function"])
+def test_a_patched_compiler_neither_reads_nor_writes_the_cache(monkeypatch, empty_cache, patched):
+    from executorch.backends.cortex_m.passes import cortex_m_pass_manager as module
+
+    def compile_and_refer():
+        compile_model(linear(), INPUTS, flow="cmsis-nn").reference(INPUTS)
+
+    manager, passes = module.CortexMPassManager, module.CortexMPassManager.legacy_pass_list
+    original, transform = list(passes), manager.transform
+    assert lowerings(compile_and_refer) == 1
+    stored = sorted(empty_cache.glob("*/*/manifest.json"))
+    with monkeypatch.context() as patch:
+        if patched == "method":
+            patch.setattr(manager, "transform", lambda self: transform(self))
+        elif patched == "list":
+            patch.setattr(manager, "legacy_pass_list", passes[1:])
+        elif patched == "function":
+            patch.setattr(module, "lift_constant_tensor_pass", lambda program: program)
+        try:
+            del passes[: patched == "item"]
+            assert lowerings(compile_and_refer) == 1
+            compile_model(nudged(), INPUTS, flow="cmsis-nn")
+        finally:
+            passes[:] = original
+    assert sorted(empty_cache.glob("*/*/manifest.json")) == stored
+    assert lowerings(compile_and_refer) == 0
+
+
+def test_a_custom_operators_python_is_never_taken_from_the_cache():
+    factor = [2]
+    with torch.library._scoped_library("hil_cache_test", "DEF") as library:
+        library.define("times(Tensor x) -> Tensor")
+        library.define("times.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+        library.impl("times", lambda x: x * factor[0], "CompositeExplicitAutograd")
+        model, sums = Calling(lambda x: torch.ops.hil_cache_test.times(x)), []
+        for factor[0] in (2, 3):
+            sums.append(compile_model(model, INPUTS, flow="int8").reference(INPUTS)[0][0].sum())
+    assert sums[1] == pytest.approx(1.5 * sums[0], rel=0.05)
+
+
+def test_all_of_our_own_compiler_is_in_the_key():
+    names = {name for _, name in _cache_key._survey().files}
+    assert {"_operator_names.py", "harness.program/_quantization.py"} <= names
+    assert "harness.flows/cmsis_nn.py" in names

@@ -5,12 +5,6 @@ from tests.support.labs import faulty_lab
 
 
 @pytest.fixture(scope="module")
-def sound():
-    with open_board("native") as board:
-        yield board
-
-
-@pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
     with open_board("faulty", lab=faulty_lab(tmp_path_factory.mktemp("lab"))) as board:
         yield board
