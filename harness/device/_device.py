@@ -22,10 +22,8 @@ from harness.device._protocol import BODY_BYTES, CHUNK_BYTES, VERSION, Fields, K
 from harness.device._pyocd import PyocdAdapter
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
-from harness.image import Image
-from harness.image._image import digest
-from harness.lab import Bench
-from harness.lab._board_type import BOOT_BAUD, POOLS
+from harness.image import Image, digest
+from harness.lab import BOOT_BAUD, POOLS, Bench
 
 # From this size on, the probe is quicker than the serial port.
 BULK_BYTES = 256

@@ -14,8 +14,7 @@ from harness._children import run_to_end
 from harness.device._protocol import Fields
 from harness.errors import BenchFault
 from harness.image import locate, short_name
-from harness.lab import Bench
-from harness.lab._board_type import POOLS
+from harness.lab import POOLS, Bench
 
 LOADING, IDLE = -1, -2
 _CAUSES = {1: "a hard fault", 2: "an abort", 3: "a stack overflow", 4: "a halt"}

@@ -17,7 +17,7 @@ from serial.tools.list_ports_common import ListPortInfo
 
 from harness.device._faults import Unrecoverable
 from harness.errors import BenchFault
-from harness.lab._board_type import BOOT_BAUD
+from harness.lab import BOOT_BAUD
 
 _READ_SECONDS = 0.02
 _WRITE_SECONDS = 2

@@ -17,7 +17,7 @@ from typing import Any
 
 from harness._children import Child, kill, spawn
 from harness.errors import BenchFault
-from harness.lab._board_type import Flash, Timeouts
+from harness.lab import Flash, Timeouts
 
 _HINT = "Check the probe's cable, and that no debugger or IDE is using it."
 _STARTUP_SECONDS = 60

@@ -21,7 +21,7 @@ from harness.device._faults import Unrecoverable
 from harness.device._probe import SessionSpec
 from harness.device._sequences import open_core, power_up
 from harness.errors import BenchFault
-from harness.lab._board_type import Flash
+from harness.lab import Flash
 
 _OWN_TARGET = "et_hil_board"
 # Asking pyOCD for no more than this keeps it from prompting, waiting or erasing the chip.

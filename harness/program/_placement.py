@@ -16,7 +16,7 @@ Claims = Mapping[str, int | None]
 """Operators, each with how many of its uses are meant. None means all."""
 
 
-def as_claims(given: Iterable[str] | Mapping[str, int]) -> Claims:
+def as_claims(given: Iterable[str] | Claims) -> Claims:
     if not isinstance(given, Iterable):
         given = [given]
     names = [given] if isinstance(given, str) else list(given)

@@ -14,7 +14,7 @@ from harness._cache import write_atomically
 from harness._progress import log
 from harness.device import BoardLock, Device, Transcript
 from harness.errors import BenchFault
-from harness.image._supplier import ImageSupplier
+from harness.image import ImageSupplier
 from harness.lab import Bench
 
 _POLL_SECONDS = 0.01

@@ -210,6 +210,7 @@ def test_a_float_reference_for_a_quantized_program_gets_advice_that_works(sound)
     ("claim", "message"),
     [
         ({"accelerated": {"conv2d": 1, "linear": 1}, "not_accelerated": {"linear": 0}}, None),
+        ({"accelerated": ["conv2d", "linear"]}, None),
         ({"accelerated": {"linear": 7}}, r"linear is accelerated 1 time\(s\), not 7"),
         ({"accelerated": {"linear": 0}}, "not 0"),
         ({"accelerated": {"lineal": 0}}, "no operator 'lineal'"),
