@@ -17,6 +17,7 @@ log.setLevel(logging.INFO)
 steps_taken: Counter[str] = Counter()
 
 _SECONDS_BETWEEN_UPDATES = 2.0
+_BAR_CELLS = 20
 
 
 @contextmanager
@@ -25,12 +26,14 @@ def step(kind: str, subject: str, *, quiet: bool = False) -> Iterator[Callable[[
     steps_taken[kind] += 1
     if not quiet:
         log.info("%s: %s", kind, subject)
-    last_update = time.monotonic()
+    last_update, shown = time.monotonic(), -1
 
     def advance(fraction: float) -> None:
-        nonlocal last_update
-        if time.monotonic() - last_update >= _SECONDS_BETWEEN_UPDATES:
-            last_update = time.monotonic()
-            log.info("%s: %s, %.0f%%", kind, subject, 100 * fraction)
+        nonlocal last_update, shown
+        cells = int(_BAR_CELLS * fraction)
+        if cells != shown and time.monotonic() - last_update >= _SECONDS_BETWEEN_UPDATES:
+            last_update, shown = time.monotonic(), cells
+            bar = ("#" * cells).ljust(_BAR_CELLS, ".")
+            log.info("%s: %s [%s] %.0f%%", kind, subject, bar, 100 * fraction)
 
     yield advance

@@ -55,6 +55,11 @@ def data(*, held_out: bool) -> tuple[torch.Tensor, torch.Tensor]:
     return images, torch.tensor(rows[:, -1], dtype=torch.int64)
 
 
+def held_out() -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """As one batch, for `et-hil evaluate digits --data harness.models.digits:held_out`."""
+    return [data(held_out=True)]
+
+
 @cache
 def _table() -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
     # The file is read directly because importing scikit-learn takes over a second.

@@ -10,7 +10,7 @@ from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, subjects_named, subjects_of
 from harness.bench._sweep import Outcome, sweep
 from harness.bench._table import operator_table, table
-from harness.bench._user_model import load_model, sample_for
+from harness.bench._user_model import load_model, load_named, sample_for
 
 __all__ = [
     "EventTiming",
@@ -26,6 +26,7 @@ __all__ = [
     "from_json",
     "judge_against",
     "load_model",
+    "load_named",
     "operator_table",
     "read_json",
     "sample_for",

@@ -1,4 +1,4 @@
-"""A user's model, named on the command line."""
+"""A user's model, data or function, named on the command line."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,23 +20,29 @@ _HINT = (
 )
 
 
-def load_model(text: str) -> tuple[Any, Any]:
-    """The module, and its example inputs if it came with any."""
+def load_named(text: str, kind: str, hint: str, is_factory: Callable[[Any], bool]) -> Any:
+    """What FILE.py:NAME or MODULE:NAME stands for, or what it returns if it is a factory."""
     import torch
 
     place, _, name = text.rpartition(":")
     if not place or not name:
-        raise ModelFailure(f"{text} does not name a model.", hint=_HINT)
+        raise ModelFailure(f"{text} does not name {kind}.", hint=hint)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # The same weights on every run, so that the cache serves them.
             found = getattr(_import(place), name)
-            if callable(found) and not isinstance(found, torch.nn.Module):
-                found = found()
+            return found() if callable(found) and is_factory(found) else found
     except Exception as error:  # The user's own code may raise anything.
         raise ModelFailure(
-            f"{text} cannot be loaded: {type(error).__name__}: {error}", hint=_HINT
+            f"{text} cannot be loaded: {type(error).__name__}: {error}", hint=hint
         ) from error
+
+
+def load_model(text: str) -> tuple[Any, Any]:
+    """The module, and its example inputs if it came with any."""
+    import torch
+
+    found = load_named(text, "a model", _HINT, lambda it: not isinstance(it, torch.nn.Module))
     model, example = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
     if not isinstance(model, torch.nn.Module):
         raise ModelFailure(f"{text} gives a {type(model).__name__}.", hint=_HINT)

@@ -23,6 +23,7 @@ _COMMANDS = (
     "run",
     "render",
     "bench",
+    "evaluate",
     "replay",
     "baseline",
     "compare",

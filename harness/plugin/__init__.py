@@ -8,4 +8,5 @@ pytest_plugins = [
     "harness.plugin._outcomes",
     "harness.plugin._recording",
     "harness.plugin._bench",
+    "harness.plugin._evaluate",
 ]

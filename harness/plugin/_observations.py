@@ -33,7 +33,7 @@ KEEP_LAST_RUN = pytest.StashKey[Callable[[], list[str]]]()
 # On the config, while a test runs.
 RUNNING = pytest.StashKey[pytest.Item]()
 
-BOARD_FIXTURES = {"board", "check_model", "bench"}
+BOARD_FIXTURES = {"board", "check_model", "bench", "evaluate"}
 # harness.upstream gives it to every test, to have it recorded.
 UPSTREAM_FIXTURE = "_hil_upstream"
 _FIXTURES = BOARD_FIXTURES | {"compile_model", UPSTREAM_FIXTURE}

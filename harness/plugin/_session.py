@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
@@ -116,7 +116,7 @@ def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **o
         raise ModelFailure(f"name is {name!r}.", hint="Give a string.")
     program = _as_program(model, name)
     if not isinstance(program, Program):
-        inputs = as_samples(inputs)  # An iterator could be read only once.
+        inputs = as_samples(inputs, model)  # An iterator could be read only once.
         examples = _examples(inputs, given.get("method"), compiling)
         program = compile_for_board(config, model, examples, **compiling)
     elif unused := compiling.keys() - {"name"}:
@@ -140,7 +140,7 @@ def check_on_board(item: pytest.Item, board: Board, model: Any, inputs: Any, **o
     return verdict.runs[-1]
 
 
-def _examples(samples: list[Any], method: Any, compiling: dict[str, Any]) -> list[Any]:
+def _examples(samples: Sequence[Any], method: Any, compiling: dict[str, Any]) -> Sequence[Any]:
     """Those for `forward`. With a method for each sample, the others' go into `compiling`."""
     if isinstance(method, str | None) or len(method) != len(samples):
         return samples

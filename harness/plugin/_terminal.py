@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import pytest
 
 _ERASE_TO_END_OF_LINE = "\x1b[K"
-_PASSING = ("compile", "upload")
+_PASSING = ("compile", "upload", "read", "calibrate", "check", "study")
 
 
 class ProgressDisplay(logging.Handler):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from harness.flows import built_in_flows
+from harness.program._batches import LABEL_KEYS, StoredSamples, read_batches
 from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model
 from harness.program._executorch import kernel_signature
@@ -29,7 +30,7 @@ from harness.program._structure import (
 from harness.program._tensors import from_bytes, to_numpy, to_torch
 
 if TYPE_CHECKING:
-    from harness.program._chain import Chain, Stage
+    from harness.program._chain import Calibrated, Chain, Stage
 
 FLOWS = tuple(flow.name for flow in built_in_flows())
 
@@ -37,8 +38,10 @@ __all__ = [
     "DTYPE_CODES",
     "DTYPE_NAMES",
     "FLOWS",
+    "LABEL_KEYS",
     "Array",
     "BundledCase",
+    "Calibrated",
     "Chain",
     "Engine",
     "Instruction",
@@ -50,6 +53,7 @@ __all__ = [
     "Sample",
     "ScalarSpec",
     "Stage",
+    "StoredSamples",
     "TensorSpec",
     "as_samples",
     "compile_model",
@@ -61,6 +65,7 @@ __all__ = [
     "load_inputs",
     "load_sample",
     "numpy_dtype",
+    "read_batches",
     "read_program",
     "resize_chain",
     "run_kernel",
@@ -72,7 +77,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These import torch."""
-    if name in ("Chain", "Stage"):
+    if name in ("Calibrated", "Chain", "Stage"):
         from harness.program import _chain
 
         return getattr(_chain, name)

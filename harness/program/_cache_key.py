@@ -58,7 +58,9 @@ def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: 
         # Tied weights are stored once, so which tensors share memory matters.
         addresses = [value.data_ptr() if is_tensor(value) else 0 for _, value in held]
         digest.update(repr([addresses.index(address) for address in addresses]).encode())
-        digest.update(content_digest([held, source.calibration.get(method, [])]).encode())
+        digest.update(content_digest(held).encode())
+        for sample in source.calibration.get(method, []):
+            digest.update(content_digest(sample).encode())
     return digest.hexdigest()
 
 

@@ -25,6 +25,7 @@ from harness.program._export import buffer_stamps
 from harness.program._following import Follower, InDelegate, Recorder
 from harness.program._graphs_of import GraphsOf
 from harness.program._kernels import argument
+from harness.program._notes import Origin
 from harness.program._program import EAGER, LOWERED, QUANTIZED, Program, with_partitions
 from harness.program._quantize import callable_graph, is_quantized, restoring_state
 from harness.program._source import copy_module, flat, layout_of, refilled
@@ -61,6 +62,19 @@ class Stage:
     outputs: Outputs | None
     """None if PyTorch cannot run it."""
     followed: Followed | None
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """The float graph with the observers that chose its scales."""
+
+    module: GraphModule
+    inputs: list[list[Any]]
+    """For each call, flat, and laid out for that graph."""
+    origins: Sequence[Origin]
+    """What the origin numbers of its nodes stand for."""
+    samples: int
+    """How many calibrated it."""
 
 
 class Chain:
@@ -187,6 +201,24 @@ class Chain:
             return outputs
 
         return Followed(self._outputs(modules, run), lost)
+
+    def calibrated(self) -> Calibrated | None:
+        """Quantizes the model again. None if the flow does not calibrate it with our samples."""
+        name = self._calls[0].method.name
+        converted = self._graphs.convert_again()[name] if self.quantizes else None
+        if converted is None or converted.observed is None:
+            return None
+        inputs = [
+            [
+                to_torch(value, layout_of(pattern)) if isinstance(value, torch.Tensor) else value
+                for value, pattern in zip(
+                    self._inputs(call, eager=True), flat(converted.example), strict=True
+                )
+            ]
+            for call in self._calls
+        ]
+        origins = self._program._method_notes(name).origins
+        return Calibrated(converted.observed, inputs, origins, len(self._source.calibration[name]))
 
     def stages(self) -> list[Stage]:
         """Lowers the model again, and runs its graph around each pass. Empty if that cannot be."""

@@ -35,10 +35,10 @@ def compile_model(
     """Export a copy of `model` in eval mode, and lower it in `flow` unless the cache has it.
 
     `model` is a module, an ExportedProgram or the path of a .pt2. `inputs` is the example for
-    export. If it is a list of samples, the first is, and all of them calibrate unless
-    `calibration` is given. `methods` maps the names of further methods of the module to their own
-    inputs. `accelerated` and `not_accelerated` name or count the operators that must and must not
-    be accelerated, in the flows that accelerate; True means all.
+    export. If it is a list of samples or a DataLoader, the first is, and all of them calibrate
+    unless `calibration` is given. `methods` maps the names of further methods of the module to
+    their own inputs. `accelerated` and `not_accelerated` name or count the operators that must and
+    must not be accelerated, in the flows that accelerate; True means all.
 
     The other keywords set the flow's options. So that one test serves every flow, `cpu`,
     `delegate`, `keep_on_cpu` and `npu_profiling` are left out for a flow that has no use for them.
@@ -54,9 +54,11 @@ def compile_model(
     claims = [
         x if isinstance(x, bool | None) else as_claims(x) for x in (accelerated, not_accelerated)
     ]
-    samples = {"forward": as_samples(inputs)}
+    samples = {"forward": as_samples(inputs, model)}
     samples |= {method: as_samples(examples) for method, examples in (methods or {}).items()}
-    calibrating = samples | ({} if calibration is None else {"forward": as_samples(calibration)})
+    calibrating = dict(samples)
+    if calibration is not None:
+        calibrating["forward"] = as_samples(calibration, model)
 
     from harness.program._cached import compile_through_cache
     from harness.program._source import snapshot

@@ -11,7 +11,7 @@ from harness.errors import ModelFailure
 from harness.program._cache_key import graph_digest
 from harness.program._export import export_methods
 from harness.program._lowering import Lowered, Observer, convert_methods, lower
-from harness.program._quantize import callable_graph
+from harness.program._quantize import Converted, callable_graph
 from harness.program._source import Source
 
 
@@ -54,6 +54,10 @@ class GraphsOf:
                 raise self._unrepeatable("lowers to other bytes")
             self._lowered = again
         return self._lowered
+
+    def convert_again(self) -> Mapping[str, Converted]:
+        """By method, with the graph that was calibrated."""
+        return convert_methods(self.source, export_methods(self.source), keep_observed=True)
 
     def lower_again(self, *, etrecord: bool = False, observe: Observer | None = None) -> Lowered:
         return lower(self.source, export_methods(self.source), etrecord=etrecord, observe=observe)

@@ -64,11 +64,11 @@ def _compiling(source: Source, what: str) -> Iterator[None]:
 
 
 def convert_methods(
-    source: Source, exported: Mapping[str, ExportedProgram]
+    source: Source, exported: Mapping[str, ExportedProgram], *, keep_observed: bool = False
 ) -> dict[str, Converted]:
     """Uses up `exported`."""
     with _compiling(source, "quantized"):
-        return {method: convert(source, method, each) for method, each in exported.items()}
+        return {m: convert(source, m, e, keep_observed=keep_observed) for m, e in exported.items()}
 
 
 def lower(

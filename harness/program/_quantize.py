@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,7 @@ from torch.fx import GraphModule
 from harness import _graphs
 from harness._graphs import operator_nodes, short_name_of
 from harness._operator_names import is_conversion
+from harness._progress import step
 from harness.errors import ModelFailure, Unsupported
 from harness.program._blame import attempting
 from harness.program._quantization import grid_method_names
@@ -31,6 +33,8 @@ class Converted:
     """The constant methods that describe its integer inputs and outputs."""
     remark: str = ""
     """What was chosen for the user, to be said with any failure."""
+    observed: GraphModule | None = None
+    """On request, the float graph as it was calibrated, with its observers."""
 
 
 def finish_training(source: Source) -> Source:
@@ -56,7 +60,9 @@ def is_quantized(module: torch.nn.Module) -> bool:
     return any(is_conversion(short_name_of(node)) for node in nodes)
 
 
-def convert(source: Source, method: str, exported: ExportedProgram) -> Converted:
+def convert(
+    source: Source, method: str, exported: ExportedProgram, *, keep_observed: bool = False
+) -> Converted:
     flow, example, module = source.flow, source.examples[method], callable_graph(exported)
     layout, remark = flow.options["layout"], ""
     is_settled = layout or source.keeps_layout
@@ -70,13 +76,18 @@ def convert(source: Source, method: str, exported: ExportedProgram) -> Converted
                 f"The flow exported this model channels-last, because {reason}. "
                 'To export it as it was given, pass layout="contiguous".'
             )
+    observed = None
+
+    def calibrate(prepared: GraphModule) -> None:
+        nonlocal observed
+        samples = source.calibration[method]
+        _calibrate(prepared, source.name, samples, "channels-last" if reason else layout)
+        observed = copy.deepcopy(prepared) if keep_observed else None
+
     if flow.quantizes and not is_quantized(module):
-        samples = [
-            _laid_out(s, "channels-last" if reason else layout) for s in source.calibration[method]
-        ]
-        module = flow.quantize(module, _calibrator(source, samples))
+        module = flow.quantize(module, calibrate)
         _require_finite_scales(module, source.name)
-    converted = Converted(module, laid_out, remark=remark)
+    converted = Converted(module, laid_out, remark=remark, observed=observed)
     if flow.options["quantized_io"]:
         return _with_integer_io(converted, source.name, method)
     return converted
@@ -105,15 +116,20 @@ def callable_graph(exported: ExportedProgram) -> GraphModule:
     return module
 
 
-def _calibrator(source: Source, samples: list[Sample]) -> Callable[[GraphModule], None]:
-    def calibrate(prepared: GraphModule) -> None:
-        hint = "Give it finite samples, in the shapes that the model was exported for."
-        failure = f"{source.name} cannot be calibrated"
-        with attempting(failure, hint), torch.no_grad(), restoring_state(prepared):
-            for sample in map(cloned, samples):
-                prepared(*sample, **sample.kwargs)
-
-    return calibrate
+def _calibrate(
+    prepared: GraphModule, name: str, samples: Sequence[Sample], layout: str | None
+) -> None:
+    hint = "Give it finite samples, in the shapes that the model was exported for."
+    with (
+        attempting(f"{name} cannot be calibrated", hint),
+        step("calibrate", name, quiet=True) as advance,
+        torch.no_grad(),
+        restoring_state(prepared),
+    ):
+        for done, given in enumerate(samples, 1):
+            sample = cloned(_laid_out(given, layout))
+            prepared(*sample, **sample.kwargs)
+            advance(done / len(samples))
 
 
 def _require_finite_scales(module: GraphModule, name: str) -> None:

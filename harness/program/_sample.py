@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -52,8 +52,15 @@ def keywords_of(sample: tuple[Any, ...]) -> Mapping[str, Any]:
     return sample.kwargs if isinstance(sample, Sample) else {}
 
 
-def as_samples(inputs: Any) -> list[tuple[Any, ...]]:
-    """A tuple or a lone tensor is one sample. A list, or any iterable, of tuples is several."""
+def as_samples(inputs: Any, model: Any = None) -> Sequence[tuple[Any, ...]]:
+    """A tuple or a lone tensor is one sample. A list, or any iterable, of tuples is several.
+
+    So is a DataLoader, in whose batches `model` tells the inputs from the labels.
+    """
+    from harness.program._batches import StoredSamples, is_data_loader, read_batches
+
+    if isinstance(inputs, StoredSamples) or is_data_loader(inputs):
+        return read_batches(inputs, model)
     if isinstance(inputs, tuple):
         return [inputs]
     if is_tensor(inputs):

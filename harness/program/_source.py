@@ -19,6 +19,7 @@ from torch.export import ExportedProgram
 from harness import _graphs
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow
+from harness.program._batches import LazySequence, StoredSamples
 from harness.program._blame import attempting
 from harness.program._dynamic import declared_dimensions
 from harness.program._limits import MAX_DIMENSIONS, MAX_TENSOR_BYTES
@@ -41,7 +42,7 @@ class Source:
     flow: Flow
     examples: Mapping[str, Sample]
     signatures: Mapping[str, Signature]
-    calibration: Mapping[str, list[Sample]] = field(default_factory=dict)
+    calibration: Mapping[str, Sequence[Sample]] = field(default_factory=dict)
     keeps_layout: bool = False
     """Whether the flow's own choice of layout is set aside, because it did not work out."""
     dynamic_shapes: Any = None
@@ -108,7 +109,7 @@ def snapshot(
     signatures = {m: _signature(getattr(own, m), example) for m, example in examples.items()}
     source = Source(name, own, flow, examples, signatures, {}, dynamic_shapes, dimensions)
     calibrating = {
-        method: [_like(source, method, sample, number) for number, sample in enumerate(given)]
+        method: _all_like(source, method, given)
         for method, given in calibration.items()
         if flow.quantizes
     }
@@ -217,6 +218,14 @@ def _normalized(sample: tuple[Any, ...]) -> Sample:
         return CHANNELS_LAST if channels_last else None
 
     return refilled(sample, [_dense(value, layout(value)) for value in flat(sample)])
+
+
+def _all_like(source: Source, method: str, samples: Sequence[tuple[Any, ...]]) -> Sequence[Sample]:
+    if not isinstance(samples, StoredSamples):
+        return [_like(source, method, sample, number) for number, sample in enumerate(samples)]
+    rows = {len(value) for value in flat(source.examples[method]) if getattr(value, "ndim", 0)}
+    stored = samples.in_batches_of(max(rows)) if len(rows) == 1 and max(rows) > 1 else samples
+    return LazySequence(len(stored), lambda number: _like(source, method, stored[number], number))
 
 
 def _like(source: Source, method: str, sample: tuple[Any, ...], number: int) -> Sample:

@@ -1,17 +1,22 @@
 """A board's outputs compared with the reference, and failures explained."""
 
-from harness.verdict._check import check, check_bundled, replay
+from harness.verdict._check import check, check_bundled, check_in_parts, replay
 from harness.verdict._keeping import keep_run, keeping_wrong_conversion
+from harness.verdict._parts import CheckedPart, Noise, decibels
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning
 
 __all__ = [
+    "CheckedPart",
+    "Noise",
     "Tolerance",
     "Verdict",
     "WeakReferenceWarning",
     "check",
     "check_bundled",
+    "check_in_parts",
+    "decibels",
     "keep_run",
     "keeping_wrong_conversion",
     "replay",

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness._progress import step
 from harness.errors import Mismatch, ModelFailure, Unsupported
-from harness.program import MethodNames, Program, as_samples, read_program
+from harness.program import MethodNames, Program, StoredSamples, as_samples, read_program
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._failure import Failure
@@ -20,6 +23,7 @@ from harness.verdict._known_bugs import how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._metrics import snr_against_float
 from harness.verdict._partitions import partition_figures, wide_allowance
+from harness.verdict._parts import CheckedPart, Noise, merged
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
     from harness.run import Board, Run
 
 _DEFAULT = Tolerance()
+_MOST_SAMPLES_IN_A_PART = 256
+_MOST_BYTES_IN_A_PART = 8 << 20
 
 
 def check(
@@ -59,7 +65,7 @@ def check(
     """
     program = _as_program(program)
     tolerance = tolerance or _DEFAULT
-    samples = as_samples(samples)
+    samples = as_samples(samples, program if reference is None else reference)
     names = program.method_names(method, len(samples))
     if reference is not None:
         if expected is not None:
@@ -72,22 +78,15 @@ def check(
             f"{program.name} has no output to check.", hint="Return a tensor from the model."
         )
     if tolerance.min_accuracy is not None and labels is None:
-        raise ModelFailure("min_accuracy is set without labels.", hint="Give labels= too.")
-    chain = program.chain(samples, method) if program.has_reference else None
-    if expected is not None:
-        wanted = as_results(expected, [program.output_names(each) for each in names])
-        source = "the given expected outputs"
-    elif chain:
-        with keeping_wrong_conversion(failures, name or program.name):
-            wanted, source = chain.reference
-    else:
-        wanted, source = _interpreter.interpret(program, samples, method), _interpreter.NAME
+        if not isinstance(samples, StoredSamples) or samples.labels is None:
+            raise ModelFailure("min_accuracy is set without labels.", hint="Give labels= too.")
+        labels = list(samples.labels)
     trial = Trial(
         program,
         method,
-        samples,
-        wanted,
-        reference_name or source,
+        (),
+        () if expected is None else as_results(expected, list(map(program.output_names, names))),
+        reference_name or ("" if expected is None else "the given expected outputs"),
         expected is not None,
         tolerance,
         None if labels is None else as_labels(labels),
@@ -96,10 +95,77 @@ def check(
         profile,
         name or program.name,
         seed,
-        chain,
         allows_drift=expected is None,
     )
-    return _run_and_judge(board, trial, failures)
+    over_all = expected is not None or labels is not None or tolerance.top_k is not None
+    if over_all or not isinstance(samples, StoredSamples) or not isinstance(method, str | None):
+        return _run_and_judge(board, _on_samples(trial, samples, failures), failures)
+    verdict = deque(_parts(board, trial, samples, failures), maxlen=1)[0].verdict
+    for weakness in verdict.warnings:
+        warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
+    return verdict
+
+
+def check_in_parts(
+    board: Board,
+    program: Program,
+    samples: StoredSamples,
+    *,
+    tolerance: Tolerance | None = None,
+    failures: Path | None = None,
+    name: str = "",
+    seed: int | None = None,
+) -> Iterator[CheckedPart]:
+    """As `check`, for a caller that reads the outputs. It ends with the first part that fails."""
+    trial = Trial(program, None, (), (), "", False, tolerance or _DEFAULT, allows_drift=True)
+    return _parts(board, replace(trial, name=name or program.name, seed=seed), samples, failures)
+
+
+def _parts(
+    board: Board, trial: Trial, samples: StoredSamples, failures: Path | None
+) -> Iterator[CheckedPart]:
+    program, total = trial.program, len(samples)
+    method = program.method(program.method_names(trial.method, 1)[0])
+    each = sum(getattr(method.values[i], "nbytes", 0) for i in (*method.inputs, *method.outputs))
+    size = max(1, min(_MOST_SAMPLES_IN_A_PART, _MOST_BYTES_IN_A_PART // max(1, each)))
+    if method.state:  # Every part would start from the initial state.
+        size = total
+    noise, so_far = Noise(), None
+    with step("check", f"{total:,} samples on {board.name}", quiet=True) as advance:
+        for start in range(0, total, size):
+            numbers = range(total)[start : start + size]
+            part = _on_samples(trial, samples[start : start + size], failures)
+            with warnings.catch_warnings(action="ignore", category=WeakReferenceWarning):
+                verdict = _run_and_judge(board, part, failures)
+            if verdict.passed:
+                verdict = merged(so_far, verdict) if so_far else verdict
+                if part.chain and "float_snr_db" in verdict.metrics:
+                    actual = [run.outputs for run in verdict.runs]
+                    noise.add_all(actual, part.chain.eager, part.grids(0))
+                    overall = {"float_snr_db": noise.snr_db or 0.0}
+                    verdict = replace(verdict, metrics={**verdict.metrics, **overall})
+            elif size < total:
+                place = f"In samples {start} to {numbers[-1]} of {total}, here numbered from 0:"
+                verdict = replace(verdict, explanation=f"{place}\n{verdict.explanation}")
+            yield CheckedPart(numbers, so_far := verdict, part.chain, part.grids(0))
+            if not verdict.passed:
+                return
+            advance(numbers.stop / total)
+
+
+def _on_samples(trial: Trial, samples: Sequence[tuple[Any, ...]], failures: Path | None) -> Trial:
+    """With those samples, and their reference unless one was given."""
+    program, method, samples = trial.program, trial.method, list(samples)
+    chain = program.chain(samples, method) if program.has_reference else None
+    if trial.expected_is_given:
+        return replace(trial, samples=samples, chain=chain)
+    if chain:
+        with keeping_wrong_conversion(failures, trial.name):
+            wanted, source = chain.reference
+    else:
+        wanted, source = _interpreter.interpret(program, samples, method), _interpreter.NAME
+    name = trial.reference_name or source
+    return replace(trial, samples=samples, expected=wanted, reference_name=name, chain=chain)
 
 
 def check_bundled(

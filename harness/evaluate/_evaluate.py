@@ -1,0 +1,173 @@
+"""Takes a data set through every stage, a part at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from harness.errors import ModelFailure
+from harness.evaluate._bounds import Bounds
+from harness.evaluate._evaluation import Evaluation, Layer
+from harness.evaluate._scores import Accuracy, Metric, OwnMetric, real_outputs
+from harness.flows import Flow, find_flow
+from harness.program import Program, StoredSamples, compile_model, is_compiled, read_batches
+from harness.verdict import CheckedPart, Noise, Tolerance, Verdict, check_in_parts
+
+if TYPE_CHECKING:
+    from harness.program import Array
+    from harness.run import Board
+
+_MOST_CALIBRATING = 256
+_MOST_STUDIED = 64
+
+
+def evaluate(
+    board: Board,
+    model: Any,
+    data: Any,
+    *,
+    flow: Flow | str | None = None,
+    metric: Metric | None = None,
+    bounds: Bounds | None = None,
+    tolerance: Tolerance | None = None,
+    failures: Path | None = None,
+    test: str = "",
+    seed: int | None = None,
+    on_verdict: Callable[[Program, Verdict], None] | None = None,
+    **compiling: Any,
+) -> Evaluation:
+    """`data` is an iterable of (inputs, labels) batches. `model` may be a compiled Program.
+
+    Every sample is checked as `check` does it, and a `Mismatch` is raised rather than let a wrong
+    kernel or pass count as the cost of quantization. `on_verdict` gets that check's verdict, with
+    the evaluation's figures, before anything is raised for it or for `bounds`.
+    """
+    __tracebackhide__ = True
+    if metric is not None and not callable(metric):
+        raise ModelFailure(f"metric is {metric!r}.", hint="Give a function of (outputs, labels).")
+    bounds, report = bounds or Bounds(), on_verdict or (lambda *_: None)
+    _require_evaluable(model, compiling.keys() - {"name"} | ({"flow"} if flow else set()))
+    samples = read_batches(data, model)
+    program = model
+    if not isinstance(model, Program):
+        program = _compile(board, model, samples, find_flow(flow or "float"), compiling)
+    first = program.chain(samples[:1])
+    scored = metric is not None or samples.labels is not None
+    bounds.require_measurable(
+        scored=scored, fraction=metric is None, has_float=first.has_float_model
+    )
+    tally = _Tally(samples, metric, scored=scored, has_float=first.has_float_model)
+    for part in check_in_parts(
+        board, program, samples, tolerance=tolerance, failures=failures, name=test, seed=seed
+    ):
+        if not (verdict := part.verdict).passed:
+            report(program, verdict)
+            lead = "The evaluation stopped: this is a fault, and not what quantization costs."
+            replace(verdict, explanation=f"{lead}\n{verdict.explanation}").raise_on_mismatch()
+        tally.add(part)
+    accuracy = {stage: score.value for stage, score in tally.scores.items()}
+    recorded = {"board": "accuracy", "float": "float_accuracy"}
+    recorded |= {"quantized": "quantized_accuracy"} if first.quantizes else {}
+    figures = {name: accuracy[stage] for stage, name in recorded.items() if stage in accuracy}
+    verdict = replace(verdict, metrics={**verdict.metrics, **figures})
+    report(program, verdict)
+    layers, note = _layers(program, samples, tally.sample_noise) if first.quantizes else ((), "")
+    found = Evaluation(
+        program,
+        board.name,
+        len(samples),
+        accuracy,
+        tally.snr_db("board"),
+        tally.snr_db("quantized"),
+        verdict,
+        layers,
+        "accuracy" if metric is None else getattr(metric, "__name__", "metric").strip("<>"),
+        (note,) if note else (),
+        first.quantizes,
+    )
+    bounds.enforce(found)
+    return found
+
+
+def _require_evaluable(model: Any, compiling: set[str]) -> None:
+    if is_compiled(model) and not (isinstance(model, Program) and model.has_reference):
+        raise ModelFailure(
+            "A program from a file or a program manager has no float model to evaluate it against.",
+            hint="Give the module, with Flow(lower=) if you lower it yourself.",
+        )
+    if isinstance(model, Program) and compiling:
+        raise ModelFailure(
+            f"{', '.join(sorted(compiling))} cannot apply to {model.name}, which is compiled.",
+            hint="Pass them to compile_model instead.",
+        )
+
+
+def _compile(
+    board: Board, model: Any, samples: StoredSamples, flow: Flow, options: dict[str, Any]
+) -> Program:
+    board.benches[0].type.flow(flow)
+    defaults: dict[str, Any] = {"calibration": samples.spread(_MOST_CALIBRATING)}
+    if board.cpu != "host" and "cpu" not in flow.chosen_options:
+        defaults["cpu"] = board.cpu
+    given = {name: value for name, value in options.items() if value is not None}
+    return compile_model(model, samples[0], flow=flow, **(defaults | given))
+
+
+class _Tally:
+    """All that is kept of the samples that have run."""
+
+    def __init__(
+        self, samples: StoredSamples, metric: Metric | None, *, scored: bool, has_float: bool
+    ) -> None:
+        self._labels, self._has_float = samples.labels, has_float
+        stages = ("float", "quantized", "board")[not has_float :] if scored else ()
+        self.scores = {stage: OwnMetric(metric) if metric else Accuracy() for stage in stages}
+        self._noise = {"quantized": Noise(), "board": Noise()}
+        self.sample_noise = np.zeros(len(samples))
+
+    def add(self, part: CheckedPart) -> None:
+        assert part.chain
+        span = slice(part.numbers.start, part.numbers.stop)
+        outputs = {
+            "float": part.chain.eager if self._has_float else [],
+            "quantized": part.chain.unlowered,
+            "board": [run.outputs for run in part.verdict.runs],
+        }
+        labels = self._labels[span] if self._labels else [None] * len(part.numbers)
+        for stage, score in self.scores.items():
+            for each, label in zip(outputs[stage], labels, strict=True):
+                score.add(real_outputs(each, part.grids), label)
+        for stage, noise in self._noise.items() if self._has_float else ():
+            self.sample_noise[span] = noise.add_all(outputs[stage], outputs["float"], part.grids)
+
+    def snr_db(self, stage: str) -> float:
+        snr = self._noise[stage].snr_db
+        return math.nan if snr is None else snr
+
+
+def _layers(
+    program: Program, samples: StoredSamples, noise: Array
+) -> tuple[tuple[Layer, ...], str]:
+    from harness.evaluate._layers import affordable_samples, study_layers
+
+    count = min(_MOST_STUDIED, affordable_samples(program.method()))
+    chosen = [samples[number] for number in _carrying(np.nan_to_num(noise), count)]
+    calibrated = program.chain(chosen).calibrated()
+    if calibrated is None:
+        return (), "There is no table of layers, since the model was not calibrated here."
+    note = f"The layers were studied on {len(chosen)} samples, which favour those with most noise."
+    return study_layers(calibrated), note if len(chosen) < len(samples) else ""
+
+
+def _carrying(noise: Array, count: int) -> list[int]:
+    """One sample from each equal share of the noise, so that a rare large error is among them."""
+    if len(noise) <= count:
+        return list(range(len(noise)))
+    shares = np.cumsum(noise if 0 < noise.sum() < math.inf else np.ones(len(noise)))
+    middles = (np.arange(count) + 0.5) / count * shares[-1]
+    return sorted(set(np.searchsorted(shares, middles).tolist()))

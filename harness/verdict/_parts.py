@@ -1,0 +1,91 @@
+"""Sums up a check that is made in parts, so that memory does not grow with the samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.verdict._compare import Comparison, is_integral, widened
+from harness.verdict._judge import Grids, Results
+from harness.verdict._metrics import real_values
+from harness.verdict._tolerance import LOWEST_SNR_DB
+from harness.verdict._verdict import Verdict
+
+if TYPE_CHECKING:
+    from harness.program import Array, Chain
+
+_LOWER_IS_WORSE = ("snr_db", "cosine")
+
+
+@dataclass(frozen=True)
+class CheckedPart:
+    numbers: range
+    """Of its samples, among all."""
+    verdict: Verdict
+    """Of this part and all before it, with the runs of this part alone."""
+    chain: Chain | None
+    grids: Grids
+
+
+def decibels(signal: float, noise: float) -> float:
+    """The ratio of two powers, within the bounds that can be stored and drawn."""
+    if noise == 0:
+        return -LOWEST_SNR_DB
+    if signal == 0 or not math.isfinite(signal + noise):
+        return LOWEST_SNR_DB
+    return 10 * (math.log10(signal) - math.log10(noise))
+
+
+class Noise:
+    """Of each output that the float model gives in floats, over all samples so far."""
+
+    def __init__(self) -> None:
+        self._powers: dict[int, Array] = {}
+
+    def add(self, actual: Sequence[Array], floats: Sequence[Array], grids: Grids) -> float:
+        """Takes one sample's outputs, and gives the power of their noise."""
+        added = 0.0
+        for output, (got, wanted, grid) in enumerate(zip(actual, floats, grids, strict=False)):
+            if got.shape == wanted.shape and wanted.size and not is_integral(wanted):
+                real, signal = real_values(got, Comparison(got, got, grid)), widened(wanted)
+                finite = np.isfinite(signal)
+                pair = (signal[finite], real[finite] - signal[finite])
+                powers = np.array([np.vdot(each, each).real for each in pair])
+                self._powers[output] = self._powers.get(output, 0) + powers
+                added += float(powers[1])
+        return added
+
+    def add_all(self, actual: Results, floats: Results, grids: Grids) -> list[float]:
+        return [self.add(*sample, grids) for sample in zip(actual, floats, strict=True)]
+
+    @property
+    def snr_db(self) -> float | None:
+        """Of the worst output."""
+        return min((decibels(*map(float, each)) for each in self._powers.values()), default=None)
+
+
+def merged(earlier: Verdict, later: Verdict) -> Verdict:
+    """With the later runs, of which the last answers for the memory and the line of all."""
+    metrics = {**earlier.metrics, **later.metrics}
+    for name in earlier.metrics.keys() & later.metrics.keys():
+        worst = min if name in _LOWER_IS_WORSE else max
+        metrics[name] = worst(earlier.metrics[name], later.metrics[name])
+    last = later.runs[-1]
+    last = replace(
+        last,
+        memory={p: max(r.memory.get(p, 0) for r in (*earlier.runs, last)) for p in last.memory},
+        resends=earlier.runs[-1].resends + last.resends,
+        recoveries=earlier.runs[-1].recoveries + last.recoveries,
+    )
+    return replace(
+        later,
+        runs=(*later.runs[:-1], last),
+        largest_error=max(earlier.largest_error, later.largest_error),
+        metrics=metrics,
+        warnings=tuple(each for each in later.warnings if each in earlier.warnings),
+        drifted=earlier.drifted or later.drifted,
+    )
