@@ -16,7 +16,14 @@ from harness.evaluate._evaluation import Evaluation, Layer
 from harness.evaluate._scores import Accuracy, Metric, OwnMetric, real_outputs
 from harness.flows import Flow, find_flow
 from harness.program import Program, StoredSamples, compile_model, is_compiled, read_batches
-from harness.verdict import CheckedPart, Noise, Tolerance, Verdict, check_in_parts
+from harness.verdict import (
+    CheckedPart,
+    Noise,
+    Tolerance,
+    Verdict,
+    check_in_parts,
+    keeping_wrong_conversion,
+)
 
 if TYPE_CHECKING:
     from harness.program import Array
@@ -55,7 +62,8 @@ def evaluate(
     samples = read_batches(data, model)
     program = model
     if not isinstance(model, Program):
-        program = _compile(board, model, samples, find_flow(flow or "float"), compiling)
+        with keeping_wrong_conversion(failures, test):
+            program = _compile(board, model, samples, find_flow(flow or "float"), compiling)
     first = program.chain(samples[:1])
     scored = metric is not None or samples.labels is not None
     bounds.require_measurable(
@@ -115,7 +123,9 @@ def _compile(
     if board.cpu != "host" and "cpu" not in flow.chosen_options:
         defaults["cpu"] = board.cpu
     given = {name: value for name, value in options.items() if value is not None}
-    return compile_model(model, samples[0], flow=flow, **(defaults | given))
+    return compile_model(
+        model, samples[0], flow=flow.for_weights(board.weights), **(defaults | given)
+    )
 
 
 class _Tally:

@@ -159,6 +159,7 @@ def _on_samples(trial: Trial, samples: Sequence[tuple[Any, ...]], failures: Path
     chain = program.chain(samples, method) if program.has_reference else None
     if trial.expected_is_given:
         return replace(trial, samples=samples, chain=chain)
+    wanted: Results
     if chain:
         with keeping_wrong_conversion(failures, trial.name):
             wanted, source = chain.reference

@@ -46,7 +46,7 @@ def test_the_figures_are_those_of_all_samples_together(native, sound):
 @pytest.mark.parametrize("layer", [0, 2])
 def test_an_outlier_channel_is_named_and_the_advice_mends_it(native, layer):
     channel = busiest_channel(perceptron(), layer)
-    model = scale_channel(perceptron(), layer, channel, 300)
+    model = scale_channel(perceptron(), layer, channel, 1000)
     with pytest.raises(BoundMissed, match=f"lost in layer {layer} .*Channel {channel} ") as caught:
         evaluate(native, model, loader(64), flow="int8", bounds=Bounds(max_accuracy_drop=0.05))
     found = caught.value.evaluation
