@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 
 class HarnessError(Exception):
@@ -26,6 +27,15 @@ class HarnessError(Exception):
 
 class ModelFailure(HarnessError):
     """The model, its inputs or the kernels that run it are at fault. Fails the test."""
+
+    instruction: int | None = None
+    """The index of the instruction at fault, if one is known."""
+    sample = 0
+    """The position of the sample that it failed on."""
+
+    def in_instruction(self, index: int | None) -> Self:
+        self.instruction = index
+        return self
 
 
 class Unsupported(ModelFailure):

@@ -3,26 +3,52 @@
 from __future__ import annotations
 
 import argparse
+import shlex
+import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.cli._options import add_board_arguments, board_from
 
+if TYPE_CHECKING:
+    from harness.run import GdbSession
+
+_GDBS = ("gdb-multiarch", "arm-none-eabi-gdb")
 HELP = "run a failure folder's check again, without the model's source"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the folder that a failing test named")
     parser.add_argument("--out", type=Path, help="keep a new failure folder under this one")
+    parser.add_argument(
+        "--gdb", action="store_true", help="stop in the kernel at fault, and wait for GDB"
+    )
     add_board_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.verdict import replay
+    from harness.verdict import replay, replay_under_gdb
 
     with board_from(args) as board:
-        verdict = replay(board, args.folder, failures=args.out)
+        if args.gdb:
+            verdict = replay_under_gdb(board, args.folder, _say_how_to_attach, failures=args.out)
+        else:
+            verdict = replay(board, args.folder, failures=args.out)
     verdict.raise_on_mismatch()
     print(
         f"Passed on {board.name}: largest error {verdict.largest_error:.3g} {verdict.error_unit}."
     )
     return 0
+
+
+def _say_how_to_attach(session: GdbSession) -> None:
+    gdb = next(filter(shutil.which, _GDBS), _GDBS[0])
+    attach = [gdb, str(session.elf), "-ex", f"target extended-remote localhost:{session.port}"]
+    print(
+        f"Stopped in {session.function}, for {session.instruction}.",
+        "In another terminal, run:",
+        f"  {shlex.join(attach)}",
+        "This command ends, and resets the board, when GDB leaves or on Ctrl-C.",
+        sep="\n",
+        flush=True,
+    )

@@ -50,6 +50,7 @@ def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board
         # pytest-xdist gives each worker of a run a folder inside a common one.
         shared_folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
     with ObservedBoard(request.config, shared_folder) as opened:
+        opened.require_attached()
         used = (getattr(item, "fixturenames", ()) for item in request.session.items)
         if sum("board" in names for names in used) >= _SWEEP_TESTS:
             opened.expect_sweep()
@@ -69,6 +70,7 @@ def check_model(request: pytest.FixtureRequest, board: Board) -> Callable[..., R
     """`check_model(model, inputs, atol=, rtol=, lsb=, ...)` compiles, runs and compares."""
     from harness.plugin._session import check_on_board
 
+    board.require_attached()  # Compiling for a board that has died would only waste the night.
     return partial(check_on_board, request.node, board)
 
 

@@ -21,8 +21,11 @@ def pytest_runtest_makereport(
     brief = isinstance(error, HarnessError) and not item.config.getoption("fulltrace", False)
     if brief and call.excinfo:
         _leave_out_our_frames(call.excinfo)
+        if brief := _ends_in_pytest(call.excinfo):
+            # Rendering pytest's own frames, only to drop them, takes a quarter of a second.
+            call.excinfo.traceback = call.excinfo.traceback[:0]
     report = yield
-    if brief and report.failed and call.excinfo and _ends_in_pytest(call.excinfo):
+    if brief and report.failed:
         report.longrepr = f"{type(error).__name__}: {error}"
     if isinstance(error, BenchFault):
         # Not even xfail may excuse it.

@@ -158,6 +158,10 @@ class Board:
         """The arguments of `placing` with which a product would run this program."""
         return vars(MemoryPlacement.of_product(self._bench.type, program)).copy()
 
+    def require_attached(self) -> None:
+        """Raises if every board is unplugged or out of use. It touches none of them."""
+        self._scheduler.attached()
+
     def require_flow(self, flow: Flow | str) -> None:
         self._bench.type.flow(flow)
 
@@ -240,10 +244,18 @@ class Board:
                 metrics={"load": loaded.ticks[name]} if name in loaded.ticks else {},
             )
 
+        def run_all(loaded: _Loaded) -> list[Run]:
+            runs: list[Run] = []
+            try:
+                for call in calls:
+                    runs += [run_one(call, loaded)]
+            except ModelFailure as failure:
+                failure.sample = len(runs)
+                raise
+            return runs
+
         resends = self._transcript.resends
-        runs, recoveries = self._execute(
-            program, calls, lambda loaded: [run_one(call, loaded) for call in calls]
-        )
+        runs, recoveries = self._execute(program, calls, run_all)
         last = replace(runs[-1], resends=self._transcript.resends - resends, recoveries=recoveries)
         return (*runs[:-1], last)
 
@@ -266,10 +278,13 @@ class Board:
 
         `announce` is told where GDB can attach. It returns when GDB leaves, with the board reset.
         """
-        require_probe(self._bench)
+        self.require_debuggable()
         self._at_last_sample(
             program, samples, method, lambda last: debug(last, instruction, announce)
         )
+
+    def require_debuggable(self) -> None:
+        require_probe(self._bench)
 
     def _at_last_sample(
         self,

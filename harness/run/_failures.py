@@ -181,23 +181,29 @@ def refusal(device: Device, program: Program, method: Method, trouble: Trouble) 
         f"ExecuTorch on {device.bench.name} failed with {trouble.error:#x} ({name}) "
         f"{where(program, method, trouble)}.{_excerpt(log)}",
         hint=hint,
-    )
+    ).in_instruction(_index(method, trouble))
 
 
 def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> ModelFailure:
     """A crash, or a hang that was halted."""
     bench, trouble = device.bench, fault.trouble
     what = f"{bench.name} stopped with {fault.cause}"
-    hint = "The board is reset for the next test. `et-hil replay` repeats the failure."
+    hint = "The board is reset for the next test. `et-hil replay` repeats the failure"
+    hint += ", and with --gdb stops in this kernel." if device.adapter.has_probe else "."
     if fault.cause == "a halt":
         what = f"The inference on {bench.name} timed out after {bench.timeouts.run:g} s"
         hint = "If the model is only slow, raise timeouts.run in the lab file."
     lines = [f"{what} {where(program, method, trouble)}.", fault.describe(bench, device.image.elf)]
-    return ModelFailure("\n".join(lines) + _excerpt(device.transcript.take_text()), hint=hint)
+    failure = ModelFailure("\n".join(lines) + _excerpt(device.transcript.take_text()), hint=hint)
+    return failure.in_instruction(_index(method, trouble))
+
+
+def _index(method: Method, trouble: Trouble) -> int | None:
+    return trouble.instruction if 0 <= trouble.instruction < len(method.instructions) else None
 
 
 def where(program: Program, method: Method, trouble: Trouble) -> str:
-    if not 0 <= trouble.instruction < len(method.instructions):
+    if _index(method, trouble) is None:
         return f"{'while loading' if trouble.instruction == LOADING else 'with'} {program.name}"
     return f"in {name_instruction(program, method.instructions[trouble.instruction])}"
 

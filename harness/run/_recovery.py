@@ -33,7 +33,7 @@ def carry_out(job: Job[_Result], scheduler: Scheduler) -> tuple[_Result, tuple[s
     survived: list[str] = []
     failed: dict[BenchState, BenchFault] = {}
     # Building may take a while, and needs no board.
-    job.image_for(scheduler.held or scheduler.usable()[0])
+    job.image_for(scheduler.held or scheduler.attached()[0])
     while True:
         with scheduler.lease(avoid=list(failed)) as state:
             image = job.image_for(state)

@@ -60,12 +60,12 @@ class Sanitizer:
                 return ModelFailure(
                     f"{what}\nThe first at fault is {where}: it left its output unwritten.",
                     hint="Check that it does its work at every call, not only at the first.",
-                )
+                ).in_instruction(one.instruction.index)
             return ModelFailure(
                 f"{what}\nThe first at fault is {where}: its result varies with the same inputs.",
                 hint="Check that it writes every element of its output, clears what it adds to, "
                 "reads no scratch that it has not written, and keeps nothing between calls.",
-            )
+            ).in_instruction(one.instruction.index)
         return ModelFailure(
             f"{what}\nIt did not happen again when the instructions ran one at a time.",
             hint="Look for a kernel or delegate that keeps something between calls, or that "
@@ -142,4 +142,4 @@ class Sanitizer:
             f"On {self._requester.device.bench.name}, {where}, {', and '.join(deeds)}.",
             hint="Check its loop bounds and the pointers that it writes through. In a product "
             "this spoils whatever lies there, even if these outputs are right.",
-        )
+        ).in_instruction(instruction.index)

@@ -98,6 +98,16 @@ class Scheduler:
             raise BenchFault("\n".join(reasons))
         return usable
 
+    def attached(self) -> list[BenchState]:
+        """The usable benches, once those whose probe or lock file is missing are out of use."""
+        with self._busy:
+            for state in self.usable():
+                try:
+                    _ = state.lock
+                except BenchFault as error:
+                    state.retire(error)
+            return self.usable()
+
     @contextmanager
     def lease(self, avoid: Sequence[BenchState] = ()) -> Iterator[BenchState]:
         with self._busy:
@@ -125,14 +135,10 @@ class Scheduler:
         waited_for: dict[str, BoardLock] = {}
         try:
             while True:
-                usable = self.usable()
+                usable = self.attached()
                 candidates = [each for each in usable if each not in avoid] or usable
                 for state in candidates:
-                    try:
-                        lock = state.lock
-                    except BenchFault as error:
-                        state.retire(error)
-                        continue
+                    lock = state.lock
                     if lock is None or lock.try_acquire():
                         return self._take(state)
                     waited_for[state.bench.name] = lock

@@ -1,6 +1,7 @@
 """A board's outputs compared with the reference, and failures explained."""
 
 from harness.verdict._check import check, check_bundled, check_in_parts, replay
+from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._keeping import keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
 from harness.verdict._tolerance import Tolerance
@@ -20,4 +21,5 @@ __all__ = [
     "keep_run",
     "keeping_wrong_conversion",
     "replay",
+    "replay_under_gdb",
 ]

@@ -39,6 +39,8 @@ class Diagnosis:
     finding: str = ""
     lines: list[str] = field(default_factory=list)
     operator: str = ""
+    sample: int = 0
+    instruction: int | None = None
     wrong_pass: str = ""
     host: Results | None = None
     report: Mapping[str, bytes] = field(default_factory=dict)
@@ -138,6 +140,7 @@ def _step_through(
     diagnosis.operator = divergence.operator
     diagnosis.lines += divergence.lines
     if divergence.step:
+        diagnosis.sample, diagnosis.instruction = sample, divergence.step.instruction.index
         diagnosis.lines += known_kernel_bug(walk.method, divergence.step)
     again = walk.outputs()
     if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:

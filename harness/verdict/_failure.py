@@ -122,6 +122,8 @@ class Failure:
             verdict,
             explanation="\n".join([*lines, *how_to_repeat(board, trial, self._evidence, folder)]),
             diverging_operator=diagnosis.operator,
+            diverging_sample=diagnosis.sample,
+            diverging_instruction=diagnosis.instruction,
             wrong_pass=diagnosis.wrong_pass,
             folder=folder.path if folder else None,
             culprit=diagnosis.culprit,

@@ -39,8 +39,13 @@ class Verdict:
     """On a pass: the error is past the default tolerance, and all of it is rounding."""
     wrong_pass: str = ""
     """If the lowering is wrong: the first pass after which it is."""
+    diverging_sample: int = 0
+    diverging_instruction: int | None = None
+    """If a kernel is wrong: the index of its instruction, in that sample."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True
         if not self.passed:
-            raise Mismatch(self.explanation, logs=self.folder)
+            mismatch = Mismatch(self.explanation, logs=self.folder)
+            mismatch.sample = self.diverging_sample
+            raise mismatch.in_instruction(self.diverging_instruction)

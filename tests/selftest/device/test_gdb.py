@@ -1,19 +1,23 @@
 """The real GDB on pyOCD's real GDB server, in front of QEMU and of the model of the RT700."""
 
 import re
+import shlex
 import struct
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 import torch
 from elftools.elf.elffile import ELFFile
 
-from harness import BenchFault
+from harness import BenchFault, ModelFailure
 from harness._progress import steps_taken
 from harness.device import Kind
 from harness.run import open_board
+from harness.verdict import check, replay_under_gdb
 from tests.support.delegate import delegating_program
-from tests.support.faults import device_of, tanh_program
+from tests.support.faults import Order, device_of, misbehaving_lab, ordering, tanh_program
 from tests.support.gdb import run_gdb
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
 from tests.support.remote import is_listening
@@ -96,3 +100,38 @@ def test_it_stops_in_a_delegate_and_in_a_kernel_of_the_table(tmp_path, instructi
     with open_board("b", lab=lab) as board:
         board.debug(delegating_program(inputs), inputs, instruction, attach)
     assert re.search(f"#0 .*{function}", said[0]), said[0]
+
+
+def failure_folder(lab, tmp_path, samples, **options):
+    with open_board("bench", lab=lab) as board, pytest.raises(ModelFailure) as caught:
+        check(board, tanh_program(), samples, failures=tmp_path, **options).raise_on_mismatch()
+    return caught.value.logs
+
+
+@needs_m33_runtime
+@pytest.mark.parametrize("order", [Order.COUNT_CALLS, Order.CALL_NULL, Order.HANG])
+def test_replay_stops_in_the_guilty_kernel_on_the_guilty_sample(tmp_path, order):
+    lab = misbehaving_lab(tmp_path, "qemu-m33")
+    folder = failure_folder(lab, tmp_path, [ordering(1), ordering(order), ordering(order)])
+    command = [sys.executable, "-c", "import harness.cli as cli; exit(cli.main())", "replay"]
+    command += [folder, "--gdb", "--board", "bench", "--lab", lab]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as replay:
+        stopped, _, attach = (replay.stdout.readline() for _ in range(3))
+        assert re.match(r"Stopped in planted_tanh \(misbehaving_tanh.cpp:.*aten::tanh.out", stopped)
+        tensor = "((executorch::runtime::EValue**)$r1)[0]->payload.as_tensor.impl_"
+        asks = ["bt 1", f"print *(float*){tensor}->data_"]
+        asks += ["break HardFault_Handler", "continue"] * (order == Order.CALL_NULL)
+        gdb = [*shlex.split(attach), "-nx", "-batch", *(f"--ex={each}" for each in asks)]
+        said = subprocess.run(gdb, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+        assert replay.wait(120) == 1
+    assert re.search(r"#0 .*planted_tanh", said), said
+    assert f"$1 = {int(order)}" in said, said
+    assert ("Breakpoint 1, " in said) == (order == Order.CALL_NULL)
+
+
+@needs_m33_runtime
+def test_a_failure_that_is_no_kernel_s_says_that_there_is_nowhere_to_stop(tmp_path):
+    lab = misbehaving_lab(tmp_path, "qemu-m33")
+    folder = failure_folder(lab, tmp_path, [ordering(1)], expected=[(torch.full([16], 9.0),)])
+    with open_board("bench", lab=lab) as board, pytest.raises(ModelFailure, match="nowhere to"):
+        replay_under_gdb(board, folder, lambda _: pytest.fail("it stopped"))
