@@ -91,6 +91,16 @@ def start_up(folder: Path) -> None:
     print(f"  et-hil --help: {usage:.3f} s")
 
 
+def no_board(folder: Path) -> None:
+    """Needs the RT700's installs, and no RT700."""
+    (folder / "test_cases.py").write_text(_OPERATOR_CASES)
+    suite = partial(pytest, folder, "--board", "rt700", "--flow", "cmsis-nn", status=1, CASES="60")
+    importing = partial(run, [sys.executable, "-c", "import torch"], folder)
+    turns = [(suite().seconds, importing().seconds) for _ in range(5)]
+    failing, floor = map(statistics.median, zip(*turns, strict=True))
+    print(f"  60 tests fail in {failing:.2f} s, {failing / floor:.2f} times importing torch")
+
+
 def farm(folder: Path) -> None:
     from tests.support.faults import tanh_program
 
@@ -108,4 +118,4 @@ def farm(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    measure(__doc__, throughput, workers, memory, start_up, farm)
+    measure(__doc__, throughput, workers, memory, start_up, no_board, farm)

@@ -4,7 +4,11 @@ import pytest
 from serial.tools.list_ports_common import ListPortInfo
 
 from harness import BenchFault
+from harness._progress import steps_taken
 from harness.device import _port
+from harness.run import open_board
+from tests.support.projects import PYTEST, run
+from tests.support.rt700.bench import bare_board
 
 MCU_LINK = ["1fc9:0143"]
 
@@ -55,3 +59,32 @@ def test_with_none_it_says_what_it_looked_for(plug):
 def test_a_port_that_never_comes(tmp_path):
     with pytest.raises(BenchFault, match=r"did not open within 0\.1 s"):
         _port.open_port(lambda: str(tmp_path / "ttyACM0"), 0.1)
+
+
+@pytest.fixture
+def unplugged_lab(tmp_path):
+    """Its board has a kind of probe that nobody makes."""
+    keys = bare_board(tmp_path)
+    settings = tmp_path / "bare-rt700/board.toml"
+    settings.write_text(settings.read_text().replace(MCU_LINK[0], "0000:0000"))
+    (tmp_path / "lab.toml").write_text(f"[boards.unplugged]\n{keys}")
+    return tmp_path / "lab.toml"
+
+
+def test_without_a_board_no_image_is_built(unplugged_lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path / "cache"))
+    builds = steps_taken["build"]
+    with open_board("unplugged", lab=unplugged_lab) as board:
+        with pytest.raises(BenchFault, match="No debug probe is attached"):
+            board._on_device(print)
+    assert steps_taken["build"] == builds
+
+
+def test_without_a_board_every_test_is_an_error_before_it_can_compile(unplugged_lab, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "def test_one(check_model): open('began', 'w')\ndef test_two(board): open('began', 'w')\n"
+    )
+    status, output = run(*PYTEST, "--lab", unplugged_lab, "--board", "unplugged", cwd=tmp_path)
+    assert (status, "2 errors" in output) == (1, True), output
+    assert "No debug probe is attached" in output
+    assert not (tmp_path / "began").exists()

@@ -122,7 +122,9 @@ def test_replay_stops_in_the_guilty_kernel_on_the_guilty_sample(tmp_path, order)
         asks = ["bt 1", f"print *(float*){tensor}->data_"]
         asks += ["break HardFault_Handler", "continue"] * (order == Order.CALL_NULL)
         gdb = [*shlex.split(attach), "-nx", "-batch", *(f"--ex={each}" for each in asks)]
-        said = subprocess.run(gdb, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+        said = subprocess.run(
+            gdb, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ).stdout
         assert replay.wait(120) == 1
     assert re.search(r"#0 .*planted_tanh", said), said
     assert f"$1 = {int(order)}" in said, said
