@@ -74,9 +74,9 @@ def unplugged_lab(tmp_path):
 def test_without_a_board_no_image_is_built(unplugged_lab, tmp_path, monkeypatch):
     monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path / "cache"))
     builds = steps_taken["build"]
-    with open_board("unplugged", lab=unplugged_lab) as board:
-        with pytest.raises(BenchFault, match="No debug probe is attached"):
-            board._on_device(print)
+    board = open_board("unplugged", lab=unplugged_lab)
+    with board, pytest.raises(BenchFault, match="No debug probe is attached"):
+        board._on_device(print)
     assert steps_taken["build"] == builds
 
 
