@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks._running import measure, run
 from harness.bisect import find_culprit
-from tests.support.commits import MadeUpTrials, behaving, make_repository
+from tests.support.commits import MadeUpTester, behaving, make_repository
 from tests.support.labs import firmware, write_lab
 
 _COMMITS = 64
@@ -86,11 +86,11 @@ def _searches(folder: Path, tries: int, step: float, noise: float) -> None:
         broken, (first,) = _draw(seed, 1)
         files = [behaving(unbuildable=n in broken, slower=step * (n >= first)) for n in range(64)]
         commits = make_repository(repository := folder / str(seed), _COMMITS, files.__getitem__)
-        trials = MadeUpTrials(repository, noise, seed)
-        right += find_culprit(repository, commits[0], "main", trials).commits == (commits[first],)
-        runs += trials.runs
-        builds[len(trials.built)] += 1
-        sound_builds[sum(n not in broken for n in trials.built)] += 1
+        tester = MadeUpTester(repository, noise, seed)
+        right += find_culprit(repository, commits[0], "main", tester).commits == (commits[first],)
+        runs += tester.runs
+        builds[len(tester.built)] += 1
+        sound_builds[sum(n not in broken for n in tester.built)] += 1
     print(f"  right in {right} of {tries}, with {runs / tries:.0f} runs of the tests on average")
     print(f"  searches by builds begun: {dict(sorted(builds.items()))}")
     print(f"  searches by builds that succeeded: {dict(sorted(sound_builds.items()))}")

@@ -78,7 +78,14 @@ class Year:
                     matched=True,
                     error=float(self._random.uniform(1e-7, 9e-7)),
                     error_unit="abs",
-                    metrics={"cosine": 0.9999999123, "snr_db": 121.53125},
+                    metrics={
+                        "cosine": 0.9999999123,
+                        "snr_db": 121.53125,
+                        "float_snr_db": 30 + test % 17 + day // 7 % 5 / 7,
+                        "drift_steps": 1.0,
+                        "program_bytes": 90_000.0 + test,
+                        "load": round(self._random.normal(40_000 + test, 200)),
+                    },
                 )
             )
         return results

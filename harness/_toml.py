@@ -6,7 +6,7 @@ import math
 import re
 import shlex
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from harness._spelling import canonical, did_you_mean
 from harness._text_file import decode
 from harness.errors import BenchFault
 
-_MAX_FILE_BYTES = 1 << 20
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
 
@@ -25,26 +24,33 @@ def resolve(path: str, folder: Path) -> Path:
         raise BenchFault(f"{path!r} is no usable path: {error}") from error
 
 
-def read_toml(file: Path, known: Collection[str], *, version: int) -> TomlTable:
+def read_toml(file: Path, known: Collection[str], *, version: int, most_mib: int = 1) -> TomlTable:
+    """`version` is the newest that is read."""
     try:
         with file.open("rb") as stream:
-            content = stream.read(_MAX_FILE_BYTES + 1)
+            content = stream.read((most_mib << 20) + 1)
     except OSError as error:
         raise BenchFault(
             f"{file} cannot be read: {error.strerror}.", hint="Check the path."
         ) from error
-    if len(content) > _MAX_FILE_BYTES:
-        raise BenchFault(f"{file} is larger than 1 MiB.", hint="Check that it is the right file.")
+    if len(content) > most_mib << 20:
+        raise BenchFault(
+            f"{file} is larger than {most_mib} MiB.", hint="Check that it is the right file."
+        )
     try:
         # Text pasted from a web page brings no-break spaces.
         text = decode(content).replace("\N{NO-BREAK SPACE}", " ")
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        text = re.sub(r"\r+\n?", "\n", text)
+        if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
+            line = text.count("\n", 0, conflict.start()) + 1
+            raise ValueError(f"it has an unresolved merge conflict at line {line}")
+        values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BenchFault(
             f"{file} is not valid TOML: {error}.", hint="Correct it, and save it as UTF-8."
         ) from error
     found = TomlTable(values, file).integer("version", version)
-    if found != version:
+    if not 1 <= found <= version:
         raise BenchFault(
             f"{file} has format version {found}, and this release reads version {version}.",
             hint="Upgrade pytest-executorch-hil, or correct the `version` line.",
@@ -66,11 +72,12 @@ class TomlTable:
         self.names = tuple(values)
         self._prefix = prefix
         self._values: dict[str, Any] = {}
+        allowed = None if known is None else set(map(canonical, known))
         for name, value in values.items():
             if canonical(name) in self._values:
                 raise self.error(name, "is given twice", "Remove one.")
-            if known is not None and canonical(name) not in map(canonical, known):
-                raise self.error(name, "is no known key", did_you_mean(name, known))
+            if allowed is not None and canonical(name) not in allowed:
+                raise self.error(name, "is no known key", did_you_mean(name, known or ()))
             self._values[canonical(name)] = value
 
     def __contains__(self, key: str) -> bool:
@@ -119,15 +126,17 @@ class TomlTable:
             raise self._wrong(key, "true or false")
         return value == "true"
 
-    def integer(self, key: str, default: int | None = None, *, least: int = 0) -> int:
+    def integer(
+        self, key: str, default: int | None = None, *, least: int = 0, bits: int = 32
+    ) -> int:
         value = self.raw(key, default)
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
         try:
             number = int(text, 16 if text.casefold().startswith("0x") else 10)
         except ValueError:
             raise self._wrong(key, "a whole number") from None
-        if not least <= number < 1 << 32:
-            raise self._wrong(key, f"a number from {least} to {(1 << 32) - 1}")
+        if not least <= number < 1 << bits:
+            raise self._wrong(key, f"a number from {least} to {(1 << bits) - 1}")
         return number
 
     def number(self, key: str, default: float | None = None, *, least: float = 0) -> float:
@@ -179,6 +188,14 @@ class TomlTable:
         if not isinstance(value, dict):
             raise self._wrong(key, f"a table, headed [{self._prefix}{key}]")
         return TomlTable(value, self.file, f"{self._prefix}{key}.", known)
+
+    def entries(self, key: str) -> Iterator[tuple[str, TomlTable]]:
+        """For a table whose keys are names in which case matters: each with a table of it alone."""
+        value = self.raw(key, {})
+        if not isinstance(value, dict):
+            raise self._wrong(key, f"a table, headed [{self._prefix}{key}]")
+        for name, item in value.items():
+            yield name, TomlTable({name: item}, self.file, f"{self._prefix}{key}.")
 
     def tables(self, key: str, known: Collection[str]) -> list[TomlTable]:
         value = self.raw(key, [])

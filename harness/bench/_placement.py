@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from harness.run import Board
 
 
-class Placement(NamedTuple):
+class PlacementChoice(NamedTuple):
     name: str
     """Empty for the one that the board was opened with."""
     weights: str | None = None
@@ -29,16 +29,16 @@ class Placement(NamedTuple):
 _PLACEMENTS = {
     each.name: each
     for each in (
-        Placement("product"),
-        Placement("sram", "sram"),
-        Placement("sram-cached", "sram", True),
-        Placement("flash", "flash"),
-        Placement("flash-cached", "flash", True),
+        PlacementChoice("product"),
+        PlacementChoice("sram", "sram"),
+        PlacementChoice("sram-cached", "sram", True),
+        PlacementChoice("flash", "flash"),
+        PlacementChoice("flash-cached", "flash", True),
     )
 }
 
 
-def find_placement(name: str) -> Placement:
+def find_placement(name: str) -> PlacementChoice:
     if found := find_name(str(name), _PLACEMENTS):
         return _PLACEMENTS[found]
     raise ModelFailure(

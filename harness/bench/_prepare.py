@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from harness.bench._inputs import describe_inputs
-from harness.bench._placement import Placement
+from harness.bench._placement import PlacementChoice
 from harness.bench._subject import Subject
 from harness.bench._workers import run_jobs
 from harness.errors import ModelFailure
@@ -17,11 +17,11 @@ from harness.program import Program, as_samples, compile_model
 
 
 @dataclass(frozen=True)
-class Job:
+class Combination:
     subject: Subject
     flow: Flow | None
     """None for a program that is compiled already."""
-    placement: Placement
+    placement: PlacementChoice
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Prepared:
     samples: Sequence[tuple[Any, ...]] = ()
 
 
-def prepare(job: Job, cpu: str, **overrides: Any) -> Prepared:
+def prepare(job: Combination, cpu: str, **overrides: Any) -> Prepared:
     subject, described = job.subject, ""
     try:
         program, inputs = subject._build()
@@ -52,7 +52,7 @@ def prepare(job: Job, cpu: str, **overrides: Any) -> Prepared:
         return Prepared(described, error=error.with_traceback(None))
 
 
-def prepare_all(jobs: Sequence[Job], cpu: str, workers: int) -> list[Prepared]:
+def prepare_all(jobs: Sequence[Combination], cpu: str, workers: int) -> list[Prepared]:
     """A program's reference cannot pass between processes, so workers only fill the cache."""
     shared = [n for n, job in enumerate(jobs) if job.flow and not job.flow.runs_foreign_code]
     done: dict[int, Prepared] = {}
@@ -64,7 +64,7 @@ def prepare_all(jobs: Sequence[Job], cpu: str, workers: int) -> list[Prepared]:
     return [done.get(number) or prepare(job, cpu) for number, job in enumerate(jobs)]
 
 
-def _into_cache(job: Job, cpu: str) -> Prepared:
+def _into_cache(job: Combination, cpu: str) -> Prepared:
     prepared = prepare(job, cpu)
     if prepared.program:
         try:

@@ -14,8 +14,8 @@ from harness._progress import log
 from harness.bench._attribution import has_profile_dump, with_counts
 from harness.bench._files import write_for_inspector
 from harness.bench._measurement import Measurement, Status
-from harness.bench._placement import Placement, find_placement
-from harness.bench._prepare import Job, Prepared, prepare, prepare_all
+from harness.bench._placement import PlacementChoice, find_placement
+from harness.bench._prepare import Combination, Prepared, prepare, prepare_all
 from harness.bench._subject import Subject
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
@@ -105,7 +105,7 @@ def _plan(
     subjects: Iterable[Subject],
     flows: Iterable[Flow | str] | Flow | None,
     placements: Iterable[str] | None,
-) -> list[Job]:
+) -> list[Combination]:
     named = [flows] if isinstance(flows, str | Flow) else flows or board.flows
     wanted = list(dict.fromkeys(map(find_flow, named)))
     for flow in wanted:
@@ -117,10 +117,10 @@ def _plan(
         with board.placing(weights=place.weights or "sram", cached_pools=place.cached_pools):
             pass
     jobs = [
-        Job(subject, flow, place)
+        Combination(subject, flow, place)
         for subject in subjects
         for flow in subject.flows_among(wanted)
-        for place in places or [Placement("", board.weights, board.cached_pools)]
+        for place in places or [PlacementChoice("", board.weights, board.cached_pools)]
     ]
     if not jobs:
         raise Unsupported(
@@ -130,7 +130,7 @@ def _plan(
     return jobs
 
 
-def _blank(board: Board, job: Job, prepared: Prepared) -> Measurement:
+def _blank(board: Board, job: Combination, prepared: Prepared) -> Measurement:
     program = prepared.program
     backend = job.flow.backend if job.flow else program and program.backend
     return Measurement(
@@ -149,7 +149,7 @@ def _blank(board: Board, job: Job, prepared: Prepared) -> Measurement:
 def _measure(
     board: Board,
     checked: Callable[..., Verdict],
-    job: Job,
+    job: Combination,
     prepared: Prepared,
     blank: Measurement,
     functions: bool,

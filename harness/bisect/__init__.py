@@ -1,6 +1,6 @@
 """The commit that broke a test or made it slower."""
 
-from harness.bisect._search import Culprit, find_culprit
-from harness.bisect._trials import CommandTrials, Trials
+from harness.bisect._search import FirstBadCommit, find_culprit
+from harness.bisect._tester import CommandTester, CommitTester
 
-__all__ = ["CommandTrials", "Culprit", "Trials", "find_culprit"]
+__all__ = ["CommandTester", "CommitTester", "FirstBadCommit", "find_culprit"]

@@ -11,7 +11,7 @@ from harness._text import counted
 from harness.bisect._progress import Progress, kept_progress
 from harness.bisect._repository import Repository
 from harness.bisect._symptom import Runs, Side, Symptom, find_failure, find_regression, runs_needed
-from harness.bisect._trials import Trials
+from harness.bisect._tester import CommitTester
 from harness.errors import BenchFault
 from harness.record import SOUND_STATUSES
 
@@ -23,7 +23,7 @@ _MOST_FAULTY_COMMITS = 3
 
 
 @dataclass(frozen=True)
-class Culprit:
+class FirstBadCommit:
     commits: tuple[str, ...]
     """The first bad commit; several if some could not be tested; none if nothing is worse."""
     text: str
@@ -31,13 +31,13 @@ class Culprit:
 
 
 def find_culprit(
-    folder: Path, good: str, bad: str, trials: Trials, *, request: Sequence[str] = ()
-) -> Culprit:
+    folder: Path, good: str, bad: str, tester: CommitTester, *, request: Sequence[str] = ()
+) -> FirstBadCommit:
     """Leaves the repository as it found it. Called again with the same `request`, it goes on."""
     repository = Repository(folder)
     work = repository.git_folder / "et-hil-bisect"
     with kept_progress(work, [good, bad, *request]) as progress:
-        search = _Search(repository, trials, progress, work)
+        search = _Search(repository, tester, progress, work)
         if repository.is_bisecting and not progress.head:
             raise BenchFault(
                 f"A `git bisect` of your own is under way in {folder}.",
@@ -68,10 +68,10 @@ class _CannotBeTested(Exception):
 
 class _Search:
     def __init__(
-        self, repository: Repository, trials: Trials, progress: Progress, work: Path
+        self, repository: Repository, tester: CommitTester, progress: Progress, work: Path
     ) -> None:
         self._repository = repository
-        self._trials = trials
+        self._tester = tester
         self._progress = progress
         self._work = work
         self._built = ""
@@ -85,7 +85,7 @@ class _Search:
             self._progress.head = ""
             self._progress.save(self._work)
 
-    def between(self, good: str, bad: str) -> Culprit:
+    def between(self, good: str, bad: str) -> FirstBadCommit:
         bad_runs = self._end("bad", bad, 1)
         if not any(each.status == "failed" for each in bad_runs[0]):
             # Its counts will be needed, and it is built now.
@@ -100,10 +100,12 @@ class _Search:
             passed = sum(each.status in SOUND_STATUSES for each in good_runs[0])
             text = f"Of {counted(passed, 'result')} sound at the good commit, none is worse at the "
             text += "bad one. Check that the build command builds what the tests use.\nLogs: "
-            return Culprit((), f"{text}{self._work / 'logs'}", self._progress.builds)
+            return FirstBadCommit((), f"{text}{self._work / 'logs'}", self._progress.builds)
         log.info("bisect: %s", symptom.text)
         suspects = self._narrow(good, bad, symptom)
-        return Culprit(tuple(suspects), self._conclusion(suspects, symptom), self._progress.builds)
+        return FirstBadCommit(
+            tuple(suspects), self._conclusion(suspects, symptom), self._progress.builds
+        )
 
     def _narrow(self, good: str, bad: str, symptom: Symptom) -> list[str]:
         repository = self._repository
@@ -155,7 +157,7 @@ class _Search:
         faults = 0
         while len(progress.runs.get(commit, ())) < least:
             self._build(commit)
-            results = self._trials.run(self._logs(commit))
+            results = self._tester.run(self._logs(commit))
             messages = [each.message for each in results if each.status == "bench fault"]
             messages += ["a count is invalid" for each in results if each.count_is_invalid]
             if not messages:
@@ -177,7 +179,7 @@ class _Search:
             self._built = ""
             self._repository.check_out(commit)
             progress.builds += 1
-            if self._trials.build(self._logs(commit)):
+            if self._tester.build(self._logs(commit)):
                 self._built = commit
             else:
                 progress.unbuildable.append(commit)

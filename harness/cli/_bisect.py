@@ -29,15 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness._text import counted, printable
-    from harness.bisect import CommandTrials, find_culprit
+    from harness.bisect import CommandTester, find_culprit
 
-    trials = CommandTrials(args.repo, args.build, args.arguments)
+    tester = CommandTester(args.repo, args.build, args.arguments)
     request = [str(Path.cwd()), shlex.join(args.build), *args.arguments]
     # Either signal puts the repository back, also in a background job, which ignores SIGINT.
     stops = (signal.SIGINT, signal.SIGTERM)
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
-        culprit = find_culprit(args.repo, args.good, args.bad, trials, request=request)
+        culprit = find_culprit(args.repo, args.good, args.bad, tester, request=request)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
         raise

@@ -65,12 +65,21 @@ def _cell(value: object) -> str:
 def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[object]]:
     from harness.record import short_commit
 
-    yield "run", "started", "commit", "board", "host", "ending", "tests"
+    yield "run", "started", "commit", "board", "host", "ending", "tests", "why"
     for run in runs:
         ending = "unfinished" if not run.finished else "red" if run.exit_status else "green"
         tests = ", ".join(f"{number} {status}" for status, number in history.statuses(run).items())
         commit = short_commit(run.commit)
-        yield run.number, run.started[:19], commit, run.board, run.host, ending, tests
+        yield (
+            run.number,
+            run.started[:19],
+            commit,
+            run.board,
+            run.host,
+            ending,
+            tests,
+            ", ".join(run.troubles),
+        )
 
 
 def _results(

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 HELP = "run pytest for a night, then write the report whatever happened; exit as pytest did"
 
-_OPTIONS = ("--require-board", "--hil-profile", "--hil-sanitize", "--gate-history")
+_OPTIONS = (
+    "--require-board",
+    "--hil-profile",
+    "--hil-sanitize",
+    "--gate-history",
+    "--hil-all-cores",
+)
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 
 

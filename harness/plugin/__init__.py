@@ -9,4 +9,5 @@ pytest_plugins = [
     "harness.plugin._recording",
     "harness.plugin._bench",
     "harness.plugin._evaluate",
+    "harness.plugin._workers",
 ]

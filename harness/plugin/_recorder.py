@@ -30,7 +30,7 @@ _NOT_REPEATED_WITH_VALUE = (
     *("-k", "-m", "-n", "--numprocesses", "--dist", "--board", "--lab"),
     *("--results", "--baseline", "--junitxml", "--junit-xml"),
 )
-_NOT_REPEATED = (*_NOT_REPEATED_WITH_VALUE, "--require-board", "--gate-history")
+_NOT_REPEATED = (*_NOT_REPEATED_WITH_VALUE, "--require-board", "--gate-history", "--hil-all-cores")
 _RAN_TO_THE_END = (0, 1, 5)
 
 

@@ -10,13 +10,13 @@ from itertools import groupby
 from harness.record._gate import Comparison, compare
 from harness.record._history import Entry
 from harness.record._matching import Identity, match, split_name
-from harness.record._reference import HASH_DIGITS, Reference
+from harness.record._reference import HASH_DIGITS, BaselineEntry
 from harness.record._result import SOUND_STATUSES, Result
 
 
 @dataclass(frozen=True)
 class Baseline:
-    tests: Mapping[str, Reference] = field(default_factory=dict)
+    tests: Mapping[str, BaselineEntry] = field(default_factory=dict)
     thresholds: Mapping[str, float] = field(default_factory=dict)
 
     def compare(self, result: Result, *, commit: str = "", gate_native: bool = False) -> Comparison:

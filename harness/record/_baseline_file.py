@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from harness._cache import write_atomically
-from harness._text_file import decode
+from harness._toml import TomlTable, read_toml
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
-from harness.record._checks import fraction, known_key, parse_thresholds
+from harness.record._checks import parse_thresholds
 from harness.record._metrics import METRICS
-from harness.record._reference import Reference, Source
+from harness.record._reference import BaselineEntry, MeasuredOn
 from harness.record._result import to_plain
 
 _VERSION = 2
-_LARGEST_FILE = 64 * 1024**2
 _HEADER = """\
 # Written by `et-hil baseline`, which keeps the thresholds you set here but not your comments.
 # They are fractions: for all tests under [thresholds], for one as `thresholds.latency = 0.05`.
 """
 # TOML has no end of its own, and a file cut short would otherwise lose its last tests unseen.
 _END = "end"
+_TOP_KEYS = ("thresholds", "sources", "tests", _END)
+_SOURCE_KEYS = [field.name for field in fields(MeasuredOn)]
+_TEST_KEYS = [field.name for field in fields(BaselineEntry)]
+_LOWEST_METRIC = -sys.float_info.max
+# TOML forbids the first, and the reader takes the second for a space.
+_ESCAPES = {0x7F: "\\u007f", 0xA0: "\\u00a0"}
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -82,7 +86,7 @@ def _table(header: str, values: Mapping[str, Any]) -> Iterator[str]:
 
 def _value(value: object) -> str:
     if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        return json.dumps(value, ensure_ascii=False).translate(_ESCAPES)
     if isinstance(value, tuple):
         return "[\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
     return f"{value:_}" if isinstance(value, int) and value > 9999 else repr(value)
@@ -91,153 +95,67 @@ def _value(value: object) -> str:
 def read_baseline(path: str | os.PathLike[str]) -> Baseline:
     path = Path(path).expanduser()
     try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise BenchFault(
-            f"The baseline {path} cannot be read: {error.strerror}.",
-            hint="Check the path. `et-hil baseline --out FILE` writes one from the latest run.",
-        ) from error
-    try:
-        return _parse(path, _decode(content))
-    except (ValueError, RecursionError) as error:
-        raise BenchFault(
-            f"The baseline {path} cannot be used: {error}.",
-            hint="It was left as it is. Correct it or restore it from git; or move it aside and "
-            "write a new one with `et-hil baseline`.",
-        ) from error
-
-
-def _decode(content: bytes) -> str:
-    if len(content) > _LARGEST_FILE:
-        raise ValueError(f"it is larger than {_LARGEST_FILE >> 20} MiB")
-    try:
-        text = decode(content)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 text (byte {error.start})") from error
-    text = re.sub(r"\r+\n?", "\n", text)
-    if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
-        line = text.count("\n", 0, conflict.start()) + 1
-        raise ValueError(f"it has an unresolved merge conflict at line {line}")
-    return text
-
-
-def _parse(path: Path, text: str) -> Baseline:
-    try:
-        document = {key.lower(): value for key, value in tomllib.loads(text).items()}
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"it is not valid TOML: {error}") from error
-    if "version" not in document:
-        raise ValueError("it has no `version`, so it is no baseline")
-    if (version := _whole("version", document["version"])) > _VERSION:
-        raise BenchFault(
-            f"The baseline {path} has version {version}, which is newer than this release's "
-            f"{_VERSION}.",
-            hint="It was left as it is. Upgrade pytest-executorch-hil.",
+        return _baseline(read_toml(path, _TOP_KEYS, version=_VERSION, most_mib=64))
+    except BenchFault as error:
+        error.message = f"The baseline {error.message}"
+        error.hint += (
+            " It was left as it is. Or move it aside and write a new one with `et-hil baseline`."
+            if path.exists()
+            else " `et-hil baseline --out FILE` writes one from the latest run."
         )
-    for key in document:
-        known_key(key, ("version", "thresholds", "sources", "tests", _END))
-    if _END not in document:
-        raise ValueError(f"its last line, [{_END}], is missing: it is cut short, or no baseline")
-    if document[_END]:
-        raise ValueError(f"there are settings under [{_END}], where they would have no effect")
-    sources = {
-        number: Source(**_fields(f"source {number}", values, _SOURCE_KEYS, ("board", "unit")))
-        for number, values in _mapping("sources", document.get("sources", {})).items()
-    }
-    tests = {}
-    for name, values in _mapping("tests", document.get("tests", {})).items():
-        fields = _fields(f"test {name!r}", values, _TEST_KEYS, ("source", "count"))
-        if (number := str(fields.pop("source"))) not in sources:
-            raise ValueError(f"test {name!r} names source {number}, which is not there")
-        tests[name] = Reference(sources[number], **fields)
-    return Baseline(tests, _thresholds("thresholds", document.get("thresholds", {})))
+        raise
 
 
-_Reader = Callable[[str, Any], Any]
+def _baseline(top: TomlTable) -> Baseline:
+    top.raw("version")
+    if _END not in top:
+        problem = "is missing, so the file is cut short or no baseline"
+        raise top.error(f"its last line, [{_END}],", problem, "Restore it from git.")
+    if top.raw(_END):
+        raise top.error(f"[{_END}]", "has settings under it, which have no effect", "Move them up.")
+    sources = {n: _source(each.table(n, _SOURCE_KEYS)) for n, each in top.entries("sources")}
+    tests = {n: _entry(each.table(n, _TEST_KEYS), sources) for n, each in top.entries("tests")}
+    return Baseline(tests, _thresholds(top))
 
 
-def _fields(
-    where: str, table: object, readers: Mapping[str, _Reader], required: tuple[str, ...]
-) -> dict[str, Any]:
-    fields = {}
+def _source(table: TomlTable) -> MeasuredOn:
+    return MeasuredOn(
+        table.text("board"),
+        table.text("unit"),
+        table.integer("clock_hz", 0, bits=64),
+        **{key: table.text(key, "") for key in ("placement", "date", "commit", "bench", "image")},
+        versions={name: str(each.raw(name)) for name, each in table.entries("versions")},
+    )
+
+
+def _entry(table: TomlTable, sources: Mapping[str, MeasuredOn]) -> BaselineEntry:
+    def counts(key: str) -> dict[str, int]:
+        return {name: each.integer(name, bits=64) for name, each in table.entries(key)}
+
+    return BaselineEntry(
+        source=sources[table.choice("source", sources)],
+        flow=table.text("flow", ""),
+        program=table.text("program", ""),
+        seed=table.integer("seed", least=-(1 << 63), bits=64) if "seed" in table else None,
+        count=table.integer("count", bits=64),
+        noise=table.number("noise", 0),
+        error=table.number("error") if "error" in table else None,
+        error_unit=table.text("error_unit", ""),
+        error_noise=table.number("error_noise", 0),
+        delegated=table.texts("delegated"),
+        fallback=table.texts("fallback"),
+        thresholds=_thresholds(table),
+        memory=counts("memory"),
+        operators=counts("operators"),
+        label=str(table.raw("label", "")),
+        metrics={n: each.number(n, least=_LOWEST_METRIC) for n, each in table.entries("metrics")},
+    )
+
+
+def _thresholds(table: TomlTable) -> dict[str, float]:
     try:
-        for written, value in _mapping("it", table).items():
-            key = known_key(written, readers)
-            fields[key] = readers[key](key, value)
-        if missing := [key for key in required if key not in fields]:
-            raise ValueError(f"{missing[0]} is missing")
+        return parse_thresholds(
+            {name: each.raw(name) for name, each in table.entries("thresholds")}
+        )
     except ValueError as error:
-        raise ValueError(f"in {where}, {error}") from error
-    return fields
-
-
-def _mapping(key: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"{key} is {value!r}, not a table")
-    return value
-
-
-def _integer(key: str, value: object) -> int:
-    try:
-        return int(str(value))
-    except ValueError:
-        raise ValueError(f"{key} is {value!r}, not a whole number") from None
-
-
-def _whole(key: str, value: object) -> int:
-    if (number := _integer(key, value)) < 0:
-        raise ValueError(f"{key} is {value!r}, which is negative")
-    return number
-
-
-def _finite(key: str, value: object) -> float:
-    if math.isinf(number := fraction(key, value)):
-        raise ValueError(f"{key} is {value!r}, which nothing could exceed")
-    return number
-
-
-def _number(key: str, value: object) -> float:
-    with suppress(ValueError):
-        if math.isfinite(number := float(str(value))):
-            return number
-    raise ValueError(f"{key} is {value!r}, not a number")
-
-
-def _text(key: str, value: object) -> str:
-    if isinstance(value, dict | list):
-        raise ValueError(f"{key} is {value!r}, not text")
-    return str(value)
-
-
-def _names(key: str, value: object) -> tuple[str, ...]:
-    if not isinstance(value, list):
-        raise ValueError(f"{key} is {value!r}, not a list")
-    return tuple(_text(key, item) for item in value)
-
-
-def _table_of(read: _Reader) -> _Reader:
-    return lambda key, value: {
-        name: read(f"{key}.{name}", item) for name, item in _mapping(key, value).items()
-    }
-
-
-def _thresholds(key: str, value: object) -> dict[str, float]:
-    return parse_thresholds(_mapping(key, value))
-
-
-_SOURCE_KEYS: dict[str, _Reader] = {
-    **dict.fromkeys(("board", "unit", "placement", "date", "commit", "bench", "image"), _text),
-    "clock_hz": _whole,
-    "versions": _table_of(_text),
-}
-_TEST_KEYS: dict[str, _Reader] = {
-    **dict.fromkeys(("source", "count"), _whole),
-    **dict.fromkeys(("flow", "program", "error_unit", "label"), _text),
-    **dict.fromkeys(("noise", "error", "error_noise"), _finite),
-    **dict.fromkeys(("delegated", "fallback"), _names),
-    **dict.fromkeys(("memory", "operators"), _table_of(_whole)),
-    "metrics": _table_of(_number),
-    "seed": _integer,
-    "thresholds": _thresholds,
-}
+        raise table.error("thresholds", f"cannot be used: {error}", "Correct it.") from error

@@ -13,7 +13,7 @@ DEFAULT_THRESHOLDS = {"latency": 0.01, "kernel": 0.01, "memory": 0.01, "error": 
 }
 
 
-def known_key(key: str, known: Collection[str]) -> str:
+def _known_key(key: str, known: Collection[str]) -> str:
     """`key` in its usual letter case. Raises ValueError if it is none of `known`."""
     if found := find_name(key, known):
         return found
@@ -23,11 +23,11 @@ def known_key(key: str, known: Collection[str]) -> str:
 def parse_thresholds(values: Mapping[str, object]) -> dict[str, float]:
     """Raises ValueError, with a clause that says what is wrong."""
     return {
-        known_key(key, DEFAULT_THRESHOLDS): fraction(key, value) for key, value in values.items()
+        _known_key(key, DEFAULT_THRESHOLDS): _fraction(key, value) for key, value in values.items()
     }
 
 
-def fraction(key: str, value: object) -> float:
+def _fraction(key: str, value: object) -> float:
     text = str(value).strip()
     try:
         number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)

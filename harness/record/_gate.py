@@ -14,7 +14,7 @@ from harness.record._metrics import METRICS, TICKS, Metric
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, is_exact
 from harness.record._reference import (
     HASH_DIGITS,
-    Reference,
+    BaselineEntry,
     reference_from_plain,
     reference_to_plain,
 )
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 @dataclass(frozen=True)
 class Comparison:
     outcome: Outcome
-    reference: Reference | None = None
+    reference: BaselineEntry | None = None
     findings: tuple[Finding, ...] = ()
     change: float | None = None
     """Of the count, as a fraction; None where counts were not compared."""
@@ -64,7 +64,7 @@ class Comparison:
 
 
 def compare(
-    reference: Reference | None,
+    reference: BaselineEntry | None,
     result: Result,
     thresholds: Mapping[str, float],
     commit: str,
@@ -133,7 +133,7 @@ def compare(
     )
 
 
-def _obstacles(reference: Reference, result: Result) -> tuple[str, ...]:
+def _obstacles(reference: BaselineEntry, result: Result) -> tuple[str, ...]:
     if result.conditions is None:
         return (f"it has no result from a board ({result.status})",)
     for name, old, new in zip(
@@ -150,7 +150,7 @@ def _change(before: float, after: float) -> float:
     return after / before - 1
 
 
-def _noise(reference: Reference, result: Result) -> float:
+def _noise(reference: BaselineEntry, result: Result) -> float:
     """Of the difference between two runs."""
     if is_exact(reference.source.unit):
         return 0.0
@@ -161,7 +161,7 @@ def _noise(reference: Reference, result: Result) -> float:
 
 
 def _latency(
-    reference: Reference, result: Result, change: float, limit: float, kernel_limit: float
+    reference: BaselineEntry, result: Result, change: float, limit: float, kernel_limit: float
 ) -> Iterator[Finding]:
     assert reference.count is not None and result.count is not None
     counts = f"{reference.count:,} -> {result.count:,} {reference.source.unit}"
@@ -192,7 +192,7 @@ def _by_kernel(operators: Mapping[str, int]) -> Counter[str]:
     return totals
 
 
-def _memory(reference: Reference, result: Result, limit: float) -> Iterator[Finding]:
+def _memory(reference: BaselineEntry, result: Result, limit: float) -> Iterator[Finding]:
     for pool, old in reference.memory.items():
         new = result.memory.get(pool, old)
         if abs(change := _change(old, new)) > limit:
@@ -200,7 +200,7 @@ def _memory(reference: Reference, result: Result, limit: float) -> Iterator[Find
             yield Finding("memory", change > 0, text)
 
 
-def _error(reference: Reference, result: Result, limit: float) -> Iterator[Finding]:
+def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[Finding]:
     old, new = reference.error, result.error
     if old is None or new is None or math.isinf(limit):
         return
@@ -214,7 +214,7 @@ def _error(reference: Reference, result: Result, limit: float) -> Iterator[Findi
 
 
 def _metric(
-    metric: Metric, reference: Reference, result: Result, limit: float
+    metric: Metric, reference: BaselineEntry, result: Result, limit: float
 ) -> Iterator[Finding]:
     old, new = reference.metrics[metric.name], result.metrics[metric.name]
     # The baseline keeps nine digits.
@@ -227,7 +227,7 @@ def _metric(
         yield Finding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
 
 
-def _delegation(reference: Reference, result: Result) -> Iterator[Finding]:
+def _delegation(reference: BaselineEntry, result: Result) -> Iterator[Finding]:
     before, after = Counter(reference.delegated), Counter(result.delegated)
     fell_back = Counter(result.fallback) - Counter(reference.fallback)
     if lost := sorted({*(before - after), *(before & fell_back)}):
@@ -237,7 +237,7 @@ def _delegation(reference: Reference, result: Result) -> Iterator[Finding]:
         yield Finding("delegation", False, f"now delegated: {', '.join(gained)}")
 
 
-def _moved(reference: Reference, result: Result) -> tuple[str, ...]:
+def _moved(reference: BaselineEntry, result: Result) -> tuple[str, ...]:
     before, after = reference.operators, result.counts_by_operator()
     if not before or not after:
         which = "this run" if before else "the earlier run"
@@ -262,7 +262,7 @@ def _moved(reference: Reference, result: Result) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _differences(reference: Reference, result: Result, commit: str) -> tuple[str, ...]:
+def _differences(reference: BaselineEntry, result: Result, commit: str) -> tuple[str, ...]:
     """What is not the same in the two runs, and so may be the cause of a change."""
     source, origin = reference.source, result.origin
     pairs: list[tuple[str, object, object]] = [

@@ -15,7 +15,7 @@ from harness.record._baseline import Baseline
 from harness.record._history import History, Point
 from harness.record._matching import split_name
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, assumed_noise, is_exact, noise_between
-from harness.record._reference import Reference, reference_of
+from harness.record._reference import BaselineEntry, reference_of
 from harness.record._result import SOUND_STATUSES, Result, RunRecord
 
 _RUNS_FOR_NOISE = 30
@@ -84,7 +84,7 @@ def recent_baseline(history: History, run: RunRecord) -> Baseline:
 
 def _references(
     found: Sequence[tuple[Result, RunRecord]], series: Mapping[str, list[Point]]
-) -> dict[str, Reference]:
+) -> dict[str, BaselineEntry]:
     earlier = {
         result.name: [
             point

@@ -14,7 +14,7 @@ HASH_DIGITS = 12
 
 
 @dataclass(frozen=True)
-class Source:
+class MeasuredOn:
     """Where the figures were measured."""
 
     board: str
@@ -33,8 +33,8 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reference:
-    source: Source
+class BaselineEntry:
+    source: MeasuredOn
     flow: str = ""
     program: str = ""
     seed: int | None = None
@@ -54,11 +54,11 @@ class Reference:
     metrics: Mapping[str, float] = field(default_factory=dict)
 
 
-def reference_of(result: Result, run: RunRecord) -> Reference:
+def reference_of(result: Result, run: RunRecord) -> BaselineEntry:
     """The figures of a result that reached a board, with nothing yet known of their noise."""
     assert result.conditions is not None
-    return Reference(
-        source=Source(
+    return BaselineEntry(
+        source=MeasuredOn(
             *result.conditions,
             date=run.started[:10],
             commit=run.commit,
@@ -85,10 +85,10 @@ def reference_of(result: Result, run: RunRecord) -> Reference:
     )
 
 
-def reference_to_plain(reference: Reference) -> dict[str, Any]:
+def reference_to_plain(reference: BaselineEntry) -> dict[str, Any]:
     return to_plain(reference) | {"source": vars(reference.source)}
 
 
-def reference_from_plain(plain: Mapping[str, Any]) -> Reference:
+def reference_from_plain(plain: Mapping[str, Any]) -> BaselineEntry:
     values = with_tuples(plain)
-    return Reference(Source(**values.pop("source")), **values)
+    return BaselineEntry(MeasuredOn(**values.pop("source")), **values)

@@ -13,7 +13,7 @@ from harness.record._gate import Comparison
 from harness.record._history import Entry, Point
 from harness.record._metrics import METRICS
 from harness.record._observe import replay_command
-from harness.record._reference import Reference
+from harness.record._reference import BaselineEntry
 from harness.record._result import BAD_STATUSES, BENCHMARKS, Result, RunRecord
 from harness.record._trends import Trend, comparable, last_conditions
 
@@ -96,7 +96,7 @@ def _plottable(value: float | None, digits: int = 3) -> float | None:
 
 
 def _measures(
-    points: Sequence[Point], reference: Reference | None, unit: str
+    points: Sequence[Point], reference: BaselineEntry | None, unit: str
 ) -> Iterator[dict[str, Any]]:
     """One for each figure that any night had. Each has an axis of its own."""
 
@@ -138,7 +138,7 @@ def _measure_of(comparison: Comparison | None, result: Result) -> str:
 
 
 def _operators(
-    result: Result, reference: Reference | None, comparison: Comparison | None
+    result: Result, reference: BaselineEntry | None, comparison: Comparison | None
 ) -> dict[str, object]:
     now, before = result.counts_by_operator(), reference.operators if reference else {}
     moved = bool(comparison and comparison.moved and now and before)

@@ -1,4 +1,4 @@
-"""A real git repository whose commits say how they behave, and trials that take their word."""
+"""A real git repository whose commits say how they behave, and a tester that takes their word."""
 
 import json
 import random
@@ -38,7 +38,7 @@ def behaving(**behaviour):
     return {"behaviour.json": json.dumps(behaviour)}
 
 
-class MadeUpTrials:
+class MadeUpTester:
     """Results as the built commit's behaviour.json describes them, with normal noise."""
 
     def __init__(self, folder, noise=0.0, seed=0):

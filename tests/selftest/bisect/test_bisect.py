@@ -11,16 +11,16 @@ from harness.bisect import find_culprit
 from harness.cli import main
 from harness.program import compile_model
 from harness.record import Result
-from tests.support.commits import MadeUpTrials, behaving, git, make_repository
+from tests.support.commits import MadeUpTester, behaving, git, make_repository
 from tests.support.projects import ET_HIL, environment, run
 
 
 def search(folder, behaviour_of, noise=0.0):
     commits = make_repository(folder, 64, lambda n: behaving(**behaviour_of(n)))
-    trials = MadeUpTrials(folder, noise)
-    found = find_culprit(folder, commits[0], "HEAD", trials)
+    tester = MadeUpTester(folder, noise)
+    found = find_culprit(folder, commits[0], "HEAD", tester)
     assert_untouched(folder)
-    return [commits.index(each) for each in found.commits], found, trials
+    return [commits.index(each) for each in found.commits], found, tester
 
 
 def assert_untouched(folder):
@@ -37,12 +37,12 @@ def assert_untouched(folder):
     ],
 )
 def test_the_first_bad_commit_is_found_past_one_that_does_not_build(tmp_path, first, change, words):
-    numbers, found, trials = search(
+    numbers, found, tester = search(
         tmp_path, lambda n: {"unbuildable": n == 31, **(change if n >= first else {})}
     )
     assert numbers == [first]
     assert words in found.text
-    assert len(set(trials.built)) == len(trials.built) == found.builds <= 9
+    assert len(set(tester.built)) == len(tester.built) == found.builds <= 9
 
 
 def test_a_breakage_that_was_mended_is_not_blamed_for_a_later_slowdown(tmp_path):
@@ -52,11 +52,11 @@ def test_a_breakage_that_was_mended_is_not_blamed_for_a_later_slowdown(tmp_path)
 
 @pytest.mark.parametrize("another_fails", [False, True])
 def test_noisy_counts_are_repeated_until_the_step_is_sure(tmp_path, another_fails):
-    numbers, found, trials = search(
+    numbers, found, tester = search(
         tmp_path, lambda n: {"slower": 0.03 * (n >= 41), "another_fails": another_fails}, 0.005
     )
     assert numbers == [41]
-    assert trials.runs > 2 * found.builds
+    assert tester.runs > 2 * found.builds
 
 
 @pytest.mark.parametrize("noise", [0, 0.005])
@@ -76,7 +76,7 @@ def test_a_bench_fault_is_retried_and_a_dead_bench_stops_the_search_until_it_is_
     commits = make_repository(tmp_path, 64, lambda n: behaving(wrong=n >= 20))
     faults = iter([True, False, False, True, True, False, *[True] * 9])
 
-    class Flaky(MadeUpTrials):
+    class Flaky(MadeUpTester):
         def run(self, logs):
             fault = [Result("test", "bench fault", message="The probe is gone.")]
             return fault if next(faults, False) else super().run(logs)
@@ -97,7 +97,7 @@ def test_uncommitted_work_is_never_lost(tmp_path):
     for name, words in (("number", "uncommitted changes"), ("notes", "Nothing was overwritten")):
         (tmp_path / name).write_text("mine")
         with pytest.raises(BenchFault, match=words):
-            find_culprit(tmp_path, commits[0], "main", MadeUpTrials(tmp_path))
+            find_culprit(tmp_path, commits[0], "main", MadeUpTester(tmp_path))
         assert (tmp_path / name).read_text() == "mine"
         git(tmp_path, "checkout", "number")
         assert_untouched(tmp_path)

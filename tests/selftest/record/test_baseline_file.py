@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness import BenchFault
@@ -46,20 +46,20 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no `version`"),
+        ("", "version is missing"),
         ('{"tests": {}}', "not valid TOML"),
-        ('version = 1\n[boards.one]\ntype = "rt700"\n', "'boards' is not a known key"),
-        ("SQLite format 3\x00\xff\xfe", "not UTF-8"),
-        (TEXT.replace("version = 1", "version = 3"), "version 3, which is newer"),
+        ('version = 1\n[boards.one]\ntype = "rt700"\n', "boards is no known key"),
+        ("SQLite format 3\x00\xff\xfe", "save it as UTF-8"),
+        (TEXT.replace("version = 1", "version = 3"), "version 3, and this release"),
         (TEXT[: TEXT.rindex("[tests.")], "cut short"),
         (TEXT + "thresholds.latency = 1\n", "no effect"),
         (TEXT.replace("[sources.1]", "<<<<<<< HEAD\n[sources.1]"), "merge conflict at line"),
         (TEXT.replace("latency = 0.05", "latnecy = 0.05"), "Did you mean latency"),
         (TEXT.replace("latency = 0.05", "latency = nan"), "not a fraction"),
         (TEXT.replace("latency = 0.05", "latency = -1"), "not a fraction"),
-        (TEXT.replace("count = 1_000_000", "count = true"), f"{NAME}', count is True"),
+        (TEXT.replace("count = 1_000_000", "count = true"), f"{NAME}.count is True"),
         (TEXT.replace("count = 1_000_000", ""), "count is missing"),
-        (TEXT.replace("source = 1", "source = 3"), "source 3"),
+        (TEXT.replace("source = 1", "source = 3"), "source has the unknown value '3'"),
     ],
     ids=lambda value: value if len(value) < 40 and value.isprintable() else "",
 )
@@ -73,8 +73,18 @@ def test_a_damaged_or_foreign_file_is_named_and_not_overwritten(tmp_path, conten
     assert path.read_bytes() == content.encode("latin-1")
 
 
+def test_labels_and_metrics_make_it_version_2_and_come_back(tmp_path):
+    entry = replace(
+        read_baseline(VERSION_1).tests[NAME], label=" a ", metrics={"float_snr_db": -2.5}
+    )
+    write_baseline(tmp_path / "b.toml", baseline := Baseline({NAME: entry, NAME.upper(): entry}))
+    assert "version = 2" in (tmp_path / "b.toml").read_text()
+    assert read_baseline(tmp_path / "b.toml") == baseline
+
+
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(text=st.text())
+@example(text="no-break\xa0space")
 def test_any_name_comes_back_as_it_went_in(tmp_path_factory, text):
     reference = replace(read_baseline(VERSION_1).tests[NAME], operators={text: 1}, fallback=(text,))
     path, baseline = tmp_path_factory.mktemp("any") / "b.toml", Baseline({text: reference})

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from harness.cli import main
+from harness.plugin._workers import _workers
 from harness.program import compile_model
 from harness.record import History
 
@@ -76,9 +77,9 @@ class Project:
     def pytest(self, *arguments, status=0):
         return self.run(sys.executable, "-m", "pytest", *arguments, status=status)
 
-    def nightly(self, *arguments, status):
+    def nightly(self, *arguments, status, workers=("-n0",)):
         program = Path(sys.executable).with_name("et-hil")
-        return self.run(program, "nightly", "--", *arguments, status=status)
+        return self.run(program, "nightly", "--", *workers, *arguments, status=status)
 
     def accept(self):
         arguments = ["--results", str(self.results), "--out", str(self.folder / "b.toml")]
@@ -216,11 +217,13 @@ def test_a_night_in_which_no_test_fails_is_red_everywhere_if_it_is_worse(project
     assert suite.find("properties/property[@name='test_it.py::test_in_teardown hil.count']").attrib
 
 
-def test_a_night_without_a_baseline_is_gated_on_the_last_one(project):
+def test_a_night_without_a_baseline_is_gated_on_the_last_one_and_uses_the_cores(project):
     project.write("def test(board): run(board)")
     project.nightly(status=0)
     project.write("def test(board): run(board, 800)")
-    assert "Worse than its last result" in project.nightly(status=1)
+    output = project.nightly(status=1, workers=())
+    assert "Worse than its last result" in output
+    assert (f"{_workers()} workers" in output) == (_workers() > 1)
 
 
 def test_a_wrong_answer_counts_though_a_plugin_retries_it_unseen(project):
@@ -369,7 +372,12 @@ def test_a_night_in_the_background_stops_on_sigterm_and_still_reports(project):
             time.sleep(30)
     """)
     # A shell starts its background jobs with SIGINT ignored.
-    in_background = ["sh", "-c", '"$0" nightly & wait $!', Path(sys.executable).with_name("et-hil")]
+    in_background = [
+        "sh",
+        "-c",
+        '"$0" nightly -- -n0 & wait $!',
+        Path(sys.executable).with_name("et-hil"),
+    ]
     project.run(*in_background, status=pytest.ExitCode.INTERRUPTED)
     assert project.recorded()[1]["test_first"].status == "passed"
     assert (project.results / "report.html").exists()

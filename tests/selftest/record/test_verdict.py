@@ -1,13 +1,23 @@
 """One verdict, whoever shows it. The nights are made up; test_recording.py has real ones."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness.cli import main
-from harness.record import History, Origin, Result, Selection, baseline_of, write_baseline
+from harness.record import (
+    History,
+    Origin,
+    Result,
+    Selection,
+    baseline_of,
+    with_names,
+    write_baseline,
+)
 from tests.support.nights import EMULATOR, record, result
 from tests.support.projects import ET_HIL, environment
 
@@ -136,6 +146,27 @@ def test_a_clock_set_back_does_not_reverse_the_runs(shown):
     record(RESULTS, [result(A, 900_000)])
     assert shown() == "1 regression"
     assert main(["compare", "previous", "latest"]) == 1
+
+
+def test_the_history_and_baseline_of_a_real_run_of_the_first_release_still_gate(shown):
+    Path(RESULTS).mkdir()
+    with closing(sqlite3.connect(Path(RESULTS, "results.sqlite"))) as database:
+        database.executescript(Path(__file__).with_name("real_results_version_1.sql").read_text())
+    options = "--baseline", str(Path(__file__).with_name("real_baseline_version_1.toml"))
+    assert shown() == shown(*options) == ""
+
+    with History(RESULTS) as history:
+        small, large, *others = (entry.result for entry in history.entries(history.find()))
+    added = replace(large, model="new", program_hash="0" * 64, count=10 * large.count)
+
+    def night(*sweep):
+        named = with_names([replace(each, label=each.model) for each in sweep])
+        record(RESULTS, [*named, *others], first_day=1000)
+
+    night(added, small, large)
+    assert shown() == shown(*options) == ""
+    night(added, small, replace(large, count=2 * large.count))
+    assert shown() == shown(*options) == "1 regression"
 
 
 def test_a_reader_that_leaves_early_changes_neither_verdict_nor_output(tmp_path):

@@ -20,7 +20,7 @@ from harness.record import History, Result
 _SECONDS_TO_STOP = 20
 
 
-class Trials(Protocol):
+class CommitTester(Protocol):
     def build(self, logs: Path) -> bool:
         """Whether the commit builds."""
 
@@ -28,7 +28,7 @@ class Trials(Protocol):
         """The results of the tests; none if they could not be collected."""
 
 
-class CommandTrials:
+class CommandTester:
     """The lab's own build command, run in the repository, and pytest, run where the user is."""
 
     def __init__(self, repository: Path, build: Sequence[str], arguments: Sequence[str]) -> None:
