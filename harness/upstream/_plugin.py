@@ -33,8 +33,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(autouse=True)
 def _hil_upstream(request: pytest.FixtureRequest) -> Iterator[None]:
+    from harness._graphs import listing_operators_once
+
     runner = request.node.stash[_RUNNER] = Runner(request, request.config.stash[_CPU])
-    with pytest.MonkeyPatch.context() as patches:
+    with pytest.MonkeyPatch.context() as patches, listing_operators_once():
         _cortex_m.redirect(patches, runner)
         _nxp.redirect(patches, runner)
         yield
