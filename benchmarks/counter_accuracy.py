@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tabulate import tabulate
-
 from benchmarks._running import measure
+from harness._table import format_table
 from harness.models import zoo
 from harness.program import compile_model
 from harness.run import open_board
@@ -37,9 +36,10 @@ def sums(_: Path) -> None:
             for flow in board.flows:
                 run = board.run(compile_model(model, inputs, flow=flow), inputs, profile=True)
                 operators = sum(op.ticks for op in run.ops)
-                rows.append((case.name, flow, run.ticks[0], operators / run.ticks[0] - 1))
+                off_by = operators / run.ticks[0] - 1
+                rows.append((case.name, flow, f"{run.ticks[0]:,}", f"{off_by:+.4%}"))
     headers = ["model", "flow", "instructions", "sum of operators, off by"]
-    print(tabulate(rows, headers, intfmt=",", floatfmt="+.4%"))
+    print(format_table(headers, rows, right=(2, 3), rule=True))
 
 
 if __name__ == "__main__":

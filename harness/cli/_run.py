@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> int:
 def _print(run: Run) -> None:
     import statistics
 
-    from tabulate import tabulate
+    from harness._table import format_table
 
     for number, (name, output) in enumerate(run.named_outputs.items()):
         own = "" if name == f"output{number}" else f" ({name})"
@@ -69,8 +69,8 @@ def _print(run: Run) -> None:
     print(f"{run.board}: {statistics.median_low(run.ticks):,} {run.unit}{of_many}{invalid}")
     print("memory: " + ", ".join(f"{pool} {size:,} B" for pool, size in run.memory.items()))
     if run.ops:
-        rows = [(op.index, op.name, op.engine, op.ticks) for op in run.ops]
-        print(tabulate(rows, ["#", "operator", "engine", run.unit], intfmt=","))
+        rows = [(op.index, op.name, op.engine, f"{op.ticks:,}") for op in run.ops]
+        print(format_table(["#", "operator", "engine", run.unit], rows, right=(0, 3), rule=True))
 
 
 def _save(outputs: tuple[Array, ...], folder: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +13,7 @@ from harness.flows import find_flow
 from harness.image import _archive
 from harness.image._kernels import listed_kernels, missing_kernels, own_kernels
 from harness.lab import Bench, executorch_package_folders
+from harness.program import Program
 
 # In the order of linking, each with what needs it.
 ARCHIVES = {
@@ -115,11 +115,13 @@ class Install:
         portable = {name for name, each in listed_kernels().items() if each.symbol in functions}
         return sorted(registered - portable - own_kernels(self._bench))
 
-    def table_entries(self, operators: Iterable[str]) -> frozenset[str]:
-        """Those of `operators` that need a line in the kernel table; all must be obtainable."""
-        entries = frozenset(name for name in operators if not self._may_register_itself(name))
+    def table_entries(self, program: Program) -> frozenset[str]:
+        """Those of its operators that need a line in the kernel table; all must be obtainable."""
+        entries = frozenset(
+            name for name in program.operators if not self._may_register_itself(name)
+        )
         if missing := entries and sorted(entries - self.linkable):
-            raise missing_kernels(self._bench, missing)
+            raise missing_kernels(self._bench, missing, program)
         return entries
 
     def _may_register_itself(self, operator: str) -> bool:

@@ -11,7 +11,9 @@ from pathlib import Path
 import yaml
 
 from harness.errors import Unsupported
+from harness.flows import built_in_flows
 from harness.lab import Bench, executorch_package_folders
+from harness.program import Program
 
 _TABLES = (
     "kernels/portable/functions.yaml",
@@ -92,11 +94,9 @@ def own_kernels(bench: Bench) -> set[str]:
     }
 
 
-def missing_kernels(
-    bench: Bench, names: Iterable[str], delegates: Iterable[str] = ()
-) -> Unsupported:
+def missing_kernels(bench: Bench, names: Iterable[str], program: Program) -> Unsupported:
     names = sorted(names)
-    if backends := sorted(set(names).intersection(delegates)):
+    if backends := sorted(set(names).intersection(program.delegates)):
         return Unsupported(
             f"The program is delegated to {', '.join(backends)}, and the {bench.type.name} "
             "board has no such backend.",
@@ -107,13 +107,22 @@ def missing_kernels(
         "Register a kernel for it with EXECUTORCH_LIBRARY, in a file that the lab file lists under "
         "extra_sources."
     )
-    if any(name.startswith("aten::") for name in names):
-        hint += " Or, if you lower by hand, do not keep this operator from being decomposed."
+    if program.backend.accelerates and any(name.startswith("aten::") for name in names):
+        plain = [flow.name for flow in built_in_flows() if not flow.backend.accelerates]
+        hint = (
+            f"The {program.flow} flow keeps this operator whole in order to accelerate it, and did "
+            f"not quantize this use. Run the model in {' or '.join(plain)}, which decompose it."
+        )
     if bench.type.cpu == "host" and any(name.startswith("cortex_m::") for name in names):
         hint = "This program is for a Cortex-M: run it with --board qemu-m33 or --board rt700."
     elif any(name in listed_kernels() for name in names):
         prefix = bench.settings.get(bench.runtime_setting)
         hint = f"The exporter knows this kernel. Check that {prefix} was built with it."
+    users = (
+        each for method in program.methods for each in method.instructions if each.name in names
+    )
+    layers = list(dict.fromkeys(filter(None, (each.module or each.source for each in users))))
+    where = f" (in {', '.join(layers[:5])})" if layers else ""
     return Unsupported(
-        f"The {bench.type.name} board has no kernel for {', '.join(names)}.", hint=hint
+        f"The {bench.type.name} board has no kernel for {', '.join(names)}{where}.", hint=hint
     )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from harness._cache import cache_folder, exclusive, write_atomically
+from harness._cache import cache_folder, cache_root, exclusive, is_bypassed, write_atomically
 from harness.errors import ModelFailure
 from harness.image._build import build_image, toolchain_key
 from harness.image._image import Image, digest
@@ -13,6 +14,7 @@ from harness.image._install import Install
 from harness.image._project import base_kernels
 from harness.image._workspace import BuildFailed
 from harness.lab import Bench
+from harness.program import Program
 
 # A run that keeps meeting new operators is a sweep: one large image then beats many flashes.
 _GROWTHS_BEFORE_ALL = 3
@@ -22,13 +24,15 @@ class ImageSupplier:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._file = cache_folder("kernels") / f"{toolchain_key(bench)}.json"
+        # Another file only if the cache cannot be written. Its images can still be used.
+        self._cached_file = cache_root() / "kernels" / self._file.name
         self._install = Install(bench) if bench.runtime else None
         self._latest: Image | None = None
         self._growths_before_all = _GROWTHS_BEFORE_ALL
 
-    def table_entries(self, operators: Iterable[str]) -> frozenset[str]:
-        """The kernels to link for `operators`. Raises `Unsupported` if the install lacks one."""
-        return self._install.table_entries(operators) if self._install else frozenset()
+    def table_entries(self, program: Program) -> frozenset[str]:
+        """The kernels to link for it. Raises `Unsupported` if the install lacks one."""
+        return self._install.table_entries(program) if self._install else frozenset()
 
     def expect(self, operators: Iterable[str]) -> None:
         """Grow the set by those of `operators` that can be had."""
@@ -76,7 +80,8 @@ class ImageSupplier:
                 self._growths_before_all = 100
                 choices.insert(0, self._install.linkable)
             image = self._first_that_builds(choices)
-            write_atomically(self._file, json.dumps(sorted(image.kernels)).encode())
+            with suppress(OSError):
+                write_atomically(self._file, json.dumps(sorted(image.kernels)).encode())
         return image
 
     def _first_that_builds(self, choices: list[frozenset[str]]) -> Image:
@@ -91,10 +96,10 @@ class ImageSupplier:
         return self._build(smallest)
 
     def _remembered(self) -> frozenset[str]:
-        try:
-            return frozenset(map(str, json.loads(self._file.read_bytes())))
-        except (OSError, ValueError, TypeError):
-            return frozenset()
+        for file in [self._file] if is_bypassed() else [self._file, self._cached_file]:
+            with suppress(OSError, ValueError, TypeError):
+                return frozenset(map(str, json.loads(file.read_bytes())))
+        return frozenset()
 
     def _build(self, kernels: frozenset[str], pte: bytes = b"") -> Image:
         latest = self._latest

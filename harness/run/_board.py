@@ -356,7 +356,7 @@ class Board:
         return self._carry_out(Job(image_for, load_and_work))
 
     def _image_for(self, state: BenchState, program: Program) -> Image:
-        kernels = state.images.table_entries(program.operators)
+        kernels = state.images.table_entries(program)
         if self.embed:
             return state.images.embedding(kernels, program.pte)
         image = state.device.running if state is self._scheduler.held else None

@@ -34,7 +34,7 @@ def load(
     """Puts the state back to its start. Gives what loading each method took, where it is valid."""
     device, program = requester.device, requester.program
     if missing := {*program.operators, *program.delegates} - device.registered():
-        raise missing_kernels(device.bench, missing, program.delegates)
+        raise missing_kernels(device.bench, missing, program)
     _failures.require_neutron_match(device, program)
     require_fetching_backend(device, program)
     details = _describe(methods, program.name)

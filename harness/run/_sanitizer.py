@@ -15,6 +15,7 @@ from harness.run._memory_rules import MemoryRules
 from harness.run._requester import Requester
 
 _MOST_USES = 400
+_JUST_PAST_BYTES = 16
 _WRITTEN, _POISONED, _SUMMED = 1, 2, 4
 _STEP = struct.Struct("<IIBII")
 
@@ -122,6 +123,12 @@ class Sanitizer:
         ][:_MOST_USES]
         return struct.pack("<H", len(uses)) + b"".join(uses)
 
+    def _follows(self, later: int, earlier: int) -> bool:
+        places, spec = self._method.locations, self._method.values[earlier]
+        if later not in places or earlier not in places or not isinstance(spec, TensorSpec):
+            return False
+        return 0 <= places[later][1] - places[earlier][1] - spec.nbytes < _JUST_PAST_BYTES
+
     def _damage(self, step: _Checked) -> ModelFailure:
         instruction, values = step.instruction, self._method.values
         deeds = []
@@ -131,6 +138,8 @@ class Sanitizer:
         if _Found.CHANGED_INPUT in step.found:
             position = instruction.inputs.index(step.input)
             deeds.append(f"wrote into its input {position}, {values[step.input]}")
+        if len(deeds) == 2 and self._follows(step.input, step.output):
+            deeds = [f"{deeds[0]}, or {deeds[1]}, which lies just behind it"]
         if _Found.PAST_SCRATCH in step.found:
             deeds.append("wrote past the scratch memory that it asked for")
         if _Found.CHANGED_PROGRAM in step.found:

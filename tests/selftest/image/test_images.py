@@ -12,6 +12,7 @@ from harness.lab import load_lab
 from harness.program import compile_model, read_program
 from harness.run import open_board
 from harness.verdict import check
+from tests.support.delegate import delegating_program
 from tests.support.faults import assert_sound, tanh_program
 from tests.support.labs import BOTH_BOARDS, needs_m33_runtime, write_lab
 from tests.support.small_models import Calling, classifier, noise, seeded
@@ -132,11 +133,35 @@ def test_the_running_board_has_the_last_word_on_its_kernels(tmp_path):
         board.run(renamed, (torch.zeros(16),))
 
 
+def test_a_foreign_delegate_is_called_one(native):
+    sample = (torch.zeros(4),)
+    with pytest.raises(Unsupported, match=r"(?s)delegated to DoublingBackend.*partitioner"):
+        native.run(delegating_program(sample), sample)
+
+
+@needs_m33_runtime
+def test_an_operator_that_a_flow_kept_whole_is_named_with_its_layer_and_a_flow_that_works():
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = torch.nn.GRU(4, 4)
+
+        def forward(self, x):
+            return self.gru(x)[0]
+
+    model, sample = seeded(Recurrent), (noise(2, 1, 4),)
+    with open_board("qemu-m33") as board:
+        with pytest.raises(Unsupported, match=r"(?s)linear\.out \(in gru\).*float or int8"):
+            board.run(compile_model(model, sample, flow="cmsis-nn"), sample)
+        assert check(board, compile_model(model, sample, flow="int8"), [sample]).passed
+
+
 @needs_m33_runtime
 def test_a_sweep_starts_with_every_kernel(tmp_path, monkeypatch):
     (bench,) = load_lab().benches("qemu-m33")
     images = ImageSupplier(bench)
-    monkeypatch.setattr(images, "_file", tmp_path / "nothing remembered.json")
+    for file in ("_file", "_cached_file"):
+        monkeypatch.setattr(images, file, tmp_path / "nothing remembered.json")
     images.expect_sweep()
     first = images.shared(frozenset(["aten::tanh.out"]))
     assert images.shared(frozenset(["aten::cumsum.out"])) == first
