@@ -3,6 +3,7 @@
 from harness.bench._against import changes_table, judge_against, verdict_against
 from harness.bench._etdump import etdump_of
 from harness.bench._files import dated_folder, write_results, writing_in
+from harness.bench._inputs import inputs_for_model
 from harness.bench._json import from_json, read_json, to_json
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._results import as_results
@@ -24,6 +25,7 @@ __all__ = [
     "dated_folder",
     "etdump_of",
     "from_json",
+    "inputs_for_model",
     "judge_against",
     "load_model",
     "load_named",

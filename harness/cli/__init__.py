@@ -24,6 +24,7 @@ _COMMANDS = (
     "render",
     "bench",
     "evaluate",
+    "size",
     "replay",
     "baseline",
     "compare",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cli._options import add_board_arguments, board_from
+from harness.cli._options import add_board_arguments, board_from, parse_shapes
 from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, ModelFailure
 
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--shape",
         action="append",
-        type=_shapes,
+        type=parse_shapes,
         help="such as 1x8x16x16, or 1x8,8x4 for two inputs; repeat it for a sweep",
     )
     add("--input", action="append", metavar="FILE", help="inputs in order: .npy, .npz, .pt or .bin")
@@ -195,17 +194,6 @@ def _old_results(
         return results_in(history, args.against)
     with History(path) as other:
         return results_in(other, "latest")
-
-
-def _shapes(text: str) -> tuple[tuple[int, ...], ...]:
-    shapes = [shape.strip().lower() for shape in text.split(",")]
-    if not all(re.fullmatch(r"\d+(x\d+)*", shape) for shape in shapes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 1x8x16x16, or 1x8,8x4")
-    if len(shapes) > 1 and all(shape.isdecimal() for shape in shapes):
-        raise argparse.ArgumentTypeError(
-            f"write {'x'.join(shapes)} for one input; a comma separates inputs"
-        )
-    return tuple(tuple(map(int, shape.split("x"))) for shape in shapes)
 
 
 def _subjects(args: argparse.Namespace) -> list[Subject]:

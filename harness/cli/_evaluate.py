@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.cli._models import find_model, is_code
+from harness.cli._models import default_flow, find_model, is_code
 from harness.cli._options import add_board_arguments, board_from
 from harness.cli._results import add_results_argument
 from harness.errors import ModelFailure
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--labels", type=Path, metavar="FILE", help="a .npy, if the data file has no labels")
     add("--calibration", metavar="DATA", help="like --data (default: up to 256 of its samples)")
-    add("--flow", default="int8", help="default: int8")
+    add("--flow", help="default: the last of the board's flows that can compile here")
     add("--metric", metavar="FILE.py:NAME", help="a function of (outputs, labels), for accuracy")
     add("--min-accuracy", type=float, metavar="X", help="fail below this, such as 0.9")
     add("--max-accuracy-drop", type=float, metavar="X", help="fail past this, such as 0.01")
@@ -77,7 +77,7 @@ def _evaluate(args: argparse.Namespace) -> Evaluation:
             board,
             model,
             _samples(args.data, args.labels, model),
-            flow=args.flow,
+            flow=args.flow or default_flow(board.benches[0].type),
             metric=metric,
             bounds=bounds,
             failures=args.results / "failures",

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness._spelling import did_you_mean
-from harness.errors import ModelFailure
+from harness.errors import BenchFault, ModelFailure
+
+if TYPE_CHECKING:
+    from harness.lab import BoardType
 
 
 def is_code(text: str) -> bool:
     return text.endswith(".py") or (":" in text and not Path(text).exists())
+
+
+def default_flow(board: BoardType) -> str:
+    """A board lists its flows from the plainest to the one that a product would ship."""
+    from harness.flows import find_flow
+
+    for flow in map(find_flow, reversed(board.flows[1:])):
+        try:
+            flow.backend.compiler(flow.options)
+        except BenchFault as error:
+            print(f"Not in the {flow} flow: {error.message}", file=sys.stderr)
+        else:
+            return flow.name
+    return board.flows[0]
 
 
 def find_model(text: str) -> tuple[Any, Any, str]:

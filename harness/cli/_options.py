@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,15 +24,30 @@ def add_board_arguments(parser: argparse.ArgumentParser, *, embed: bool = True) 
             action="store_true",
             help="check that each instruction keeps to its memory",
         )
-        parser.add_argument(
-            "--weights",
-            choices=("sram", "flash"),
-            type=str.casefold,
-            help="run the program from the program pool, or in place from flash",
-        )
+        add_weights_argument(parser)
         parser.add_argument(
             "--cached-pools", action="store_true", help="let the core cache the pools"
         )
+
+
+def add_weights_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights",
+        choices=("sram", "flash"),
+        type=str.casefold,
+        help="run the program from the program pool, or in place from flash",
+    )
+
+
+def parse_shapes(text: str) -> tuple[tuple[int, ...], ...]:
+    shapes = [shape.strip().lower() for shape in text.split(",")]
+    if not all(re.fullmatch(r"\d+(x\d+)*", shape) for shape in shapes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 1x8x16x16, or 1x8,8x4")
+    if len(shapes) > 1 and all(shape.isdecimal() for shape in shapes):
+        raise argparse.ArgumentTypeError(
+            f"write {'x'.join(shapes)} for one input; a comma separates inputs"
+        )
+    return tuple(tuple(map(int, shape.split("x"))) for shape in shapes)
 
 
 def board_from(args: argparse.Namespace) -> Board:

@@ -4,6 +4,7 @@ from harness.flows import _registry
 from harness.flows._backend import Backend, Compiler, Lowering
 from harness.flows._flow import Flow
 from harness.flows._partition import Partition, WrongLayer
+from harness.flows._refusals import Refusals
 from harness.flows._registry import (
     built_in_flows,
     find_flow,
@@ -19,6 +20,7 @@ __all__ = [
     "Flow",
     "Lowering",
     "Partition",
+    "Refusals",
     "WrongLayer",
     "built_in_flows",
     "find_flow",

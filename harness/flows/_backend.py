@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from harness.flows._refusals import Refusals, hearing_partitioners
+
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule, Node
@@ -165,6 +167,10 @@ class Backend:
     def keeping_partitions(self) -> AbstractContextManager[Mapping[bytes, Partition]]:
         """Around lowering. Gives the integer graph behind each delegate's processed bytes."""
         return nullcontext({})
+
+    def hearing_refusals(self) -> AbstractContextManager[Refusals]:
+        """Around quantizing and lowering. Gives the reasons for which operators fall back."""
+        return hearing_partitioners()
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
         """Undoes `Partition.saved`."""

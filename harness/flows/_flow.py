@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule
 
 LAYOUTS = (None, "channels-last", "contiguous")
-_COMMON_OPTIONS = {"quantized_io": False, "layout": None}
+_COMMON_OPTIONS = {"quantized_io": False, "layout": None, "drop_unused_constants": False}
 _NAME = re.compile(r"\w[\w.+-]*")
 
 

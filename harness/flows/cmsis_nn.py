@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from harness.errors import ModelFailure
 from harness.flows import Flow, Lowering, register_flow
+from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
 if TYPE_CHECKING:
@@ -71,6 +75,33 @@ class CortexM(Quantized):
             ).transform()
         return lowering.with_passes_and_partitioners(edge)
 
+    @contextmanager
+    def hearing_refusals(self) -> Iterator[Refusals]:
+        from executorch.backends.cortex_m.quantizer_reporter import QuantizerReporter
+
+        reject, accept = QuantizerReporter.report_reject, QuantizerReporter.report_accept
+        no_pattern = "The quantizer has no pattern for it in CORTEX_M_QUANTIZER_SUPPORT_DICT."
+
+        def rejecting(reporter: Any, quantizer: Any, pattern: list[Node], reason: str) -> None:
+            refusals.otherwise = no_pattern
+            if "already quantized" not in reason:
+                detail = _failed_check(quantizer, pattern)
+                refusals.add(pattern, f"The quantizer says: {reason.rstrip('.')}. {detail}".strip())
+            reject(reporter, quantizer, pattern, reason)
+
+        def accepting(reporter: Any, quantizer: Any, pattern: list[Node]) -> None:
+            refusals.otherwise = no_pattern
+            reason = "It was quantized, but no pass of the backend has a cortex_m kernel for it."
+            refusals.add(pattern, reason, replace=True)
+            accept(reporter, quantizer, pattern)
+
+        with (
+            super().hearing_refusals() as refusals,
+            patch.object(QuantizerReporter, "report_reject", rejecting),
+            patch.object(QuantizerReporter, "report_accept", accepting),
+        ):
+            yield refusals
+
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
         """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
         from harness._graphs import operator_name
@@ -84,6 +115,15 @@ class CortexM(Quantized):
         if is_final or not all(grids) or not name.startswith("aten::"):
             return operator
         return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
+
+
+def _failed_check(quantizer: Any, pattern: list[Node]) -> str:
+    checks = getattr(getattr(quantizer, "pattern_matcher", None), "support_dict", {})
+    if (check := checks.get(tuple(node.target for node in pattern))) is None:
+        return ""
+    return failed_condition(partial(check.check_pattern, pattern)) or failed_condition(
+        partial(check.check_quantization_config, pattern, quantizer.quantization_config)
+    )
 
 
 def _between_grids(

@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,12 @@ from harness._operator_names import is_conversion, short_name
 from harness.errors import BenchFault, ModelFailure
 from harness.flows import Compiler, Flow, Lowering, Partition, register_flow
 from harness.flows._backend import made_pass
+from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
-    from torch.fx import GraphModule
+    from torch.fx import GraphModule, Node
 
     from harness.flows._tflite_partition import TflitePartition
 
@@ -31,6 +33,11 @@ _COMPUTED_CHANNELS_LAST = {
     *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
     *("avg_pool2d", "adaptive_avg_pool2d", "upsample_nearest2d", "upsample_bilinear2d"),
 }
+_KEPT_ON_CPU = "keep_on_cpu names it."
+_LEFT_OUT_OF_PARTITION = (
+    "Its converter supports it, but validate_partitioning_result refused its partition: one of "
+    "no-ops alone, or one that supports_partitioning_result rejects."
+)
 # Passed on to generate_neutron_compile_spec under these names.
 _COMPILE_OPTIONS = {
     "fetch_constants_to_sram": False,
@@ -207,8 +214,46 @@ class Neutron(Quantized):
         ):
             yield kept
 
+    @contextmanager
+    def hearing_refusals(self) -> Iterator[Refusals]:
+        from executorch.backends.nxp.neutron_partitioner import NeutronSupportedOperators
+
+        is_supported = NeutronSupportedOperators._is_node_supported_compute
+
+        def judging(support: Any, node: Node) -> bool:
+            if is_supported(support, node):
+                refusals.add([node], _LEFT_OUT_OF_PARTITION)
+                return True
+            if node.op == "call_function" and (reason := _why_unsupported(support, node)):
+                refusals.add([node], reason, replace=reason != _KEPT_ON_CPU)
+            return False
+
+        with (
+            super().hearing_refusals() as refusals,
+            patch.object(NeutronSupportedOperators, "_is_node_supported_compute", judging),
+        ):
+            yield refusals
+
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
         return _partition_class().restored(files)
+
+
+def _why_unsupported(support: Any, node: Node) -> str:
+    from executorch.backends.nxp.neutron_partitioner import NXP_DO_NOT_DELEGATE, supported_ops
+
+    from harness._graphs import operator_name
+
+    if not (name := operator_name(node.target)):
+        return ""
+    if node.meta.get(NXP_DO_NOT_DELEGATE):
+        return _KEPT_ON_CPU
+    if (converter := supported_ops.get(node.target)) is None:
+        return f"The partitioner has no converter for {name} in supported_ops."
+    if "cluster" not in node.meta:
+        return "NeutronQuantizer left it in float, so it is in no QDQ cluster."
+    limits = support.neutron_target_spec, support.parameters_mapping
+    check = partial(converter.is_supported, node, *limits, support.custom_delegation_options)
+    return f"Its converter does not support it. {failed_condition(check)}".strip()
 
 
 def _partition_class() -> type[TflitePartition]:

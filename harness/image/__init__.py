@@ -3,6 +3,7 @@
 from harness.image._image import Image, digest
 from harness.image._install import Install
 from harness.image._kernels import missing_kernels
+from harness.image._link_map import flash_by_object, kernel_objects
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
 from harness.image._symbols import Place, delegate_addresses, kernel_addresses, locate, short_name
@@ -14,7 +15,9 @@ __all__ = [
     "Place",
     "delegate_addresses",
     "digest",
+    "flash_by_object",
     "kernel_addresses",
+    "kernel_objects",
     "locate",
     "missing_kernels",
     "render_project",

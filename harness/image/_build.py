@@ -17,6 +17,7 @@ from harness.image import _inputs
 from harness.image._image import Image, digest, lay_out
 from harness.image._install import Install
 from harness.image._kernels import kernel_tables
+from harness.image._link_map import LINK_MAP
 from harness.image._project import project_files, source_files
 from harness.image._workspace import workspace
 from harness.lab import Bench
@@ -99,6 +100,7 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
     with step("build", subject), workspace(bench, toolchain_key(bench)) as space:
         space.build(project_files(bench, kernels, embedded))
         companions = [*space.output.glob("*.flm"), *space.output.glob("*.rom")]
+        companions += space.output.glob(LINK_MAP)
         files = {file.name: file.read_bytes() for file in companions}
         files[_ELF] = (space.output / bench.type.elf).read_bytes()
         versions = {"toolchain": space.compiler()[1]}

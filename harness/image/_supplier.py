@@ -57,11 +57,15 @@ class ImageSupplier:
                 logs=error.logs,
             ) from error
 
+    def smallest(self, kernels: frozenset[str]) -> Image:
+        """With these kernels and no others."""
+        return self._build(kernels)
+
     def smaller(self, needed: frozenset[str]) -> Iterator[Image]:
         """Ever smaller images, for when the shared one leaves too little of the flash."""
         assert self._install
         yield self._first_that_builds([needed | base_kernels(self._install.linkable), needed])
-        yield self._build(needed)
+        yield self.smallest(needed)
 
     def shared(self, needed: frozenset[str]) -> Image:
         """The image that every process on this machine would choose for these kernels."""

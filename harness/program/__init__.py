@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from harness.flows import built_in_flows
 from harness.program._batches import LABEL_KEYS, StoredSamples, read_batches
 from harness.program._bundle import BundledCase
-from harness.program._compile import compile_model
+from harness.program._compile import compile_model, exported_example
+from harness.program._contents import PlacedOperator, StoredData, placed_operators, stored_data
 from harness.program._executorch import kernel_signature
 from harness.program._input_files import load_inputs, load_sample
 from harness.program._kernels import delegate_inputs, run_kernel
@@ -48,16 +49,19 @@ __all__ = [
     "ListSpec",
     "Method",
     "MethodNames",
+    "PlacedOperator",
     "Program",
     "Quantization",
     "Sample",
     "ScalarSpec",
     "Stage",
+    "StoredData",
     "StoredSamples",
     "TensorSpec",
     "as_samples",
     "compile_model",
     "delegate_inputs",
+    "exported_example",
     "from_bytes",
     "is_compiled",
     "is_rounded_float",
@@ -65,10 +69,12 @@ __all__ = [
     "load_inputs",
     "load_sample",
     "numpy_dtype",
+    "placed_operators",
     "read_batches",
     "read_program",
     "resize_chain",
     "run_kernel",
+    "stored_data",
     "to_numpy",
     "to_torch",
     "value_names",

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
 from harness.program._placement import as_claims
 from harness.program._program import Program
-from harness.program._sample import as_samples
+from harness.program._sample import Sample, as_samples
 
 Expectation: TypeAlias = bool | Iterable[str] | Mapping[str, int] | None
 
@@ -68,6 +70,13 @@ def compile_model(
     if chosen.accelerates:
         _require_acceleration(program, chosen, *claims)
     return program
+
+
+def exported_example(path: str | PathLike[str]) -> Sample | None:
+    """The inputs that a .pt2 was exported with, if it kept them."""
+    from harness.program._source import saved_example
+
+    return saved_example(Path(path).expanduser())
 
 
 def require_name(name: object) -> None:

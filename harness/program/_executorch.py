@@ -93,6 +93,19 @@ def drop_tuple_names(program: ExportedProgram) -> None:
         setattr(signature, side, flatten(plain(nested))[1])
 
 
+def drop_unused_constants(program: ExportedProgram) -> None:
+    """Passes that lay weights out anew leave the old ones behind, and those are serialized."""
+    from executorch.backends.transforms.utils import delete_constant_placeholder
+
+    signature = program.graph_signature
+    written = set(signature.buffers_to_mutate.values())
+    held = {spec.arg.name: spec.target for spec in signature.input_specs if spec.target}
+    for node in program.graph.find_nodes(op="placeholder"):
+        if node.name in held and not node.users and held[node.name] not in written:
+            delete_constant_placeholder(program, node)
+    program.graph_module.recompile()
+
+
 def to_executorch(edge: Any) -> Any:
     from executorch import exir
     from executorch.exir.passes import MemoryPlanningPass

@@ -8,6 +8,7 @@ from functools import cached_property
 from torch.fx import GraphModule
 
 from harness.errors import ModelFailure
+from harness.flows import Refusals
 from harness.program._cache_key import graph_digest
 from harness.program._export import export_methods
 from harness.program._lowering import Lowered, Observer, convert_methods, lower
@@ -58,6 +59,14 @@ class GraphsOf:
     def convert_again(self) -> Mapping[str, Converted]:
         """By method, with the graph that was calibrated."""
         return convert_methods(self.source, export_methods(self.source), keep_observed=True)
+
+    def refusals(self) -> Refusals:
+        """Lowers the model again, to hear why operators are not accelerated."""
+        flow = self.source.flow
+        flow.backend.load(flow.options)
+        with flow.backend.hearing_refusals() as refusals:
+            self.lower_again()
+        return refusals
 
     def lower_again(self, *, etrecord: bool = False, observe: Observer | None = None) -> Lowered:
         return lower(self.source, export_methods(self.source), etrecord=etrecord, observe=observe)

@@ -119,6 +119,8 @@ def _through_passes(
             if source.flow.backend.judged_by_lowered_graph:
                 # A copy, taken before to_executorch rewrites the graph.
                 lowered.edge[method] = callable_graph(edge.exported_program(method))
+            if source.flow.options["drop_unused_constants"]:
+                _executorch.drop_unused_constants(edge.exported_program(method))
 
     with (
         _executorch.observing_passes(observe) if observe else nullcontext(),

@@ -44,6 +44,8 @@ class Plan:
     """Where in the file a constant, or the initial value of a state, starts."""
     names: dict[int, str]
     """Of the tensors that were exported with one."""
+    payloads: dict[int, range]
+    """By instruction, where in the file a delegate's processed bytes are."""
 
 
 def read_plans(pte: bytes) -> list[Plan]:
@@ -53,21 +55,22 @@ def read_plans(pte: bytes) -> list[Plan]:
         flatbuffer_size, segment_base = buffer.read_many("Q", 16, 2)
         buffer.require(0, flatbuffer_size)
     root = buffer.root()
-    segments = []
+    segments: list[range] = []
     for segment in root.tables(4):
         start, size = segment_base + segment.scalar(0, "Q"), segment.scalar(1, "Q")
         if size:
             buffer.require(start, size)
-        segments.append(start)
+        segments.append(range(start, start + size))
 
     def starts(table: Table | None) -> list[int]:
         if table is None:
             return []
-        return [segments[table.scalar(0, "I")] + offset for offset in table.numbers(1, "Q")]
+        return [segments[table.scalar(0, "I")].start + offset for offset in table.numbers(1, "Q")]
 
     constants = starts(root.table(5)) or [inline.span(0).start for inline in root.tables(2)]
     initial_states = [starts(table) for table in root.tables(6)]
-    plans = [_plan(table, constants, initial_states) for table in root.tables(1)]
+    inline = [range(span.start, span.stop) for span in (each.span(0) for each in root.tables(3))]
+    plans = [_plan(each, constants, initial_states, [inline, segments]) for each in root.tables(1)]
     if not plans:
         raise Damaged("it holds no method")
     for plan in plans:
@@ -91,7 +94,10 @@ def tensor_spec(
     return TensorSpec(DTYPE_NAMES[code], shape, dim_order, dynamic, constant)
 
 
-def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -> Plan:
+def _plan(
+    table: Table, constants: list[int], initial_states: list[list[int]], data: list[list[range]]
+) -> Plan:
+    """`data` has the delegates' bytes that are inline, and then the segments."""
     values: list[ValueSpec] = []
     locations, contents, names = {}, {}, {}
     for index, entry in enumerate(table.tables(2)):
@@ -125,6 +131,11 @@ def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -
     kernels = tuple(".".join(filter(None, (op.text(0), op.text(1)))) for op in table.tables(6))
     backends = table.tables(7)
     calls = [call for chain in table.tables(5) for call in chain.tables(2)]
+    payloads = {
+        index: data[processed.scalar(0, "B")][processed.scalar(1, "I")]
+        for index, (kind, call) in enumerate(each.union(0) for each in calls)
+        if kind == _DELEGATE and (processed := backends[call.scalar(0, "I")].table(1))
+    }
     return Plan(
         name=table.text(0),
         values=tuple(values),
@@ -140,6 +151,7 @@ def _plan(table: Table, constants: list[int], initial_states: list[list[int]]) -
         locations=locations,
         contents=contents,
         names=names,
+        payloads=payloads,
     )
 
 

@@ -116,6 +116,11 @@ def snapshot(
     return replace(source, calibration=calibrating)
 
 
+def saved_example(path: Path) -> Sample | None:
+    example = _load_exported(path).example_inputs
+    return Sample(*example[0], **example[1]) if example else None
+
+
 def _load_exported(path: Path) -> ExportedProgram:
     try:
         with _graphs.quiet(), path.open("rb") as file:

@@ -2,6 +2,8 @@
 
 from harness.run._board import Board, hold_device, open_board
 from harness.run._debugging import GdbSession
+from harness.run._failures import with_margin
+from harness.run._needs import Need, pool_needs
 from harness.run._run import DelegateEvent, Evidence, FunctionCount, OpCount, Provenance, Run, Step
 
 __all__ = [
@@ -10,10 +12,13 @@ __all__ = [
     "Evidence",
     "FunctionCount",
     "GdbSession",
+    "Need",
     "OpCount",
     "Provenance",
     "Run",
     "Step",
     "hold_device",
     "open_board",
+    "pool_needs",
+    "with_margin",
 ]

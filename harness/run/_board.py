@@ -237,7 +237,11 @@ class Board:
                 cold_ticks=done.ticks[0],
                 ticks_valid=done.valid and ops_valid,
                 ops=ops,
-                memory={"program": len(program.pte), "input": len(call.inputs), **done.peaks},
+                memory={
+                    "program": len(program.pte) if self.weights == "sram" else 0,
+                    "input": len(call.inputs),
+                    **done.peaks,
+                },
                 log=log,
                 provenance=self._provenance,
                 output_names=program.output_names(name),

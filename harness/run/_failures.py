@@ -60,11 +60,11 @@ def _how_to_make_room(bench: Bench, pool: str, needs: Mapping[str, int]) -> str:
         return f"{advice}, or use a smaller model."
     # A board's own sizes share out the memory that it has.
     memory = max(sum(bench.type.pools.values()), sum(bench.pools.values()))
-    sizes = {**bench.pools, pool: _with_margin(needs[pool])}
+    sizes = {**bench.pools, pool: with_margin(needs[pool])}
     changes = [f" to {sizes[pool]}"]
     for other in sorted(needs.keys() - {pool}, key=lambda each: needs[each] - sizes[each]):
-        if sum(sizes.values()) > memory and _with_margin(needs[other]) < sizes[other]:
-            sizes[other] = _with_margin(needs[other])
+        if sum(sizes.values()) > memory and with_margin(needs[other]) < sizes[other]:
+            sizes[other] = with_margin(needs[other])
             changes.append(f"lower {other} to {sizes[other]}")
     in_flash = pool == "program" and needs[pool] < flash.size
     if sum(sizes.values()) <= memory:
@@ -74,7 +74,7 @@ def _how_to_make_room(bench: Bench, pool: str, needs: Mapping[str, int]) -> str:
     return f"{otherwise}: all the pools of {bench.type.name} together have {memory:,} bytes."
 
 
-def _with_margin(size: int) -> int:
+def with_margin(size: int) -> int:
     """The runner keeps a copy of the state, and aligns what it places."""
     return (size + size // 16) // 1024 * 1024 + 2048
 

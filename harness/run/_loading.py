@@ -16,7 +16,7 @@ from harness.run._recovery import NotToBeRetried
 from harness.run._requester import Requester
 
 _MOST_METHODS = 16
-_ALIGNMENT = 16
+ALIGNMENT = 16
 # Where ExecuTorch's planner puts the buffers of share_mutable_buffers=True.
 _SHARED_MEMORY_ID = 2
 
@@ -74,7 +74,7 @@ def load(
 
 def _describe(methods: Sequence[Method], program: str) -> bytes:
     names = [method.name.encode() for method in methods]
-    words = sum(len(each.state) + 2 * len(_unplanned_state(each)) for each in methods)
+    words = sum(len(each.state) + 2 * len(unplanned_state(each)) for each in methods)
     too_long = 4 * words + sum(map(len, names)) > CHUNK_BYTES
     if too_long or max(map(len, names)) > 255 or len(methods) > _MOST_METHODS:
         raise ModelFailure(
@@ -85,19 +85,19 @@ def _describe(methods: Sequence[Method], program: str) -> bytes:
     unplanned_bytes, parts = 0, []
     for name, method in zip(names, methods, strict=True):
         places = []
-        for index, spec in _unplanned_state(method).items():
+        for index, spec in unplanned_state(method).items():
             # An application would give a buffer of one name the same memory in every method.
             buffer = (method.state_names.get(index) or (name, index), spec.nbytes)
             if buffer not in offsets:
                 offsets[buffer] = unplanned_bytes
-                unplanned_bytes += -(-spec.nbytes // _ALIGNMENT) * _ALIGNMENT
+                unplanned_bytes += -(-spec.nbytes // ALIGNMENT) * ALIGNMENT
             places += [index, offsets[buffer]]
         parts += [bytes([len(name)]), name, counted_list(method.state), counted_list(places)]
     sizes = struct.pack("<IIB", _shared_bytes(methods), unplanned_bytes, len(methods))
     return sizes + b"".join(parts)
 
 
-def _unplanned_state(method: Method) -> dict[int, TensorSpec]:
+def unplanned_state(method: Method) -> dict[int, TensorSpec]:
     specs = {index: method.values[index] for index in method.state if index not in method.locations}
     return {index: spec for index, spec in specs.items() if isinstance(spec, TensorSpec)}
 

@@ -1,0 +1,100 @@
+"""What takes up the bytes of a program, and where each of its operators runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness._operator_names import is_conversion, is_glue
+from harness.program._program import Program
+from harness.program._structure import Engine, Instruction, ListSpec, Method
+
+
+@dataclass(frozen=True)
+class StoredData:
+    kind: Literal["constant", "state", "delegate", "unused"]
+    nbytes: int
+    reader: Instruction | None = None
+    """The first that reads it."""
+
+
+@dataclass(frozen=True)
+class PlacedOperator:
+    """A kernel call, or one of the operators inside a delegate's."""
+
+    instruction: int
+    name: str
+    engine: Engine
+    layer: str
+    source: str
+    macs: int
+    fell_back: bool
+    why: str = ""
+
+
+def stored_data(program: Program) -> list[StoredData]:
+    """Of all methods. Equal tensors are stored, and listed, once."""
+    found: dict[int, StoredData] = {}
+    for method in program.methods:
+        plan, readers = program._plans[method.name], _readers(method)
+        for index, start in plan.contents.items():
+            size = getattr(method.values[index], "nbytes", 0)
+            if index in readers or index in method.outputs:
+                data = StoredData(
+                    "state" if index in method.state else "constant", size, readers.get(index)
+                )
+            else:
+                data = StoredData("unused", size)
+            if size and (start not in found or found[start].kind == "unused"):
+                found[start] = data
+        for index, span in plan.payloads.items():
+            found.setdefault(
+                span.start, StoredData("delegate", len(span), method.instructions[index])
+            )
+    return list(found.values())
+
+
+def _readers(method: Method) -> dict[int, Instruction]:
+    readers: dict[int, Instruction] = {}
+    for instruction in method.instructions:
+        for index in instruction.arguments:
+            value = method.values[index]
+            for item in value.items if isinstance(value, ListSpec) and value.of_values else [index]:
+                readers.setdefault(item, instruction)
+    # A weight that is only dequantized belongs to the layer that then uses it.
+    for index, reader in readers.items():
+        if reader.is_conversion:
+            later = method.instructions[reader.index + 1 :]
+            users = (each for each in later if not set(reader.outputs).isdisjoint(each.inputs))
+            readers[index] = next(users, reader)
+    return readers
+
+
+def placed_operators(program: Program, method: str | None = None) -> list[PlacedOperator]:
+    """In order. If any fell back, this lowers the model again, to hear why."""
+    chosen, notes = program.method(method), program._method_notes(method)
+    accelerates = program.backend.accelerates or bool(program.delegates)
+    placed = []
+    graphs = program._graphs
+    can_ask = bool(program.fallback_operators and graphs and graphs.can_lower)
+    refusals = graphs.refusals() if graphs and can_ask else None
+    for call in (each for each in chosen.instructions if each.engine != "control"):
+        parts = [part for part in notes.parts if part.instruction == call.index]
+        inside = [part for part in parts if not is_conversion(part.operator)]
+        if call.engine in ("npu", "delegate") and inside:
+            for part in inside:
+                origin = notes.origins[part.origin] if part.origin >= 0 else None
+                place = (origin.module, origin.source) if origin else ("", "")
+                placed.append(
+                    PlacedOperator(call.index, part.operator, call.engine, *place, part.macs, False)
+                )
+            continue
+        fell_back = accelerates and call.engine == "portable" and not is_glue(call.name)
+        why = ""
+        if fell_back and refusals and parts and parts[0].origin >= 0:
+            why = refusals.of(parts[0].origin, str(notes.origins[parts[0].origin]))
+        place = call.module, call.source
+        placed.append(
+            PlacedOperator(call.index, call.name, call.engine, *place, call.macs, fell_back, why)
+        )
+    return placed

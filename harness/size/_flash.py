@@ -1,0 +1,66 @@
+"""The bytes of a program by layer, and of the smallest image for it by owner."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from harness.image import ImageSupplier, flash_by_object, kernel_objects
+from harness.lab import Bench
+from harness.program import Program, stored_data
+from harness.size._peak import layer_of
+from harness.size._size import FlashKind, FlashUse
+
+# By the start of an archive's name.
+_LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
+    ("libexecutorch_delegate", "libNeutron"): ("runtime", "delegate and its driver"),
+    ("libexecutorch",): ("runtime", "ExecuTorch runtime"),
+    ("libcmsis-nn",): ("kernel", "CMSIS-NN library"),
+    ("libkernels_util", "libportable_", "libquantized_", "libcortex_m_"): (
+        "kernel",
+        "helpers that kernels share",
+    ),
+    ("libc.", "libc_", "libg.", "libg_", "libm.", "libgcc", "libstdc++", "libsupc++", "libnosys"): (
+        "runtime",
+        "C and C++ libraries",
+    ),
+}
+
+
+def program_flash(program: Program) -> tuple[FlashUse, ...]:
+    weights, unused = Counter[str](), 0
+    for data in stored_data(program):
+        if data.kind == "unused":
+            unused += data.nbytes
+        else:
+            weights[layer_of(data.reader) if data.reader else "(returned as it is)"] += data.nbytes
+    rest = len(program.pte) - weights.total() - unused
+    return (
+        *(FlashUse("weights", layer, size) for layer, size in weights.most_common()),
+        *([FlashUse("unused", "constants that nothing reads", unused)] if unused else []),
+        FlashUse("structure", "graph, shapes and padding", rest),
+    )
+
+
+def code_flash(bench: Bench, program: Program) -> tuple[FlashUse, ...]:
+    """Builds an image with this program's kernels and no others."""
+    images = ImageSupplier(bench)
+    image = images.smallest(images.table_entries(program.operators))
+    operators = defaultdict(list)
+    for operator, owner in sorted(kernel_objects(image).items()):
+        operators[owner].append(operator)
+    sizes = Counter[tuple[FlashKind, str]]()
+    for owner, size in flash_by_object(image).items():
+        own = ", ".join(operators[owner])
+        sizes[("kernel", own) if own else _library(bench, *owner)] += size
+    order = ("kernel", "runtime", "runner")
+    uses = [FlashUse(*owner, size) for owner, size in sizes.most_common() if size]
+    return tuple(sorted(uses, key=lambda use: order.index(use.kind)))
+
+
+def _library(bench: Bench, archive: str, member: str) -> tuple[FlashKind, str]:
+    if archive in (library.name for library in bench.libraries):
+        return "kernel", archive
+    if member.startswith("kernels.cpp.o"):
+        return "kernel", "table of kernels"
+    known = (owner for starts, owner in _LIBRARIES.items() if archive.startswith(starts))
+    return next(known, ("runner", "the harness's runner, the board's drivers and padding"))

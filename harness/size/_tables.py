@@ -1,0 +1,114 @@
+"""A size as text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from harness._operator_names import is_glue
+from harness._table import format_table
+from harness._text import one_line
+from harness._text import size as in_units
+from harness.size._size import FlashUse, Size
+
+_TENSORS_LISTED = 8
+_ENGINES = {"portable": "CPU", "cmsis-nn": "CMSIS-NN", "npu": "NPU"}
+
+
+def as_text(size: Size) -> str:
+    place = "flash" if size.weights == "flash" else "RAM"
+    title = f"{one_line(size.model)} ({size.flow}) on {size.board}, run from {place}"
+    parts = [title, _memory(size), *_peak(size), _flash(size), *_operators(size)]
+    return "\n\n".join([*parts, *size.notes, _verdict(size)])
+
+
+def _memory(size: Size) -> str:
+    rows = [
+        (
+            pool.name,
+            "?" if pool.basis == "needs a run" else f"{pool.nbytes:,}",
+            f"{pool.capacity:,}",
+            pool.basis + ", TOO LARGE" * (not pool.fits),
+        )
+        for pool in size.pools
+    ]
+    rows.append(("all", f"{size.memory_bytes:,}", f"{sum(p.capacity for p in size.pools):,}", ""))
+    return format_table(["memory", "bytes", "of", ""], rows, right=(1, 2))
+
+
+def _peak(size: Size) -> Iterator[str]:
+    if peak := size.peak:
+        rows = [
+            (t.layer, t.role, t.tensor, f"{t.nbytes:,}") for t in peak.tensors[:_TENSORS_LISTED]
+        ]
+        if rest := peak.tensors[_TENSORS_LISTED:]:
+            rows.append((f"{len(rest)} more", "", "", f"{sum(t.nbytes for t in rest):,}"))
+        yield (
+            f"Most planned memory is in use in layer {peak.layer} ({peak.operator}, instruction "
+            f"{peak.instruction}): {sum(t.nbytes for t in peak.tensors):,} bytes.\n"
+            + format_table(["written by", "as", "tensor", "bytes"], rows, right=(3,))
+        )
+
+
+def _flash(size: Size) -> str:
+    def rows(uses: Sequence[FlashUse], total: str) -> list[tuple[str, str, str, str]]:
+        listed = [(use.kind, use.name, use.nbytes) for use in uses]
+        listed += [(total, "", sum(use.nbytes for use in uses))] if uses else []
+        return [(kind, name, f"{n:,}", f"{n / size.flash_bytes:.1%}") for kind, name, n in listed]
+
+    listed = [*rows(size.program, "the .pte"), *rows(size.code, "the code")]
+    if size.flash_capacity:
+        listed.append(("all", f"of {size.flash_capacity:,}", f"{size.flash_bytes:,}", ""))
+    return format_table(["flash", "", "bytes", "share"], listed, right=(2, 3))
+
+
+def _operators(size: Size) -> Iterator[str]:
+    rows = [
+        (
+            op.instruction,
+            op.layer,
+            op.name,
+            _ENGINES.get(op.engine, op.engine) + " (fell back)" * op.fell_back,
+            f"{op.macs:,}" if op.macs else "",
+        )
+        for op in size.operators
+        if not is_glue(op.name)
+    ]
+    glue = len(size.operators) - len(rows)
+    rows.append(
+        ("", "all", f"with {glue} conversions and copies" * bool(glue), "", f"{size.macs:,}")
+    )
+    yield format_table(["#", "layer", "operator", "engine", "MACs"], rows, right=(0, 4))
+    by_reason = defaultdict(list)
+    for op in size.operators:
+        if op.fell_back:
+            place = op.layer or op.source
+            by_reason[op.why].append(f"{op.name} in {place}" if place else op.name)
+    for why, operators in by_reason.items():
+        said = why or "The flow gave no reason, or the program was not compiled here."
+        yield f"Fell back: {one_line(', '.join(dict.fromkeys(operators)))}\n  {said}"
+
+
+def _verdict(size: Size) -> str:
+    over = [
+        f"the {pool.name} pool is {'about ' * (pool.basis == 'estimate')}"
+        f"{in_units(pool.nbytes - pool.capacity)} too small"
+        for pool in size.pools
+        if not pool.fits
+    ]
+    if not size.fits_flash and size.flash_capacity:
+        over.append(f"the flash is {in_units(size.flash_bytes - size.flash_capacity)} too small")
+    if over:
+        lines = [f"It does not fit: {', and '.join(over)}. What would help:"]
+    else:
+        code = " without the code" * (not size.code and size.flash_capacity is not None)
+        lines = [
+            f"It fits, in {in_units(size.memory_bytes)} of memory and "
+            f"{in_units(size.flash_bytes)} of flash{code}."
+        ]
+        if any(pool.basis == "needs a run" for pool in size.pools):
+            lines.append(
+                "Only a run (--run) tells the temp pool, where a delegate has its scratch, and the "
+                "method pool to the byte."
+            )
+    return "\n".join([*lines, *(f"- {one_line(advice)}" for advice in size.advice)])
