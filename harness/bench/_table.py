@@ -138,8 +138,8 @@ def _placements(measurements: Sequence[Measurement]) -> list[str]:
 def _images(measurements: Sequence[Measurement]) -> list[str]:
     images = {m.provenance.image_hash: m.provenance for m in measurements}
     return [
-        f"Image {name[:12]}: {image.image_flash_bytes:,} bytes of flash, "
-        f"{image.image_ram_bytes:,} of RAM."
+        f"The runner's image {name[:12]} has {image.image_flash_bytes:,} bytes of flash and "
+        f"{image.image_ram_bytes:,} of RAM, for all programs. `et-hil size` gives one model's."
         for name, image in images.items()
         if name
     ]

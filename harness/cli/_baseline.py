@@ -16,7 +16,7 @@ _LAPSED = ("unsupported", "skipped", "expected to fail")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_history_arguments(parser)
-    parser.add_argument("--run", default="latest", help=f"{RUN_NAMES} (default: latest)")
+    parser.add_argument("--run", help=f"{RUN_NAMES} (default: the latest of pytest's)")
     parser.add_argument(
         "--out",
         type=Path,
@@ -41,11 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness._text import counted, one_line
-    from harness.record import Baseline, History, baseline_of, read_baseline, write_baseline
+    from harness.record import (
+        BENCHMARKS,
+        Baseline,
+        History,
+        baseline_of,
+        read_baseline,
+        write_baseline,
+    )
 
     old = read_baseline(args.out) if args.out.expanduser().exists() else Baseline()
     with History(args.results) as history:
-        run = history.find(args.run, args.board)
+        of_pytest = [run for run in history.runs(args.board) if not run.is_benchmark]
+        run = history.find(args.run or (of_pytest[-1].uid if of_pytest else "latest"), args.board)
         fresh = baseline_of(history, run, args.test)
         results = [entry.result for entry in history.entries(run)]
     if not fresh.tests:
@@ -64,6 +72,8 @@ def execute(args: argparse.Namespace) -> int:
     # Left in the file, these would keep every night red. A test that fails is expected back.
     lapsed = {result.test for result in results if result.status in _LAPSED}
     absent |= {name for name in merged.tests if merged.test_of(name) in lapsed}
+    # A benchmark says nothing of which tests are gone, nor a run of tests of benchmarks.
+    absent = {name for name in absent if name.startswith(BENCHMARKS) == run.is_benchmark}
     if args.prune and (not run.finished or run.exit_status not in (0, 1)):
         raise BenchFault(
             f"{run.label.capitalize()} did not finish, so it cannot tell which tests are gone.",

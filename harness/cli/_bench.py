@@ -99,7 +99,7 @@ def execute(args: argparse.Namespace) -> int:
             run = record.new_run(
                 board.name, project=Path.cwd(), arguments=arguments, baseline=against
             )
-            run = replace(run, selection=record.Selection())
+            run = replace(run, selection=record.Selection(), is_benchmark=True)
             try:
                 _sweep(args, board, subjects, out, done.append)
                 status = 0
@@ -163,7 +163,7 @@ def _old_results(
 ) -> tuple[str, list[Result]]:
     """What --against names, in words and as results."""
     from harness.bench import as_results, read_json, write_results
-    from harness.record import BENCHMARKS, History
+    from harness.record import History
 
     path = Path(args.against).expanduser()
     if path.suffix.lower() == ".toml":
@@ -183,7 +183,7 @@ def _old_results(
         with board_from(args) as board:
             runs = source.runs(board.name)
         for run in reversed(runs):
-            if any(name.startswith(BENCHMARKS) for name in source.names(run)):
+            if run.is_benchmark:
                 return results_in(source, run.uid)
         raise BenchFault(
             f"{source.path} has no benchmark on {board.name} to compare with.",

@@ -15,7 +15,7 @@ from harness.errors import BenchFault, HarnessError
 if TYPE_CHECKING:
     from harness.record import RunRecord
 
-HELP = "run pytest for a night, then write the report whatever happened; exit as pytest did"
+HELP = "run pytest for a night, then write the report whatever happened; exit with 0 only for a good one"
 
 _OPTIONS = (
     "--require-board",
@@ -54,7 +54,9 @@ def execute(args: argparse.Namespace) -> int:
         runs = [r for r in _runs(folder) if r.uid not in earlier and junit.name in r.arguments]
         if not runs:
             raise BenchFault("pytest ended before it began a run, so there is no report.")
-        _publish(folder, runs[0], report, summary)
+        # A test that ends the process with status 0 leaves pytest no say.
+        is_bad = _publish(folder, runs[0], report, summary)
+        status = status or int(is_bad)
     except HarnessError as error:
         if not status:
             raise
@@ -84,7 +86,7 @@ def _pytest(arguments: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> None:
+def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> bool:
     from harness._cache import write_atomically
     from harness.record import History, as_markdown, write_report
 
@@ -92,3 +94,4 @@ def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> None:
         found = write_report(report, history, run)
     write_atomically(summary, f"{as_markdown(found)}\n".encode())
     print(f"Wrote {report}: {', '.join(found.troubles()) or 'a good night'}.")
+    return bool(found.troubles())

@@ -147,7 +147,11 @@ class History:
         if wanted == "latest":
             found = runs
         elif wanted == "previous":
-            found = [run for run in runs[:-1] if run.board == runs[-1].board]
+            found = [
+                run
+                for run in runs[:-1]
+                if (run.board, run.is_benchmark) == (runs[-1].board, runs[-1].is_benchmark)
+            ]
         else:
             found = [run for run in runs if str(run.number) == wanted]
             if not found and len(wanted) >= 6:

@@ -168,6 +168,8 @@ class RunRecord:
     troubles: tuple[str, ...] = ()
     """The verdict, as it was given at its end."""
     gated_on_history: bool = False
+    is_benchmark: bool = False
+    """Whether `et-hil bench` made it."""
     needs_results: bool = True
     """False if its tests only compiled, or expected the board to refuse their programs."""
     selection: Selection | None = None

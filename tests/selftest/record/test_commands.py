@@ -55,6 +55,17 @@ def test_a_baseline_is_not_replaced_by_nothing_or_by_another_board(et_hil):
     assert Path("baseline.toml").read_bytes() == before
 
 
+def test_a_benchmark_in_between_is_not_taken_for_a_run_of_the_tests(et_hil):
+    record(RESULTS, [result("t")])
+    record(RESULTS, [result("et-hil bench::b")], is_benchmark=True)
+    et_hil("baseline")
+    assert list(counts()) == ["t"]
+    et_hil("baseline", "--run", "2", "--prune")
+    assert list(counts()) == ["et-hil bench::b", "t"]
+    record(RESULTS, [result("t")])
+    assert "Against run 1" in et_hil("compare", "previous")
+
+
 def test_compare_lists_every_kind_of_change_regressions_first(et_hil):
     record(RESULTS, [result(name) for name in ("slow", "fast", "gone", "same", "broken")])
     broken = Result("broken", "failed", message="HardFault in conv")

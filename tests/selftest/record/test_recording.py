@@ -356,6 +356,9 @@ def test_a_night_that_is_killed_keeps_what_it_had_and_still_reports(project):
     assert list(project.recorded()[1]) == ["test_first"]
     assert "the run was killed" in (project.results / "report.html").read_text()
 
+    project.write("def test(board): run(board)\ndef test_ends_all(): os._exit(0)")
+    assert "the run was killed" in project.nightly(status=1)
+
     assert "missing.toml cannot be read" in project.nightly("--baseline=missing.toml", status=4)
     assert not (project.results / "report.html").exists()
 
