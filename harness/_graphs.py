@@ -97,6 +97,13 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
+def as_if_exporting() -> Iterator[None]:
+    """So that a model which asks `torch.compiler.is_exporting()` takes export's path."""
+    with patch.multiple(torch.compiler, _is_exporting_flag=True, _is_compiling_flag=True):
+        yield
+
+
+@contextmanager
 def listing_operators_once() -> Iterator[None]:
     """PyTorch lists all its composite operators again for each namespace, in every decomposition.
 

@@ -44,13 +44,24 @@ class _Survey:
     last_change: float
 
 
-def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: str) -> str | None:
-    """None where something could change the program or its references and not the key."""
+def request_key(source: Source, tools: str) -> str | None:
+    """Of all but the model. None where something could change the program and not the key."""
     flow = source.flow
-    if flow.runs_foreign_code or first_patch() or any(map(_has_own_operator, exported.values())):
+    if flow.runs_foreign_code or first_patch():
         return None
     options = flow.backend.name, sorted(flow.options.items()), source.keeps_layout
     digest = hashlib.sha256(f"{compiler_digest()} {tools} {options}".encode())
+    for method, samples in source.calibration.items():
+        digest.update(method.encode())
+        for sample in samples:
+            digest.update(content_digest(sample).encode())
+    return digest.hexdigest()
+
+
+def program_key(request: str, exported: Mapping[str, ExportedProgram]) -> str | None:
+    if any(map(_has_own_operator, exported.values())):
+        return None
+    digest = hashlib.sha256(request.encode())
     for method, program in exported.items():
         text = [method, program.graph_signature, program.range_constraints, program.call_spec]
         digest.update(repr([*map(str, text), *_graph_lines(program.graph_module)]).encode())
@@ -59,8 +70,6 @@ def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: 
         addresses = [value.data_ptr() if is_tensor(value) else 0 for _, value in held]
         digest.update(repr([addresses.index(address) for address in addresses]).encode())
         digest.update(content_digest(held).encode())
-        for sample in source.calibration.get(method, []):
-            digest.update(content_digest(sample).encode())
     return digest.hexdigest()
 
 

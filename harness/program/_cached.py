@@ -1,4 +1,4 @@
-"""Exports a model, and lowers it only if the cache does not hold the result."""
+"""Exports and lowers a model, unless the cache holds the result."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from harness.program import _cache_key
 from harness.program._export import describe, export_methods
 from harness.program._graphs_of import GraphsOf
 from harness.program._lowering import Lowered, lower
-from harness.program._notes import Notes, Part
+from harness.program._notes import MethodNotes, Notes, Part
 from harness.program._partition_files import saved_partitions
 from harness.program._program import Program
 from harness.program._quantize import finish_training
 from harness.program._source import Source
+from harness.program._trace_key import Trace, trace_of
 
 # More are checked with each test, on its own samples.
 _SAMPLES_FOR_CONVERSION = 2
@@ -55,11 +56,19 @@ def _compile(source: Source) -> Program:
     compiler = flow.backend.compiler(flow.options)
     versions = {**_cache_key.versions(), **compiler.versions}
     source = finish_training(source)
-    exported = export_methods(source)
-    described = {m: describe(program, source.signatures[m]) for m, program in exported.items()}
     cacheable = compiler.genuine and not compiler.writes_files
-    key = _cache_key.program_key(source, exported, str(versions)) if cacheable else None
-    files, lowered = _fetch_or_lower(key, source, exported)
+    request = _cache_key.request_key(source, str(versions)) if cacheable else None
+    trace = trace_of(source) if request else None
+    shortcut = _cache_key.content_digest([request, trace.digest]) if trace else None
+    key, described = _exported_before(shortcut)
+    files, lowered = Cache("programs").get(key) if key else None, None
+    if not files:
+        exported = export_methods(source)
+        described = {m: describe(each, source.signatures[m]) for m, each in exported.items()}
+        key = _cache_key.program_key(request, exported) if request else None
+        files, lowered = _fetch_or_lower(key, source, exported)
+        if key and shortcut and trace:
+            _remember_export(shortcut, trace, key, described)
     facts = json.loads(files["lowering.json"])
     methods = {
         method: replace(
@@ -80,6 +89,24 @@ def _compile(source: Source) -> Program:
         graphs,
         partition_files={name: files[name] for name in facts["partitions"]},
     )
+
+
+def _exported_before(shortcut: str | None) -> tuple[str | None, Mapping[str, MethodNotes]]:
+    """The program's key, and what its export said."""
+    if shortcut and (files := Cache("exports").get(shortcut)):
+        key = files["key"].decode()
+        return key, Notes.parse(files["notes.json"], key).methods
+    return None, {}
+
+
+def _remember_export(
+    shortcut: str, trace: Trace, key: str, described: Mapping[str, MethodNotes]
+) -> None:
+    lines = {origin.source for notes in described.values() for origin in notes.origins}
+    # Else export ran code that the eager run did not, which could change unseen.
+    if lines <= trace.lines | {""} and _cache_key.compiler_is_as_surveyed():
+        notes = Notes(methods=dict(described)).dump(key)
+        Cache("exports").put(shortcut, {"key": key.encode(), "notes.json": notes})
 
 
 def _fetch_or_lower(

@@ -9,7 +9,10 @@ from torch import nn
 from torch.export import Dim
 
 from harness._progress import steps_taken
+from harness.flows import find_flow
 from harness.program import _cache_key, compile_model
+from harness.program._source import snapshot
+from harness.program._trace_key import trace_of
 from tests.support.small_models import Calling, noise, seeded
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -208,3 +211,48 @@ def test_all_of_our_own_compiler_is_in_the_key():
     names = {name for _, name in _cache_key._survey().files}
     assert {"_operator_names.py", "harness.program/_quantization.py"} <= names
     assert "harness.flows/cmsis_nn.py" in names
+
+
+@pytest.fixture
+def exports(monkeypatch):
+    """Grows by one for each export of a model."""
+    calls, export = [], torch.export.export
+    monkeypatch.setattr(torch.export, "export", lambda *a, **k: calls.append(1) or export(*a, **k))
+    return calls
+
+
+class Tunable(nn.Module):
+    def __init__(self, slope=0.1, path="a", swapped=False, table=(1.0, 2.0), when_exported=2):
+        super().__init__()
+        self.add_module(path, linear())
+        self.slope, self.path, self.swapped, self.when_exported = slope, path, swapped, when_exported
+        self.table = np.array(table * 2, "f")
+
+    def forward(self, x):
+        y = nn.functional.leaky_relu(getattr(self, self.path)(x), self.slope)
+        first, second = (y, x) if self.swapped else (x, y)
+        factor = self.when_exported if torch.compiler.is_exporting() else 2
+        return (first - second)[:, : x.shape[1]] * torch.from_numpy(self.table) * factor
+
+
+def test_an_unchanged_model_is_not_even_exported_and_any_change_is(exports):
+    first = compile_model(Tunable(), INPUTS)
+    again = compile_model(Tunable(), (noise(2, 4, seed=1),))
+    assert (len(exports), again.pte, again.methods) == (1, first.pte, first.methods)
+    changes = {"slope": 0.2, "path": "b", "swapped": True, "table": (1.0, 3.0), "when_exported": 3}
+    for count, change in enumerate(changes.items(), 2):
+        compile_model(Tunable(**dict([change])), INPUTS)
+        assert len(exports) == count, change
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: x * x.sum().int().item(),
+    ],
+    ids=["cond", "item"],
+)
+def test_a_model_that_depends_on_its_data_has_no_shortcut(function):
+    source = snapshot(Calling(function), None, find_flow("float"), {"forward": [INPUTS]}, {})
+    assert trace_of(source) is None

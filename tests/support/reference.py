@@ -1,0 +1,102 @@
+"""Writes docs/reference.md from the code's own help texts and docstrings."""
+
+import argparse
+import importlib
+import inspect
+from pathlib import Path
+
+import harness.cli
+import harness.plugin
+
+PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
+
+_FOR_USERS = ("flows", "program", "run", "verdict", "evaluate", "size", "bench")
+_INTRODUCTION = """\
+# Reference
+
+This page is made from the code. `pytest --help` and `et-hil COMMAND --help` say the same.
+"""
+
+
+class _Options:
+    """Takes the place of pytest's parser."""
+
+    def __init__(self):
+        self.rows = []
+
+    def getgroup(self, *_):
+        return self
+
+    def addini(self, *_, **__):
+        pass
+
+    def addoption(self, name, *, help, metavar="", choices=(), **_):
+        self.rows.append((f"{name} {metavar or '|'.join(choices)}".strip(), help))
+
+
+def _table(header, rows):
+    def line(*cells):
+        return "| " + " | ".join(" ".join(c.split()).replace("|", "\\|") for c in cells) + " |"
+
+    return "\n".join([line(*header), "|---|---|", *(line(f"`{a}`", b) for a, b in rows), ""])
+
+
+def _summary(value):
+    text = vars(value).get("__doc__") if inspect.isclass(value) else value.__doc__
+    is_made_up = not text or text.startswith(f"{value.__name__}(")
+    return "" if is_made_up else inspect.cleandoc(text).split("\n\n")[0]
+
+
+def _pytest_sections():
+    options, fixtures = _Options(), []
+    for module in map(importlib.import_module, harness.plugin.pytest_plugins):
+        if hasattr(module, "pytest_addoption"):
+            module.pytest_addoption(options)
+        for name, value in vars(module).items():
+            if type(value).__name__ == "FixtureFunctionDefinition" and not name.startswith("_"):
+                fixtures.append((value.name, _summary(value)))
+    yield "## Fixtures\n\n" + _table(("Fixture", "Gives"), fixtures)
+    yield "## pytest's options\n\n" + _table(("Option", "Does"), options.rows)
+
+
+def _command_sections():
+    yield "## Commands\n\nEach exits with 0, 1 for a model failure, or 2 for a bench fault.\n"
+    for name in harness.cli._COMMANDS:
+        module, parser = importlib.import_module(f"harness.cli._{name}"), argparse.ArgumentParser()
+        module.add_arguments(parser)
+        rows = []
+        for action in parser._actions[1:]:
+            value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
+            rows.append((" ".join([*action.option_strings, value]).strip(), action.help or ""))
+        summary = module.HELP[0].upper() + module.HELP[1:]
+        yield f"### `et-hil {name}`\n\n{summary}.\n\n" + _table(("Argument", "Is"), rows)
+
+
+def _python_sections():
+    yield "## Python\n"
+    root = Path(harness.__file__).parent
+    packages = ["harness", *sorted(f"harness.{p.parent.name}" for p in root.glob("*/__init__.py"))]
+    for package in map(importlib.import_module, packages):
+        values = {name: getattr(package, name) for name in getattr(package, "__all__", ())}
+        described = {
+            name: _summary(value)
+            for name, value in values.items()
+            if package.__name__.partition(".")[2] in ("", *_FOR_USERS)
+            and (inspect.isfunction(value) or inspect.isclass(value))
+            and _summary(value)
+        }
+        others = ", ".join(f"`{name}`" for name in values if name not in described)
+        parts = [f"### `{package.__name__}`\n", f"{_summary(package)}\n"]
+        parts += [_table(("Name", "Is or does"), described.items())] * bool(described)
+        parts += [f"{'Also' if described else 'Exports'}: {others}.\n"] * bool(others)
+        yield from parts if values else ()
+
+
+def page():
+    return "\n".join(
+        [_INTRODUCTION, *_pytest_sections(), *_command_sections(), *_python_sections()]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
