@@ -25,6 +25,47 @@ def test_operator(check_model, number, flow):
     case = CASES[number % 100]
     check_model(*case.build(), name=case.name)
 """
+_SMALL_MODELS = """
+import os, torch
+from torch import nn
+
+NUMBERS = range(int(os.environ["CASES"]))
+
+def make(number):
+    torch.manual_seed(number)
+    width = 4 + number // 3
+    layers = [nn.Conv2d(3, width, 3), nn.ReLU()]
+    layers += [[], [nn.MaxPool2d(2)], [nn.Conv2d(width, 4, 1)]][number % 3]
+    image = torch.randn(1, 3, 8, 8).to(memory_format=torch.channels_last)
+    return nn.Sequential(*layers).eval(), (image,)
+"""
+_SMALL_MODEL_TESTS = """
+import pytest, small_models
+
+@pytest.mark.parametrize("number", small_models.NUMBERS)
+def test_model(check_model, number):
+    check_model(*small_models.make(number), flow="cmsis-nn")
+"""
+_PLAIN_RECIPE = """
+import torch, small_models
+from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
+from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
+from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+from executorch.backends.cortex_m.target_config import CortexMTargetConfig
+from executorch.exir import to_edge
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+target = CortexMTargetConfig.from_target_string("cortex-m33")
+for model, inputs in map(small_models.make, small_models.NUMBERS):
+    graph = torch.export.export(model, inputs).module(check_guards=False)
+    prepared = prepare_pt2e(graph, CortexMQuantizer())
+    prepared(*inputs)
+    exported = torch.export.export(convert_pt2e(prepared), inputs)
+    edge = to_edge(exported, compile_config=cortex_m_edge_compile_config())
+    passes = CortexMPassManager(edge.exported_program(), target_config=target)
+    edge._edge_programs["forward"] = passes.transform()
+    assert edge.to_executorch().buffer
+"""
 _SLOW_INFERENCES = """
 import os, pytest, torch
 from tests.support.faults import Order, ordering
@@ -91,6 +132,32 @@ def start_up(folder: Path) -> None:
     print(f"  et-hil --help: {usage:.3f} s")
 
 
+def cold_night(folder: Path) -> None:
+    """The compiler has changed, so nothing is compiled. The image is last night's."""
+    (folder / "small_models.py").write_text(_SMALL_MODELS)
+    (folder / "test_models.py").write_text(_SMALL_MODEL_TESTS)
+    (folder / "plain.py").write_text(_PLAIN_RECIPE)
+    cache, et_hil = folder / "cache", Path(sys.executable).with_name("et-hil")
+    night = [et_hil, "nightly", "--", "--board", "qemu-m33"]
+    run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="3")
+    for compiled in ("programs", "references", "exports", "compilers"):
+        shutil.rmtree(cache / compiled)
+    ours = run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="60")
+    plain = run([sys.executable, "plain.py"], folder, CASES="60").seconds
+    print(f"  {ours.seconds:.1f} s against {plain:.1f} s, {ours.seconds / plain:.2f}; {ours.steps}")
+
+
+def one_test_again(folder: Path) -> None:
+    (folder / "small_models.py").write_text(_SMALL_MODELS)
+    (folder / "test_models.py").write_text(_SMALL_MODEL_TESTS)
+    test = partial(pytest, folder, "--board", "qemu-m33", CASES="1")
+    importing = partial(run, [sys.executable, "-c", "import torch"], folder)
+    test()
+    turns = [(test().seconds, importing().seconds) for _ in range(5)]
+    again, floor = map(statistics.median, zip(*turns, strict=True))
+    print(f"  {again:.2f} s against {floor:.2f} s to import torch, {again / floor:.2f} times")
+
+
 def no_board(folder: Path) -> None:
     """Needs the RT700's installs, and no RT700."""
     (folder / "test_cases.py").write_text(_OPERATOR_CASES)
@@ -118,4 +185,6 @@ def farm(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    measure(__doc__, throughput, workers, memory, start_up, no_board, farm)
+    measure(
+        __doc__, throughput, workers, memory, start_up, cold_night, one_test_again, no_board, farm
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import logging
 import os
@@ -97,6 +98,18 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
+def collecting_later() -> Iterator[None]:
+    """Importing and tracing make objects so fast that the collector would take much of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def as_if_exporting() -> Iterator[None]:
     """So that a model which asks `torch.compiler.is_exporting()` takes export's path."""
     with patch.multiple(torch.compiler, _is_exporting_flag=True, _is_compiling_flag=True):
@@ -121,7 +134,7 @@ def listing_operators_once() -> Iterator[None]:
 def import_compiler(modules: tuple[str, ...], hint: str) -> None:
     """Imports parts of ExecuTorch up front, so that a broken install is not blamed on a model."""
     try:
-        with quiet():
+        with quiet(), collecting_later():
             for module in modules:
                 importlib.import_module(module)
     except ImportError as error:

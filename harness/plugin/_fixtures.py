@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -30,8 +32,15 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         del item.config.stash[RUNNING]
 
 
+def _spare_the_collector() -> None:
+    """torch leaves a million lasting objects, which pytest and Python would each search at exit."""
+    gc.freeze()
+    atexit.register(gc.freeze)
+
+
 @pytest.fixture(scope="session")
 def _hil_progress(pytestconfig: pytest.Config) -> Iterator[None]:
+    _spare_the_collector()
     display = ProgressDisplay(pytestconfig)
     if pytestconfig.get_verbosity() >= 0:
         pytestconfig.pluginmanager.register(display)

@@ -32,7 +32,7 @@ _Frames = list[tuple[FrameType, int]]
 def attempting(what: str, hint: str, flow: Flow | None = None) -> Iterator[None]:
     """Give `flow` for the work in which its own parts run, and the model's code does not."""
     try:
-        with _graphs.quiet(), torch.random.fork_rng(devices=[]):
+        with _graphs.quiet(), _graphs.collecting_later(), torch.random.fork_rng(devices=[]):
             yield
     except (HarnessError, MemoryError, OSError):
         raise

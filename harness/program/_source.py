@@ -107,7 +107,8 @@ def snapshot(
         firsts["forward"] = Sample(*own_example[0], **own_example[1])
     examples = {method: _normalized(first) for method, first in firsts.items()}
     signatures = {m: _signature(getattr(own, m), example) for m, example in examples.items()}
-    source = Source(name, own, flow, examples, signatures, {}, dynamic_shapes, dimensions)
+    shapes = {"dynamic_shapes": dynamic_shapes, "dimensions": dimensions}
+    source = Source(name, own, flow, examples, signatures, **shapes)
     calibrating = {
         method: _all_like(source, method, given)
         for method, given in calibration.items()

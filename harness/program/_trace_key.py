@@ -68,7 +68,10 @@ class _Recorder(TorchFunctionMode):
     def run(self, source: Source, method: str) -> None:
         module, sample = source.fresh(method), cloned(source.examples[method])
         self._paths = {id(each): path for path, each in module.named_modules()}
-        held = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+        held = [
+            *module.named_parameters(remove_duplicate=False),
+            *module.named_buffers(remove_duplicate=False),
+        ]
         addresses = [tensor.data_ptr() for _, tensor in held]
         self._note(method, repr(source.signatures[method]), held, list(module.state_dict()))
         self._note([addresses.index(address) for address in addresses])

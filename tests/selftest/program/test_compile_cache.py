@@ -225,7 +225,12 @@ class Tunable(nn.Module):
     def __init__(self, slope=0.1, path="a", swapped=False, table=(1.0, 2.0), when_exported=2):
         super().__init__()
         self.add_module(path, linear())
-        self.slope, self.path, self.swapped, self.when_exported = slope, path, swapped, when_exported
+        self.slope, self.path, self.swapped, self.when_exported = (
+            slope,
+            path,
+            swapped,
+            when_exported,
+        )
         self.table = np.array(table * 2, "f")
 
     def forward(self, x):
