@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import subprocess
 import sys
@@ -24,6 +25,8 @@ _OPTIONS = (
     "--gate-history",
     "--hil-all-cores",
 )
+_BYTES_A_WORKER = 2 << 30
+_MOST_WORKERS = 16
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 
 
@@ -48,7 +51,7 @@ def execute(args: argparse.Namespace) -> int:
     for product in (junit, report, summary):
         product.unlink(missing_ok=True)
     own = [*_OPTIONS, f"--results={folder}", f"--junitxml={junit}"]
-    status = _pytest([*own, *arguments])
+    status = _pytest([*own, *_workers(arguments), *arguments])
     try:
         # Another pytest may have written here meanwhile; tonight's run names tonight's JUnit file.
         runs = [r for r in _runs(folder) if r.uid not in earlier and junit.name in r.arguments]
@@ -64,6 +67,15 @@ def execute(args: argparse.Namespace) -> int:
     return status
 
 
+def _workers(arguments: list[str]) -> list[str]:
+    """One for each core that memory allows. They come first, so that a later -n wins."""
+    if any("no:xdist" in each or each in ("--pdb", "--trace") for each in arguments):
+        return []
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    count = min(len(os.sched_getaffinity(0)), memory // _BYTES_A_WORKER, _MOST_WORKERS)
+    return [f"--numprocesses={count}"] if count > 1 else []
+
+
 def _runs(folder: Path) -> list[RunRecord]:
     from harness.record import History
 
@@ -77,7 +89,10 @@ def _pytest(arguments: list[str]) -> int:
         # Stay for the report. Ctrl-C reaches pytest by itself, and a SIGTERM is handed on as one.
         # This is set first, or pytest would inherit a background job's ignored SIGINT.
         signal.signal(signal.SIGINT, lambda *_: None)
-        with subprocess.Popen([sys.executable, "-m", "pytest", *arguments]) as process:
+        # The workers have the cores already, and PyTorch's threads would only contend for them.
+        variables = {"OMP_NUM_THREADS": "1", **os.environ}
+        command = [sys.executable, "-m", "pytest", *arguments]
+        with subprocess.Popen(command, env=variables) as process:
             signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
             status = process.wait()
     finally:
