@@ -39,7 +39,8 @@ def test_check_model(check_model):
 def pools(_: Path) -> None:
     rows = []
     with open_board("qemu-m33") as board:
-        for case, flow in ((c, f) for c in zoo.cases() for f in ("float", "cmsis-nn")):
+        cases = [(case, "cmsis-nn") for case in zoo.cases()]
+        for case, flow in cases + [(case, "float") for case in zoo.cases() if case.quick]:
             model, inputs = case.build()
             program = compile_model(model, inputs, flow=flow, name=case.name)
             size = measure_size(program, board.benches[0], code=False)

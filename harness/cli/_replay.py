@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli._options import add_board_arguments, board_from
+from harness.errors import BenchFault
 
 if TYPE_CHECKING:
     from harness.run import GdbSession
@@ -20,18 +21,32 @@ HELP = "run a failure folder's check again, without the model's source"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the folder that a failing test named")
     parser.add_argument("--out", type=Path, help="keep a new failure folder under this one")
+    further = parser.add_mutually_exclusive_group().add_argument
+    further("--gdb", action="store_true", help="stop in the kernel at fault, and wait for GDB")
+    further(
+        "--dump-tensors",
+        type=Path,
+        metavar="OUT",
+        help="write each intermediate of the board and of the reference, under its layer's name",
+    )
     parser.add_argument(
-        "--gdb", action="store_true", help="stop in the kernel at fault, and wait for GDB"
+        "--sample", type=int, metavar="N", help="the one to dump (default: the one that fails)"
     )
     add_board_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.verdict import replay, replay_under_gdb
+    from harness.verdict import dump_tensors, replay, replay_under_gdb
 
+    if args.sample is not None and not args.dump_tensors:
+        raise BenchFault("--sample says which sample to dump.", hint="Give --dump-tensors OUT too.")
     with board_from(args) as board:
         if args.gdb:
             verdict = replay_under_gdb(board, args.folder, _say_how_to_attach, failures=args.out)
+        elif args.dump_tensors:
+            verdict = dump_tensors(
+                board, args.folder, args.dump_tensors, print, sample=args.sample, failures=args.out
+            )
         else:
             verdict = replay(board, args.folder, failures=args.out)
     verdict.raise_on_mismatch()

@@ -49,7 +49,8 @@ def study_layers(calibrated: Calibrated) -> tuple[Layer, ...]:
             if alone is None:
                 return ()
             last = ([t for t in tensors if not t.is_constant] or tensors)[-1]
-            snr, clipped = decibels(last.signal, last.noise), max(t.clipped for t in tensors)
+            snr = decibels(last.signal, last.noise)
+            clipped = max((t.clipped for t in tensors if not t.is_constant), default=0.0)
             layers[head] = Layer(*_named(head, calibrated), snr, alone, clipped)
             advance(len(layers) / len(groups))
     costliest = sorted(layers, key=lambda head: layers[head].alone_snr_db)[:_MOST_EXPLAINED]

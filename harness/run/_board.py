@@ -264,10 +264,18 @@ class Board:
         return (*runs[:-1], last)
 
     def trace(
-        self, program: Program | _Path, samples: Any, *, method: _Methods = None
+        self,
+        program: Program | _Path,
+        samples: Any,
+        *,
+        method: _Methods = None,
+        before: int | None = None,
     ) -> tuple[Step, ...]:
-        """Run the samples in order, and read the values around each instruction of the last."""
-        return self._at_last_sample(program, samples, method, Execution.trace)
+        """Run the samples in order, and read the values around each instruction of the last.
+
+        With `before`, it ends where that instruction would run.
+        """
+        return self._at_last_sample(program, samples, method, lambda last: last.trace(before))
 
     def debug(
         self,

@@ -154,13 +154,13 @@ class Execution:
             raise self._sanitizer.explain("gave another result when its operators were timed")
         return tuple(self._with_shapes(op, specs) for op in ops), valid
 
-    def trace(self) -> tuple[Step, ...]:
+    def trace(self, before: int | None = None) -> tuple[Step, ...]:
         """Executes the current call, reading the values around every instruction."""
         method = self._method
         computed = {index for each in method.instructions for index in each.outputs}
         steps: list[Step] = []
         next_index = self._step(from_start=True, limit=0).next_index if method.instructions else -1
-        while next_index >= 0:
+        while next_index >= 0 and next_index != before:
             instruction = method.instructions[next_index]
             read = self._values_read(instruction, computed)
             with self.requester.blaming_the_model():

@@ -102,13 +102,13 @@ def _verdict(size: Size) -> str:
         lines = [f"It does not fit: {', and '.join(over)}. What would help:"]
     else:
         code = " without the code" * (not size.code and size.flash_capacity is not None)
+        unknown = any(pool.basis == "needs a run" for pool in size.pools)
         lines = [
-            f"It fits, in {in_units(size.memory_bytes)} of memory and "
-            f"{in_units(size.flash_bytes)} of flash{code}."
+            f"It fits{' as far as can be told without a run' * unknown}, in "
+            f"{in_units(size.memory_bytes)} of memory and {in_units(size.flash_bytes)} of "
+            f"flash{code}."
         ]
-        if any(pool.basis == "needs a run" for pool in size.pools):
-            lines.append(
-                "Only a run (--run) tells the temp pool, where a delegate has its scratch, and the "
-                "method pool to the byte."
-            )
+        if unknown:
+            lines.append("--run measures the temp pool, in which a delegate has its scratch.")
+        lines += ["To make it smaller:"] if size.advice else []
     return "\n".join([*lines, *(f"- {one_line(advice)}" for advice in size.advice)])

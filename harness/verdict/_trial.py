@@ -72,8 +72,12 @@ class Trial:
         has_state = any(method.state for method in self.program.methods)
         return range(sample + 1) if has_state else [sample]
 
-    def trace(self, board: Board, samples: Sequence[int]) -> tuple[Step, ...]:
+    def trace(
+        self, board: Board, samples: Sequence[int], before: int | None = None
+    ) -> tuple[Step, ...]:
         """The board's steps in the last of these samples."""
         names = [self.methods[number].name for number in samples]
         method: Any = names if len(set(names)) > 1 else names[0]
-        return board.trace(self.program, [self.samples[n] for n in samples], method=method)
+        return board.trace(
+            self.program, [self.samples[n] for n in samples], method=method, before=before
+        )

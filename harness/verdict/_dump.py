@@ -1,0 +1,210 @@
+"""Each intermediate of a failure, from the board and from PyTorch, under its layer's name."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from harness._operator_names import short_name
+from harness._table import format_table
+from harness._text import counted
+from harness.errors import BenchFault, ModelFailure
+from harness.verdict._check import replay
+from harness.verdict._compare import Comparison
+from harness.verdict._describe import amount
+from harness.verdict._divergence import Walk, find_divergence
+from harness.verdict._folder import load_trial
+from harness.verdict._verdict import Verdict
+
+if TYPE_CHECKING:
+    from harness.program import Array
+    from harness.run import Board, Step
+
+_INDEX = "tensors.json"
+_KIND = "et-hil tensors"
+_VERSION = 1
+_FILES = ("board.npy", "reference.npy", "reference-alone.npy")
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class _Result:
+    folder: str
+    step: Step
+    index: int
+    chained: Comparison | None
+    alone: Comparison | None
+
+    @property
+    def array(self) -> Array:
+        return self.step.outputs[self.index]
+
+
+def dump_tensors(
+    board: Board,
+    folder: Path | str,
+    out: Path | str,
+    say: Callable[[str], None],
+    *,
+    sample: int | None = None,
+    failures: Path | None = None,
+) -> Verdict:
+    """Repeats the check and writes one sample's tensors, by default those of the one that fails.
+
+    `say` gets a table of them. The failure is then raised, so it returns only if the check passes.
+    """
+    trial, out = load_trial(Path(folder)), Path(out).expanduser()
+    if sample is not None and not 0 <= sample < len(trial.samples):
+        raise BenchFault(
+            f"There is no sample {sample}: {folder} has {counted(len(trial.samples), 'sample')}.",
+            hint="They are numbered from 0.",
+        )
+    with _writing(out):
+        earlier = _earlier_dump(out)
+
+    def dump(number: int, before: int | None = None) -> None:
+        walk = Walk(trial, number, trial.trace(board, trial.leading_to(number), before))
+        results, wrong = list(_results(walk)), find_divergence(walk).step
+        facts = {"board": board.name, "method": walk.method.name, "sample": number}
+        with _writing(out):
+            _remove(earlier)
+            _write(out, results, facts, walk, wrong)
+        say(_table(results, wrong))
+        ending = "" if before is None else f", up to instruction {before}, where the run stops"
+        say(f"\nWrote {counted(len(results), 'tensor')} of sample {number} to {out}{ending}.")
+
+    try:
+        verdict = replay(board, folder, failures=failures)
+        verdict.raise_on_mismatch()
+    except ModelFailure as failure:
+        number = failure.sample if sample is None else sample
+        try:
+            try:
+                dump(number)
+            except ModelFailure as stop:
+                if stop.instruction is None:
+                    raise
+                dump(number, stop.instruction)
+        except ModelFailure as error:
+            failure.message += f"\nNo tensors were written: {error.message.splitlines()[0]}"
+        raise failure from None
+    dump(sample or 0)
+    return verdict
+
+
+def _results(walk: Walk) -> Iterator[_Result]:
+    chained, alone = ({id(c.actual): c for _, c in each} for each in (walk.chained, walk.alone))
+    digits = max(3, len(str(len(walk.steps))))
+    for position, step in enumerate(walk.steps):
+        call = step.instruction
+        layer = call.module or short_name(call.name)
+        name = re.sub(r"[^\w.-]+", "+", layer)[:_LONGEST_NAME].rstrip(".")
+        for number, (index, array) in enumerate(step.outputs.items()):
+            which = f"-output{number}" if len(step.outputs) > 1 else ""
+            folder = f"{position:0{digits}}-{name}{which}"
+            yield _Result(folder, step, index, chained.get(id(array)), alone.get(id(array)))
+
+
+def _write(
+    out: Path, results: list[_Result], facts: dict[str, Any], walk: Walk, wrong: Step | None
+) -> None:
+    listed = []
+    for result in results:
+        call = result.step.instruction
+        grid = getattr(walk.method.values[result.index], "quantization", None)
+        listed.append(
+            {
+                "folder": result.folder,
+                "layer": call.module,
+                "source": call.source,
+                "operator": call.name,
+                "instruction": call.index,
+                "dtype": result.array.dtype.name,
+                "quantization": asdict(grid) if grid else None,
+                "error": _error(result.chained),
+                "error_alone": _error(result.alone),
+                "first_wrong": result.step is wrong,
+            }
+        )
+    # The index goes first, so that a dump that is cut short can still be replaced.
+    index = {"format": _KIND, "version": _VERSION, **facts, "tensors": listed}
+    (out / _INDEX).write_text(json.dumps(index, indent=1) + "\n")
+    for result in results:
+        (out / result.folder).mkdir(exist_ok=True)
+        references = [each and each.expected for each in (result.chained, result.alone)]
+        for name, array in zip(_FILES, [result.array, *references], strict=True):
+            if array is not None:
+                # .npy cannot name bfloat16 or float8, and float32 holds each of their values.
+                is_known = hasattr(np, array.dtype.name)
+                np.save(out / result.folder / name, array if is_known else array.astype("f"))
+
+
+def _error(comparison: Comparison | None) -> dict[str, object] | None:
+    if comparison is None:
+        return None
+    largest = comparison.largest
+    return {"largest": largest if math.isfinite(largest) else "inf", "unit": comparison.unit}
+
+
+def _table(results: list[_Result], wrong: Step | None) -> str:
+    def text(comparison: Comparison | None) -> str:
+        if comparison is None:
+            return "no reference"
+        return amount(comparison.largest, comparison) if comparison.largest < math.inf else "inf"
+
+    rows = [
+        (
+            each.folder,
+            each.step.instruction.name,
+            f"{each.array.dtype}[{','.join(map(str, each.array.shape))}]",
+            text(each.chained),
+            text(each.alone),
+            "first wrong" * (each.step is wrong),
+        )
+        for each in results
+    ]
+    header = ["folder", "operator", "tensor", "off so far", "off on its own inputs", ""]
+    return format_table(header, rows, right=(3, 4))
+
+
+def _earlier_dump(out: Path) -> list[Path]:
+    """Its folders. Left there, they would pass for part of the new one."""
+    out.mkdir(parents=True, exist_ok=True)
+    present = list(out.iterdir())
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        index = json.loads((out / _INDEX).read_bytes())
+        if index["format"] == _KIND:
+            names = {tensor["folder"] for tensor in index["tensors"]}
+            return [each for each in present if each.name in names and not each.is_symlink()]
+    if present:
+        raise BenchFault(
+            f"{out} is neither empty nor an earlier dump.", hint="Give --dump-tensors a new folder."
+        )
+    return []
+
+
+def _remove(folders: list[Path]) -> None:
+    for folder in folders:
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):  # The user has put something of their own there.
+            folder.rmdir()
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BenchFault(
+            f"The tensors cannot be written to {out}: {error.strerror}.",
+            hint="Give --dump-tensors a folder that you can write to.",
+        ) from error
