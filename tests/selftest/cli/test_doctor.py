@@ -1,10 +1,13 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness.device._device import Device
-from harness.doctor import _installs
+from harness.doctor import _installs, examine
+from harness.lab import load_lab
+from harness.lab._board_type import PublishedTime
 from tests.support.labs import BOTH_BOARDS, archive, write_lab
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import needs_installs
@@ -52,6 +55,15 @@ def test_a_wrong_counter_is_found(et_hil, tmp_path, monkeypatch, count):
     lab = write_lab(tmp_path, bare={"type": "qemu-m33", "runtime": False})
     status, output = et_hil("doctor", "--lab", lab, "--board", "bare")
     assert (status, states(output)["counter"]) == (2, "FAILED")
+
+
+def test_it_ends_with_the_time_beside_the_published_one():
+    (bench,) = load_lab().benches("native")
+    published = PublishedTime("digits", "int8", 2000, 500_000_000, "Its maker")
+    *_, last = examine(replace(bench, type=replace(bench.type, published=published)))
+    pattern = r"takes ([\d,]+) µs at 1000 MHz; Its maker publishes 2,000 µs .* ([\d.]+) times"
+    ours, ratio = re.search(pattern, last.detail).groups()
+    assert float(ratio) == pytest.approx(int(ours.replace(",", "")) / 1000, abs=0.006)
 
 
 def test_an_install_s_abi_and_parts_are_checked_before_anything_is_linked(
