@@ -16,7 +16,7 @@ from harness.errors import BenchFault, HarnessError
 if TYPE_CHECKING:
     from harness.record import RunRecord
 
-HELP = "run pytest for a night, then write the report whatever happened; exit with 0 only for a good one"
+HELP = "run pytest for a night, then write the report whatever happened; exit with its verdict"
 
 _OPTIONS = (
     "--require-board",
@@ -79,7 +79,7 @@ def _workers(arguments: list[str]) -> list[str]:
 def _runs(folder: Path) -> list[RunRecord]:
     from harness.record import History
 
-    with History(folder, write=True) as history:
+    with History(folder, write=not History.exists(folder)) as history:
         return history.runs()
 
 

@@ -79,5 +79,7 @@ def _baseline(config: pytest.Config) -> Baseline | None:
 
     if (file := config.option.hil_baseline) is not None:
         return read_baseline(config.invocation_params.dir / Path(file).expanduser())
-    with History(results_folder(config), write=True) as history:
+    # A reader is spared the check of every page, which takes seconds after a year.
+    folder = results_folder(config)
+    with History(folder, write=not History.exists(folder)) as history:
         return recent_baseline(history, run_starting_now(config))

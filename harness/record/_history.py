@@ -105,6 +105,10 @@ class History:
         self.path = locate(Path(results))
         self._connection = connect(self.path, write=write)
 
+    @staticmethod
+    def exists(results: Path) -> bool:
+        return locate(results).exists()
+
     def __enter__(self) -> Self:
         return self
 
