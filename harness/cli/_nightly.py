@@ -25,8 +25,6 @@ _OPTIONS = (
     "--gate-history",
     "--hil-all-cores",
 )
-_BYTES_A_WORKER = 2 << 30
-_MOST_WORKERS = 16
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 
 
@@ -51,7 +49,7 @@ def execute(args: argparse.Namespace) -> int:
     for product in (junit, report, summary):
         product.unlink(missing_ok=True)
     own = [*_OPTIONS, f"--results={folder}", f"--junitxml={junit}"]
-    status = _pytest([*own, *_workers(arguments), *arguments])
+    status = _pytest([*own, *arguments])
     try:
         # Another pytest may have written here meanwhile; tonight's run names tonight's JUnit file.
         runs = [r for r in _runs(folder) if r.uid not in earlier and junit.name in r.arguments]
@@ -65,15 +63,6 @@ def execute(args: argparse.Namespace) -> int:
             raise
         print(error, file=sys.stderr)
     return status
-
-
-def _workers(arguments: list[str]) -> list[str]:
-    """One for each core that memory allows. They come first, so that a later -n wins."""
-    if any("no:xdist" in each or each in ("--pdb", "--trace") for each in arguments):
-        return []
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    count = min(len(os.sched_getaffinity(0)), memory // _BYTES_A_WORKER, _MOST_WORKERS)
-    return [f"--numprocesses={count}"] if count > 1 else []
 
 
 def _runs(folder: Path) -> list[RunRecord]:

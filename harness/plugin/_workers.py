@@ -28,7 +28,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     options = vars(early_config.known_args_namespace)
     # Without pytest-xdist there is no such option. Native times need the machine to themselves.
     unset = options.get("numprocesses", 0) is None and not options.get("tx")
-    alone = options.get("usepdb") or options.get("hil_gate_native")
+    alone = any(map(options.get, ("usepdb", "trace", "hil_gate_native")))
     if options["hil_all_cores"] and unset and not alone and (workers := _workers()) > 1:
         args.insert(0, f"--numprocesses={workers}")
 

@@ -7,8 +7,8 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -33,7 +33,6 @@ _COLUMNS = (
     "conditions, origin, operators, reference, comparison, details"
 )
 _INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 14)})"
-_REMEMBERED_FIGURES = 8192
 _STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
@@ -74,17 +73,13 @@ class Point:
     conditions: Conditions | None
     image_hash: str
     error_unit: str = ""
-    figures: Mapping[str, float] = field(default_factory=dict)
-    """The metrics, and the peak of each pool as `NAME pool`."""
+    pools: Mapping[str, int] | None = None
+    metrics: Sequence[float | None] = ()
+    """In the order of METRICS."""
 
     @property
     def code(self) -> tuple[str, str]:
         return self.program_hash, self.image_hash
-
-
-def _figures(memory: str | None, metrics: str | None) -> dict[str, float]:
-    pools = {f"{pool} pool": used for pool, used in json.loads(memory or "{}").items()}
-    return pools | {k: v for k, v in json.loads(metrics or "{}").items() if k in METRICS}
 
 
 def _in_order(runs: Sequence[RunRecord]) -> list[RunRecord]:
@@ -192,12 +187,12 @@ class History:
         """
         query = "SELECT name, status, count, error, memory, program_hash, conditions, origin"
         if detailed:
-            keys = ("error_unit", "memory", "metrics")
+            keys = ("error_unit", "memory", *(f"metrics.{name}" for name in METRICS))
             query += "".join(f", json_extract(details, '$.{key}')" for key in keys)
         query += " FROM results WHERE run = ?" + " AND conditions IS NOT NULL" * (not detailed)
         series: dict[str, list[Point]] = {}
         known: dict[tuple[int, int], tuple[Conditions | None, str]] = {}
-        figures = lru_cache(_REMEMBERED_FIGURES)(_figures)
+        pools = cache(json.loads)
         with explained(self.path):
             for run in runs:
                 for row in self._connection.execute(query, [run.number]):
@@ -208,7 +203,8 @@ class History:
                         shared = known[row[6:8]] = conditions and Conditions(*conditions), image
                     point = Point(run.number, status, count, error, memory, program, *shared)
                     if detailed:
-                        point.error_unit, point.figures = row[8] or "", figures(*row[9:])
+                        point.error_unit, point.metrics = row[8] or "", row[10:]
+                        point.pools = row[9] and pools(row[9])
                     series.setdefault(name, []).append(point)
         return series
 

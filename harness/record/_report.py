@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import gc
 import gzip
 import hashlib
 import json
@@ -10,7 +11,8 @@ import os
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
@@ -46,7 +48,8 @@ def write_report(
     """Sets `run` against `baseline`; or else the one it was gated on; or else last results."""
     path = Path(path).expanduser()
     found = review_of(history, run) if baseline is None else review(history, run, baseline)
-    page = _page(history, found, history.runs_up_to(run, nights)).encode()
+    with _garbage_kept():
+        page = _page(history, found, history.runs_up_to(run, nights)).encode()
     try:
         _refuse_other_files(path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +60,18 @@ def write_report(
             hint="Name a file in a folder you can write to.",
         ) from error
     return found
+
+
+@contextmanager
+def _garbage_kept() -> Iterator[None]:
+    """A year's points are many and hold no cycles, so looking for some only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _refuse_other_files(path: Path) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from harness._text import percent, size
@@ -90,9 +89,13 @@ def commands(entry: Entry, run: RunRecord) -> Iterator[tuple[str, str]]:
             )
 
 
-@lru_cache(4096)
 def _plottable(value: float | None, digits: int = 3) -> float | None:
     return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
+
+
+def _all_plottable(values: Sequence[float | None], digits: int = 3) -> list[float | None]:
+    rounded = {value: _plottable(value, digits) for value in set(values)}
+    return [rounded[value] for value in values]
 
 
 def _measures(
@@ -111,20 +114,20 @@ def _measures(
         errors = [point.error if point.error_unit == own else None for point in points]
         before = reference.error if reference and reference.error_unit == own else None
         name = "error" if own == next(iter(units)) else f"error in {own}"
-        yield measure(name, own, list(map(_plottable, errors)), _plottable(before)) | {
+        yield measure(name, own, _all_plottable(errors), _plottable(before)) | {
             "infinite": [index for index, error in enumerate(errors) if error == math.inf]
         }
     if any(totals := [point.memory for point in points]):
         yield measure("memory", "bytes", totals, sum(old.values()) or None)
-    distinct: Mapping[int, Mapping[str, float]] = {id(p.figures): p.figures for p in points}
-    for key in dict.fromkeys(key for figures in distinct.values() for key in figures):
-        values = [point.figures.get(key) for point in points]
-        if metric := METRICS.get(key):
-            before = reference.metrics.get(key) if reference else None
-            rounded = [_plottable(value, 7) for value in values]
-            yield measure(metric.title, metric.unit_on(unit), rounded, before)
-        elif any(values):
-            yield measure(key, "bytes", values, old.get(key.removesuffix(" pool")))
+    peaks = [point.pools or {} for point in points]
+    for pool in {pool: None for each in peaks for pool in each}:
+        if any(values := [each.get(pool) for each in peaks]):
+            yield measure(f"{pool} pool", "bytes", values, old.get(pool))
+    columns = zip(*(point.metrics for point in points), strict=True)
+    for metric, column in zip(METRICS.values(), columns, strict=False):
+        if column.count(None) < len(column):
+            before = reference.metrics.get(metric.name) if reference else None
+            yield measure(metric.title, metric.unit_on(unit), _all_plottable(column, 7), before)
 
 
 def _measure_of(comparison: Comparison | None, result: Result) -> str:
