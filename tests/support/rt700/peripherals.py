@@ -15,6 +15,7 @@ RSTCTL4, CLKCTL4, LPUART0, OSTIMER = 0x400A0000, 0x400A1000, 0x40110000, 0x40207
 FRO0_CSR, FRO0_CNFG1, FRO0_TEXPCNT = 0x40001300, 0x40001310, 0x40001350
 PMC0, LPI2C15, AHBSC0, XCACHE0, XCACHE1 = 0x4020F000, 0x40213000, 0x4017C000, 0x40033000, 0x40034000
 POWERCFG, SILICONREV_ID, ITRC_RESET_SOURCES = PMC0 + 0x64, 0x400620C4, 0x40012028
+ELS_AS_CFG0 = 0x40002BD0
 _REGULATORS_OFF = 0x1300  # The DC-DC converter and both LDOs.
 _FIFO_BYTES, _OVERRUN = 8, 1 << 19
 CRYSTAL_HZ = 24_000_000
@@ -46,6 +47,8 @@ _FIXED = {LPI2C15 + 0x14: 0x201}
 class Registers:
     def __init__(self, revision):
         self.values = defaultdict(int)
+        # What tells newer SDKs that the boot ROM has left the resets armed.
+        self.values[ELS_AS_CFG0] = 0x06009500 * (revision >= "B0")
         self.values[SILICONREV_ID] = int(revision[0], 16) << 16 | int(revision[1])
         for base in (RSTCTL0, RSTCTL2, RSTCTL3, RSTCTL4):
             self.values.update(dict.fromkeys(range(base + 0x10, base + 0x28, 4), 0xFFFFFFFF))
