@@ -76,7 +76,8 @@ def test_an_npu_that_computes_wrongly_fails(bench, digits, fault):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"), [("no-restart", "NeutronBackend"), ("timeout", "error code 75")]
+    ("fault", "said"),
+    [("no-restart", "NeutronBackend.*left its output unwritten"), ("timeout", "error code 75")],
 )
 def test_an_npu_that_does_not_work_fails(bench, digits, fault, said):
     (chip, board), (compiled, samples) = bench, digits
