@@ -69,7 +69,7 @@ def evaluate(
     bounds.require_measurable(
         scored=scored, fraction=metric is None, has_float=first.has_float_model
     )
-    tally = _Tally(samples, metric, scored=scored, has_float=first.has_float_model)
+    tally = _Tally(program, samples, metric, scored=scored, has_float=first.has_float_model)
     for part in check_in_parts(
         board, program, samples, tolerance=tolerance, failures=failures, name=test, seed=seed
     ):
@@ -132,9 +132,10 @@ class _Tally:
     """All that is kept of the samples that have run."""
 
     def __init__(
-        self, samples: StoredSamples, metric: Metric | None, *, scored: bool, has_float: bool
+        self, program: Program, samples: StoredSamples, metric: Metric | None, *, scored: bool, has_float: bool
     ) -> None:
         self._labels, self._has_float = samples.labels, has_float
+        self._own_outputs = slice(len(program.written_inputs()), None)
         stages = ("float", "quantized", "board")[not has_float :] if scored else ()
         self.scores = {stage: OwnMetric(metric) if metric else Accuracy() for stage in stages}
         self._noise = {"quantized": Noise(), "board": Noise()}
@@ -151,7 +152,7 @@ class _Tally:
         labels = self._labels[span] if self._labels else [None] * len(part.numbers)
         for stage, score in self.scores.items():
             for each, label in zip(outputs[stage], labels, strict=True):
-                score.add(real_outputs(each, part.grids), label)
+                score.add(real_outputs(each, part.grids)[self._own_outputs], label)
         for stage, noise in self._noise.items() if self._has_float else ():
             self.sample_noise[span] = noise.add_all(outputs[stage], outputs["float"], part.grids)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from harness.errors import ModelFailure, Unsupported
+from harness.errors import HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
+from harness.program._contents import placed_operators, why_fell_back
 from harness.program._placement import as_claims
 from harness.program._program import Program
 from harness.program._sample import Sample, as_samples
@@ -68,7 +70,12 @@ def compile_model(
     source = snapshot(model, name, chosen, samples, calibrating, dynamic_shapes)
     program = compile_through_cache(source)
     if chosen.accelerates:
-        _require_acceleration(program, chosen, *claims)
+        try:
+            _require_acceleration(program, chosen, *claims)
+        except ModelFailure as error:
+            with suppress(HarnessError):
+                error.message = "\n".join([error.message, *why_fell_back(placed_operators(program))])
+            raise
     return program
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from harness._operator_names import is_conversion, is_glue
+from harness._text import one_line
 from harness.program._program import Program
 from harness.program._structure import Engine, Instruction, ListSpec, Method
 
@@ -98,3 +101,15 @@ def placed_operators(program: Program, method: str | None = None) -> list[Placed
             PlacedOperator(call.index, call.name, call.engine, *place, call.macs, fell_back, why)
         )
     return placed
+
+
+def why_fell_back(operators: Iterable[PlacedOperator]) -> Iterator[str]:
+    """A paragraph for each reason."""
+    by_reason = defaultdict(list)
+    for each in operators:
+        if each.fell_back:
+            place = each.layer or each.source
+            by_reason[each.why].append(f"{each.name} in {place}" if place else each.name)
+    for why, names in by_reason.items():
+        said = why or "The flow gave no reason, or the program was not compiled here."
+        yield f"Fell back: {one_line(', '.join(dict.fromkeys(names)))}\n  {said}"

@@ -154,6 +154,10 @@ class Program:
             for number, name in enumerate(names)
         )
 
+    def written_inputs(self, method: str | None = None) -> tuple[int, ...]:
+        """The positions of those that it writes to, and returns ahead of the model's outputs."""
+        return tuple(self._method_notes(method).written)
+
     def _method_notes(self, method: str | None) -> MethodNotes:
         return self._notes.methods.get(self.method(method).name, MethodNotes())
 

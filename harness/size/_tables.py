@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness._operator_names import is_glue
 from harness._table import format_table
 from harness._text import one_line
 from harness._text import size as in_units
+from harness.program import why_fell_back
 from harness.size._size import FlashUse, Size
 
 _TENSORS_LISTED = 8
@@ -79,14 +79,7 @@ def _operators(size: Size) -> Iterator[str]:
         ("", "all", f"with {glue} conversions and copies" * bool(glue), "", f"{size.macs:,}")
     )
     yield format_table(["#", "layer", "operator", "engine", "MACs"], rows, right=(0, 4))
-    by_reason = defaultdict(list)
-    for op in size.operators:
-        if op.fell_back:
-            place = op.layer or op.source
-            by_reason[op.why].append(f"{op.name} in {place}" if place else op.name)
-    for why, operators in by_reason.items():
-        said = why or "The flow gave no reason, or the program was not compiled here."
-        yield f"Fell back: {one_line(', '.join(dict.fromkeys(operators)))}\n  {said}"
+    yield from why_fell_back(size.operators)
 
 
 def _verdict(size: Size) -> str:

@@ -149,6 +149,29 @@ def test_a_metric_that_is_not_a_number_meets_no_bound(native):
         )
 
 
+def test_an_input_that_the_model_writes_to_is_not_taken_for_its_scores(native):
+    images, labels = held_out(16)
+    model = nn.Sequential(nn.ReLU(inplace=True), perceptron())
+    found = evaluate(native, model, [(images, labels)])
+    assert found.accuracy["board"] == found.accuracy["float"] > 0.8
+
+
+def test_a_model_that_comes_quantized_has_no_float_figures(native):
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    from harness.flows._int8_quantizer import Int8Quantizer
+
+    images, labels = held_out(16)
+    prepared = prepare_pt2e(torch.export.export(perceptron(), (images[:1],)).module(), Int8Quantizer())
+    for image in images.split(1):
+        prepared(image)
+    found = evaluate(native, convert_pt2e(prepared), [(images, labels)], flow="int8")
+    assert found.accuracy.keys() == {"quantized", "board"} and found.accuracy["board"] > 0.8
+    assert found.worst_layer is None and json.loads(found.to_json())["snr_db"] is None
+    with pytest.raises(ModelFailure, match="needs the float model"):
+        evaluate(native, found.program, [(images, labels)], bounds=Bounds(min_snr_db=1))
+
+
 IMAGES, LABELS = held_out(4)
 
 

@@ -181,6 +181,11 @@ def test_cmsis_nn_says_why_each_operator_fell_back():
     assert "CortexMAddMulCheck" in why["spread"] and "t1.shape != t2.shape" in why["spread"]
 
 
+def test_a_claim_of_acceleration_fails_with_the_reason():
+    with pytest.raises(ModelFailure, match="SoftmaxCheck.* refuses if"):
+        compile_model(nn.Softmax(0), (noise(4, 4),), flow="cmsis-nn", accelerated=True)
+
+
 @pytest.mark.usefixtures("neutron_double")
 def test_neutron_says_why_each_operator_fell_back():
     why = reasons("neutron", keep_on_cpu=["conv2d"])
