@@ -58,7 +58,7 @@ def flash(_: Path) -> None:
         for case in map(zoo.case, ("ds-cnn", "mobilenet-v1")):
             program = compile_model(*case.build(), flow="cmsis-nn", name=case.name)
             predicted, images = measure_size(program, bench).flash_bytes, ImageSupplier(bench)
-            image = images.embedding(images.table_entries(program.operators), program.pte)
+            image = images.embedding(images.table_entries(program), program.pte)
             ends = [
                 int(re.search(rf"0x(\w+) +{symbol} =", _link_map(image.elf))[1], 16)
                 for symbol in ("__image_start", "__image_end")

@@ -132,7 +132,13 @@ class _Tally:
     """All that is kept of the samples that have run."""
 
     def __init__(
-        self, program: Program, samples: StoredSamples, metric: Metric | None, *, scored: bool, has_float: bool
+        self,
+        program: Program,
+        samples: StoredSamples,
+        metric: Metric | None,
+        *,
+        scored: bool,
+        has_float: bool,
     ) -> None:
         self._labels, self._has_float = samples.labels, has_float
         self._own_outputs = slice(len(program.written_inputs()), None)

@@ -6,7 +6,13 @@ from harness.flows import built_in_flows
 from harness.program._batches import LABEL_KEYS, StoredSamples, read_batches
 from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model, exported_example
-from harness.program._contents import PlacedOperator, StoredData, placed_operators, stored_data, why_fell_back
+from harness.program._contents import (
+    PlacedOperator,
+    StoredData,
+    placed_operators,
+    stored_data,
+    why_fell_back,
+)
 from harness.program._executorch import kernel_signature
 from harness.program._input_files import load_inputs, load_sample
 from harness.program._kernels import delegate_inputs, run_kernel

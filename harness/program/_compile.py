@@ -74,7 +74,9 @@ def compile_model(
             _require_acceleration(program, chosen, *claims)
         except ModelFailure as error:
             with suppress(HarnessError):
-                error.message = "\n".join([error.message, *why_fell_back(placed_operators(program))])
+                error.message = "\n".join(
+                    [error.message, *why_fell_back(placed_operators(program))]
+                )
             raise
     return program
 

@@ -44,7 +44,7 @@ def program_flash(program: Program) -> tuple[FlashUse, ...]:
 def code_flash(bench: Bench, program: Program) -> tuple[FlashUse, ...]:
     """Builds an image with this program's kernels and no others."""
     images = ImageSupplier(bench)
-    image = images.smallest(images.table_entries(program.operators))
+    image = images.smallest(images.table_entries(program))
     operators = defaultdict(list)
     for operator, owner in sorted(kernel_objects(image).items()):
         operators[owner].append(operator)

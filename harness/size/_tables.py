@@ -11,6 +11,7 @@ from harness._text import size as in_units
 from harness.program import why_fell_back
 from harness.size._size import FlashUse, Size
 
+_Row = tuple[object, ...]
 _TENSORS_LISTED = 8
 _ENGINES = {"portable": "CPU", "cmsis-nn": "CMSIS-NN", "npu": "NPU"}
 
@@ -38,7 +39,7 @@ def _memory(size: Size) -> str:
 
 def _peak(size: Size) -> Iterator[str]:
     if peak := size.peak:
-        rows = [
+        rows: list[_Row] = [
             (t.layer, t.role, t.tensor, f"{t.nbytes:,}") for t in peak.tensors[:_TENSORS_LISTED]
         ]
         if rest := peak.tensors[_TENSORS_LISTED:]:
@@ -52,7 +53,7 @@ def _peak(size: Size) -> Iterator[str]:
 
 def _flash(size: Size) -> str:
     def rows(uses: Sequence[FlashUse], total: str) -> list[tuple[str, str, str, str]]:
-        listed = [(use.kind, use.name, use.nbytes) for use in uses]
+        listed: list[tuple[str, str, int]] = [(use.kind, use.name, use.nbytes) for use in uses]
         listed += [(total, "", sum(use.nbytes for use in uses))] if uses else []
         return [(kind, name, f"{n:,}", f"{n / size.flash_bytes:.1%}") for kind, name, n in listed]
 
@@ -63,7 +64,7 @@ def _flash(size: Size) -> str:
 
 
 def _operators(size: Size) -> Iterator[str]:
-    rows = [
+    rows: list[_Row] = [
         (
             op.instruction,
             op.layer,

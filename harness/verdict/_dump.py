@@ -139,7 +139,7 @@ def _write(
     (out / _INDEX).write_text(json.dumps(index, indent=1) + "\n")
     for result in results:
         (out / result.folder).mkdir(exist_ok=True)
-        references = [each and each.expected for each in (result.chained, result.alone)]
+        references = [each.expected if each else None for each in (result.chained, result.alone)]
         for name, array in zip(_FILES, [result.array, *references], strict=True):
             if array is not None:
                 # .npy cannot name bfloat16 or float8, and float32 holds each of their values.

@@ -162,7 +162,9 @@ def test_a_model_that_comes_quantized_has_no_float_figures(native):
     from harness.flows._int8_quantizer import Int8Quantizer
 
     images, labels = held_out(16)
-    prepared = prepare_pt2e(torch.export.export(perceptron(), (images[:1],)).module(), Int8Quantizer())
+    prepared = prepare_pt2e(
+        torch.export.export(perceptron(), (images[:1],)).module(), Int8Quantizer()
+    )
     for image in images.split(1):
         prepared(image)
     found = evaluate(native, convert_pt2e(prepared), [(images, labels)], flow="int8")

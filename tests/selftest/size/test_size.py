@@ -149,7 +149,7 @@ def test_flash_is_that_of_an_image_with_the_program_built_in():
         size = measure_size(program, board.benches[0], run_on=board)
         assert check(board, program, inputs).passed
     images = ImageSupplier(bench("qemu-m33"))
-    image = images.embedding(images.table_entries(program.operators), program.pte)
+    image = images.embedding(images.table_entries(program), program.pte)
     listed = subprocess.check_output([arm_tool("size"), image.elf], text=True).split("\n")[1]
     assert size.flash_bytes == pytest.approx(sum(map(int, listed.split()[:2])), rel=0.01)
     kernels = {name for use in size.code if use.kind == "kernel" for name in use.name.split(", ")}
@@ -182,7 +182,7 @@ def test_cmsis_nn_says_why_each_operator_fell_back():
 
 
 def test_a_claim_of_acceleration_fails_with_the_reason():
-    with pytest.raises(ModelFailure, match="SoftmaxCheck.* refuses if"):
+    with pytest.raises(ModelFailure, match=r"SoftmaxCheck.* refuses if"):
         compile_model(nn.Softmax(0), (noise(4, 4),), flow="cmsis-nn", accelerated=True)
 
 
