@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness._children import run_to_end
@@ -46,7 +46,17 @@ def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[
                 if address:
                     inlined = places[int(address, 16)] = []
                 inlined.append(Place(short_name(function), file, int(line.replace("?", "0"))))
-    return places
+    return {address: _with_lambdas_named(inlined) for address, inlined in places.items()}
+
+
+def _with_lambdas_named(inlined: list[Place]) -> list[Place]:
+    """An inlined lambda is only an `operator()`. It takes the name of the function around it."""
+    named = []
+    for at, place in enumerate(inlined):
+        outer = [each for each in inlined[at:] if each.function != "operator"]
+        owners = [each for each in outer if each.file == place.file] or outer or [place]
+        named.append(replace(place, function=owners[0].function))
+    return named
 
 
 def kernel_addresses(bench: Bench, elf: Path, operator: str, registered: int) -> list[int]:

@@ -40,6 +40,7 @@ def test_a_stray_double_shows_as_time_in_the_soft_float_routines(board):
     inputs = (noise(500),)
     (op,) = board.run(compile_model(Calling(torch.sigmoid), inputs), inputs, functions=True).ops
     assert share(op, "__aeabi_") + share(op, "df") > 0.8
+    assert share(op, "operator") == 0, "a lambda goes by the function that it is in"
 
 
 def test_a_board_that_cannot_sample_says_so_and_stays_in_use(native):

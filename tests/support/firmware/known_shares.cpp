@@ -21,7 +21,8 @@ void divided(tamper::Context&, tamper::Stack stack) {
 
 void with_a_stray_double(tamper::Context&, tamper::Stack stack) {
   for (ssize_t i = 0; i < stack[0]->toTensor().numel(); ++i) {
-    tamper::floats(stack[1])[i] = static_cast<float>(tamper::floats(stack[0])[i] * 0.1 + 0.3);
+    const auto scaled = [](float x) { return static_cast<float>(x * 0.1 + 0.3); };
+    tamper::floats(stack[1])[i] = scaled(tamper::floats(stack[0])[i]);
   }
 }
 
