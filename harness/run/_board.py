@@ -18,8 +18,9 @@ from harness.errors import BenchFault, ModelFailure
 from harness.flows import Flow
 from harness.image import Image
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
-from harness.program import Method, Program, as_samples, read_program
+from harness.program import Program, as_samples
 from harness.run import _failures
+from harness.run._calls import Call, Methods, prepare_calls
 from harness.run._debugging import GdbSession, debug, require_probe
 from harness.run._execution import Execution
 from harness.run._functions import with_functions
@@ -29,18 +30,10 @@ from harness.run._recovery import Job, carry_out
 from harness.run._requester import Requester
 from harness.run._run import Evidence, Provenance, Run, Step
 from harness.run._scheduler import BenchState, Scheduler
-from harness.run._values import pack_inputs
 
 _Result = TypeVar("_Result")
 _Path: TypeAlias = str | os.PathLike[str]
-_Methods: TypeAlias = str | Sequence[str | None] | None
 _MOST_REPETITIONS = 1_000_000
-
-
-@dataclass(frozen=True)
-class _Call:
-    method: Method
-    inputs: bytes
 
 
 @dataclass(frozen=True)
@@ -204,7 +197,7 @@ class Board:
         repeat: int = 1,
         warmup: int | None = None,
         profile: bool = False,
-        method: _Methods = None,
+        method: Methods = None,
         functions: bool = False,
     ) -> tuple[Run, ...]:
         """Run the samples in order on one loaded program, whose state each advances once.
@@ -215,9 +208,9 @@ class Board:
         unmeasured = int(repeat != 1 or profile) if warmup is None else warmup
         _require_count("repeat", repeat, 1)
         _require_count("warmup", unmeasured, 0)
-        program, calls = _prepare(program, samples, method)
+        program, calls = prepare_calls(program, samples, method)
 
-        def run_one(call: _Call, loaded: _Loaded) -> Run:
+        def run_one(call: Call, loaded: _Loaded) -> Run:
             name = call.method.name
             execution = loaded.executions[name]
             done = execution.call(call.inputs, unmeasured + repeat)
@@ -268,7 +261,7 @@ class Board:
         program: Program | _Path,
         samples: Any,
         *,
-        method: _Methods = None,
+        method: Methods = None,
         before: int | None = None,
     ) -> tuple[Step, ...]:
         """Run the samples in order, and read the values around each instruction of the last.
@@ -284,7 +277,7 @@ class Board:
         instruction: int,
         announce: Callable[[GdbSession], None],
         *,
-        method: _Methods = None,
+        method: Methods = None,
     ) -> None:
         """Run the samples in order, and stop in the kernel of that instruction of the last.
 
@@ -302,10 +295,10 @@ class Board:
         self,
         program: Program | _Path,
         samples: Any,
-        method: _Methods,
+        method: Methods,
         examine: Callable[[Execution], _Result],
     ) -> _Result:
-        program, calls = _prepare(program, samples, method)
+        program, calls = prepare_calls(program, samples, method)
 
         def work(loaded: _Loaded) -> _Result:
             for call in calls[:-1]:
@@ -344,7 +337,7 @@ class Board:
         return self._host
 
     def _execute(
-        self, program: Program, calls: list[_Call], work: Callable[[_Loaded], _Result]
+        self, program: Program, calls: list[Call], work: Callable[[_Loaded], _Result]
     ) -> tuple[_Result, tuple[str, ...]]:
         methods = list({call.method.name: call.method for call in calls}.values())
         needs = _failures.known_needs(program, methods, self.weights)
@@ -409,29 +402,6 @@ class Board:
                 transcript.clear()
                 return folder
         return None
-
-
-def _prepare(
-    source: Program | _Path, samples: Any, method: _Methods
-) -> tuple[Program, list[_Call]]:
-    if not isinstance(source, Program | str | os.PathLike | bytes):
-        raise ModelFailure(
-            f"A board runs a Program or a .pte file, not a {type(source).__name__}.",
-            hint="Compile the model with compile_model first.",
-        )
-    program = source if isinstance(source, Program) else read_program(source)
-    listed = as_samples(samples)
-    names = [method] * len(listed) if method is None or isinstance(method, str) else list(method)
-    if len(names) != len(listed):
-        raise ModelFailure(
-            f"There are {len(listed)} samples, and method names {len(names)}.",
-            hint="Give one name, or a name for each sample.",
-        )
-    calls = []
-    for name, sample in zip(names, listed, strict=True):
-        chosen = program.method(name)
-        calls.append(_Call(chosen, pack_inputs(chosen, program.prepare_inputs(sample, name))))
-    return program, calls
 
 
 def _require_count(name: str, count: object, least: int) -> None:
