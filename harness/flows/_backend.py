@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from harness.flows._partition import Partition
 
 
+Layout = tuple[Sequence[int], Sequence[int]]
+"""A tensor's shape and dim order."""
+
+
 @dataclass(frozen=True)
 class Compiler:
     """The tools that a backend needs besides ExecuTorch."""
@@ -135,8 +139,10 @@ class Backend:
         """The reason to export this graph channels-last, or empty to leave it as it was given."""
         return ""
 
-    def keeps_channels_last(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
-        """Whether an optional channels-last stands, now that the program is known to call these."""
+    def keeps_channels_last(self, operators: Sequence[str], delegated: Sequence[Layout]) -> bool:
+        """Whether an optional channels-last stands, given the program's kernels and the tensors
+        that its delegate calls take and give.
+        """
         return True
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from harness._operator_names import is_conversion
 from harness.flows._partition import Array, Partition, WrongLayer
 from harness.flows._tflite import Layer, Network, Rounding
 
@@ -171,7 +172,8 @@ def _integer_results(
     named = {}
     for node in module.graph.nodes:
         if short_name_of(node) == "quantize_per_tensor":
-            for each in (node, *(user for user in node.users if user.op != "output")):
+            readers = (user for user in node.users if is_conversion(short_name_of(user)))
+            for each in (node, *readers):
                 named[each.name] = node, values[node].numpy()
     returned: Any = module.graph.output_node().args[0]
     return named, [(node, values[node].numpy()) for node in returned]
@@ -180,7 +182,7 @@ def _integer_results(
 def _origin(node: Node | None) -> str:
     from harness._graphs import origin_text, short_name_of
 
-    while node and ("quantize" in short_name_of(node) or not origin_text(node)):
+    while node and (is_conversion(short_name_of(node)) or not origin_text(node)):
         node = next(iter(node.all_input_nodes), None)
     return origin_text(node) if node else ""
 

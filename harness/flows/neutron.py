@@ -15,7 +15,7 @@ from unittest.mock import patch
 from harness._operator_names import is_conversion, short_name
 from harness.errors import BenchFault, ModelFailure
 from harness.flows import Compiler, Flow, Lowering, Partition, register_flow
-from harness.flows._backend import made_pass
+from harness.flows._backend import Layout, made_pass
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
@@ -120,13 +120,17 @@ class Neutron(Quantized):
         may_be_whole = options["delegate"] and not names & set(
             map(short_name, options["keep_on_cpu"])
         )
-        if may_be_whole and names & _COMPUTED_CHANNELS_LAST:
+        inputs = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
+        images = [each.shape for each in inputs if getattr(each, "ndim", 0) == 4]
+        has_channels = all(shape[1] != 1 for shape in images)
+        if may_be_whole and has_channels and names & _COMPUTED_CHANNELS_LAST:
             return "the NPU computes that way, and would otherwise transpose inputs and outputs"
         return ""
 
-    def keeps_channels_last(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+    def keeps_channels_last(self, operators: Sequence[str], delegated: Sequence[Layout]) -> bool:
         # Several portable kernels ignore the dim order, and NXP's docs warn of that too.
-        return bool(delegates) and all(map(is_conversion, operators))
+        is_whole = bool(delegated) and all(map(is_conversion, operators))
+        return is_whole and all(_runtime_takes(*each) for each in delegated)
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
         from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
@@ -254,6 +258,12 @@ def _why_unsupported(support: Any, node: Node) -> str:
     limits = support.neutron_target_spec, support.parameters_mapping
     check = partial(converter.is_supported, node, *limits, support.custom_delegation_options)
     return f"Its converter does not support it. {failed_condition(check)}".strip()
+
+
+def _runtime_takes(shape: Sequence[int], dim_order: Sequence[int]) -> bool:
+    """NeutronBackend.cpp refuses the other orders that dimensions of size 1 can lead to."""
+    is_contiguous = list(dim_order) == sorted(dim_order)
+    return is_contiguous or (tuple(dim_order) == (0, 2, 3, 1) and shape[1] != 1)
 
 
 def _partition_class() -> type[TflitePartition]:

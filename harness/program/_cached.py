@@ -21,6 +21,7 @@ from harness.program._partition_files import saved_partitions
 from harness.program._program import Program
 from harness.program._quantize import finish_training
 from harness.program._source import Source
+from harness.program._structure import TensorSpec
 from harness.program._trace_key import Trace, trace_of
 
 # More are checked with each test, on its own samples.
@@ -45,8 +46,16 @@ def _compile_in_a_layout_that_works(source: Source) -> Program:
         return _compile(source)
     with suppress(Unsupported):
         program = _compile(source)
+        delegated = [
+            (spec.shape, spec.dim_order)
+            for method in program.methods
+            for call in method.instructions
+            if call.name in program.delegates
+            for index in call.arguments
+            if isinstance(spec := method.values[index], TensorSpec)
+        ]
         # A remark is how a program says that the flow changed its layout.
-        if not program.remarks or backend.keeps_channels_last(program.operators, program.delegates):
+        if not program.remarks or backend.keeps_channels_last(program.operators, delegated):
             return program
     return _compile(replace(source, keeps_layout=True))
 

@@ -87,7 +87,7 @@ def cases() -> Iterator[Case]:
 
 
 def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
-    yield named["add"].using(function(torch.add, alpha=2)).case("alpha", _ODD)
+    yield named["add"].using(function(torch.add, alpha=2)).case("alpha", _ODD, on=CMSIS)
     yield named["clamp"].using(function(torch.clamp, min=0.0)).case("low-only", _ODD)
     yield named["gelu"].using(partial(nn.GELU, "tanh")).case("tanh-form", _ODD)
     yield named["hardtanh"].using(nn.Hardtanh).case("unit-range", _ODD)

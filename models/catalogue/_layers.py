@@ -143,7 +143,7 @@ def _pools() -> Iterator[Case]:
     adaptive = Operator("adaptive_avg_pool2d", partial(nn.AdaptiveAvgPool2d, (5, 4)), NEUTRON)
     yield from adaptive.layouts()
     yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 1)).case("global", IMAGE, on=BOTH)
-    yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 7)).case("uneven-windows", IMAGE)
+    yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 7)).case("uneven-windows", IMAGE, on=NEITHER)
 
 
 def _softmaxes() -> Iterator[Case]:

@@ -124,6 +124,15 @@ def test_channels_last_is_the_default_only_if_nothing_computes_on_the_cpu(last, 
 
 
 @with_double
+@pytest.mark.parametrize("channels", [(1, 8), (8, 1)])
+def test_a_tensor_of_one_channel_stays_contiguous_as_the_runtime_demands(channels):
+    inputs = (noise(1, channels[0], 6, 5),)
+    method = compile_model(seeded(lambda: nn.Conv2d(*channels, 3)), inputs, flow="neutron").method()
+    specs = [method.values[index] for index in method.instructions[1].arguments]
+    assert [spec.dim_order for spec in specs if spec.shape[1] == 1] == [(0, 1, 2, 3)]
+
+
+@with_double
 def test_the_converted_graph_is_the_one_of_nxps_own_recipe():
     from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
     from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
