@@ -54,7 +54,7 @@ class Program:
         self,
         pte: bytes,
         notes: Notes,
-        graphs: GraphsOf | None = None,
+        reference: GraphsOf | None = None,
         bundled_cases: tuple[BundledCase, ...] = (),
         partition_files: Mapping[str, bytes] | None = None,
     ) -> None:
@@ -63,7 +63,7 @@ class Program:
         self.hash = hashlib.sha256(pte).hexdigest()
         self.bundled_cases = bundled_cases
         self._notes = notes
-        self._graphs = graphs
+        self._graphs = graphs = reference
         self._partition_files = partition_files or {}
         self._reference_name = ""
         _require_pte(pte, notes.name)

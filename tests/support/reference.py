@@ -1,12 +1,9 @@
 """Writes docs/reference.md from the code's own help texts and docstrings."""
 
-import argparse
-import importlib
 import inspect
 from pathlib import Path
 
-import harness.cli
-import harness.plugin
+from tests.support import interface
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 
@@ -16,22 +13,6 @@ _INTRODUCTION = """\
 
 This page is made from the code. `pytest --help` and `et-hil COMMAND --help` say the same.
 """
-
-
-class _Options:
-    """Takes the place of pytest's parser."""
-
-    def __init__(self):
-        self.rows = []
-
-    def getgroup(self, *_):
-        return self
-
-    def addini(self, *_, **__):
-        pass
-
-    def addoption(self, name, *, help, metavar="", choices=(), **_):
-        self.rows.append((f"{name} {metavar or '|'.join(choices)}".strip(), help))
 
 
 def _table(header, rows):
@@ -48,36 +29,28 @@ def _summary(value):
 
 
 def _pytest_sections():
-    options, fixtures = _Options(), []
-    for module in map(importlib.import_module, harness.plugin.pytest_plugins):
-        if hasattr(module, "pytest_addoption"):
-            module.pytest_addoption(options)
-        for name, value in vars(module).items():
-            if type(value).__name__ == "FixtureFunctionDefinition" and not name.startswith("_"):
-                fixtures.append((value.name, _summary(value)))
+    fixtures = [(name, _summary(each)) for name, each in interface.fixtures().items()]
+    options = [
+        (f"{flag} {takes}".strip(), text) for flag, takes, text in interface.pytest_options()
+    ]
     yield "## Fixtures\n\n" + _table(("Fixture", "Gives"), fixtures)
-    yield "## pytest's options\n\n" + _table(("Option", "Does"), options.rows)
+    yield "## pytest's options\n\n" + _table(("Option", "Does"), options)
 
 
 def _command_sections():
     yield "## Commands\n\nEach exits with 0, 1 for a model failure, or 2 for a bench fault.\n"
-    for name in harness.cli._COMMANDS:
-        module, parser = importlib.import_module(f"harness.cli._{name}"), argparse.ArgumentParser()
-        module.add_arguments(parser)
+    for name, (text, actions) in interface.commands().items():
         rows = []
-        for action in parser._actions[1:]:
+        for action in actions:
             value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
             rows.append((" ".join([*action.option_strings, value]).strip(), action.help or ""))
-        summary = module.HELP[0].upper() + module.HELP[1:]
+        summary = text[0].upper() + text[1:]
         yield f"### `et-hil {name}`\n\n{summary}.\n\n" + _table(("Argument", "Is"), rows)
 
 
 def _python_sections():
     yield "## Python\n"
-    root = Path(harness.__file__).parent
-    packages = ["harness", *sorted(f"harness.{p.parent.name}" for p in root.glob("*/__init__.py"))]
-    for package in map(importlib.import_module, packages):
-        values = {name: getattr(package, name) for name in getattr(package, "__all__", ())}
+    for package, values in interface.packages().items():
         described = {
             name: _summary(value)
             for name, value in values.items()
