@@ -10,6 +10,7 @@ from harness.program import Program, stored_data
 from harness.size._peak import layer_of
 from harness.size._size import FlashKind, FlashUse
 
+_RUNNER: tuple[FlashKind, str] = ("runner", "the harness's runner, the board's drivers and padding")
 # By the start of an archive's name.
 _LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
     ("libexecutorch_delegate", "libNeutron"): ("runtime", "delegate and its driver"),
@@ -48,7 +49,8 @@ def code_flash(bench: Bench, program: Program) -> tuple[FlashUse, ...]:
     operators = defaultdict(list)
     for operator, owner in sorted(kernel_objects(image).items()):
         operators[owner].append(operator)
-    sizes = Counter[tuple[FlashKind, str]]()
+    # Gaps between sections, such as the one behind a boot header, take flash too.
+    sizes = Counter({_RUNNER: len(image.content) - image.flash_bytes})
     for owner, size in flash_by_object(image).items():
         own = ", ".join(operators[owner])
         sizes[("kernel", own) if own else _library(bench, *owner)] += size
@@ -63,4 +65,4 @@ def _library(bench: Bench, archive: str, member: str) -> tuple[FlashKind, str]:
     if member.startswith("kernels.cpp.o"):
         return "kernel", "table of kernels"
     known = (owner for starts, owner in _LIBRARIES.items() if archive.startswith(starts))
-    return next(known, ("runner", "the harness's runner, the board's drivers and padding"))
+    return next(known, _RUNNER)

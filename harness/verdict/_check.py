@@ -21,7 +21,6 @@ from harness.verdict._judge import Results
 from harness.verdict._keeping import evidence_of, how_to_repeat, keep, keeping_wrong_conversion
 from harness.verdict._known_bugs import how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
-from harness.verdict._metrics import snr_against_float
 from harness.verdict._partitions import partition_figures, wide_allowance
 from harness.verdict._parts import CheckedPart, Noise, merged
 from harness.verdict._tolerance import Tolerance
@@ -282,9 +281,10 @@ def _float_figures(trial: Trial, actual: Results) -> dict[str, float]:
     chain = trial.chain
     if not (chain and chain.quantizes and chain.has_float_model):
         return {}
-    grids = [trial.grids(sample) for sample in range(len(actual))]
+    noise = Noise()
     try:
-        snr = snr_against_float(actual, chain.eager, grids)
+        for sample, outputs in enumerate(zip(actual, chain.eager, strict=True)):
+            noise.add(*outputs, trial.grids(sample))
     except ModelFailure:  # A sample that only the quantized program takes.
         return {}
-    return {} if snr is None else {"float_snr_db": snr}
+    return {} if noise.snr_db is None else {"float_snr_db": noise.snr_db}

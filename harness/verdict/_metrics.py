@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.verdict._compare import Comparison, compare, is_integral, widened
+from harness.verdict._compare import Comparison, is_integral, widened
 from harness.verdict._tolerance import LOWEST_SNR_DB, Tolerance
 
 if TYPE_CHECKING:
-    from harness.program import Array, Quantization
+    from harness.program import Array
 
 # Stands for "no noise at all", so that the figure can be stored and plotted.
 _SNR_LIMIT_DB = -LOWEST_SNR_DB
@@ -37,22 +37,6 @@ def measure(
         metrics["accuracy"] = _accuracy([_classes(c.actual, c) for c in firsts], labels)
         metrics["reference_accuracy"] = _accuracy([_classes(c.expected, c) for c in firsts], labels)
     return metrics
-
-
-def snr_against_float(
-    actual: Sequence[Sequence[Array]],
-    floats: Sequence[Sequence[Array]],
-    grids: Sequence[Sequence[Quantization | None]],
-) -> float | None:
-    """Of the worst output that the float model gives in floats, over all samples together."""
-    pairs: dict[int, list[tuple[Array, Array]]] = {}
-    for sample in zip(actual, floats, grids, strict=True):
-        for output, (got, wanted, grid) in enumerate(zip(*sample, strict=False)):
-            if got.shape == wanted.shape and wanted.size and not is_integral(wanted):
-                real = real_values(got, Comparison(got, got, grid))
-                pairs.setdefault(output, []).append((real, widened(wanted)))
-    joined = ([np.concatenate(side) for side in zip(*each, strict=True)] for each in pairs.values())
-    return min((_distances(compare(a, b, Tolerance()))[1] for a, b in joined), default=None)
 
 
 def broken_bounds(metrics: dict[str, float], tolerance: Tolerance) -> list[str]:

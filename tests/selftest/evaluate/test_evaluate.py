@@ -150,9 +150,17 @@ def test_a_metric_that_is_not_a_number_meets_no_bound(native):
 
 
 def test_an_input_that_the_model_writes_to_is_not_taken_for_its_scores(native):
+    class Scaling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = perceptron()
+
+        def forward(self, pixels):
+            pixels /= 16
+            return self.network(pixels)
+
     images, labels = held_out(16)
-    model = nn.Sequential(nn.ReLU(inplace=True), perceptron())
-    found = evaluate(native, model, [(images, labels)])
+    found = evaluate(native, Scaling(), [(images * 16, labels)])
     assert found.accuracy["board"] == found.accuracy["float"] > 0.8
 
 
