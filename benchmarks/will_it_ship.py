@@ -28,6 +28,9 @@ def model():
     torch.manual_seed(0)
     return torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten(), torch.nn.Linear(192, 10))
 
+def teardown_module():
+    print(open("/proc/self/status").read())
+
 def test_evaluate(evaluate):
     evaluate(model(), DataLoader(Pictures(), batch_size=32), flow="int8")
 
@@ -73,13 +76,18 @@ def _link_map(elf: Path) -> str:
 
 
 def streaming(folder: Path) -> None:
+    def peak_megabytes(test: str, samples: int) -> float:
+        # The peak that the system reports for a child is never below this process's own.
+        output = _running.pytest(folder, "-s", "-k", test, SAMPLES=str(samples)).output
+        return int(re.findall(r"VmHWM:\s+(\d+)", output)[0]) / 1024
+
     (folder / "test_data.py").write_text(_STREAMING)
     for test in ("evaluate", "check_model"):
-        few, many = (
-            _running.pytest(folder, "-k", test, SAMPLES=str(count)).peak_megabytes
-            for count in (1_000, 10_000)
+        few, many = peak_megabytes(test, 1_000), peak_megabytes(test, 10_000)
+        print(
+            f"  {test}: {many:.0f} MB for 10,000 against {few:.0f} MB, {many / few - 1:+.1%}",
+            flush=True,
         )
-        print(f"  {test}: {many:.0f} MB for 10,000 against {few:.0f} MB, {many / few - 1:+.1%}")
 
 
 if __name__ == "__main__":
