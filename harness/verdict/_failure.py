@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.errors import BenchFault
 from harness.verdict import _drift
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
+from harness.verdict._folder import FailureFolder
 from harness.verdict._judge import Judgement
 from harness.verdict._keeping import evidence_of, how_to_repeat, keep, save_report
 from harness.verdict._known_bugs import how_it_was_made
@@ -34,21 +36,55 @@ class Failure:
         """Those whose allowance made this a drift."""
 
     def is_drift(self, judgement: Judgement) -> bool:
-        board, trial = self._board, self._trial
-        if not _drift.may_be_drift(trial, judgement):
+        """Raises if the bench fails meanwhile: the model may then be right."""
+        if not _drift.may_be_drift(self._trial, judgement):
             return False
+        fault = None
         with noting_failure("Telling rounding from a fault", self._notes):
-            if trial.program.partitions:
-                calls = _drift.rounding_partition_calls(board, trial, self._actual, judgement)
-                self.partition_calls = calls
-                return bool(calls)
-            if _drift.is_drift(board, trial, self._actual, judgement):
-                return True
-            # A replay has no model and a blunter rule, which must not excuse what this one did not.
-            first = judgement.misses[0].sample
-            if trial.chain and _drift.steps_only_round(board, trial, self._actual, first):
-                self._trial = replace(trial, allows_drift=False)
+            try:
+                return self._only_rounds(judgement)
+            except BenchFault as error:
+                fault = error
+        if fault:
+            raise self._undecided(fault, judgement)
         return False
+
+    def _only_rounds(self, judgement: Judgement) -> bool:
+        board, trial = self._board, self._trial
+        if trial.program.partitions:
+            calls = _drift.rounding_partition_calls(board, trial, self._actual, judgement)
+            self.partition_calls = calls
+            return bool(calls)
+        if _drift.is_drift(board, trial, self._actual, judgement):
+            return True
+        # A replay has no model and a blunter rule, which must not excuse what this one did not.
+        first = judgement.misses[0].sample
+        if trial.chain:
+            with noting_failure("Trying the rule of a replay", self._notes):
+                self._trial = replace(trial, allows_drift=False)
+                if not _drift.steps_only_round(board, trial, self._actual, first):
+                    self._trial = trial
+        return False
+
+    def _undecided(self, fault: BenchFault, judgement: Judgement) -> BenchFault:
+        board, trial = self._board, self._trial
+        lines = [
+            fault.message,
+            f"{trial.program.name} is past the default tolerance, and the bench failed before "
+            "rounding could be told from a fault.",
+            *describe_judgement(judgement, trial.tolerance, "on the board"),
+        ]
+        folder = self._kept(judgement)
+        repeat = how_to_repeat(board, trial, self._evidence, folder)
+        fault.message = "\n".join([*lines, *self._notes, *repeat])
+        return fault
+
+    def _kept(self, judgement: Judgement) -> FailureFolder | None:
+        notes, wrong = self._notes, [miss.sample for miss in judgement.misses]
+        if folder := keep(self._board, self._trial, self._evidence, self._failures, notes, wrong):
+            with noting_failure("Saving the board's outputs", notes):
+                folder.save_arrays("output", self._actual)
+        return folder
 
     def of_board(self, judgement: Judgement, figures: Mapping[str, float]) -> Verdict:
         board, trial = self._board, self._trial
@@ -98,10 +134,7 @@ class Failure:
             False, self._runs, *judgement.largest_error(), {**judgement.metrics, **figures}
         )
         lines = [f"{trial.program.name} ({trial.program.flow}) {predicate}."]
-        wrong_samples = [miss.sample for miss in judgement.misses]
-        if folder := keep(board, trial, self._evidence, self._failures, notes, wrong_samples):
-            with noting_failure("Saving the board's outputs", notes):
-                folder.save_arrays("output", self._actual)
+        folder = self._kept(judgement)
         with noting_failure("Describing the mismatch", notes):
             lines += describe_judgement(judgement, trial.tolerance, side)
             if worst := judgement.worst():

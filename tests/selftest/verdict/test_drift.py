@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.fx.passes.infra.pass_base import PassResult
 
+from harness import BenchFault
 from harness.flows import Flow
 from harness.models import catalogue, zoo
 from harness.program import compile_model, read_program
@@ -55,6 +56,18 @@ def test_a_given_lsb_is_a_hard_bound_also_in_a_replay(sound, rounding_otherwise,
         sound, rounding_otherwise, INPUTS, tolerance=Tolerance(lsb=1), failures=tmp_path
     )
     assert not verdict.passed and not replay(sound, verdict.folder).passed
+
+
+def test_a_board_lost_while_rounding_is_examined_is_not_the_models_fault(
+    sound, rounding_otherwise, tmp_path, monkeypatch
+):
+    def lost(*_, **__):
+        raise BenchFault("The port is gone.")
+
+    monkeypatch.setattr(type(sound), "trace", lost)
+    with pytest.raises(BenchFault, match=r"(?s)port is gone.*past the default.*et-hil replay"):
+        check(sound, rounding_otherwise, INPUTS, failures=tmp_path)
+    assert list(tmp_path.glob("*/sample0/output0.npy"))
 
 
 def test_given_outputs_are_a_hard_bound(sound, rounding_otherwise):
