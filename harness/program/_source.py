@@ -105,7 +105,7 @@ def snapshot(
     if own_example:
         # A test's own first sample may have a size of one, which export would take as fixed.
         firsts["forward"] = Sample(*own_example[0], **own_example[1])
-    examples = {method: _normalized(first) for method, first in firsts.items()}
+    examples = {m: _in_parameter_order(getattr(own, m), _normalized(e)) for m, e in firsts.items()}
     signatures = {m: _signature(getattr(own, m), example) for m, example in examples.items()}
     shapes = {"dynamic_shapes": dynamic_shapes, "dimensions": dimensions}
     source = Source(name, own, flow, examples, signatures, **shapes)
@@ -156,6 +156,12 @@ def _require_module(model: Any, name: str, samples: Samples) -> None:
     for method in samples:
         if not callable(getattr(model, method, None)):
             raise ModelFailure(f"{name} has no method {method!r}.", hint="Correct methods=.")
+
+
+def _in_parameter_order(method: Any, example: Sample) -> Sample:
+    """Export orders inputs as the keywords were written, and a later sample may give positions."""
+    names = [*inspect.signature(method).parameters, *example.kwargs]
+    return Sample(*example, **{n: example.kwargs[n] for n in names if n in example.kwargs})
 
 
 def _signature(method: Any, example: Sample) -> Signature:

@@ -265,3 +265,13 @@ assert run_kernel(program, first, {first.inputs[0]: np.ones((2, 4), "f")})
 """
     status, output = run(sys.executable, "-c", program, cwd=tmp_path)
     assert status == 0, output
+
+
+def test_positions_bind_as_in_pytorch_whatever_the_order_of_the_examples_keywords(sound):
+    class Difference(nn.Module):
+        def forward(self, x, plus=None, minus=None):
+            return x + plus - minus
+
+    program = compile_model(Difference(), Sample(A, minus=C, plus=B))
+    for sample in ((A, B, C), Sample(A, B, minus=C), Sample(A, minus=C, plus=B)):
+        np.testing.assert_allclose(sound.run(program, sample).outputs[0], A + B - C, atol=1e-6)
