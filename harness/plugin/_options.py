@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
 from typing import TYPE_CHECKING
 
 import pytest
@@ -128,8 +128,8 @@ def chosen_flows(config: pytest.Config) -> tuple[str, ...]:
 def own_flow(item: pytest.Item | None) -> Flow | None:
     """A test's `flow` parameter, if it has one that is a flow."""
     given = getattr(getattr(item, "callspec", None), "params", {}).get("flow")
-    with suppress(HarnessError):
-        return find_flow(given) if isinstance(given, Flow | str) else None
+    if isinstance(given, Flow) or (isinstance(given, str) and is_registered(given)):
+        return find_flow(given)
     return None
 
 
@@ -145,7 +145,13 @@ def _flows_for(metafunc: pytest.Metafunc) -> list[Flow]:
         names = {flow.name for flow in each}
         reach = None if config.option.hil_flow else 1
         flows = [flow for flow in flows if names.intersection(flow.lineage[:reach])]
-    return list({flow.name: flow for flow in flows}.values())
+    return list(dict.fromkeys(own for flow in flows for own in _as_marked(flow, marked)))
+
+
+def _as_marked(flow: Flow, marked: list[list[Flow]]) -> list[Flow]:
+    """The nearest marker's flows of that name, which may have options that `flow` lacks."""
+    namesakes = ([own for own in each if own.name == flow.name] for each in marked)
+    return next(filter(None, namesakes), [flow])
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -74,9 +74,14 @@ def _repeat_arguments(config: pytest.Config) -> tuple[str, ...]:
     for argument in given:
         if argument in _NOT_REPEATED_WITH_VALUE:
             next(given, None)
-        elif not argument.startswith(_NOT_REPEATED) and argument not in config.args:
+        elif _option_in(argument) not in _NOT_REPEATED and argument not in config.args:
             again.append(argument)
     return tuple(map(printable, again))
+
+
+def _option_in(argument: str) -> str:
+    """`--lab` of `--lab=FILE`, and `-n` of `-n4`."""
+    return argument.partition("=")[0] if argument.startswith("--") else argument[:2]
 
 
 class Recorder:

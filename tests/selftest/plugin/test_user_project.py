@@ -6,6 +6,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
+from harness.record import History
 from tests.support.labs import faulty_lab
 from tests.support.projects import PYTEST, run
 
@@ -146,3 +147,31 @@ def test_a_bench_fault_is_an_error_that_xfail_cannot_excuse(tmp_path):
     status, output = run(*command, cwd=tmp_path, EXECUTORCH_M33_PREFIX="")
     assert (status, "1 error" in output) == (1, True), output
     assert "What to do: Set EXECUTORCH_M33_PREFIX" in output
+
+
+def test_no_flow_or_option_of_a_project_is_mistaken_for_one_of_ours(tmp_path):
+    (tmp_path / "conftest.py").write_text(
+        "def pytest_addoption(parser): parser.addoption('--labels')"
+    )
+    (tmp_path / "test_it.py").write_text(
+        """
+import pytest
+from harness import ModelFailure
+from harness.flows import Flow, find_flow
+
+LAYOUTS = ["contiguous", "channels-last"]
+
+@pytest.mark.flows(*(find_flow("int8").with_options(layout=each) for each in LAYOUTS))
+def test_marked(flow):
+    assert find_flow(flow).options["layout"] == LAYOUTS.pop(0)
+
+@pytest.mark.parametrize("flow", [Flow("int8", base="int8", passes=[print])])
+def test_impostor(compile_model, flow):
+    with pytest.raises(ModelFailure, match="another name"):
+        compile_model(None, ())
+"""
+    )
+    output = run(*PYTEST, "--flow=int8", "--labels=cats", "-ktest_", cwd=tmp_path)[1]
+    assert "3 passed" in output, output
+    with History(tmp_path / "hil-results") as history:
+        assert history.find().repeat_arguments[-2:] == ("--flow=int8", "--labels=cats")
