@@ -99,20 +99,32 @@ class _Watcher(importlib.abc.MetaPathFinder):
             return None
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):
-                if type(spec.loader) is importlib.machinery.SourceFileLoader:
-                    spec.loader = _NotingLoader(spec.loader.name, spec.loader.path)
+                # Whatever its loader: pytest and editable installs have their own.
+                if spec.loader and (spec.origin or "").endswith(".py"):
+                    spec.loader = _NotingLoader(spec.loader)
                 return spec
         return None
 
 
-class _NotingLoader(importlib.machinery.SourceFileLoader):
+class _NotingLoader(importlib.abc.Loader):
+    def __init__(self, loader: importlib.abc.Loader) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
     def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
         # A module may add to another's registry as it is imported, and that is no patch.
         outermost = not _importing
         patched = {key for key, note in _containers.items() if outermost and not note.holds()}
         _importing.append(module.__name__)
         try:
-            super().exec_module(module)
+            self._loader.exec_module(module)
             _note_module(module)
         finally:
             _importing.pop()

@@ -109,6 +109,7 @@ class Flow:
         return (
             self.has_own_parts
             or not type(self.backend).__module__.startswith(f"{__package__}.")
+            or bool(vars(self.backend))  # Ours keep nothing there, so this one was patched.
             or not all(isinstance(value, plain) for value in self.options.values())
         )
 

@@ -9,10 +9,11 @@ from torch import nn
 from torch.export import Dim
 
 from harness._progress import steps_taken
-from harness.flows import find_flow
+from harness.flows import Flow, find_flow
 from harness.program import _cache_key, compile_model
 from harness.program._source import snapshot
 from harness.program._trace_key import trace_of
+from tests.support.projects import PYTEST, run
 from tests.support.small_models import Calling, noise, seeded
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -261,3 +262,27 @@ def test_an_unchanged_model_is_not_even_exported_and_any_change_is(exports):
 def test_a_model_that_depends_on_its_data_has_no_shortcut(function):
     source = snapshot(Calling(function), None, find_flow("float"), {"forward": [INPUTS]}, {})
     assert trace_of(source) is None
+
+
+def test_a_patch_is_noticed_in_a_module_that_pytest_loaded(tmp_path):
+    """As it loads all of ours once we are installed from a wheel."""
+    (tmp_path / "test_it.py").write_text(
+        """
+def test_it(monkeypatch):
+    from harness._patches import first_patch
+    from harness.flows import cmsis_nn
+
+    assert "Rewriting" in type(cmsis_nn.__loader__).__name__ and not first_patch()
+    monkeypatch.setattr(cmsis_nn.CortexM, "quantizer", print)
+    assert first_patch() == "harness.flows.cmsis_nn.CortexM"
+"""
+    )
+    status, output = run(*PYTEST, "-o", "python_files=test_*.py cmsis_nn.py", cwd=tmp_path)
+    assert status == 0, output
+
+
+def test_a_patched_backend_is_foreign_code():
+    flow = Flow("mine", base=type(find_flow("int8").backend)())
+    assert not flow.runs_foreign_code
+    flow.backend.quantizer = print
+    assert flow.runs_foreign_code
