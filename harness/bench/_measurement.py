@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from harness.bench._statistics import Statistics
 from harness.run import FunctionCount, Provenance
 
-Status: TypeAlias = Literal[
+MeasurementStatus: TypeAlias = Literal[
     "ok", "fallback", "invalid", "mismatch", "failed", "unsupported", "stand-in", "profiled"
 ]
 
@@ -62,7 +62,7 @@ class Measurement:
     flow: str
     board: str
     unit: str
-    status: Status
+    status: MeasurementStatus
     reason: str = ""
     """Why the status is not `ok`."""
     total: Statistics | None = None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from harness._progress import log
 from harness.bench._attribution import has_profile_dump, with_counts
 from harness.bench._files import write_for_inspector
-from harness.bench._measurement import Measurement, Status
+from harness.bench._measurement import Measurement, MeasurementStatus
 from harness.bench._placement import PlacementChoice, find_placement
 from harness.bench._prepare import Combination, Prepared, prepare, prepare_all
 from harness.bench._subject import Subject
@@ -90,7 +90,9 @@ def sweep(
         try:
             outcome = _measure(board, checked, job, prepared, blank, functions)
         except ModelFailure as error:
-            status: Status = "unsupported" if isinstance(error, Unsupported) else "failed"
+            status: MeasurementStatus = (
+                "unsupported" if isinstance(error, Unsupported) else "failed"
+            )
             outcome = Outcome(replace(blank, status=status, reason=str(error)), prepared.program)
         if inspector and outcome.measurement.total and prepared.program:
             write_for_inspector(outcome.measurement, prepared.program, inspector)

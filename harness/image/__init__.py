@@ -6,13 +6,19 @@ from harness.image._kernels import missing_kernels
 from harness.image._link_map import flash_by_object, kernel_objects
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
-from harness.image._symbols import Place, delegate_addresses, kernel_addresses, locate, short_name
+from harness.image._symbols import (
+    CodeLocation,
+    delegate_addresses,
+    kernel_addresses,
+    locate,
+    short_name,
+)
 
 __all__ = [
+    "CodeLocation",
     "Image",
     "ImageSupplier",
     "Install",
-    "Place",
     "delegate_addresses",
     "digest",
     "flash_by_object",

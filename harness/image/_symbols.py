@@ -18,7 +18,7 @@ _FRAME = re.compile(r"^(?:0x(\w+): | \(inlined by\) )(.*) at (.*):(\d+|\?)", re.
 
 
 @dataclass(frozen=True)
-class Place:
+class CodeLocation:
     function: str
     file: str = ""
     line: int = 0
@@ -32,24 +32,26 @@ class Place:
         return f"{self.function} ({self.source})" if self.line else self.function
 
 
-def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[Place]]:
+def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[CodeLocation]]:
     """For each address, the functions that were inlined there, innermost first."""
-    places = {address: [Place(hex(address))] for address in addresses}
+    places = {address: [CodeLocation(hex(address))] for address in addresses}
     tool: str | Path | None = shutil.which("addr2line")
     if bench.type.flash and "armgcc_dir" in bench.settings:
         tool = bench.settings["armgcc_dir"] / "bin/arm-none-eabi-addr2line"
     if tool and places:
         with suppress(BenchFault):
             output = run_to_end([tool, "-apifC", "-e", elf, *map(hex, places)], 120)[1]
-            inlined: list[Place] = []
+            inlined: list[CodeLocation] = []
             for address, function, file, line in _FRAME.findall(output):
                 if address:
                     inlined = places[int(address, 16)] = []
-                inlined.append(Place(short_name(function), file, int(line.replace("?", "0"))))
+                inlined.append(
+                    CodeLocation(short_name(function), file, int(line.replace("?", "0")))
+                )
     return {address: _with_lambdas_named(inlined) for address, inlined in places.items()}
 
 
-def _with_lambdas_named(inlined: list[Place]) -> list[Place]:
+def _with_lambdas_named(inlined: list[CodeLocation]) -> list[CodeLocation]:
     """An inlined lambda is only an `operator()`. It takes the name of the function around it."""
     named = []
     for at, place in enumerate(inlined):

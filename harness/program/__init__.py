@@ -8,18 +8,18 @@ from harness.program._bundle import BundledCase
 from harness.program._compile import compile_model, exported_example
 from harness.program._contents import (
     PlacedOperator,
-    StoredData,
     placed_operators,
     stored_data,
     why_fell_back,
 )
 from harness.program._executorch import kernel_signature
+from harness.program._given import as_samples
 from harness.program._input_files import load_inputs, load_sample
 from harness.program._kernels import delegate_inputs, run_kernel
 from harness.program._program import MethodNames, Program, is_compiled, read_program
 from harness.program._resize import resize_chain
 from harness.program._rounding import is_rounded_float
-from harness.program._sample import Sample, as_samples
+from harness.program._sample import Sample
 from harness.program._signature import value_names
 from harness.program._structure import (
     DTYPE_CODES,
@@ -61,7 +61,6 @@ __all__ = [
     "Sample",
     "ScalarSpec",
     "Stage",
-    "StoredData",
     "StoredSamples",
     "TensorSpec",
     "as_samples",

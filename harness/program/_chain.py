@@ -22,10 +22,10 @@ from harness.errors import ModelFailure, WrongConversion
 from harness.program import _cache_key
 from harness.program._conversion import require_right_conversion
 from harness.program._export import buffer_stamps
-from harness.program._following import Follower, InDelegate, Recorder
+from harness.program._following import Follower, GraphRunner, InDelegate
 from harness.program._graphs_of import GraphsOf
 from harness.program._kernels import argument
-from harness.program._notes import Origin
+from harness.program._notes import OperatorOrigin
 from harness.program._program import EAGER, LOWERED, QUANTIZED, Program, with_partitions
 from harness.program._quantize import callable_graph, is_quantized, restoring_state
 from harness.program._source import copy_module, flat, layout_of, refilled
@@ -71,7 +71,7 @@ class Calibrated:
     module: GraphModule
     inputs: list[list[Any]]
     """For each call, flat, and laid out for that graph."""
-    origins: Sequence[Origin]
+    origins: Sequence[OperatorOrigin]
     """What the origin numbers of its nodes stand for."""
     samples: int
     """How many calibrated it."""
@@ -142,7 +142,7 @@ class Chain:
         """Raises unless each partition computes what the graph that it replaced does."""
         subject = f"{self._program.name} ({self._program.flow})"
 
-        def checked(processed: bytes, replaced: Recorder, inputs: Sequence[Any]) -> list[Any]:
+        def checked(processed: bytes, replaced: GraphRunner, inputs: Sequence[Any]) -> list[Any]:
             outputs = replaced.call(inputs)
             if partition := self._graphs.lowered.partitions_by_bytes.get(processed):
                 arrays = list(map(to_numpy, inputs)), list(map(to_numpy, outputs))
@@ -164,7 +164,9 @@ class Chain:
         """
         others = iter(tensors)
 
-        def in_integers(processed: bytes, replaced: Recorder, inputs: Sequence[Any]) -> list[Any]:
+        def in_integers(
+            processed: bytes, replaced: GraphRunner, inputs: Sequence[Any]
+        ) -> list[Any]:
             if not (partition := self._graphs.lowered.partitions_by_bytes.get(processed)):
                 return replaced.call(inputs)
             given = list(map(to_numpy, inputs))
@@ -249,14 +251,16 @@ class Chain:
         passes: Sequence[str] = (),
     ) -> tuple[Outputs, list[list[Array]]]:
         tensors: list[list[Array]] = [[] for _ in self._calls]
-        recorders = {
-            m: Recorder(each, self._flow.backend, keep=keep, in_delegate=in_delegate, passes=passes)
+        runners = {
+            m: GraphRunner(
+                each, self._flow.backend, keep=keep, in_delegate=in_delegate, passes=passes
+            )
             for m, each in modules.items()
         }
 
         def run(number: int, method: str, inputs: list[Any]) -> list[Any]:
-            recorders[method].tensors = tensors[number]
-            return recorders[method].call(inputs)
+            runners[method].tensors = tensors[number]
+            return runners[method].call(inputs)
 
         return self._outputs(modules, run), tensors
 

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 from harness.errors import HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
 from harness.program._contents import placed_operators, why_fell_back
+from harness.program._given import as_samples
 from harness.program._placement import as_claims
 from harness.program._program import Program
-from harness.program._sample import Sample, as_samples
+from harness.program._sample import Sample
 
 Expectation: TypeAlias = bool | Iterable[str] | Mapping[str, int] | None
 

@@ -14,7 +14,7 @@ from harness.errors import Unsupported
 from harness.program._blame import attempting, users_line
 from harness.program._dynamic import shapes_at
 from harness.program._limits import MAX_DIMENSIONS
-from harness.program._notes import MethodNotes, Origin
+from harness.program._notes import MethodNotes, OperatorOrigin
 from harness.program._signature import Signature, value_names
 from harness.program._source import Source, cloned
 
@@ -54,10 +54,10 @@ def describe(exported: ExportedProgram, signature: Signature) -> MethodNotes:
     return notes if ends[0] == ends[3] else replace(notes, smallest=ends[0], resizes=ends[1:])
 
 
-def _origin(node: Node) -> Origin:
+def _origin(node: Node) -> OperatorOrigin:
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     line = users_line(node.meta.get("stack_trace") or "")
-    return Origin(_graphs.operator_name(node.target), paths[-1] if paths else "", line)
+    return OperatorOrigin(_graphs.operator_name(node.target), paths[-1] if paths else "", line)
 
 
 def _require_few_dimensions(module: GraphModule, subject: str) -> None:

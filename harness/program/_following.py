@@ -30,7 +30,7 @@ _FIRST_LOOK = 32
 _NOT_QUITE = 1e-9
 _HIGHEST_RANK_PERMUTED = 4
 
-InDelegate = Callable[[bytes, "Recorder", Sequence[Any]], list[Any]]
+InDelegate = Callable[[bytes, "GraphRunner", Sequence[Any]], list[Any]]
 """Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
 
 
@@ -50,7 +50,7 @@ class _OnFlatInputs(Interpreter):
         return flatten(self.run(*inputs, enable_io_processing=False))[0]
 
 
-class Recorder(_OnFlatInputs):
+class GraphRunner(_OnFlatInputs):
     """Runs a lowered graph, or with `passes` one that is on its way there."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Recorder(_OnFlatInputs):
         super().__init__(module)
         self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
         self._passes = passes
-        self._replaced: dict[Node, Recorder] = {}
+        self._replaced: dict[Node, GraphRunner] = {}
         self.tensors: list[Array] = []
         """With `keep`, all that it computed from its inputs."""
 
@@ -77,7 +77,7 @@ class Recorder(_OnFlatInputs):
         if delegate := delegate_of(n):
             if n not in self._replaced:
                 graph = callable_graph(delegate.replaced)
-                self._replaced[n] = Recorder(graph, self._backend, keep=self._keep)
+                self._replaced[n] = GraphRunner(graph, self._backend, keep=self._keep)
             replaced, inputs = self._replaced[n], args[1:]
             replaced.tensors = self.tensors
             if self._in_delegate:

@@ -12,7 +12,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Origin:
+class OperatorOrigin:
     """An operator of the model as it was exported."""
 
     operator: str = ""
@@ -37,7 +37,7 @@ class Part:
 
 @dataclass(frozen=True)
 class MethodNotes:
-    origins: list[Origin] = field(default_factory=list)
+    origins: list[OperatorOrigin] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     smallest: list[list[int] | None] = field(default_factory=list)
     """The least shape of each input (None for a scalar). Empty if no shape is dynamic."""
@@ -75,7 +75,7 @@ class Notes:
             raise ValueError("it describes another .pte than the one beside it")
         methods = {
             name: MethodNotes(
-                [Origin(**origin) for origin in method["origins"]],
+                [OperatorOrigin(**origin) for origin in method["origins"]],
                 [Part(**part) for part in method["parts"]],
                 method["smallest"],
                 method["resizes"],

@@ -20,13 +20,14 @@ from harness.program import _bundle, _executorch, _pte
 from harness.program._bundle import BundledCase
 from harness.program._dataflow import trace_dataflow
 from harness.program._flatbuffer import Damaged
+from harness.program._given import as_samples
 from harness.program._inputs import prepare
 from harness.program._limits import MAX_PROGRAM_BYTES
 from harness.program._notes import MethodNotes, Notes, Part
 from harness.program._partition_files import restored_partitions
 from harness.program._placement import Placement, as_claims
 from harness.program._quantization import with_quantization
-from harness.program._sample import NamedArrays, as_samples, leaves
+from harness.program._sample import NamedArrays, leaves
 from harness.program._signature import Signature, has_keys, read_signatures
 from harness.program._structure import Array, Instruction, Method, ScalarSpec, TensorSpec
 from harness.program._tensors import from_bytes

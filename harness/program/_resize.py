@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from harness.errors import ModelFailure
+from harness.program._given import as_samples
 from harness.program._program import Program
-from harness.program._sample import as_samples
 from harness.program._structure import Array
 from harness.program._tensors import to_numpy
 

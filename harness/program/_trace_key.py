@@ -47,16 +47,16 @@ def trace_of(source: Source) -> Trace | None:
     """None for a model whose export an eager run does not determine."""
     if source.dynamic_shapes is not None or source.dimensions:
         return None
-    recorder = _Recorder()
+    tracer = _Tracer()
     try:
         for method in source.examples:
-            recorder.run(source, method)
+            tracer.run(source, method)
     except (_NoStandIn, Exception):  # Export has the better message for a model that fails.
         return None
-    return Trace(recorder.digest.hexdigest(), frozenset(recorder.lines))
+    return Trace(tracer.digest.hexdigest(), frozenset(tracer.lines))
 
 
-class _Recorder(TorchFunctionMode):
+class _Tracer(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.digest, self.lines = hashlib.sha256(), set[str]()
@@ -103,7 +103,7 @@ class _Recorder(TorchFunctionMode):
 
     def _callers(self, frame: FrameType | None) -> list[str]:
         callers = []
-        while frame and frame.f_code is not _Recorder.run.__code__:
+        while frame and frame.f_code is not _Tracer.run.__code__:
             code = frame.f_code
             if "/torch/_higher_order_ops/" in code.co_filename:
                 raise _NoStandIn

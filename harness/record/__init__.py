@@ -5,12 +5,11 @@ from harness.record._baseline import Baseline
 from harness.record._baseline_file import read_baseline, write_baseline
 from harness.record._checks import parse_thresholds
 from harness.record._describe import advice, as_markdown, as_text, raise_if_worse
-from harness.record._gate import Comparison, Finding
+from harness.record._gate import Comparison, GateFinding
 from harness.record._history import Entry, History, entry_from_json, entry_to_json
 from harness.record._junit import add_to_junit, junit_properties
 from harness.record._learning import baseline_from, baseline_of, is_chosen, recent_baseline
 from harness.record._matching import with_names
-from harness.record._metrics import METRICS, Metric
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
 from harness.record._observe import kept_text, observe, provenance_fields, replay_command
 from harness.record._report import write_report
@@ -32,10 +31,11 @@ from harness.record._start import commit_of, finish_run, new_run
 from harness.record._summary import summary_lines
 from harness.record._trends import trends_of
 
+Finding = GateFinding  # Its name in release 0.1.0.
+
 __all__ = [
     "BAD_STATUSES",
     "BENCHMARKS",
-    "METRICS",
     "SIGMAS",
     "SOUND_STATUSES",
     "Baseline",
@@ -43,8 +43,8 @@ __all__ = [
     "Conditions",
     "Entry",
     "Finding",
+    "GateFinding",
     "History",
-    "Metric",
     "Operator",
     "Origin",
     "Result",

@@ -20,7 +20,7 @@ from harness.record._reference import (
 )
 from harness.record._result import Result, kernel_of, short_commit, to_plain
 
-Outcome: TypeAlias = Literal["regressed", "improved", "unchanged", "new", "not compared"]
+GateOutcome: TypeAlias = Literal["regressed", "improved", "unchanged", "new", "not compared"]
 
 INVALID_COUNT = "the board's counter disagreed with its second clock, so the count is invalid"
 NOISY_TIMES = "times in ns are too noisy to gate on (--gate-native does so all the same)"
@@ -33,7 +33,7 @@ _MOST_OPERATORS_NAMED = 5
 _CONDITION_NAMES = ("board", "unit", "clock in Hz", "memory placement")
 
 
-class Finding(NamedTuple):
+class GateFinding(NamedTuple):
     measure: str
     """latency, memory, error, delegation, or the name of a metric."""
     worse: bool
@@ -42,9 +42,9 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    outcome: Outcome
+    outcome: GateOutcome
     reference: BaselineEntry | None = None
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[GateFinding, ...] = ()
     change: float | None = None
     """Of the count, as a fraction; None where counts were not compared."""
     limit: float | None = None
@@ -83,7 +83,7 @@ def compare(
             unchecked=("its outputs were wrong",),
         )
     allowed = resolve_thresholds(thresholds, result.thresholds, reference.thresholds)
-    findings: list[Finding] = []
+    findings: list[GateFinding] = []
     unchecked: list[str] = []
     change = limit = None
     if result.count is None:
@@ -115,7 +115,7 @@ def compare(
             noisy = math.expm1(SIGMAS * _noise(reference, result))
             findings += _metric(metric, reference, result, max(threshold, noisy))
 
-    outcome: Outcome = "improved" if findings else "unchanged"
+    outcome: GateOutcome = "improved" if findings else "unchanged"
     if any(finding.worse for finding in findings):
         outcome = "regressed"
     elif result.count is None:
@@ -162,12 +162,12 @@ def _noise(reference: BaselineEntry, result: Result) -> float:
 
 def _latency(
     reference: BaselineEntry, result: Result, change: float, limit: float, kernel_limit: float
-) -> Iterator[Finding]:
+) -> Iterator[GateFinding]:
     assert reference.count is not None and result.count is not None
     counts = f"{reference.count:,} -> {result.count:,} {reference.source.unit}"
     if change > limit or _change(result.count, reference.count) > limit:
         text = f"latency {percent(change)}: {counts} (limit {limit:.2%})"
-        yield Finding("latency", change > 0, text)
+        yield GateFinding("latency", change > 0, text)
     elif _noise(reference, result) == 0:
         # Exact counts show a slower kernel even where it is a small part of the model.
         before, after = _by_kernel(reference.operators), _by_kernel(result.counts_by_operator())
@@ -182,7 +182,7 @@ def _latency(
                     f"latency of {kernel} {percent(_change(old, after[kernel]))} "
                     f"(limit {kernel_limit:.2%}); in all {percent(change)}: {counts}"
                 )
-                yield Finding("latency", True, text)
+                yield GateFinding("latency", True, text)
 
 
 def _by_kernel(operators: Mapping[str, int]) -> Counter[str]:
@@ -192,15 +192,15 @@ def _by_kernel(operators: Mapping[str, int]) -> Counter[str]:
     return totals
 
 
-def _memory(reference: BaselineEntry, result: Result, limit: float) -> Iterator[Finding]:
+def _memory(reference: BaselineEntry, result: Result, limit: float) -> Iterator[GateFinding]:
     for pool, old in reference.memory.items():
         new = result.memory.get(pool, old)
         if abs(change := _change(old, new)) > limit:
             text = f"{pool} memory {percent(change)}: {old:,} -> {new:,} bytes (limit {limit:.2%})"
-            yield Finding("memory", change > 0, text)
+            yield GateFinding("memory", change > 0, text)
 
 
-def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[Finding]:
+def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[GateFinding]:
     old, new = reference.error, result.error
     if old is None or new is None or math.isinf(limit):
         return
@@ -208,14 +208,14 @@ def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[F
     ceiling = old * (1 + limit) + slack
     text = f"largest error {old:.3g} -> {new:.3g} {result.error_unit}"
     if new > ceiling:
-        yield Finding("error", True, f"{text} (limit {ceiling:.3g})")
+        yield GateFinding("error", True, f"{text} (limit {ceiling:.3g})")
     elif old > new * (1 + limit) + slack:
-        yield Finding("error", False, text)
+        yield GateFinding("error", False, text)
 
 
 def _metric(
     metric: Metric, reference: BaselineEntry, result: Result, limit: float
-) -> Iterator[Finding]:
+) -> Iterator[GateFinding]:
     old, new = reference.metrics[metric.name], result.metrics[metric.name]
     # The baseline keeps nine digits.
     room = (limit if metric.absolute else limit * abs(old)) + 1e-8 * abs(old)
@@ -224,17 +224,17 @@ def _metric(
         bound = metric.text(limit, unit) if metric.absolute else f"{limit:.2%}"
         figures = f"{metric.text(old, unit)} -> {metric.text(new, unit)}"
         worse = (new < old) == metric.higher_is_better
-        yield Finding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
+        yield GateFinding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
 
 
-def _delegation(reference: BaselineEntry, result: Result) -> Iterator[Finding]:
+def _delegation(reference: BaselineEntry, result: Result) -> Iterator[GateFinding]:
     before, after = Counter(reference.delegated), Counter(result.delegated)
     fell_back = Counter(result.fallback) - Counter(reference.fallback)
     if lost := sorted({*(before - after), *(before & fell_back)}):
         instead = f"; now on portable kernels: {', '.join(fell_back)}" if fell_back else ""
-        yield Finding("delegation", True, f"no longer delegated: {', '.join(lost)}{instead}")
+        yield GateFinding("delegation", True, f"no longer delegated: {', '.join(lost)}{instead}")
     elif gained := after - before:
-        yield Finding("delegation", False, f"now delegated: {', '.join(gained)}")
+        yield GateFinding("delegation", False, f"now delegated: {', '.join(gained)}")
 
 
 def _moved(reference: BaselineEntry, result: Result) -> tuple[str, ...]:
@@ -304,7 +304,7 @@ def comparison_from_plain(plain: Mapping[str, Any]) -> Comparison:
     return Comparison(
         plain["outcome"],
         reference_from_plain(plain["reference"]) if "reference" in plain else None,
-        tuple(Finding(*item) for item in plain.get("findings", ())),
+        tuple(GateFinding(*item) for item in plain.get("findings", ())),
         plain.get("change"),
         plain.get("limit"),
         *(tuple(plain.get(name, ())) for name in ("moved", "differences", "unchecked")),

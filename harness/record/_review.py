@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from harness._text import counted
 from harness.record._baseline import Baseline
-from harness.record._gate import Comparison, Outcome
+from harness.record._gate import Comparison, GateOutcome
 from harness.record._history import Entry, History
 from harness.record._learning import baseline_of, recent_baseline
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
@@ -37,7 +37,7 @@ class Review:
     strict: bool = True
     """Whether the user chose what to compare with, so that all of it must be accounted for."""
 
-    def changes(self, outcome: Outcome) -> list[Change]:
+    def changes(self, outcome: GateOutcome) -> list[Change]:
         """The largest change of count first."""
         found = [
             Change(result, comparison)

@@ -20,7 +20,7 @@ from harness.image import Image
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
 from harness.program import Program, as_samples
 from harness.run import _failures
-from harness.run._calls import Call, Methods, prepare_calls
+from harness.run._calls import Methods, PackedCall, prepare_calls
 from harness.run._debugging import GdbSession, debug, require_probe
 from harness.run._execution import Execution
 from harness.run._functions import with_functions
@@ -210,7 +210,7 @@ class Board:
         _require_count("warmup", unmeasured, 0)
         program, calls = prepare_calls(program, samples, method)
 
-        def run_one(call: Call, loaded: _Loaded) -> Run:
+        def run_one(call: PackedCall, loaded: _Loaded) -> Run:
             name = call.method.name
             execution = loaded.executions[name]
             done = execution.call(call.inputs, unmeasured + repeat)
@@ -337,7 +337,7 @@ class Board:
         return self._host
 
     def _execute(
-        self, program: Program, calls: list[Call], work: Callable[[_Loaded], _Result]
+        self, program: Program, calls: list[PackedCall], work: Callable[[_Loaded], _Result]
     ) -> tuple[_Result, tuple[str, ...]]:
         methods = list({call.method.name: call.method for call in calls}.values())
         needs = _failures.known_needs(program, methods, self.weights)

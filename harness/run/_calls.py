@@ -15,14 +15,14 @@ Methods: TypeAlias = str | Sequence[str | None] | None
 
 
 @dataclass(frozen=True)
-class Call:
+class PackedCall:
     method: Method
     inputs: bytes
 
 
 def prepare_calls(
     source: Program | str | os.PathLike[str], samples: Any, method: Methods
-) -> tuple[Program, list[Call]]:
+) -> tuple[Program, list[PackedCall]]:
     if not isinstance(source, Program | str | os.PathLike | bytes):
         raise ModelFailure(
             f"A board runs a Program or a .pte file, not a {type(source).__name__}.",
@@ -39,5 +39,5 @@ def prepare_calls(
     calls = []
     for name, sample in zip(names, listed, strict=True):
         chosen = program.method(name)
-        calls.append(Call(chosen, pack_inputs(chosen, program.prepare_inputs(sample, name))))
+        calls.append(PackedCall(chosen, pack_inputs(chosen, program.prepare_inputs(sample, name))))
     return program, calls

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from harness.device import Fields, Kind, Status
-from harness.image import Place, locate
+from harness.image import CodeLocation, locate
 from harness.run._memory_rules import POISONS
 from harness.run._recovery import NotToBeRetried
 from harness.run._requester import Requester
@@ -29,7 +29,7 @@ def with_functions(requester: Requester, ops: tuple[OpCount, ...]) -> tuple[OpCo
     samples = _take_samples(requester, max(1, sum(op.ticks for op in ops)))
     device = requester.device
     places = locate(device.bench, device.image.elf, {address for address, _ in samples})
-    hits: dict[int, Counter[Place]] = defaultdict(Counter)
+    hits: dict[int, Counter[CodeLocation]] = defaultdict(Counter)
     for address, instruction in samples:
         hits[instruction][_own_code(places[address])] += 1
 
@@ -61,6 +61,6 @@ def _take_samples(requester: Requester, ticks: int) -> list[tuple[int, int]]:
     raise NotToBeRetried(f"{requester.program.name} runs too long to be sampled.")
 
 
-def _own_code(inlined: list[Place]) -> Place:
+def _own_code(inlined: list[CodeLocation]) -> CodeLocation:
     """The innermost function that is not a header's, such as std::max or a tensor's accessor."""
     return next((each for each in inlined if "/include/" not in each.file), inlined[-1])

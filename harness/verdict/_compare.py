@@ -29,7 +29,7 @@ _LARGEST_ATOL_FACTOR = 10.0
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorComparison:
     actual: Array
     expected: Array
     quantization: Quantization | None
@@ -66,19 +66,19 @@ def widened(array: Array) -> Array:
 
 def compare(
     actual: Array, expected: Array, tolerance: Tolerance, quantization: Quantization | None = None
-) -> Comparison:
+) -> TensorComparison:
     if quantization and not 0 < quantization.scale < math.inf:
         quantization = None
     if actual.shape != expected.shape:
         form = f"has shape {actual.shape}, and the reference {expected.shape}"
-        return Comparison(actual, expected, quantization, form)
+        return TensorComparison(actual, expected, quantization, form)
     if actual.dtype != expected.dtype and actual.dtype.name != expected.dtype.name:
         form = f"has dtype {actual.dtype.name}, and the reference {expected.dtype.name}"
-        return Comparison(actual, expected, quantization, form)
+        return TensorComparison(actual, expected, quantization, form)
     if is_integral(expected):
         errors = _integer_distance(actual.ravel(), expected.ravel())
         lsb = tolerance.lsb if quantization else 0
-        return Comparison(actual, expected, quantization, "", errors, errors > lsb, lsb=lsb)
+        return TensorComparison(actual, expected, quantization, "", errors, errors > lsb, lsb=lsb)
     with np.errstate(all="ignore"):
         return _compare_floats(actual, expected, tolerance, quantization)
 
@@ -92,7 +92,7 @@ def _integer_distance(actual: Array, expected: Array) -> Array:
 
 def _compare_floats(
     actual: Array, expected: Array, tolerance: Tolerance, quantization: Quantization | None
-) -> Comparison:
+) -> TensorComparison:
     got, wanted = widened(actual), widened(expected)
     errors, magnitude = np.abs(got - wanted), np.abs(wanted)
     special = ~np.isfinite(errors)
@@ -106,13 +106,13 @@ def _compare_floats(
         whole = np.rint(steps)
         steps = np.where(np.abs(steps - whole) <= hair, whole, steps)
         off = steps > tolerance.lsb
-        return Comparison(actual, expected, quantization, "", steps, off, lsb=tolerance.lsb)
+        return TensorComparison(actual, expected, quantization, "", steps, off, lsb=tolerance.lsb)
     atol, rtol = _DEFAULTS.get(expected.dtype.name) or (0.0, _epsilon(expected.dtype))
     atol *= min(max(float(magnitude.max(initial=0)), 1.0), _LARGEST_ATOL_FACTOR)
     atol = atol if tolerance.atol is None else tolerance.atol
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
     off = errors > atol + rtol * magnitude
-    return Comparison(actual, expected, None, "", errors, off, atol, rtol)
+    return TensorComparison(actual, expected, None, "", errors, off, atol, rtol)
 
 
 def _identical(got: Array, wanted: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.verdict._compare import Comparison, compare, is_integral, widened
+from harness.verdict._compare import TensorComparison, compare, is_integral, widened
 from harness.verdict._judge import Judgement
 from harness.verdict._tolerance import Tolerance
 
@@ -41,7 +41,7 @@ def describe_judgement(judgement: Judgement, tolerance: Tolerance, side: str = _
 
 
 def describe(
-    subject: str, comparison: Comparison, tolerance: Tolerance, side: str = _BOARD
+    subject: str, comparison: TensorComparison, tolerance: Tolerance, side: str = _BOARD
 ) -> list[str]:
     actual, expected = comparison.actual, comparison.expected
     if comparison.errors is None or comparison.off is None:
@@ -65,7 +65,7 @@ def describe(
     return lines
 
 
-def error_profile(comparison: Comparison) -> tuple[float, ...]:
+def error_profile(comparison: TensorComparison) -> tuple[float, ...]:
     errors = comparison.errors
     if errors is None or not errors.size:
         return ()
@@ -73,13 +73,13 @@ def error_profile(comparison: Comparison) -> tuple[float, ...]:
     return tuple(float(bucket.max()) for bucket in buckets)
 
 
-def amount(error: float, comparison: Comparison) -> str:
+def amount(error: float, comparison: TensorComparison) -> str:
     if comparison.quantization:
         return f"{error:.6g} step{'' if error == 1 else 's'}"
     return f"{int(error)}" if is_integral(comparison.expected) else f"{error:.3g}"
 
 
-def _allowance(comparison: Comparison) -> str:
+def _allowance(comparison: TensorComparison) -> str:
     if comparison.quantization:
         return f"quantized: lsb={comparison.lsb:g}, in steps of {comparison.quantization.scale:.6g}"
     if is_integral(comparison.expected):
@@ -87,7 +87,7 @@ def _allowance(comparison: Comparison) -> str:
     return f"atol={comparison.atol:.3g}, rtol={comparison.rtol:.3g}"
 
 
-def _element(comparison: Comparison, errors: Array, flat: int, side: str) -> str:
+def _element(comparison: TensorComparison, errors: Array, flat: int, side: str) -> str:
     index = tuple(int(i) for i in np.unravel_index(flat, comparison.expected.shape))
     error = errors[flat].item()
     distance = "out of place" if np.isinf(float(error)) else f"off by {amount(error, comparison)}"
@@ -97,7 +97,7 @@ def _element(comparison: Comparison, errors: Array, flat: int, side: str) -> str
     )
 
 
-def _layout(comparison: Comparison, tolerance: Tolerance) -> str:
+def _layout(comparison: TensorComparison, tolerance: Tolerance) -> str:
     actual, expected = comparison.actual, comparison.expected
     if actual.size != expected.size or actual.size < 2 or actual.dtype.name != expected.dtype.name:
         return ""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.program import Quantization, TensorSpec, is_rounded_float
-from harness.verdict._compare import Comparison, compare, is_integral
+from harness.verdict._compare import TensorComparison, compare, is_integral
 from harness.verdict._describe import amount, describe
 from harness.verdict._interpreter import DELEGATES, look_up, result_of
 from harness.verdict._partitions import PartitionCall
@@ -47,9 +47,9 @@ class Walk:
 
     def __init__(self, trial: Trial, sample: int, steps: Sequence[Step]) -> None:
         self.trial, self.method, self.steps = trial, trial.methods[sample], steps
-        self.alone: list[tuple[Step, Comparison]] = []
+        self.alone: list[tuple[Step, TensorComparison]] = []
         """Each result against PyTorch's from the board's own inputs."""
-        self.chained: list[tuple[Step, Comparison]] = []
+        self.chained: list[tuple[Step, TensorComparison]] = []
         """Each result against PyTorch's from PyTorch's earlier results."""
         self.unchecked: list[Instruction] = []
         self.partition_calls: list[PartitionCall] = []
@@ -97,7 +97,9 @@ class Walk:
         self.chained += self._compared(step, chained)
         self._ours.update(chained)
 
-    def _compared(self, step: Step, wanted: Mapping[int, Array]) -> list[tuple[Step, Comparison]]:
+    def _compared(
+        self, step: Step, wanted: Mapping[int, Array]
+    ) -> list[tuple[Step, TensorComparison]]:
         return [
             (step, compare(got, wanted[i], _DEFAULT, self._step_size(step, i)))
             for i, got in step.outputs.items()
@@ -116,7 +118,7 @@ class Walk:
         return known or (Quantization(1.0, 0) if rounds and narrow else None)
 
 
-def _is_rounding(comparison: Comparison) -> bool:
+def _is_rounding(comparison: TensorComparison) -> bool:
     """PyTorch's result is itself rounded, so only values near a tie may come out otherwise."""
     wanted, errors = comparison.expected, comparison.errors
     if not comparison.passed or errors is None:
@@ -171,8 +173,8 @@ def located(instruction: Instruction) -> str:
 
 
 def _beyond(
-    results: Sequence[tuple[Step, Comparison]], tolerance: Tolerance
-) -> list[tuple[Step, Comparison]]:
+    results: Sequence[tuple[Step, TensorComparison]], tolerance: Tolerance
+) -> list[tuple[Step, TensorComparison]]:
     again = [(i, compare(c.actual, c.expected, tolerance, c.quantization)) for i, c in results]
     return [(step, c) for step, c in again if not c.passed]
 
@@ -183,7 +185,7 @@ def _listed(instructions: Sequence[Instruction]) -> str:
     return ", ".join(names[:_STEPS_LISTED]) + more
 
 
-def _accumulation(walk: Walk, instruction: Instruction, comparison: Comparison) -> list[str]:
+def _accumulation(walk: Walk, instruction: Instruction, comparison: TensorComparison) -> list[str]:
     lines = [
         f"Small errors accumulate, and pass the tolerance at {located(instruction)}, "
         f"where they reach {amount(comparison.largest, comparison)}."

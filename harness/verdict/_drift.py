@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from harness.verdict._compare import Comparison, is_integral
+from harness.verdict._compare import TensorComparison, is_integral
 from harness.verdict._divergence import Walk
 from harness.verdict._judge import Judgement, Results
 from harness.verdict._partitions import PartitionCall
@@ -93,7 +93,7 @@ def tensors_of(steps: Sequence[Step]) -> list[Array]:
     return [array for step in steps for array in step.outputs.values()]
 
 
-def _has_hard_bound(comparison: Comparison, tolerance: Tolerance) -> bool:
+def _has_hard_bound(comparison: TensorComparison, tolerance: Tolerance) -> bool:
     in_floats = tolerance.atol is not None or tolerance.rtol is not None
     if comparison.wrong_form:
         return True

@@ -18,7 +18,7 @@ from harness._table import format_table
 from harness._text import counted
 from harness.errors import BenchFault, ModelFailure
 from harness.verdict._check import replay
-from harness.verdict._compare import Comparison
+from harness.verdict._compare import TensorComparison
 from harness.verdict._describe import amount
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._folder import load_trial
@@ -40,8 +40,8 @@ class _Result:
     folder: str
     step: Step
     index: int
-    chained: Comparison | None
-    alone: Comparison | None
+    chained: TensorComparison | None
+    alone: TensorComparison | None
 
     @property
     def array(self) -> Array:
@@ -147,7 +147,7 @@ def _write(
                 np.save(out / result.folder / name, array if is_known else array.astype("f"))
 
 
-def _error(comparison: Comparison | None) -> dict[str, object] | None:
+def _error(comparison: TensorComparison | None) -> dict[str, object] | None:
     if comparison is None:
         return None
     largest = comparison.largest
@@ -155,7 +155,7 @@ def _error(comparison: Comparison | None) -> dict[str, object] | None:
 
 
 def _table(results: list[_Result], wrong: Step | None) -> str:
-    def text(comparison: Comparison | None) -> str:
+    def text(comparison: TensorComparison | None) -> str:
         if comparison is None:
             return "no reference"
         return amount(comparison.largest, comparison) if comparison.largest < math.inf else "inf"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from harness.verdict._compare import Comparison, compare
+from harness.verdict._compare import TensorComparison, compare
 from harness.verdict._metrics import broken_bounds, measure
 from harness.verdict._tolerance import Tolerance
 
@@ -23,12 +23,12 @@ Grids: TypeAlias = Sequence["Quantization | None"]
 class Miss:
     sample: int
     output: int
-    comparison: Comparison
+    comparison: TensorComparison
 
 
 @dataclass(frozen=True)
 class Judgement:
-    comparisons: Sequence[Sequence[Comparison]]
+    comparisons: Sequence[Sequence[TensorComparison]]
     misses: Sequence[Miss]
     """The outputs that fail on their own."""
     objections: Sequence[str]
@@ -86,11 +86,11 @@ def judge(
     return Judgement(comparisons, misses, broken_bounds(metrics, tolerance), metrics)
 
 
-def _numbered(comparisons: Sequence[Sequence[Comparison]]) -> Iterator[Miss]:
+def _numbered(comparisons: Sequence[Sequence[TensorComparison]]) -> Iterator[Miss]:
     for sample, outputs in enumerate(comparisons):
         for output, comparison in enumerate(outputs):
             yield Miss(sample, output, comparison)
 
 
-def _absolute(comparison: Comparison) -> float:
+def _absolute(comparison: TensorComparison) -> float:
     return comparison.largest * (comparison.quantization.scale if comparison.quantization else 1)

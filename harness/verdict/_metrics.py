@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.verdict._compare import Comparison, is_integral, widened
+from harness.verdict._compare import TensorComparison, is_integral, widened
 from harness.verdict._tolerance import LOWEST_SNR_DB, Tolerance
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 def measure(
-    samples: Sequence[Sequence[Comparison]], tolerance: Tolerance, labels: Array | None
+    samples: Sequence[Sequence[TensorComparison]], tolerance: Tolerance, labels: Array | None
 ) -> dict[str, float]:
     """MSE, SNR and cosine are those of the worst output of the worst sample."""
     comparisons = [comparison for sample in samples for comparison in sample]
@@ -56,7 +56,7 @@ def broken_bounds(metrics: dict[str, float], tolerance: Tolerance) -> list[str]:
     return broken
 
 
-def real_values(array: Array, comparison: Comparison) -> Array:
+def real_values(array: Array, comparison: TensorComparison) -> Array:
     """Flat and wide, and dequantized if the array holds quantized integers."""
     values, quantization = widened(array), comparison.quantization
     if quantization and is_integral(array):
@@ -64,7 +64,7 @@ def real_values(array: Array, comparison: Comparison) -> Array:
     return values
 
 
-def _distances(comparison: Comparison) -> tuple[float, float, float]:
+def _distances(comparison: TensorComparison) -> tuple[float, float, float]:
     if comparison.largest == 0:
         return 0.0, _SNR_LIMIT_DB, 1.0
     got = real_values(comparison.actual, comparison)
@@ -90,7 +90,7 @@ def _dot(left: Array, right: Array) -> float:
     return float(np.vdot(left, right).real)
 
 
-def _same_best(comparison: Comparison, k: int) -> Array:
+def _same_best(comparison: TensorComparison, k: int) -> Array:
     """For each row: whether the board's k best classes are the reference's, ties allowed for."""
     shape = comparison.expected.shape
     if not shape or shape[-1] <= k or not comparison.expected.size:
@@ -106,7 +106,7 @@ def _same_best(comparison: Comparison, k: int) -> Array:
     return same
 
 
-def _classes(array: Array, comparison: Comparison) -> Array:
+def _classes(array: Array, comparison: TensorComparison) -> Array:
     if is_integral(array) and not comparison.quantization:
         return array.ravel()
     if not array.ndim or array.shape[-1] < 2:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.verdict._compare import Comparison, is_integral, widened
+from harness.verdict._compare import TensorComparison, is_integral, widened
 from harness.verdict._judge import Grids, Results
 from harness.verdict._metrics import real_values
 from harness.verdict._tolerance import LOWEST_SNR_DB
@@ -51,7 +51,7 @@ class Noise:
         added = 0.0
         for output, (got, wanted, grid) in enumerate(zip(actual, floats, grids, strict=False)):
             if got.shape == wanted.shape and wanted.size and not is_integral(wanted):
-                real, signal = real_values(got, Comparison(got, got, grid)), widened(wanted)
+                real, signal = real_values(got, TensorComparison(got, got, grid)), widened(wanted)
                 finite = np.isfinite(signal)
                 pair = (signal[finite], real[finite] - signal[finite])
                 powers = np.array([np.vdot(each, each).real for each in pair])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.verdict._compare import Comparison, is_integral, widened
+from harness.verdict._compare import TensorComparison, is_integral, widened
 
 _SATURATED_FRACTION = 0.95
 
@@ -15,7 +15,7 @@ class WeakReferenceWarning(UserWarning):
     """The reference is empty, constant or saturated, so the test can hardly fail."""
 
 
-def weaknesses(samples: Sequence[Sequence[Comparison]]) -> tuple[str, ...]:
+def weaknesses(samples: Sequence[Sequence[TensorComparison]]) -> tuple[str, ...]:
     if not any(comparison.expected.size for sample in samples for comparison in sample):
         return ("Every output is empty: only shapes and dtypes were checked.",)
     return tuple(
@@ -26,7 +26,7 @@ def weaknesses(samples: Sequence[Sequence[Comparison]]) -> tuple[str, ...]:
     )
 
 
-def _weakness(output: Sequence[Comparison]) -> str:
+def _weakness(output: Sequence[TensorComparison]) -> str:
     """`output` is one output's comparison in each sample."""
     first = output[0]
     if first.wrong_form or first.expected.dtype.kind == "c":
