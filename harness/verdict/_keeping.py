@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,9 +128,8 @@ def keep_run(
             notes.append(f"A replay judges by {source}, and not by the test's own assertions.")
         except ModelFailure:
             source = "nothing"
-        trial = Trial(
-            program, method, samples, expected, source, False, Tolerance(), name=name, seed=seed
-        )
+        trial = Trial(program, method, samples, expected, source, False, Tolerance())
+        trial = replace(trial, name=name, seed=seed, allows_drift=True)
         folder = keep(board, trial, evidence, failures, notes)
         if folder and outputs is not None:
             folder.save_arrays("output", [outputs])

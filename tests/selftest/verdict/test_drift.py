@@ -12,7 +12,7 @@ from harness.flows import Flow
 from harness.models import catalogue, zoo
 from harness.program import compile_model, read_program
 from harness.run import open_board
-from harness.verdict import Tolerance, check, replay
+from harness.verdict import Tolerance, check, keep_run, replay
 from tests.support.mutations import Subject, mutating_lab
 from tests.support.small_models import Calling, noise, seeded
 
@@ -82,13 +82,15 @@ def test_one_step_in_every_element_is_no_rounding(sound):
     assert verdict.diverging_operator == "the quantize_per_tensor before aten::linear (module 0)"
 
 
-def test_a_float_networks_rounding_adds_up_too(sound):
+def test_a_float_networks_rounding_adds_up_too(sound, tmp_path):
     inputs = (noise(4096),)
     program = compile_model(Calling(lambda x: (x.tanh() * 1e4).sin()), inputs)
     for given in (program, read_program(program.pte)):
         verdict = check(sound, given, inputs)
         assert verdict.passed and verdict.drifted
         assert not check(sound, given, inputs, tolerance=Tolerance(atol=1e-5)).passed
+    keep_run(sound, program, inputs, None, method=None, failures=tmp_path, name="own", seed=None)
+    assert replay(sound, tmp_path / "own").drifted
 
 
 def test_what_quantization_cost_is_recorded(sound):
