@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import logging
 import os
@@ -17,6 +16,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree
 
+from harness._garbage import collecting_later
 from harness._operator_names import short_name
 from harness.errors import BenchFault
 
@@ -95,18 +95,6 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(disabled)
-
-
-@contextmanager
-def collecting_later() -> Iterator[None]:
-    """Importing and tracing make objects so fast that the collector would take much of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import torch
 from torch.fx import Node
 
 from harness import _graphs
+from harness._garbage import collecting_later
 from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow
 
@@ -32,7 +33,7 @@ _Frames = list[tuple[FrameType, int]]
 def attempting(what: str, hint: str, flow: Flow | None = None) -> Iterator[None]:
     """Give `flow` for the work in which its own parts run, and the model's code does not."""
     try:
-        with _graphs.quiet(), _graphs.collecting_later(), torch.random.fork_rng(devices=[]):
+        with _graphs.quiet(), collecting_later(), torch.random.fork_rng(devices=[]):
             yield
     except (HarnessError, MemoryError, OSError):
         raise

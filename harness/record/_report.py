@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import gc
 import gzip
 import hashlib
 import json
@@ -11,8 +10,7 @@ import os
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
@@ -21,6 +19,7 @@ from typing import Any
 
 from harness import _text
 from harness._cache import write_atomically
+from harness._garbage import collecting_later
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._describe import advice, first_line, headline
@@ -48,7 +47,7 @@ def write_report(
     """Sets `run` against `baseline`; or else the one it was gated on; or else last results."""
     path = Path(path).expanduser()
     found = review_of(history, run) if baseline is None else review(history, run, baseline)
-    with _garbage_kept():
+    with collecting_later():
         page = _page(history, found, history.runs_up_to(run, nights)).encode()
     try:
         _refuse_other_files(path)
@@ -60,18 +59,6 @@ def write_report(
             hint="Name a file in a folder you can write to.",
         ) from error
     return found
-
-
-@contextmanager
-def _garbage_kept() -> Iterator[None]:
-    """A year's points are many and hold no cycles, so looking for some only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _refuse_other_files(path: Path) -> None:
