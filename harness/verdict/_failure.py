@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import BenchFault
+from harness.errors import BenchFault, HarnessError
 from harness.verdict import _drift
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
@@ -22,6 +23,9 @@ from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
     from harness.run import Board, Run
+
+# An error a hundred times the default tolerance of float32.
+_GROSS_SNR_DB = 40
 
 
 class Failure:
@@ -45,8 +49,23 @@ class Failure:
                 return self._only_rounds(judgement)
             except BenchFault as error:
                 fault = error
-        if fault:
+        if fault and not self._is_far_past_rounding(judgement):
             raise self._undecided(fault, judgement)
+        self._notes += [f"Stepping through it failed: {fault.message}"] if fault else []
+        return False
+
+    def _is_far_past_rounding(self, judgement: Judgement) -> bool:
+        """Needs no board: the error is gross, in floats whose rounding adds up to nothing here."""
+        trial = self._trial
+        converts = any(
+            each.is_conversion for method in trial.methods for each in method.instructions
+        )
+        if converts or judgement.metrics.get("snr_db", 0) > _GROSS_SNR_DB:
+            return False
+        with suppress(HarnessError):
+            host = self._board.host_runtime()
+            runs = host.run_sequence(trial.program, trial.samples, method=trial.method)
+            return trial.judge([run.outputs for run in runs]).passed
         return False
 
     def _only_rounds(self, judgement: Judgement) -> bool:

@@ -148,9 +148,7 @@ def test_a_diagnosis_that_breaks_leaves_the_verdict(
         raise error
 
     monkeypatch.setattr(faulty, part, breaking)
-    # Without a hard bound the verdict itself needs a trace, and a bench fault leaves it open.
-    bound = Tolerance(atol=1e-4) if part == "trace" and isinstance(error, BenchFault) else None
-    verdict = check(faulty, network, IMAGE, tolerance=bound, failures=tmp_path)
+    verdict = check(faulty, network, IMAGE, failures=tmp_path)
     with pytest.raises(Mismatch, match=r"(?s)elements are off.*It broke\."):
         verdict.raise_on_mismatch()
     assert (verdict.folder / "failure.json").exists()
