@@ -25,7 +25,7 @@ class Pictures(Dataset):
         return torch.rand(3, 64, 64, generator=torch.Generator().manual_seed(number)), number % 10
 
 def model():
-    torch.manual_seed(0)
+    torch.seed()  # New weights, so that both runs compile.
     return torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten(), torch.nn.Linear(192, 10))
 
 def teardown_module():
