@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from benchmarks._running import measure
-from harness.device import Device, Kind, Status
+from harness.device import Device, Kind, ReplyStatus
 from harness.image import digest
 from harness.models import catalogue
 from harness.program import compile_model
@@ -53,7 +53,7 @@ def _upload_seconds(device: Device, through_probe: bool) -> float:
     def send_and_verify() -> None:
         device._upload("program", _PAYLOAD, through_probe)
         held = len(_PAYLOAD).to_bytes(4, "little") + digest(_PAYLOAD).to_bytes(8, "little")
-        assert device.request(Kind.DIGEST, b"\0" + held).status == Status.OK
+        assert device.request(Kind.DIGEST, b"\0" + held).status == ReplyStatus.OK
 
     return _seconds(send_and_verify)
 

@@ -18,7 +18,7 @@ from harness.device._faults import (
 from harness.device._link import Reply
 from harness.device._lock import BoardLock
 from harness.device._port import choose_probe, port_of_probe
-from harness.device._protocol import CHUNK_BYTES, Fields, Kind, Request, Status, counted_list
+from harness.device._protocol import CHUNK_BYTES, Fields, Kind, ReplyStatus, Request, counted_list
 from harness.device._pyocd import describe_flashing
 from harness.device._transcript import Transcript
 
@@ -38,9 +38,9 @@ __all__ = [
     "Kind",
     "Remedy",
     "Reply",
+    "ReplyStatus",
     "Request",
     "Silence",
-    "Status",
     "StillBusy",
     "Transcript",
     "Trouble",

@@ -18,7 +18,15 @@ from harness.device._faults import Crashed, Fault, Silence, Unrecoverable
 from harness.device._labgrid import LabgridAdapter
 from harness.device._link import Link, Reply
 from harness.device._process import ProcessAdapter
-from harness.device._protocol import BODY_BYTES, CHUNK_BYTES, VERSION, Fields, Kind, Request, Status
+from harness.device._protocol import (
+    BODY_BYTES,
+    CHUNK_BYTES,
+    VERSION,
+    Fields,
+    Kind,
+    ReplyStatus,
+    Request,
+)
 from harness.device._pyocd import PyocdAdapter
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
@@ -65,7 +73,7 @@ class Greeting:
     def read(reply: Reply) -> Greeting:
         fields = Fields(reply.body)
         version = fields.take("H")[0] if fields.left >= 2 else 0
-        if reply.status != Status.OK or version != VERSION:
+        if reply.status != ReplyStatus.OK or version != VERSION:
             raise Silence(f"The firmware speaks protocol version {version}, not {VERSION}.")
         image_digest, clock_hz, has_runtime = fields.take("QIB")
         addresses = {name: fields.take("QI")[0] for name in POOLS}
@@ -260,7 +268,7 @@ class Device:
         """
         unsent, self._unsent = self._unsent, []
         waiting, replies = [*unsent, *requests], list[Reply]()
-        while waiting and (not replies or replies[-1].status == Status.OK):
+        while waiting and (not replies or replies[-1].status == ReplyStatus.OK):
             sizes = accumulate(3 + len(body) for _, body in waiting)
             count = max(1, sum(size <= BODY_BYTES - _FRAME_FIELDS for size in sizes))
             replies += self._round_trip(waiting[:count], work_seconds)
@@ -274,11 +282,16 @@ class Device:
             body = b"".join(struct.pack("<BH", kind, len(part)) + part for kind, part in requests)
             seconds = work_seconds or self.bench.timeouts.run
             whole = self.link.request(Kind.BATCH, body, work_seconds=seconds)
-            fields, replies = Fields(whole.body), [] if whole.status == Status.OK else [whole]
-            while fields.left and whole.status == Status.OK:
+            fields, replies = Fields(whole.body), [] if whole.status == ReplyStatus.OK else [whole]
+            while fields.left and whole.status == ReplyStatus.OK:
                 status, size = fields.take("BH")
                 replies.append(Reply(status, fields.take_bytes(size)))
-        if replies[-1].status not in (Status.OK, Status.NOT_HELD, Status.FAILED, Status.UNABLE):
+        if replies[-1].status not in (
+            ReplyStatus.OK,
+            ReplyStatus.NOT_HELD,
+            ReplyStatus.FAILED,
+            ReplyStatus.UNABLE,
+        ):
             raise BenchFault(
                 f"The runner refused a {requests[len(replies) - 1][0].name} request with status "
                 f"{replies[-1].status}.",
@@ -324,11 +337,11 @@ class Device:
         # What this host last sent is only a guess at whether asking first is worth the time.
         probably_held |= self._held.get(pool, wanted) == wanted
         self._held[pool] = wanted
-        if probably_held and (reply := use(name)).status != Status.NOT_HELD:
+        if probably_held and (reply := use(name)).status != ReplyStatus.NOT_HELD:
             return reply
         for through_probe in (True, False) if self._probe_pays(len(content)) else (False,):
             self._upload(pool, content, through_probe)
-            if (reply := use(name)).status != Status.NOT_HELD:
+            if (reply := use(name)).status != ReplyStatus.NOT_HELD:
                 return reply
         raise BenchFault(
             f"The {pool} pool does not hold what was written to it.",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import serial
 
 from harness.device._faults import Crashed, Fault, Silence, StillBusy
-from harness.device._protocol import Fields, FrameParser, Kind, Message, Status, Stray, encode
+from harness.device._protocol import Fields, FrameParser, Kind, Message, ReplyStatus, Stray, encode
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
 
@@ -153,7 +153,7 @@ class Link:
 
     def _reply(self, message: Message) -> Reply:
         fields = Fields(message.body)
-        status, size = fields.take("BH") if fields.left >= 3 else (Status.BAD_REQUEST, 0)
+        status, size = fields.take("BH") if fields.left >= 3 else (ReplyStatus.BAD_REQUEST, 0)
         body = fields.take_bytes(size)
         self._transcript.note_text(fields.rest().decode(errors="replace"))
         return Reply(status, body)

@@ -49,7 +49,7 @@ class Kind(IntEnum):
     FAULT = 0x85
 
 
-class Status(IntEnum):
+class ReplyStatus(IntEnum):
     OK = 0
     BAD_REQUEST = 1
     NOT_HELD = 2

@@ -13,7 +13,7 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.evaluate._bounds import Bounds
 from harness.evaluate._evaluation import Evaluation, Layer
-from harness.evaluate._scores import Accuracy, Metric, OwnMetric, real_outputs
+from harness.evaluate._scores import Accuracy, OwnMetric, Scorer, real_outputs
 from harness.flows import Flow, find_flow
 from harness.program import Program, StoredSamples, compile_model, is_compiled, read_batches
 from harness.verdict import (
@@ -39,7 +39,7 @@ def evaluate(
     data: Any,
     *,
     flow: Flow | str | None = None,
-    metric: Metric | None = None,
+    metric: Scorer | None = None,
     bounds: Bounds | None = None,
     tolerance: Tolerance | None = None,
     failures: Path | None = None,
@@ -135,7 +135,7 @@ class _Tally:
         self,
         program: Program,
         samples: StoredSamples,
-        metric: Metric | None,
+        metric: Scorer | None,
         *,
         scored: bool,
         has_float: bool,

@@ -13,7 +13,7 @@ from harness.program import to_torch
 if TYPE_CHECKING:
     from harness.program import Array, Quantization
 
-Metric: TypeAlias = Callable[[Any, Any], Any]
+Scorer: TypeAlias = Callable[[Any, Any], Any]
 _OWN_METRIC = "For anything else, give metric=, a function of (outputs, labels)."
 
 
@@ -77,7 +77,7 @@ def _predictions(output: Array, labels: Array) -> Array:
 class OwnMetric:
     """Sees all outputs at once, since an F1 score or an area under a curve is no mean of parts."""
 
-    def __init__(self, metric: Metric) -> None:
+    def __init__(self, metric: Scorer) -> None:
         self._metric = metric
         self._outputs: list[Any] = []
         self._labels: list[Any] = []

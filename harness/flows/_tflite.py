@@ -31,7 +31,9 @@ class Network:
         return _invoke(self._interpreter, inputs)
 
     def run_layers(
-        self, inputs: Sequence[Array], compute: Callable[[Layer, list[Array]], Sequence[Array]]
+        self,
+        inputs: Sequence[Array],
+        compute: Callable[[TfliteLayer, list[Array]], Sequence[Array]],
     ) -> list[Array]:
         graph = self._model.subgraphs[0]
         values = dict(zip(graph.inputs, inputs, strict=True))
@@ -41,8 +43,8 @@ class Network:
         return [values[index] for index in graph.outputs]
 
     @cached_property
-    def layers(self) -> list[Layer]:
-        return [Layer(self._model, each) for each in self._model.subgraphs[0].operators]
+    def layers(self) -> list[TfliteLayer]:
+        return [TfliteLayer(self._model, each) for each in self._model.subgraphs[0].operators]
 
     @cached_property
     def _model(self) -> Any:
@@ -53,7 +55,7 @@ class Network:
         return _load(self.tflite, OpResolverType.BUILTIN_REF)
 
 
-class Layer:
+class TfliteLayer:
     """One operator. Its inputs are those that are not constant."""
 
     def __init__(self, model: Any, operator: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from harness._operator_names import is_conversion
 from harness.flows._partition import Array, Partition, WrongLayer
-from harness.flows._tflite import Layer, Network, Rounding
+from harness.flows._tflite import Network, Rounding, TfliteLayer
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
@@ -73,7 +73,9 @@ class TflitePartition(Partition):
         exact = self._network.run(given)
         spread = [1] * len(exact)
         for rounding in _roundings():
-            other = self._network.run_layers(given, partial(Layer.run_rounding, rounding=rounding))
+            other = self._network.run_layers(
+                given, partial(TfliteLayer.run_rounding, rounding=rounding)
+            )
             spread = list(map(max, spread, map(_distance, other, exact)))
         return [math.floor(_MARGIN * steps) for steps in spread]
 
@@ -95,7 +97,7 @@ class TflitePartition(Partition):
         results, wanted = _integer_results(replaced, inputs)
         reordered = ""
 
-        def compute(layer: Layer, given: list[Array]) -> Sequence[Array]:
+        def compute(layer: TfliteLayer, given: list[Array]) -> Sequence[Array]:
             nonlocal reordered
             try:
                 outputs = layer.run(given)
@@ -145,7 +147,7 @@ def _roundings() -> Iterator[Rounding]:
         yield lambda steps: np.floor(steps + random.random(steps.shape, np.float32))
 
 
-def _only_rounds(layer: Layer, inputs: Sequence[Array], ours: Array, theirs: Array) -> bool:
+def _only_rounds(layer: TfliteLayer, inputs: Sequence[Array], ours: Array, theirs: Array) -> bool:
     if (steps := _distance(ours, theirs)) != 2:
         return steps < 2
     # Some of LiteRT's kernels approximate, as for hardswish, and lose a step more.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.flows import built_in_flows
 from harness.program import _cache_key, _executorch
@@ -14,13 +14,15 @@ from harness.program._export import describe, tag_origins
 from harness.program._graphs_of import GraphsOf
 from harness.program._lowering import Lowered, finish
 from harness.program._notes import MethodNotes, Notes
-from harness.program._program import Program
 from harness.program._sample import Sample
 from harness.program._signature import Signature, read_signatures
 from harness.program._source import snapshot
 
+if TYPE_CHECKING:
+    from harness.program._program import Program
 
-def from_manager(manager: Any, name: str) -> Program:
+
+def from_manager(manager: Any, name: str) -> tuple[bytes, Notes]:
     """Of an Edge- or ExecutorchProgramManager, which is left as it was."""
     if _executorch.is_edge_manager(manager):
         with attempting(f"{name} cannot be serialized", "Try its to_executorch() alone."):
@@ -38,12 +40,12 @@ def from_manager(manager: Any, name: str) -> Program:
         )
         for method, program in programs.items()
     }
-    return Program(lowered.pte, Notes(name, versions=dict(_cache_key.versions()), methods=methods))
+    return lowered.pte, Notes(name, versions=dict(_cache_key.versions()), methods=methods)
 
 
 def with_reference(
     program: Program, model: Any, samples: Mapping[str, Sequence[tuple[Any, ...]]]
-) -> Program:
+) -> tuple[Notes, GraphsOf]:
     as_it_is = next(flow for flow in built_in_flows() if not flow.quantizes)
     source = snapshot(model, program.name, as_it_is, samples, {})
     notes = program._notes
@@ -56,8 +58,7 @@ def with_reference(
     source = replace(
         source, examples={m: _in_order(e, methods[m]) for m, e in source.examples.items()}
     )
-    notes, files = replace(notes, methods=methods), program._partition_files
-    return Program(program.pte, notes, GraphsOf(source), partition_files=files)
+    return replace(notes, methods=methods), GraphsOf(source)
 
 
 def _in_order(example: Sample, notes: MethodNotes) -> Sample:

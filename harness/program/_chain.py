@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -26,11 +26,14 @@ from harness.program._following import Follower, GraphRunner, InDelegate
 from harness.program._graphs_of import GraphsOf
 from harness.program._kernels import argument
 from harness.program._notes import OperatorOrigin
-from harness.program._program import EAGER, LOWERED, QUANTIZED, Program, with_partitions
 from harness.program._quantize import callable_graph, is_quantized, restoring_state
+from harness.program._reference_names import EAGER, LOWERED, QUANTIZED, with_partitions
 from harness.program._source import copy_module, flat, layout_of, refilled
 from harness.program._structure import Array, Method, TensorSpec, numpy_dtype
 from harness.program._tensors import to_numpy, to_torch
+
+if TYPE_CHECKING:
+    from harness.program._program import Program
 
 Outputs = list[tuple[Array, ...]]
 """Of each call."""
@@ -98,7 +101,7 @@ class Chain:
             return self.unlowered, self.unlowered_name
         if self._program.partitions:
             self.require_right_conversion()
-            return self._with_partitions, with_partitions(self._program)
+            return self._with_partitions, with_partitions(self._program.partitions.values())
         return self.lowered, LOWERED
 
     @property

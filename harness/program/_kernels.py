@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harness.errors import HarnessError
 from harness.program._executorch import register_operators
-from harness.program._program import Program
 from harness.program._sample import leaves
 from harness.program._structure import (
     Array,
@@ -21,6 +20,9 @@ from harness.program._structure import (
     numpy_dtype,
 )
 from harness.program._tensors import to_numpy, to_torch
+
+if TYPE_CHECKING:
+    from harness.program._program import Program
 
 
 def run_kernel(

@@ -27,6 +27,7 @@ from harness.program._notes import MethodNotes, Notes, Part
 from harness.program._partition_files import restored_partitions
 from harness.program._placement import Placement, as_claims
 from harness.program._quantization import with_quantization
+from harness.program._reference_names import EAGER, LOWERED, QUANTIZED, with_partitions
 from harness.program._sample import NamedArrays, leaves
 from harness.program._signature import Signature, has_keys, read_signatures
 from harness.program._structure import Array, Instruction, Method, ScalarSpec, TensorSpec
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
 
 # A stand-in for the Neutron compiler writes this where the microcode would be.
 STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
-
-EAGER, QUANTIZED, LOWERED = "eager PyTorch", "the converted graph", "the lowered edge program"
 
 MethodNames: TypeAlias = str | Sequence[str] | None
 Operators: TypeAlias = Iterable[str] | Mapping[str, int]
@@ -174,7 +173,7 @@ class Program:
         if not flow.quantizes:
             return EAGER
         if self.partitions:
-            return with_partitions(self)
+            return with_partitions(self.partitions.values())
         return LOWERED if flow.backend.judged_by_lowered_graph else QUANTIZED
 
     def reference(self, samples: Any, method: MethodNames = None) -> list[tuple[Array, ...]]:
@@ -212,7 +211,8 @@ class Program:
         examples: dict[str, list[tuple[Any, ...]]] = {}
         for sample, name in zip(given, self.method_names(method, len(given)), strict=True):
             examples.setdefault(name, [sample])
-        return with_reference(self, model, examples)
+        notes, graphs = with_reference(self, model, examples)
+        return Program(self.pte, notes, graphs, partition_files=self._partition_files)
 
     @cached_property
     def partitions(self) -> Mapping[tuple[str, int], Partition]:
@@ -305,11 +305,6 @@ class Program:
             ) from error
 
 
-def with_partitions(program: Program) -> str:
-    """The name of the reference of a program that has partitions."""
-    return f"{LOWERED} with its partitions in {next(iter(program.partitions.values())).runner}"
-
-
 def read_program(source: Any, name: str | None = None) -> Program:
     """A program made elsewhere: the path or bytes of a .pte or a bundled program (.bpte), or an
     Edge- or ExecutorchProgramManager.
@@ -317,7 +312,7 @@ def read_program(source: Any, name: str | None = None) -> Program:
     if _is_manager(source):
         from harness.program._by_hand import from_manager
 
-        return from_manager(source, name or "program")
+        return Program(*from_manager(source, name or "program"))
     if isinstance(source, bytes | bytearray | memoryview):
         data, name = bytes(source), name or "program"
     else:

@@ -6,7 +6,7 @@ import struct
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from harness.device import Fields, Kind, Status
+from harness.device import Fields, Kind, ReplyStatus
 from harness.image import CodeLocation, locate
 from harness.run._memory_rules import POISONS
 from harness.run._recovery import NotToBeRetried
@@ -49,7 +49,7 @@ def _take_samples(requester: Requester, ticks: int) -> list[tuple[int, int]]:
     while period < 1 << 32:
         body = struct.pack("<IBI", repetitions, POISONS[0], period)
         (reply,) = requester.ask((Kind.SAMPLE, body))
-        if reply.status == Status.UNABLE:
+        if reply.status == ReplyStatus.UNABLE:
             raise NotToBeRetried(
                 f"The {requester.device.bench.type.name} board cannot sample its program counter.",
                 hint="Use a Cortex-M board, such as qemu-m33.",

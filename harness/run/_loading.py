@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from enum import IntEnum
 
-from harness.device import CHUNK_BYTES, Kind, Reply, Status, counted_list
+from harness.device import CHUNK_BYTES, Kind, Reply, ReplyStatus, counted_list
 from harness.errors import BenchFault, ModelFailure
 from harness.image import digest, missing_kernels
 from harness.program import Method, TensorSpec
@@ -54,15 +54,15 @@ def load(
         reply = load_from(_Source.EMBEDDED)
     else:
         address = flash_address(device.bench.type, program)
-        if (reply := load_from(_Source.FLASH, address)).status == Status.NOT_HELD:
+        if (reply := load_from(_Source.FLASH, address)).status == ReplyStatus.NOT_HELD:
             device.store(address, program.pte)
             reply = load_from(_Source.FLASH, address)
-    if reply.status == Status.NOT_HELD:
+    if reply.status == ReplyStatus.NOT_HELD:
         raise BenchFault(
             f"The core of {device.bench.name} does not read the program that is in its flash.",
             hint="Check `size` under [flash] in board.toml against the flash that is fitted.",
         )
-    if reply.status == Status.UNABLE:
+    if reply.status == ReplyStatus.UNABLE:
         raise NotToBeRetried(
             f"The firmware of {device.bench.name} cannot switch the cache for its pools.",
             hint="Provide port::cache_pools, or remove data_cache from board.toml.",

@@ -11,8 +11,8 @@ from harness.device import (
     Device,
     Fields,
     Reply,
+    ReplyStatus,
     Request,
-    Status,
     StillBusy,
     Trouble,
 )
@@ -37,7 +37,7 @@ class Requester:
         seconds = self.device.bench.timeouts.run + expected_seconds
         with self.blaming_the_model():
             replies = self.device.request_all(requests, work_seconds=seconds)
-        if replies[-1].status == Status.FAILED:
+        if replies[-1].status == ReplyStatus.FAILED:
             trouble = Trouble.read(Fields(replies[-1].body))
             self._require_room(trouble)
             raise _failures.refusal(self.device, self.program, self.method, trouble)

@@ -71,6 +71,8 @@ _KERNEL_BUGS = (
     ),
 )
 _REFUSALS = {
+    "first at fault is cortex_m::quantized_transpose_conv2d": "CMSIS-NN's arm_transpose_conv_s8 "
+    "leaves rows unwritten where the padding is less than the stride.",
     "input tensors have different dim orders": "the exporter gives a channels-last tensor and a "
     "contiguous one to a kernel that wants one dim order.",
     r"expected tensor rank in \[1, 4\]": "the Cortex-M backend lowers a permutation of more "

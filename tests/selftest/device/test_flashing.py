@@ -8,7 +8,7 @@ import pytest
 from harness import BenchFault
 from harness._progress import steps_taken
 from harness.device._device import Remedy
-from harness.device._protocol import Kind, Status
+from harness.device._protocol import Kind, ReplyStatus
 from harness.lab._board_type import POOLS
 from harness.run import open_board
 from tests.support.faults import assert_sound, counted_loop, device_of
@@ -82,9 +82,9 @@ def test_content_is_uploaded_once_and_checked_by_the_runner(device, size):
     def check(held):
         return device.request(Kind.DIGEST, bytes([POOLS.index("input")]) + held)
 
-    assert device.with_content("input", content, check).status == Status.OK
+    assert device.with_content("input", content, check).status == ReplyStatus.OK
     uploads = steps_taken["upload"]
-    assert device.with_content("input", content, check).status == Status.OK
+    assert device.with_content("input", content, check).status == ReplyStatus.OK
     assert steps_taken["upload"] == uploads
     address = device.greeting.pool_addresses["input"]
     assert device.adapter.probe.call("read", address, size) == content

@@ -10,7 +10,7 @@ from pyocd.core import exceptions
 
 from harness import BenchFault
 from harness._progress import steps_taken
-from harness.device import Crashed, Kind, Remedy, Status, StillBusy
+from harness.device import Crashed, Kind, Remedy, ReplyStatus, StillBusy
 from harness.lab import POOLS
 from harness.run import open_board
 from harness.run._recovery import Job
@@ -59,7 +59,7 @@ def upload(device, content):
     def check(held):
         return device.request(Kind.DIGEST, bytes([POOLS.index("input")]) + held)
 
-    assert device.with_content("input", content, check).status == Status.OK
+    assert device.with_content("input", content, check).status == ReplyStatus.OK
 
 
 def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in):
