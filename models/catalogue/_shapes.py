@@ -60,7 +60,8 @@ def _rearrangements() -> Iterator[Case]:
     yield from moving("reshape", lambda x: x.reshape(1, -1)).layouts()
     yield moving("reshape", lambda x: x.reshape(1, 16, 5, 12)).case("rank-4", IMAGE)
     yield moving("view", lambda x: x.view(37, 3)).case("odd", (3, 37))
-    yield from moving("clone", torch.clone).layouts()
+    # Lowering removes it.
+    yield from Operator("clone", function(torch.clone), NEITHER).layouts()
 
 
 def _reductions() -> Iterator[Case]:
