@@ -94,4 +94,4 @@ def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
     yield named["prelu"].using(partial(_prelu, IMAGE[1])).case("per-channel", IMAGE)
     for name in ("add", "div", "mul"):
         by_number = function(getattr(torch, name), other=1.5)
-        yield Operator(name, by_number, _without_cmsis(named[name])).case("number", _ODD)
+        yield Operator(name, by_number, NEUTRON).case("number", _ODD)

@@ -90,7 +90,7 @@ def _products() -> Iterator[Case]:
     def linear(inputs: int, outputs: int, *, bias: bool = True) -> Operator:
         return Operator("linear", partial(nn.Linear, inputs, outputs, bias), BOTH)
 
-    yield from linear(IMAGE[-1], 16).layouts()
+    yield from linear(IMAGE[-1], 16).layouts(nhwc=CMSIS)
     yield linear(64, 32).case("plain", (1, 64))
     yield linear(37, 11).case("odd", (3, 37))
     yield linear(64, 32, bias=False).case("no-bias", (2, 64))
@@ -135,7 +135,7 @@ def _pools() -> Iterator[Case]:
         yield pool.using(partial(layer, (1, 3), (2, 1))).case("uneven", IMAGE)
         yield pool.using(partial(layer, IMAGE[2:])).case("whole-input", IMAGE)
         rounding_up = pool.using(partial(layer, 3, 2, ceil_mode=True))
-        yield rounding_up.case("ceil", IMAGE, on=NEUTRON if name == "max_pool2d" else CMSIS)
+        yield rounding_up.case("ceil", IMAGE, on=NEITHER if name == "max_pool2d" else CMSIS)
     dilated = Operator("max_pool2d", partial(nn.MaxPool2d, 2, dilation=2), NEITHER)
     yield dilated.case("dilated", IMAGE)
     without_padding = partial(nn.AvgPool2d, 3, 2, 1, count_include_pad=False)
