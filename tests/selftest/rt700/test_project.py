@@ -134,5 +134,5 @@ def test_the_image_lies_where_the_boot_rom_and_the_npu_need_it():
 @needs_installs
 def test_pools_that_outgrow_the_sram_are_refused_with_what_to_do():
     bench = load_lab().benches("rt700")[0]
-    with pytest.raises(BenchFault, match=r"(?s)overflowed.*pools smaller"):
+    with pytest.raises(BenchFault, match=r"(?s)overflowed.*lower pools"):
         build_image(replace(bench, pools={**bench.pools, "temp": 2 << 20}))
