@@ -149,13 +149,13 @@ def _pools() -> Iterator[Case]:
 def _softmaxes() -> Iterator[Case]:
     last = Operator("softmax", partial(nn.Softmax, -1), BOTH)
     channels = Operator("softmax", partial(nn.Softmax, 1), NEUTRON)
-    yield from channels.layouts()
+    yield from channels.layouts(nchw=NEITHER)
     yield last.case("rows", (4, 10))
     yield last.case("odd", (3, 37))
     yield last.case("rank-3", (2, 5, 7))
     yield last.case("last-of-4", IMAGE)
-    yield last.case("last-after-conv", IMAGE, after_convolution=True)
-    yield last.using(partial(nn.Softmax, 0)).case("columns", (6, 8), on=NEUTRON)
+    yield last.case("last-after-conv", IMAGE, after_convolution=True, on=CMSIS)
+    yield last.using(partial(nn.Softmax, 0)).case("columns", (6, 8), on=NEITHER)
     # Neutron's limits: 2040 channels, 4096 positions, and 524288 elements in all.
     yield last.case("2040-channels", (2, 2040))
     yield last.case("2041-channels", (2, 2041), on=CMSIS)

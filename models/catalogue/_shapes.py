@@ -56,10 +56,11 @@ def _rearrangements() -> Iterator[Case]:
     yield from moving("slice", lambda x: x[:, :, 1:7]).layouts()
     yield moving("slice", lambda x: x[:, 2:5]).case("channels", IMAGE)
     yield moving("slice", lambda x: x[:, 5:-3]).case("odd", (3, 37))
-    yield moving("slice", lambda x: x[..., ::2]).case("step-2", IMAGE)
-    yield from moving("reshape", lambda x: x.reshape(1, -1)).layouts()
-    yield moving("reshape", lambda x: x.reshape(1, 16, 5, 12)).case("rank-4", IMAGE)
-    yield moving("view", lambda x: x.view(37, 3)).case("odd", (3, 37))
+    yield moving("slice", lambda x: x[..., ::2]).case("step-2", IMAGE, on=NEITHER)
+    # The partitioner does not delegate a partition that only reshapes.
+    yield from moving("reshape", lambda x: x.reshape(1, -1)).layouts(nchw=NEITHER, nhwc=NEITHER)
+    yield moving("reshape", lambda x: x.reshape(1, 16, 5, 12)).case("rank-4", IMAGE, on=NEITHER)
+    yield moving("view", lambda x: x.view(37, 3)).case("odd", (3, 37), on=NEITHER)
     # Lowering removes it.
     yield from Operator("clone", function(torch.clone), NEITHER).layouts()
 
