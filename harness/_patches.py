@@ -17,7 +17,7 @@ from typing import Any
 
 _WATCHED = ("executorch.", "torchao.quantization.pt2e", "harness.flows.")
 # ExecuTorch patches these itself, when it first serializes.
-_SELF_PATCHING = "executorch.exir._serialize.generated"
+_SELF_PATCHING = "serialize.generated"
 # Python adds these to a class that is copied, and to a module that warns.
 _BOOKKEEPING = ("__slotnames__", "__warningregistry__", "__annotations__")
 # Filled as flows are registered, and as a partitioner keeps operators from being decomposed.
@@ -30,6 +30,10 @@ class _Note:
 
     def __init__(self, name: str, owner: Any) -> None:
         self.name, self.owner = name, owner
+        members = {} if isinstance(owner, _CONTAINERS) else vars(owner)
+        # A private name that starts as None is filled in on first use.
+        lazy = (key for key, value in members.items() if value is None and key.startswith("_"))
+        self._ignored = {*_BOOKKEEPING, *lazy}
         self.renew()
 
     def renew(self) -> None:
@@ -52,7 +56,7 @@ class _Note:
         return tuple(
             value
             for name, value in vars(self.owner).items()
-            if name not in _BOOKKEEPING and not isinstance(value, ModuleType)
+            if name not in self._ignored and not isinstance(value, ModuleType)
         )
 
 
@@ -95,7 +99,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if not name.startswith(_WATCHED) or name.startswith(_SELF_PATCHING):
+        if not name.startswith(_WATCHED) or _SELF_PATCHING in name:
             return None
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):

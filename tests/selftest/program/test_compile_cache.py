@@ -196,6 +196,20 @@ def test_a_patched_compiler_neither_reads_nor_writes_the_cache(monkeypatch, empt
     assert lowerings(compile_and_refer) == 0
 
 
+def test_what_executorch_changes_in_itself_is_no_patch():
+    from executorch.devtools import BundledProgram
+    from executorch.devtools.bundled_program import config, serialize
+    from executorch.devtools.etdump import schema_flatcc
+    from executorch.devtools.etdump import serialize as etdump
+    from executorch.exir import to_edge
+
+    manager = to_edge(torch.export.export(nn.ReLU(), INPUTS)).to_executorch()
+    suite = config.MethodTestSuite("forward", [config.MethodTestCase(INPUTS)])
+    serialize.serialize_from_bundled_program_to_flatbuffer(BundledProgram(manager, [suite]))
+    etdump.serialize_to_etdump_flatcc(schema_flatcc.ETDumpFlatCC(0, []))
+    assert [lowerings(lambda: compile_model(linear(), INPUTS)) for _ in range(2)] == [1, 0]
+
+
 def test_a_custom_operators_python_is_never_taken_from_the_cache():
     factor = [2]
     with torch.library._scoped_library("hil_cache_test", "DEF") as library:
