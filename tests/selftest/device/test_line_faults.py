@@ -19,7 +19,11 @@ def carries(kind):
 @pytest.mark.parametrize("damage", [faults.drop, faults.flip, faults.repeat, faults.swallow])
 @pytest.mark.parametrize("direction", ["to_device", "to_host"])
 def test_a_damaged_frame_is_resent_and_counted(unruly, line, direction, damage):
-    seen = []
+    seen, parser = [], FrameParser()
+
+    def ends_a_reply(data):
+        """Word that the work has started may come first, and losing that needs no resend."""
+        return any(getattr(each, "kind", None) == Kind.REPLY for each in list(parser.feed(data)))
 
     def spoil_the_first_reply(data):
         seen.append(data)
@@ -29,7 +33,7 @@ def test_a_damaged_frame_is_resent_and_counted(unruly, line, direction, damage):
         if carries(Kind.FETCH)(data) and not seen:
             if direction == "to_device":
                 return spoil_the_first_reply(data)
-            line.to_host = faults.once(lambda data, _: spoil_the_first_reply(data), any)
+            line.to_host = faults.once(lambda data, _: spoil_the_first_reply(data), ends_a_reply)
         return data
 
     line.to_device = fetch_sent
