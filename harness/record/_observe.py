@@ -49,7 +49,8 @@ def observe(
     """The result of `run`, which holds on to none of its tensors."""
     versions = dict(sorted({**program.versions, **run.provenance.versions}.items()))
     provenance = replace(run.provenance, versions=versions)
-    stood_in = bool(program.delegates) and not run.ticks_valid
+    # An image with a stand-in has no valid count for any program, delegated or not.
+    stood_in = not run.ticks_valid
     samples = verdict.runs if verdict and verdict.runs else (run,)
     trusted = bool(run.ticks) and run.ticks_valid
     metrics = {"program_bytes": len(program.pte), **run.metrics}
