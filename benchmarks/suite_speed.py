@@ -176,12 +176,10 @@ def farm(folder: Path) -> None:
     lab = write_lab(folder, **{f"board{n}": misbehaving("native") for n in range(4)})
     suite = partial(pytest, folder, "--lab", lab)
     suite(CASES="1")
-    # Two lengths, because starting four workers costs the same in both.
-    for cases in ("600", "240"):
-        one = suite("--board", "board0", CASES=cases).seconds
-        four = suite("--board", "native", "-n", 4, CASES=cases).seconds
-        print(f"  {cases} inferences of 1 s: {one:.1f} s on one board,", end="")
-        print(f" {four:.1f} s on four, {one / four:.2f} times")
+    one = suite("--board", "board0", CASES="240").seconds
+    four = suite("--board", "native", "-n", 4, CASES="240").seconds
+    print(f"  240 inferences of 1 s: {one:.1f} s on one board,", end="")
+    print(f" {four:.1f} s on four, {one / four:.2f} times")
 
 
 if __name__ == "__main__":
