@@ -38,15 +38,12 @@ def small_case(_: Path) -> None:
     cases = [catalogue.case(name) for name in ("linear-odd", "sigmoid-odd")]
     with open_board("native") as board:
 
-        def own_time(number: int) -> tuple[float, float]:
+        def seconds(number: int) -> float:
             model, inputs = cases[number % 2].build()
-            whole = _seconds(lambda: check(board, compile_model(model, inputs), [inputs]))
-            theirs = _seconds(lambda: (torch.export.export(model, inputs), model(*inputs)))
-            return whole, whole - theirs
+            return _seconds(lambda: check(board, compile_model(model, inputs), [inputs]))
 
-        times = [own_time(number) for number in range(110)][10:]
-    whole, own = (1000 * statistics.median(column) for column in zip(*times, strict=True))
-    print(f"  median of 100: {whole:.1f} ms, of which {own:.1f} ms beyond export and reference")
+        times = [seconds(number) for number in range(110)][10:]
+    print(f"  median of 100: {1000 * statistics.median(times):.1f} ms")
 
 
 def _upload_seconds(device: Device, through_probe: bool) -> float:
