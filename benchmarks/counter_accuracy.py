@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from benchmarks._running import measure
-from harness._table import format_table
+from harness._text import format_table
 from harness.models import zoo
 from harness.program import compile_model
 from harness.run import open_board

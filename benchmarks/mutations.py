@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from harness import ModelFailure
-from harness._table import format_table
+from harness._text import format_table
 from harness.models import catalogue, zoo
 from harness.run import open_board
 from tests.support.mutations import Outcome, Subject, mutating_lab

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from benchmarks import _running
-from harness._table import format_table
+from harness._text import format_table
 from harness.image import ImageSupplier
 from harness.models import zoo
 from harness.program import compile_model

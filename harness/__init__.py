@@ -3,6 +3,7 @@
 from harness import _patches
 from harness.errors import (
     BenchFault,
+    Cause,
     HarnessError,
     Mismatch,
     ModelFailure,
@@ -12,6 +13,7 @@ from harness.errors import (
 
 __all__ = [
     "BenchFault",
+    "Cause",
     "HarnessError",
     "Mismatch",
     "ModelFailure",

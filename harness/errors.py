@@ -3,18 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self, TypeAlias
+
+FailureKind: TypeAlias = Literal[
+    "bad request",
+    "unsupported",
+    "compiler error",
+    "missing kernel",
+    "not accelerated",
+    "does not fit",
+    "refused",
+    "crash",
+    "hang",
+    "bad memory access",
+    "mismatch",
+    "bound missed",
+    "regression",
+    "bench fault",
+]
+Culprit: TypeAlias = Literal[
+    "model",
+    "flow",
+    "rewrite",
+    "lowering",
+    "delegate",
+    "executorch",
+    "board",
+    "reference",
+    "bench",
+    "harness",
+    "unknown",
+]
+FailureStage: TypeAlias = Literal[
+    "", "request", "export", "quantize", "lower", "convert", "build", "load", "run", "compare"
+]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What happened, as data. A field that is not known is empty."""
+
+    kind: FailureKind
+    culprit: Culprit = "unknown"
+    stage: FailureStage = ""
+    wrong_pass: str = ""
+    """The pass that raised, or the first after which the graph is wrong."""
+    operator: str = ""
+    """As PyTorch or the .pte spells it, such as `aten::add.out`."""
+    layer: str = ""
+    """The path of the user's module that the operator came from."""
+    source: str = ""
+    """Its `file:line` in the model."""
+    error_code: int | None = None
+    """ExecuTorch's, if its runtime refused."""
 
 
 class HarnessError(Exception):
-    """Says what happened, what to do about it (`hint`) and where the logs are (`logs`)."""
+    """Says what happened (`cause`), what to do about it (`hint`) and where the `logs` are."""
+
+    cause = Cause("bench fault", "harness")
 
     def __init__(self, message: str, *, hint: str = "", logs: Path | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint
         self.logs = logs
+
+    def because(self, **known: Any) -> Self:
+        """Sets these fields of its `cause`."""
+        self.cause = replace(self.cause, **known)
+        return self
 
     def __str__(self) -> str:
         lines = [self.message]
@@ -28,6 +88,7 @@ class HarnessError(Exception):
 class ModelFailure(HarnessError):
     """The model, its inputs or the kernels that run it are at fault. Fails the test."""
 
+    cause = Cause("bad request", "model", "request")
     instruction: int | None = None
     """The index of the instruction at fault, if one is known."""
     sample = 0
@@ -41,13 +102,19 @@ class ModelFailure(HarnessError):
 class Unsupported(ModelFailure):
     """The model cannot be exported or lowered in this flow, or the board lacks a kernel for it."""
 
+    cause = Cause("unsupported", "executorch")
+
 
 class Mismatch(ModelFailure, AssertionError):
     """The board's outputs differ from the reference."""
 
+    cause = Cause("mismatch", stage="compare")
+
 
 class WrongConversion(Mismatch):
     """A delegate's integer graph differs from the graph it was made of. `files` show how."""
+
+    cause = Cause("mismatch", "lowering", "convert")
 
     def __init__(
         self, message: str, *, hint: str = "", files: Mapping[str, bytes] | None = None
@@ -58,3 +125,5 @@ class WrongConversion(Mismatch):
 
 class BenchFault(HarnessError):
     """The lab is at fault: tools, files, probe, port or board. A pytest error, never a pass."""
+
+    cause = Cause("bench fault", "bench")

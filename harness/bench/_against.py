@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness._table import format_table
-from harness._text import percent
+from harness._text import format_table, percent
 from harness.record import (
     SIGMAS,
     Baseline,

@@ -12,7 +12,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from harness._cache import write_atomically
+from harness._system import write_atomically
 from harness.bench._etdump import to_etdump
 from harness.bench._json import to_json
 from harness.bench._measurement import Measurement

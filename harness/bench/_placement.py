@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple
 
-from harness._spelling import did_you_mean, find_name
+from harness._text import did_you_mean, find_name
 from harness.errors import ModelFailure
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from harness._spelling import did_you_mean
+from harness._text import did_you_mean
 from harness.bench._inputs import Shapes, inputs_for_model, inputs_for_program, parse_shapes
 from harness.errors import ModelFailure
 from harness.flows import Flow, built_in_flows

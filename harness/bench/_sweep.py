@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness._progress import log
+from harness._text import log
 from harness.bench._attribution import has_profile_dump, with_counts
 from harness.bench._files import write_for_inspector
 from harness.bench._measurement import Measurement, MeasurementStatus

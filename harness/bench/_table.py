@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from harness._table import format_table
+from harness._text import format_table
 from harness.bench._measurement import Measurement, OperatorTiming
 from harness.flows import built_in_flows
 

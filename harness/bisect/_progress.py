@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from harness._cache import try_lock, write_atomically
+from harness._system import try_lock, write_atomically
 from harness.errors import BenchFault
 from harness.record import Entry, Result, entry_from_json, entry_to_json
 

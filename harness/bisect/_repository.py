@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 from pathlib import Path
 
-from harness._children import find_tool
+from harness._system import find_tool
 from harness.errors import BenchFault
 
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness._progress import log
-from harness._text import counted
+from harness._text import counted, log
 from harness.bisect._progress import Progress, kept_progress
 from harness.bisect._repository import Repository
 from harness.bisect._symptom import Runs, Side, Symptom, find_failure, find_regression, runs_needed

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from harness._children import kill, spawn
+from harness._system import kill, spawn
 from harness.errors import BenchFault
 from harness.record import History, Result
 

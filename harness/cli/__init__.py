@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from harness._progress import log
+from harness._text import log
 from harness.errors import BenchFault, HarnessError
 
 __all__ = ["main"]

@@ -37,8 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness._table import format_table
-    from harness._text import one_line
+    from harness._text import format_table, one_line
     from harness.record import History, csv_cell
 
     with History(args.results) as history:

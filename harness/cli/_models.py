@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness._spelling import did_you_mean
+from harness._text import did_you_mean
 from harness.errors import BenchFault, ModelFailure
 
 if TYPE_CHECKING:

@@ -91,7 +91,7 @@ def _pytest(arguments: list[str]) -> int:
 
 
 def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> bool:
-    from harness._cache import write_atomically
+    from harness._system import write_atomically
     from harness.record import History, as_markdown, write_report
 
     with History(folder) as history:

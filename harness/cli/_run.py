@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> int:
 def _print(run: Run) -> None:
     import statistics
 
-    from harness._table import format_table
+    from harness._text import format_table
 
     for number, (name, output) in enumerate(run.named_outputs.items()):
         own = "" if name == f"output{number}" else f" ({name})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from harness._children import find_tool, run_to_end
+from harness._system import find_tool, run_to_end
 from harness.device._faults import Fault
 from harness.device._link import Link
 from harness.errors import BenchFault

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 from itertools import accumulate
 
-from harness._progress import log, step
+from harness._text import log, step
 from harness.device import _port
 from harness.device._adapter import Adapter
 from harness.device._emulator import QemuAdapter

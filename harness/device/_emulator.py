@@ -8,8 +8,7 @@ import socket
 from pathlib import Path
 from typing import IO
 
-from harness._cache import cache_folder, try_lock
-from harness._children import Child, find_tool, kill, spawn
+from harness._system import Child, cache_folder, find_tool, kill, spawn, try_lock
 from harness.device._port import PseudoTerminal, short_path
 from harness.device._pyocd import PyocdAdapter
 from harness.errors import BenchFault

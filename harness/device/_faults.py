@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness._children import run_to_end
+from harness._system import run_to_end
 from harness.device._protocol import Fields
 from harness.errors import BenchFault
 from harness.image import locate, short_name

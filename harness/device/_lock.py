@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from harness._cache import try_lock
+from harness._system import try_lock
 from harness.errors import BenchFault
 
 _FOR_EVERYONE = 0o666

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness._children import Child, kill, spawn
+from harness._system import Child, kill, spawn
 from harness.errors import BenchFault
 from harness.lab import Flash, Timeouts
 

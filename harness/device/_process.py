@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from harness._children import Child, kill, spawn
+from harness._system import Child, kill, spawn
 from harness.device._adapter import Adapter
 from harness.device._faults import Fault
 from harness.device._link import Link

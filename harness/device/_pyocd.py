@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from harness._progress import log, step
+from harness._text import log, step
 from harness.device._adapter import Adapter
 from harness.device._faults import Fault, Unrecoverable
 from harness.device._link import Link

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from harness._children import find_tool, run_to_end
+from harness._system import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.doctor._finding import Finding, attempt
 from harness.errors import BenchFault

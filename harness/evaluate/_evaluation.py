@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
-from harness._table import format_table
+from harness._text import format_table
 
 if TYPE_CHECKING:
     from harness.program import Program

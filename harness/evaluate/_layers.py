@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 
 from torch.fx import Node
 
-from harness._graphs import origin_number, short_name_of
-from harness._operator_names import short_name
-from harness._progress import step
+from harness._graphs import origin_number, short_name, short_name_of
+from harness._text import step
 from harness.evaluate._causes import find_cause
 from harness.evaluate._evaluation import Layer
 from harness.evaluate._simulation import Simulation

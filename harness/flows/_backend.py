@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from harness._graphs import import_compiler
 from harness.flows._refusals import Refusals, hearing_partitioners
 
 if TYPE_CHECKING:
@@ -120,8 +121,6 @@ class Backend:
 
     def load(self, options: Mapping[str, Any]) -> None:
         """Raises for a broken install or a bad option, before any model can be blamed."""
-        from harness._graphs import import_compiler
-
         import_compiler(self.modules, self.install_hint)
 
     def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from harness._spelling import did_you_mean
+from harness._text import did_you_mean
 from harness.errors import ModelFailure
 from harness.flows import _recipe
 from harness.flows._backend import Backend, Lowering, made_quantizer

@@ -9,8 +9,7 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
 
-from harness._graphs import operator_name
-from harness._operator_names import short_name
+from harness._graphs import operator_name, short_name
 
 # Min-max observers, since the default histogram clips and a saturated output hides errors.
 _OBSERVER = MinMaxObserver.with_args(eps=2**-20)

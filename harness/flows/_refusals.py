@@ -17,6 +17,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
+from harness._graphs import origin_number, origin_text
+
 if TYPE_CHECKING:
     from torch.fx import Node
 
@@ -32,8 +34,6 @@ class Refusals:
         """For an operator of which nothing was said."""
 
     def add(self, nodes: Iterable[Node], reason: str, *, replace: bool = False) -> None:
-        from harness._graphs import origin_number, origin_text
-
         for key in ((origin_number(node), origin_text(node)) for node in nodes):
             if key[0] >= 0 and (replace or key not in self._reasons):
                 self._reasons[key] = reason

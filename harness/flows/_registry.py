@@ -9,7 +9,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from harness._spelling import canonical, did_you_mean
+from harness._text import canonical, did_you_mean
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows._flow import Flow
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness._operator_names import is_conversion
+from harness._graphs import is_conversion, origin_text, short_name_of
 from harness.flows._partition import Array, Partition, WrongLayer
 from harness.flows._tflite import Network, Rounding, TfliteLayer
 
@@ -160,8 +160,6 @@ def _integer_results(
     """PyTorch's integers, by each name that the converter may give them, and its outputs."""
     import torch
 
-    from harness._graphs import short_name_of
-
     examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     tensors = [
         torch.empty_strided(x.shape, example.stride(), dtype=example.dtype).copy_(torch.tensor(x))
@@ -182,8 +180,6 @@ def _integer_results(
 
 
 def _origin(node: Node | None) -> str:
-    from harness._graphs import origin_text, short_name_of
-
     while node and (is_conversion(short_name_of(node)) or not origin_text(node)):
         node = next(iter(node.all_input_nodes), None)
     return origin_text(node) if node else ""

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
+from harness._graphs import operator_name, operator_nodes, short_name_of
 from harness.errors import ModelFailure
 from harness.flows import Flow, Lowering, register_flow
 from harness.flows._refusals import Refusals, failed_condition
@@ -46,8 +47,6 @@ class CortexM(Quantized):
         return any(name.startswith("cortex_m::") for name in operators)
 
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
-        from harness._graphs import operator_nodes, short_name_of
-
         if not options["use_explicit_layout"] and any(
             short_name_of(node) in _NEEDS_CHANNELS_LAST or _is_spatial_mean(node)
             for node in operator_nodes(module)
@@ -104,8 +103,6 @@ class CortexM(Quantized):
 
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
         """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
-        from harness._graphs import operator_name
-
         operator, name = super().operator_of(node, passes), operator_name(node.target)
         grids = node.meta.get("input_qparams"), node.meta.get("output_qparams")
         # These passes leave an operator that works on the integers as they are.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from harness._operator_names import is_conversion
+from harness._graphs import is_conversion
 from harness.flows import Flow, register_flow
 from harness.flows.float import Portable
 

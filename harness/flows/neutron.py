@@ -12,7 +12,14 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
-from harness._operator_names import is_conversion, short_name
+from harness._graphs import (
+    is_conversion,
+    operator_name,
+    operator_nodes,
+    origin_number,
+    short_name,
+    short_name_of,
+)
 from harness.errors import BenchFault, ModelFailure
 from harness.flows import Compiler, Flow, Lowering, Partition, register_flow
 from harness.flows._backend import Layout, made_pass
@@ -114,8 +121,6 @@ class Neutron(Quantized):
         return bool(options["delegate"])
 
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
-        from harness._graphs import operator_nodes, short_name_of
-
         names = set(map(short_name_of, operator_nodes(module)))
         may_be_whole = options["delegate"] and not names & set(
             map(short_name, options["keep_on_cpu"])
@@ -245,8 +250,6 @@ class Neutron(Quantized):
 def _why_unsupported(support: Any, node: Node) -> str:
     from executorch.backends.nxp.neutron_partitioner import NXP_DO_NOT_DELEGATE, supported_ops
 
-    from harness._graphs import operator_name
-
     if not (name := operator_name(node.target)):
         return ""
     if node.meta.get(NXP_DO_NOT_DELEGATE):
@@ -304,8 +307,6 @@ def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
     import torch
     from executorch.backends.nxp import neutron_partitioner, nxp_backend
     from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
-
-    from harness._graphs import operator_name, origin_number, short_name_of
 
     kept = set(map(short_name, options["keep_on_cpu"]))
     exported = {

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from harness._cache import Cache
-from harness._progress import step
+from harness._system import Cache
+from harness._text import step
 from harness.errors import BenchFault
 from harness.image import _inputs
 from harness.image._image import Image, digest, lay_out

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from harness._cache import cache_folder, cache_root, exclusive, is_bypassed, write_atomically
+from harness._system import cache_folder, cache_root, exclusive, is_bypassed, write_atomically
 from harness.errors import ModelFailure
 from harness.image._build import build_image, toolchain_key
 from harness.image._image import Image, digest

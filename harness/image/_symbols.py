@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness._children import run_to_end
+from harness._system import run_to_end
 from harness.errors import BenchFault
 from harness.image._kernels import listed_kernels
 from harness.lab import Bench

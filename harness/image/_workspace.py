@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness._cache import cache_folder, exclusive, try_lock
-from harness._children import find_tool, run_to_end
+from harness._system import cache_folder, exclusive, find_tool, run_to_end, try_lock
 from harness.errors import BenchFault
 from harness.image._inputs import stamp
 from harness.image._project import write_files

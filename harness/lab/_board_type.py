@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from harness._spelling import canonical
-from harness._toml import TomlTable, read_toml
+from harness._system import TomlTable, read_toml
+from harness._text import canonical
 from harness.errors import Unsupported
 from harness.flows import Flow, built_in_flows, find_flow
 from harness.lab._settings import SETTINGS

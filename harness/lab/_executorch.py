@@ -9,7 +9,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from harness._children import run_to_end
+from harness._system import run_to_end
 from harness.errors import BenchFault
 
 _TESTED_RELEASES = ("1.5", "1.6")

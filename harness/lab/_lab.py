@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness._spelling import canonical, did_you_mean
-from harness._toml import TomlTable, read_toml, resolve
+from harness._system import TomlTable, read_toml, resolve
+from harness._text import canonical, did_you_mean
 from harness.errors import BenchFault
 from harness.lab._board_type import (
     POOLS,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness._toml import resolve
+from harness._system import resolve
 from harness.errors import BenchFault
 from harness.lab._executorch import executorch_package_folders
 

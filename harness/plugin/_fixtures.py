@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from harness._progress import log
+from harness._text import log
 from harness.plugin._observations import RUNNING
 from harness.plugin._terminal import ProgressDisplay
 

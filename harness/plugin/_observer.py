@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness._progress import steps_taken
-from harness._text import printable
+from harness._text import printable, steps_taken
 from harness.errors import BenchFault, ModelFailure, Unsupported
 from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, SEED, our_fixtures
 

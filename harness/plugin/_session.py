@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from harness._spelling import did_you_mean
+from harness._text import did_you_mean
 from harness.errors import ModelFailure
 from harness.flows import Flow, find_flow
 from harness.plugin._observations import KEEP_LAST_RUN, OBSERVATIONS, RUNNING, Observation

@@ -18,8 +18,8 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from harness._cache import cache_folder
-from harness._progress import step
+from harness._system import cache_folder
+from harness._text import step
 from harness.errors import BenchFault, ModelFailure
 from harness.program._sample import Sample, leaves
 from harness.program._tensors import is_tensor, to_numpy

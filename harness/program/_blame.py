@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 
 from harness import _graphs
-from harness._garbage import collecting_later
+from harness._system import collecting_later
 from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow
 

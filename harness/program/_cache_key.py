@@ -19,9 +19,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness._cache import Cache
 from harness._graphs import operator_name, operator_nodes
 from harness._patches import first_patch
+from harness._system import Cache
 from harness.flows import built_in_flows
 from harness.program._sample import leaves
 from harness.program._source import Source
@@ -30,8 +30,7 @@ from harness.program._tensors import is_tensor, to_numpy
 _DISTRIBUTIONS = ("executorch", "torch", "torchao", "flatbuffers", "numpy")
 # Subpackages are named too, since an editable install may map each to a folder of its own.
 _PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao")
-_OWN_PACKAGES = ("harness.flows", "harness.program")
-_OWN_FILES = ("_graphs.py", "_operator_names.py")
+_OWN_PACKAGES = ("harness._graphs", "harness.flows", "harness.program")
 _SUFFIXES = (".py", ".so", ".dylib", ".yaml", ".fbs", "flatc")
 _SKIPPED_FOLDERS = (".", "__pycache__", "third-party", "include", "cmake-out", "pip-out")
 
@@ -166,7 +165,7 @@ def _process_start() -> float:
 
 
 def _survey() -> _Survey:
-    files = [(str(Path(__file__).parents[1] / name), name) for name in _OWN_FILES]
+    files: list[tuple[str, str]] = []
     visited: set[str] = set()
     for package in (*_OWN_PACKAGES, *_PACKAGES):
         for folder in _folders_of(package):

@@ -10,7 +10,7 @@ from itertools import islice
 
 from torch.export import ExportedProgram
 
-from harness._cache import Cache
+from harness._system import Cache
 from harness.errors import Unsupported, WrongConversion
 from harness.program import _cache_key
 from harness.program._export import describe, export_methods

@@ -16,8 +16,8 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness import _graphs
-from harness._cache import Cache
 from harness._patches import first_patch
+from harness._system import Cache
 from harness.errors import ModelFailure, WrongConversion
 from harness.program import _cache_key
 from harness.program._conversion import require_right_conversion

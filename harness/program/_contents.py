@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from harness._operator_names import is_conversion, is_glue
+from harness._graphs import is_conversion, is_glue
 from harness._text import one_line
 from harness.program._program import Program
 from harness.program._structure import Engine, Instruction, ListSpec, Method

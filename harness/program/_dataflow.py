@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from harness._operator_names import short_name
+from harness._graphs import short_name
 from harness.program._macs import count_macs
 from harness.program._pte import Plan
 from harness.program._structure import Instruction, ListSpec, ScalarSpec, TensorSpec, overlap

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest.mock import patch
 
+from harness._graphs import flatten, import_compiler, unflatten
 from harness.flows import built_in_flows
 
 if TYPE_CHECKING:
@@ -45,8 +46,6 @@ def kernel_signature(operator: str, schema_text: str) -> tuple[str, tuple[str, .
 
 
 def register_operators(namespace: str) -> None:
-    from harness._graphs import import_compiler
-
     for backend in (flow.backend for flow in built_in_flows()):
         if modules := backend.operator_modules.get(namespace):
             import_compiler(modules, backend.install_hint)
@@ -76,7 +75,6 @@ def is_executorch_manager(value: object) -> bool:
 
 def drop_tuple_names(program: ExportedProgram) -> None:
     """ExecuTorch cannot serialize a named tuple's type, and a board sees only its members."""
-    from harness._graphs import flatten, unflatten
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):

@@ -17,8 +17,7 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from harness._graphs import flatten, origin_text, short_name_of
-from harness._operator_names import is_conversion
+from harness._graphs import flatten, is_conversion, origin_text, short_name_of
 from harness.flows import Backend
 from harness.program._executorch import delegate_of
 from harness.program._quantize import callable_graph

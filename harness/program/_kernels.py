@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from harness._graphs import schema_arguments
 from harness.errors import HarnessError
 from harness.program._executorch import register_operators
 from harness.program._sample import leaves
@@ -98,8 +99,6 @@ def argument(program: Program, method: Method, index: int, inputs: Mapping[int, 
 def _call(kernel: str, arguments: list[Any], result: object) -> Any:
     """Calls the functional form: PyTorch's `.out` forms have layout bugs of their own."""
     import torch
-
-    from harness._graphs import schema_arguments
 
     if kernel.startswith("executorch_prim::et_view"):
         return arguments[0].reshape(arguments[1])

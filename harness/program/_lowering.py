@@ -12,9 +12,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from harness._graphs import listing_operators_once, operator_name, operator_nodes, origin_number
-from harness._operator_names import short_name
-from harness._progress import step
+from harness._graphs import (
+    listing_operators_once,
+    operator_name,
+    operator_nodes,
+    origin_number,
+    short_name,
+)
+from harness._text import step
 from harness.errors import ModelFailure
 from harness.flows import Lowering, Partition
 from harness.program import _executorch

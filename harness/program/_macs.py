@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from harness._operator_names import short_name
+from harness._graphs import short_name
 
 Shape = tuple[int, ...]
 

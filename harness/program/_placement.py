@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from harness._operator_names import is_conversion, is_glue, short_name
+from harness._graphs import is_conversion, is_glue, short_name
 from harness.errors import ModelFailure
 from harness.program._notes import MethodNotes, Part
 from harness.program._structure import Method

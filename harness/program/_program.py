@@ -12,8 +12,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from harness._cache import write_atomically
-from harness._operator_names import is_conversion
+from harness._graphs import is_conversion
+from harness._system import write_atomically
 from harness.errors import ModelFailure
 from harness.flows import Backend, Partition, built_in_flows
 from harness.program import _bundle, _executorch, _pte

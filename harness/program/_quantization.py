@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from harness._operator_names import is_conversion, short_name
+from harness._graphs import is_conversion, short_name
 from harness.program._dataflow import Dataflow
 from harness.program._pte import Plan
 from harness.program._structure import (

@@ -14,9 +14,8 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness import _graphs
-from harness._graphs import operator_nodes, short_name_of
-from harness._operator_names import is_conversion
-from harness._progress import step
+from harness._graphs import is_conversion, operator_nodes, short_name_of
+from harness._text import step
 from harness.errors import ModelFailure, Unsupported
 from harness.program._blame import attempting
 from harness.program._quantization import grid_method_names

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from harness import _operator_names
+from harness import _graphs
 
 Array: TypeAlias = npt.NDArray[Any]
 Engine: TypeAlias = Literal["portable", "optimized", "cmsis-nn", "npu", "delegate", "control"]
@@ -120,12 +120,12 @@ class Instruction:
     @property
     def is_conversion(self) -> bool:
         """Whether it quantizes or dequantizes."""
-        return _operator_names.is_conversion(self.name)
+        return _graphs.is_conversion(self.name)
 
     @property
     def is_glue(self) -> bool:
         """Whether it only converts, copies or sizes tensors for the instructions that compute."""
-        return self.engine == "control" or _operator_names.is_glue(self.name)
+        return self.engine == "control" or _graphs.is_glue(self.name)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from harness._cache import write_atomically
-from harness._toml import TomlTable, read_toml
+from harness._system import TomlTable, read_toml, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import parse_thresholds

@@ -18,8 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import _text
-from harness._cache import write_atomically
-from harness._garbage import collecting_later
+from harness._system import collecting_later, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._describe import advice, first_line, headline

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, TypeAlias, get_args
 
-from harness._table import format_table
-from harness._text import counted, error_text, one_line, size
+from harness._text import counted, error_text, format_table, one_line, size
 from harness.record._describe import advice, as_text, first_line
 from harness.record._gate import INVALID_COUNT
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status

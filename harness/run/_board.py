@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from harness._spelling import canonical
+from harness._text import canonical
 from harness.device import Device, Transcript
 from harness.errors import BenchFault, ModelFailure
 from harness.flows import Flow

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness._spelling import did_you_mean, find_name
+from harness._text import did_you_mean, find_name
 from harness.device import Device
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from harness._progress import log
+from harness._text import log
 from harness.device import Device, Remedy, Unrecoverable
 from harness.errors import BenchFault, ModelFailure
 from harness.image import Image

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from harness._cache import write_atomically
-from harness._progress import log
+from harness._system import write_atomically
+from harness._text import log
 from harness.device import BoardLock, Device, Transcript
 from harness.errors import BenchFault
 from harness.image import ImageSupplier

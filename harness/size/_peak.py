@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from harness._operator_names import short_name
+from harness._graphs import short_name
 from harness.program import Instruction, Method, TensorSpec
 from harness.size._size import LiveTensor, Peak, Role
 

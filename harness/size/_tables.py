@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from harness._operator_names import is_glue
-from harness._table import format_table
-from harness._text import one_line
+from harness._graphs import is_glue
+from harness._text import format_table, one_line
 from harness._text import size as in_units
 from harness.program import why_fell_back
 from harness.size._size import FlashUse, Size

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
+from harness._graphs import listing_operators_once
 from harness.errors import HarnessError
 from harness.run import open_board
 from harness.upstream import _cortex_m, _nxp
@@ -33,8 +34,6 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(autouse=True)
 def _hil_upstream(request: pytest.FixtureRequest) -> Iterator[None]:
-    from harness._graphs import listing_operators_once
-
     runner = request.node.stash[_RUNNER] = Runner(request, request.config.stash[_CPU])
     with pytest.MonkeyPatch.context() as patches, listing_operators_once():
         _cortex_m.redirect(patches, runner)

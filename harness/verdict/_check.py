@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness._progress import step
+from harness._text import step
 from harness.errors import Mismatch, ModelFailure, Unsupported
 from harness.program import MethodNames, Program, StoredSamples, as_samples, read_program
 from harness.verdict import _interpreter

@@ -16,8 +16,8 @@ from harness.verdict._lowering import find_wrong_pass
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
+    from harness.errors import Culprit
     from harness.run import Board, Step
-    from harness.verdict._verdict import Culprit
 
 _FINDINGS: dict[Culprit, str] = {
     "board": "The board differs: ExecuTorch's host runtime agrees with the reference.",

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness._operator_names import short_name
-from harness._table import format_table
-from harness._text import counted
+from harness._graphs import short_name
+from harness._text import counted, format_table
 from harness.errors import BenchFault, ModelFailure
 from harness.verdict._check import replay
 from harness.verdict._compare import TensorComparison

@@ -17,7 +17,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from harness._cache import write_atomically
+from harness._system import write_atomically
 from harness.errors import BenchFault, ModelFailure
 from harness.program import Program, ScalarSpec, numpy_dtype
 from harness.verdict._judge import Results

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING
 
-from harness.errors import Mismatch
+from harness.errors import Culprit, Mismatch
 
 if TYPE_CHECKING:
     from harness.run import Run
-
-Culprit: TypeAlias = Literal["board", "executorch", "reference", "lowering", "delegate", "unknown"]
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def commands():
 def packages():
     """Each with what it exports."""
     folders = sorted(
-        path.parent.name for path in Path(harness.__file__).parent.glob("*/__init__.py")
+        path.parent.name for path in Path(harness.__file__).parent.glob("[!_]*/__init__.py")
     )
     modules = map(importlib.import_module, ["harness", *(f"harness.{name}" for name in folders)])
     return {m: {name: getattr(m, name) for name in getattr(m, "__all__", ())} for m in modules}

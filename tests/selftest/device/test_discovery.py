@@ -4,7 +4,7 @@ import pytest
 from serial.tools.list_ports_common import ListPortInfo
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device import _port
 from harness.run import open_board
 from tests.support.projects import PYTEST, run

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device._device import Remedy
 from harness.device._protocol import Kind, ReplyStatus
 from harness.lab._board_type import POOLS

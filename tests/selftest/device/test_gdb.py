@@ -12,7 +12,7 @@ import torch
 from elftools.elf.elffile import ELFFile
 
 from harness import BenchFault, ModelFailure
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device import Kind
 from harness.run import open_board
 from harness.verdict import check, replay_under_gdb

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device._protocol import FrameParser, Kind, Message, encode
 from harness.run import open_board
 from tests.support import faults

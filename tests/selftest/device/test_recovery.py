@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device._probe import Probe
 from harness.device._pyocd import PyocdAdapter
 from harness.lab import board_types

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import BenchFault
-from harness._cache import Cache
+from harness._system import Cache
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_concurrent_writers_never_show_a_reader_a_mixture(cache):
 def test_a_writer_killed_half_way_leaves_no_entry_and_is_cleaned_up(cache):
     script = """
 import os
-from harness._cache import Cache
+from harness._system import Cache
 class Fatal(dict):
     def items(self):
         yield "first", b"written"
@@ -91,7 +91,7 @@ def test_a_warm_cache_that_cannot_be_written_is_read_and_takes_new_entries_elsew
 def test_a_cache_that_cannot_be_created_leaves_nothing_behind(tmp_path):
     (tmp_path / "file").touch()
     script = """
-from harness._cache import Cache, cache_folder
+from harness._system import Cache, cache_folder
 cache = Cache("things")
 with cache.producing("key"):
     assert cache.put("key", {"data": b"content"})

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from harness import BenchFault, ModelFailure, Unsupported
-from harness._children import find_tool
-from harness._progress import steps_taken
+from harness._system import find_tool
+from harness._text import steps_taken
 from harness.image import ImageSupplier, render_project
 from harness.image._build import build_image
 from harness.lab import load_lab

@@ -11,7 +11,7 @@ import torch
 from packaging.requirements import Requirement
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.image._archive import unfit_for_cortex_m33
 from harness.image._build import build_image
 from harness.lab import load_lab

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.flows import Flow, find_flow
 from harness.program import _cache_key, compile_model
 from harness.program._source import snapshot
@@ -224,7 +224,7 @@ def test_a_custom_operators_python_is_never_taken_from_the_cache():
 
 def test_all_of_our_own_compiler_is_in_the_key():
     names = {name for _, name in _cache_key._survey().files}
-    assert {"_operator_names.py", "harness.program/_quantization.py"} <= names
+    assert {"harness._graphs/_names.py", "harness.program/_quantization.py"} <= names
     assert "harness.flows/cmsis_nn.py" in names
 
 

@@ -9,7 +9,7 @@ import pytest
 from pyocd.core import exceptions
 
 from harness import BenchFault
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device import Crashed, Kind, Remedy, ReplyStatus, StillBusy
 from harness.lab import POOLS
 from harness.run import open_board

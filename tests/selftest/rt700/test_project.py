@@ -12,7 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from harness import BenchFault
-from harness._children import find_tool
+from harness._system import find_tool
 from harness.image import render_project
 from harness.image._build import build_image
 from harness.lab import Lab, load_lab

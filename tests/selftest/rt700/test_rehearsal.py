@@ -3,7 +3,7 @@
 import pytest
 
 from harness import BenchFault, ModelFailure
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.device import Remedy
 from harness.models import zoo
 from harness.program import compile_model

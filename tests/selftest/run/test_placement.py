@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from harness import BenchFault, ModelFailure
-from harness._progress import steps_taken
+from harness._text import steps_taken
 from harness.lab import load_lab
 from harness.program import compile_model
 from harness.run import _failures, open_board

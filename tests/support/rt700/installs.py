@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness._cache import cache_folder
+from harness._system import cache_folder
 from harness.lab import load_lab
 
 STAND_IN_COMPILER = Path(__file__).parents[1] / "neutron_double"

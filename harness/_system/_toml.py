@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness._spelling import canonical, did_you_mean
-from harness._text_file import decode
+from harness._system._text_file import decode
+from harness._text import canonical, did_you_mean
 from harness.errors import BenchFault
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}

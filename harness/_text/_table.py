@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from harness._text import one_line
+from harness._text._plain import one_line
 
 
 def format_table(

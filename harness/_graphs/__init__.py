@@ -1,0 +1,43 @@
+"""What flows and programs both need of PyTorch's graphs. Importing this does not import torch."""
+
+from harness._graphs._compiling import (
+    as_if_exporting,
+    import_compiler,
+    listing_operators_once,
+    quiet,
+)
+from harness._graphs._names import is_conversion, is_glue, short_name
+from harness._graphs._nodes import (
+    flatten,
+    has_observers,
+    operator_name,
+    operator_nodes,
+    origin_number,
+    origin_text,
+    schema_arguments,
+    short_name_of,
+    tag_origin,
+    times_written,
+    unflatten,
+)
+
+__all__ = [
+    "as_if_exporting",
+    "flatten",
+    "has_observers",
+    "import_compiler",
+    "is_conversion",
+    "is_glue",
+    "listing_operators_once",
+    "operator_name",
+    "operator_nodes",
+    "origin_number",
+    "origin_text",
+    "quiet",
+    "schema_arguments",
+    "short_name",
+    "short_name_of",
+    "tag_origin",
+    "times_written",
+    "unflatten",
+]

@@ -1,0 +1,66 @@
+"""The conditions under which PyTorch and ExecuTorch are imported and called."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from unittest.mock import patch
+
+from harness._system import collecting_later
+from harness.errors import BenchFault
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drops upstream warnings, such as one for each GPU library that torchao cannot load."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    # With any handler here, as pytest adds one, PyTorch serializes every graph for its trace log.
+    trace_log = logging.getLogger("torch.__trace")
+    handlers = trace_log.handlers if os.environ.get("TORCH_TRACE") else []
+    try:
+        with warnings.catch_warnings(), patch.object(trace_log, "handlers", handlers):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+@contextmanager
+def as_if_exporting() -> Iterator[None]:
+    """So that a model which asks `torch.compiler.is_exporting()` takes export's path."""
+    import torch
+
+    with patch.multiple(torch.compiler, _is_exporting_flag=True, _is_compiling_flag=True):
+        yield
+
+
+@contextmanager
+def listing_operators_once() -> Iterator[None]:
+    """PyTorch lists all its composite operators again for each namespace, in every decomposition.
+
+    That is a third of the time of a small lowering, and the list does not change during one.
+    """
+    from torch._export import utils
+
+    name = "_materialize_cpp_cia_ops"
+    original = getattr(utils, name, None)
+    with patch.object(utils, name, cache(original)) if original else nullcontext():
+        yield
+
+
+@cache
+def import_compiler(modules: tuple[str, ...], hint: str) -> None:
+    """Imports parts of ExecuTorch up front, so that a broken install is not blamed on a model."""
+    try:
+        with quiet(), collecting_later():
+            for module in modules:
+                importlib.import_module(module)
+    except ImportError as error:
+        message = f"ExecuTorch's compiler cannot be imported: {error}."
+        raise BenchFault(message, hint=hint) from error

@@ -1,0 +1,78 @@
+"""Nodes, their operators and their origins, with the private names of PyTorch that takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from harness._graphs._names import short_name
+
+if TYPE_CHECKING:
+    import torch
+    from torch.fx import GraphModule, Node
+
+# Keys in node.meta["custom"], which export and the passes copy to the nodes they derive.
+_ORIGIN_NUMBER = "hil_origin"
+_ORIGIN_TEXT = "hil_place"
+
+
+def flatten(value: Any) -> tuple[list[Any], Any]:
+    from torch.utils import _pytree
+
+    return _pytree.tree_flatten(value)
+
+
+def unflatten(values: list[Any], structure: Any) -> Any:
+    from torch.utils import _pytree
+
+    return _pytree.tree_unflatten(values, structure)
+
+
+def schema_arguments(operator: Any) -> list[Any]:
+    return list(operator._schema.arguments)
+
+
+def operator_name(target: Any) -> str:
+    """As a .pte spells it. Empty for what is no operator, such as getitem."""
+    schema = getattr(target, "_schema", None)
+    return ".".join(filter(None, (schema.name, schema.overload_name))) if schema else ""
+
+
+def short_name_of(node: object) -> str:
+    return short_name(operator_name(getattr(node, "target", None)))
+
+
+def operator_nodes(module: GraphModule) -> Iterator[Node]:
+    """In program order, with the branches of a condition before the condition itself."""
+    from torch.fx import GraphModule
+
+    for node in module.graph.nodes:
+        if node.op == "call_function":
+            for used in node.all_input_nodes:
+                inner = getattr(module, str(used.target), None) if used.op == "get_attr" else None
+                if isinstance(inner, GraphModule):
+                    yield from operator_nodes(inner)
+            yield node
+
+
+def tag_origin(node: Node, number: int, text: str) -> None:
+    tags = {_ORIGIN_NUMBER: number, _ORIGIN_TEXT: text}
+    node.meta["custom"] = {**node.meta.get("custom", {}), **tags}
+
+
+def origin_number(node: Node) -> int:
+    """Which operator of the exported model this node came from, or -1."""
+    return int(node.meta.get("custom", {}).get(_ORIGIN_NUMBER, -1))
+
+
+def origin_text(node: Node) -> str:
+    """That operator with its module and line, or empty."""
+    return str(node.meta.get("custom", {}).get(_ORIGIN_TEXT, ""))
+
+
+def times_written(tensor: torch.Tensor) -> int:
+    return int(tensor._version)
+
+
+def has_observers(module: torch.nn.Module) -> bool:
+    return any(hasattr(each, "calculate_qparams") for each in module.modules())

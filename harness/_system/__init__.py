@@ -1,0 +1,33 @@
+"""Files, caches and child processes, for every package."""
+
+from harness._system._cache import (
+    Cache,
+    cache_folder,
+    cache_root,
+    exclusive,
+    is_bypassed,
+    try_lock,
+    write_atomically,
+)
+from harness._system._children import Child, find_tool, kill, run_to_end, spawn
+from harness._system._garbage import collecting_later
+from harness._system._toml import TomlTable, read_toml, resolve
+
+__all__ = [
+    "Cache",
+    "Child",
+    "TomlTable",
+    "cache_folder",
+    "cache_root",
+    "collecting_later",
+    "exclusive",
+    "find_tool",
+    "is_bypassed",
+    "kill",
+    "read_toml",
+    "resolve",
+    "run_to_end",
+    "spawn",
+    "try_lock",
+    "write_atomically",
+]

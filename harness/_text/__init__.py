@@ -1,0 +1,35 @@
+"""What every package tells the user: figures, tables, near spellings and progress."""
+
+from harness._text._plain import (
+    counted,
+    csv_cell,
+    error_text,
+    markdown_cell,
+    one_line,
+    percent,
+    printable,
+    shorten,
+    size,
+)
+from harness._text._progress import log, step, steps_taken
+from harness._text._spelling import canonical, did_you_mean, find_name
+from harness._text._table import format_table
+
+__all__ = [
+    "canonical",
+    "counted",
+    "csv_cell",
+    "did_you_mean",
+    "error_text",
+    "find_name",
+    "format_table",
+    "log",
+    "markdown_cell",
+    "one_line",
+    "percent",
+    "printable",
+    "shorten",
+    "size",
+    "step",
+    "steps_taken",
+]
