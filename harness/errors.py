@@ -64,6 +64,11 @@ class HarnessError(Exception):
     """Says what happened (`cause`), what to do about it (`hint`) and where the `logs` are."""
 
     cause = Cause("bench fault", "harness")
+    model = ""
+    """The name of the model that it happened to, if any."""
+    flow = ""
+    replay = ""
+    """The command that repeats it, once it has a failure folder."""
 
     def __init__(self, message: str, *, hint: str = "", logs: Path | None = None) -> None:
         super().__init__(message)
@@ -74,6 +79,11 @@ class HarnessError(Exception):
     def because(self, **known: Any) -> Self:
         """Sets these fields of its `cause`."""
         self.cause = replace(self.cause, **known)
+        return self
+
+    def about(self, model: str, flow: str) -> Self:
+        """Names the model and flow, unless they are known already."""
+        self.model, self.flow = self.model or model, self.flow or flow
         return self
 
     def __str__(self) -> str:
