@@ -4,6 +4,7 @@ from harness.image._image import Image, digest
 from harness.image._install import Install
 from harness.image._kernels import missing_kernels
 from harness.image._link_map import flash_by_object, kernel_objects
+from harness.image._own_sources import own_sources
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
 from harness.image._symbols import (
@@ -26,6 +27,7 @@ __all__ = [
     "kernel_objects",
     "locate",
     "missing_kernels",
+    "own_sources",
     "render_project",
     "short_name",
 ]

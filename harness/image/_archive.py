@@ -1,9 +1,9 @@
-"""What a static library defines, and what it was compiled for."""
+"""What a library defines, and how it was compiled."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,9 @@ _NEWER_THAN_ARMV8_M = 18
 _MICROCONTROLLER = ord("M")
 _IN_FPU_REGISTERS = (1, 3)
 _SINGLE_PRECISION = 1
+_FINITE_MATH = 1
+# By optimization goal. -O2 and -O3 share one, and a release build with CMake has -O3.
+_LEVELS = {1: "-O1", 4: "-Os", 6: "-O0"}
 
 
 def symbol_index(archive: Path) -> bytes:
@@ -27,10 +30,33 @@ def symbol_index(archive: Path) -> bytes:
     return content if name in ("/", "/SYM64/") else archive.read_bytes()
 
 
+def defines_any(library: Path, symbols: Iterable[str]) -> bool:
+    if library.suffix == ".a":
+        index = symbol_index(library)
+        # The names follow their number, and an offset for each.
+        names = index[4 + 4 * int.from_bytes(index[:4]) :]
+    else:
+        names = library.read_bytes()
+    return any(b"\0%s\0" % symbol.encode() in b"\0" + names for symbol in symbols)
+
+
+def first_object(library: Path) -> bytes:
+    """It stands for all. A shared library is one object."""
+    if library.suffix != ".a":
+        return library.read_bytes()
+    return next((each for _, each in _members(library) if each.startswith(b"\x7fELF")), b"")
+
+
+def optimization_level(code: bytes) -> str:
+    """GCC's option, as far as an object's build attributes tell."""
+    tags = _build_attributes(ELFFile(io.BytesIO(code))) if code else {}
+    fastest = "-Ofast" if tags.get("TAG_ABI_FP_NUMBER_MODEL") == _FINITE_MATH else "-O3"
+    return _LEVELS.get(tags.get("TAG_ABI_OPTIMIZATION_GOALS", 0), fastest)
+
+
 def unfit_for_cortex_m33(archive: Path) -> str:
-    """Why, if it is. Its first object stands for all."""
-    objects = (content for _, content in _members(archive) if content.startswith(b"\x7fELF"))
-    if (first := next(objects, None)) is None:
+    """Why, if it is."""
+    if not (first := first_object(archive)):
         return ""
     try:
         elf = ELFFile(io.BytesIO(first))

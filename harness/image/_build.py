@@ -13,13 +13,13 @@ from pathlib import Path
 from harness._system import Cache
 from harness._text import step
 from harness.errors import BenchFault
-from harness.image import _inputs
+from harness.image import _inputs, _own_sources
 from harness.image._image import Image, digest, lay_out
 from harness.image._install import Install
 from harness.image._kernels import kernel_tables
 from harness.image._link_map import LINK_MAP
-from harness.image._project import project_files, source_files
-from harness.image._workspace import workspace
+from harness.image._project import own_code_files, project_files, source_files
+from harness.image._workspace import Workspace, workspace
 from harness.lab import Bench
 
 _ELF = "runner.elf"
@@ -82,7 +82,7 @@ def _image_key(bench: Bench, kernels: Iterable[str], embedded: bytes) -> str:
         toolchain_key(bench),
         sorted((name, hashlib.sha256(content).digest()) for name, content in sources.items()),
         (bench.pools, bench.options, sorted(kernels)),
-        (sorted(libraries), own_code),
+        (sorted(libraries), own_code, bench.compile_options),
     )
 
 
@@ -98,9 +98,9 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
     if install:
         install.require_abi()
     with step("build", subject), workspace(bench, toolchain_key(bench)) as space:
-        space.build(project_files(bench, kernels, embedded))
+        own = _build_like_originals(space, bench, kernels, embedded)
         companions = [*space.output.glob("*.flm"), *space.output.glob("*.rom")]
-        companions += space.output.glob(LINK_MAP)
+        companions += [*space.output.glob(LINK_MAP), space.output / _own_sources.OWN_SOURCES]
         files = {file.name: file.read_bytes() for file in companions}
         files[_ELF] = (space.output / bench.type.elf).read_bytes()
         versions = {"toolchain": space.compiler()[1]}
@@ -110,6 +110,9 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
         files[_FLAT] = content
     if install:
         versions |= {"runtime": install.version, "runtime_hash": install.content_hash()}
+        versions["runtime_options"] = install.optimization()
+    if unlike := _own_sources.differences(own, bench.compile_options):
+        versions["own_options"] = unlike
     facts = {
         "layout": asdict(layout),
         "inputs": inputs,
@@ -117,3 +120,25 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
         "optimized": install.optimized() if install else [],
     }
     return files | {_FACTS: json.dumps(facts).encode()}
+
+
+def _build_like_originals(
+    space: Workspace, bench: Bench, kernels: frozenset[str], embedded: bytes
+) -> list[_own_sources.OwnSource]:
+    """Only a build shows which sources replace a library's functions, so it may take two."""
+
+    def files(own: list[_own_sources.OwnSource]) -> dict[str, bytes]:
+        options = {source.name: source.library_options for source in own}
+        return project_files(bench, kernels, embedded, options)
+
+    assumed = files(_own_sources.own_sources(space.output / bench.type.elf))
+    space.build(assumed)
+    libraries = Install(bench).present if bench.runtime else []
+    own = [
+        _own_sources.examine(file.name, space.object_of(place), libraries)
+        for place, file in own_code_files(bench).items()
+    ]
+    if files(own) != assumed:
+        space.build(files(own))
+    (space.output / _own_sources.OWN_SOURCES).write_bytes(_own_sources.to_json(own))
+    return own

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import statistics
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +13,7 @@ from harness.errors import BenchFault
 from harness.flows import find_flow
 from harness.image import _archive
 from harness.image._kernels import listed_kernels, missing_kernels, own_kernels
+from harness.image._own_sources import options_of
 from harness.lab import Bench, executorch_package_folders
 from harness.program import Program
 
@@ -48,7 +50,8 @@ class Install:
         self._self_registered: dict[str, bool] = {}
 
     @property
-    def _present(self) -> list[Path]:
+    def present(self) -> list[Path]:
+        """Its libraries, in the order of linking."""
         return [library for library in self._libraries if library.exists()]
 
     @property
@@ -66,9 +69,20 @@ class Install:
         """Of its libraries, delegates included, and of those that the lab file adds."""
         delegates = sorted(self.prefix.glob("lib/libexecutorch_delegate_*.a"))
         whole = hashlib.sha256()
-        for library in (*self._present, *delegates, *self._bench.libraries):
+        for library in (*self.present, *delegates, *self._bench.libraries):
             whole.update(library.read_bytes())
         return whole.hexdigest()[:16]
+
+    def optimization(self) -> str:
+        """The level of each library of kernels."""
+        levels = {
+            each.name: options_of(_archive.first_object(each))[0]
+            for each in self.present
+            if "kernels" in each.name or "cmsis" in each.name
+        }
+        usual = statistics.mode(levels.values()) if levels else ""
+        others = (f"{name} {level}" for name, level in levels.items() if level != usual)
+        return ", ".join([usual, *others])
 
     def missing_parts(self) -> dict[str, str]:
         """The archives that it lacks, each with what needs it."""
@@ -87,7 +101,7 @@ class Install:
         """A wrong one gives pages of linker errors, or an image that links and then faults."""
         if self._bench.type.cpu == "host":
             return
-        for library in (*self._present, *self._bench.libraries):
+        for library in (*self.present, *self._bench.libraries):
             if library.suffix == ".a" and (problem := _archive.unfit_for_cortex_m33(library)):
                 raise BenchFault(
                     f"{library} cannot go into an image for {self._bench.type.name}: {problem}.",
@@ -100,7 +114,7 @@ class Install:
         """The operators that a kernel table may name."""
         if not self.is_static:
             return frozenset()
-        archives = [each for each in self._present if "_kernels" in each.name]
+        archives = [each for each in self.present if "_kernels" in each.name]
         defined = b"".join(map(_archive.symbol_index, archives))
         found = {operator for operator, each in listed_kernels().items() if each.symbol in defined}
         return frozenset(found | own_kernels(self._bench))
@@ -129,7 +143,7 @@ class Install:
         if operator not in self._self_registered:
             bench = self._bench
             has_own_code = bool(bench.extra_sources or bench.libraries)
-            files = self._libraries[:1] if self.is_static else self._present
+            files = self._libraries[:1] if self.is_static else self.present
             self._self_registered[operator] = (
                 has_own_code and (operator not in listed_kernels() or not self.is_static)
             ) or any(operator.encode() + b"\0" in file.read_bytes() for file in files)

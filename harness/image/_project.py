@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,9 @@ import jinja2
 from harness.errors import BenchFault
 from harness.image._install import ARCHIVES, links_statically
 from harness.image._kernels import declarations, listed_kernels, own_kernels
-from harness.lab import Bench
+from harness.lab import Bench, language_of
 
 FIRMWARE = Path(__file__).parent.parent / "_firmware"
-_COMPILED = (".c", ".cc", ".cpp", ".cxx")
 _MARKER = "hil.cmake"
 
 # Enough for most quantized and convolutional networks, so that few models need a second flash.
@@ -62,7 +60,13 @@ def source_files(bench: Bench) -> dict[str, bytes]:
     }
 
 
-def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict[str, bytes]:
+def project_files(
+    bench: Bench,
+    kernels: Iterable[str],
+    embedded: bytes,
+    library_options: Mapping[str, Sequence[str]] | None = None,
+) -> dict[str, bytes]:
+    """`library_options` has those of the library that a source replaces part of, by its name."""
     sources = source_files(bench)
     ours = ("runner/", "cortex_m/", "generated/", "extra/")
     names = sorted(name.removesuffix(".j2") for name in sources)
@@ -75,8 +79,8 @@ def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict
         "cortex_m": bench.type.cpu != "host",
         "archives": tuple(ARCHIVES),
         "static": static,
-        "own_code": _own_code(bench),
-        "sources": [name for name in names if name.startswith(ours) and name.endswith(_COMPILED)],
+        "own_code": _own_code(bench, library_options or {}),
+        "sources": [name for name in names if name.startswith(ours) and language_of(name)],
         "kernels": declarations(kernels if static else own_kernels(bench)),
         "embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else "",
     }
@@ -89,15 +93,28 @@ def project_files(bench: Bench, kernels: Iterable[str], embedded: bytes) -> dict
     return files
 
 
-def _own_code(bench: Bench) -> dict[str, Any]:
+def own_code_files(bench: Bench) -> dict[str, Path]:
+    """The lab's sources that are compiled, by their place in the project."""
+    return {f"extra/{file.name}": file for file in bench.extra_sources if language_of(file.name)}
+
+
+def _own_code(bench: Bench, library_options: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     """What the lab file adds. A source is copied, and still finds the headers beside it."""
-    flags = {
-        f"extra/{file.name}": shlex.join(["-w", "-iquote", str(file.parent)])
-        for file in bench.extra_sources
-        if file.name.endswith(_COMPILED)
-    }
+
+    def options(file: Path) -> list[str]:
+        language = language_of(file.name)
+        words = ["-w", f"-x{language}", f"-iquote{file.parent}"]
+        if language == "c":
+            words.append("-std=gnu11")
+        elif language != "c++":
+            words.append(f"-I{file.parent}")  # For the assembler's .include.
+        if like_library := library_options.get(file.name):
+            # The MCUXpresso SDK turns built-in functions off, so that every memcpy is a call.
+            words += ["-fbuiltin", *like_library]
+        return [*words, *bench.compile_options]
+
     return {
-        "flags": flags,
+        "flags": {place: options(file) for place, file in own_code_files(bench).items()},
         "include_dirs": bench.include_dirs,
         "definitions": bench.definitions,
         "libraries": bench.libraries,

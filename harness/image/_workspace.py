@@ -44,7 +44,10 @@ class BuildFailed(BenchFault):
                 f"file: the board's own sizes add up to {sum(bench.type.pools.values()):,} bytes."
             )
         elif first_names_own_code:
-            hint = "Check that file, and include_dirs, definitions and libraries in the lab file."
+            hint = (
+                "Check that file, and include_dirs, definitions, compile_options and libraries in "
+                "the lab file."
+            )
         excerpt = "\n".join(lines[first : first + 12])
         super().__init__(
             f"The firmware for {bench.type.name} did not build:\n{excerpt}", hint=hint, logs=log
@@ -124,6 +127,12 @@ class Workspace:
         ours = str(self._folder)
         paths.update(map(str, self._bench.libraries))
         return sorted(path for path in paths if path.startswith("/") and not path.startswith(ours))
+
+    def object_of(self, source: str) -> Path:
+        """What a source of the project was compiled to."""
+        query = [self._ninja, "-C", str(self.output), "-t", "query", str(self._project / source)]
+        outputs = self._run(query).partition("outputs:")[2].strip().splitlines()
+        return self.output / outputs[0]
 
     def compiler(self) -> tuple[str, str]:
         """Its path and version."""

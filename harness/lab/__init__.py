@@ -15,6 +15,7 @@ from harness.lab._executorch import (
     untested_executorch,
 )
 from harness.lab._lab import Bench, Lab, load_lab
+from harness.lab._own_code import language_of
 from harness.lab._settings import ARM_COMPILER, SETTINGS
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "boards_with",
     "executorch_commit",
     "executorch_package_folders",
+    "language_of",
     "load_lab",
     "untested_executorch",
 ]

@@ -20,12 +20,13 @@ from harness.lab._board_type import (
     read_board_type,
     read_option,
 )
+from harness.lab._own_code import read_compile_options, require_sources
 from harness.lab._settings import SETTINGS, default_settings, require_setting
 
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
     *("coordinator", "pools", "options", "timeouts", "extra_sources", "runtime"),
-    *("include_dirs", "definitions", "libraries"),
+    *("include_dirs", "definitions", "libraries", "compile_options"),
 )
 
 
@@ -58,6 +59,8 @@ class Bench:
 
     settings_file: Path | None = None
     """The lab file that gave its settings, if that file does not list it."""
+    compile_options: tuple[str, ...] = ()
+    """For `extra_sources`, after all others."""
 
     @property
     def emulated_here(self) -> bool:
@@ -170,8 +173,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
     kind = read_board_type(folder)
     pools = table.table("pools", POOLS)
     sources = _read_paths(table, "extra_sources")
-    if len({source.name for source in sources}) < len(sources):
-        raise table.error("extra_sources", "has two files of one name", "Rename one.")
+    require_sources(table, sources)
     port = table.text("port", "")
     return Bench(
         name=name,
@@ -194,6 +196,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
         include_dirs=_read_paths(table, "include_dirs", folders=True),
         definitions=_read_definitions(table),
         libraries=_read_paths(table, "libraries"),
+        compile_options=read_compile_options(table),
     )
 
 

@@ -1,0 +1,110 @@
+"""The lab's own sources: which library's functions each replaces, and so how to compile it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from harness.image import _archive
+from harness.image._kernels import listed_kernels
+
+OWN_SOURCES = "own_sources.json"
+
+
+@dataclass(frozen=True)
+class OwnSource:
+    name: str
+    functions: tuple[str, ...]
+    """The mangled names of those that it defines for others to call."""
+    compiler: str
+    library: str = ""
+    """The one whose functions it replaces, if any."""
+    library_options: tuple[str, ...] = ()
+    library_compiler: str = ""
+
+    @property
+    def operators(self) -> frozenset[str]:
+        """Those of ExecuTorch's whose kernel it defines."""
+        return frozenset(
+            operator
+            for operator, listed in listed_kernels().items()
+            if any(each.startswith(listed.symbol.decode()) for each in self.functions)
+        )
+
+    def defines(self, function: str) -> bool:
+        """`function` is a name as a profile gives it."""
+        last = function.rpartition("::")[2]
+        return any(each == last or f"{len(last)}{last}" in each for each in self.functions)
+
+
+def examine(name: str, compiled: Path, libraries: Sequence[Path]) -> OwnSource:
+    """What the source's object file shows, which no reading of its text could be sure of."""
+    with compiled.open("rb") as file:
+        functions = tuple(
+            symbol.name
+            for table in ELFFile(file).iter_sections("SHT_SYMTAB")
+            for symbol in table.iter_symbols()  # type: ignore[attr-defined]
+            if symbol["st_info"]["bind"] == "STB_GLOBAL"
+            and symbol["st_info"]["type"] in ("STT_FUNC", "STT_NOTYPE")
+            and symbol["st_shndx"] != "SHN_UNDEF"
+        )
+    compiler = _compiler(compiled.read_bytes())
+    for library in libraries:
+        if _archive.defines_any(library, functions):
+            code = _archive.first_object(library)
+            return OwnSource(
+                name, functions, compiler, library.name, options_of(code), _compiler(code)
+            )
+    return OwnSource(name, functions, compiler)
+
+
+def options_of(code: bytes) -> tuple[str, ...]:
+    """An object file's level, then its other options: as GCC recorded them, or else inferred."""
+    if recorded := re.search(rb"GNU C[^\0]* -[^\0]*", code):
+        words = recorded[0].decode(errors="replace").split()
+        # The last level counts, and with none GCC does not optimize.
+        level = ["-O0", *(word for word in words if word.startswith("-O"))][-1]
+        return (level, *(word for word in words if re.match(r"-f(?!lto)", word)))
+    return (_archive.optimization_level(code),)
+
+
+def differences(sources: Iterable[OwnSource], compile_options: Sequence[str]) -> str:
+    """How they are built unlike what they replace, or unlike the default. Empty if they are not."""
+    found = []
+    for source in sources:
+        original = source.library_options
+        if unlike := [word for word in compile_options if word not in original]:
+            instead = f", and {source.library} with {' '.join(original)}" if source.library else ""
+            found.append(f"{source.name} is built with {' '.join(unlike)}{instead}")
+        if source.compiler and source.library_compiler not in ("", source.compiler):
+            found.append(
+                f"{source.name} is built by GCC {source.compiler}, and {source.library} by GCC "
+                f"{source.library_compiler}"
+            )
+    return "; ".join(found)
+
+
+def to_json(sources: Iterable[OwnSource]) -> bytes:
+    return json.dumps(list(map(asdict, sources))).encode()
+
+
+def own_sources(elf: Path) -> list[OwnSource]:
+    """Those of the image, or of the last build in its folder."""
+    try:
+        entries = json.loads(elf.with_name(OWN_SOURCES).read_bytes())
+    except (OSError, ValueError):
+        return []
+    return [
+        OwnSource(**entry | {key: tuple(entry[key]) for key in ("functions", "library_options")})
+        for entry in entries
+    ]
+
+
+def _compiler(code: bytes) -> str:
+    found = re.search(rb"GCC: \(.*?\) (\d+\.\d+)", code)
+    return found[1].decode() if found else ""
