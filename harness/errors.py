@@ -18,6 +18,7 @@ FailureKind: TypeAlias = Literal[
     "crash",
     "hang",
     "bad memory access",
+    "unrepeatable",
     "mismatch",
     "bound missed",
     "regression",
@@ -37,7 +38,17 @@ Culprit: TypeAlias = Literal[
     "unknown",
 ]
 FailureStage: TypeAlias = Literal[
-    "", "request", "export", "quantize", "lower", "convert", "build", "load", "run", "compare"
+    "",
+    "request",
+    "export",
+    "quantize",
+    "lower",
+    "convert",
+    "build",
+    "flash",
+    "load",
+    "run",
+    "compare",
 ]
 
 
@@ -58,6 +69,10 @@ class Cause:
     """Its `file:line` in the model."""
     error_code: int | None = None
     """ExecuTorch's, if its runtime refused."""
+
+    def known(self) -> dict[str, Any]:
+        """The fields that are not empty, as files keep them."""
+        return {name: value for name, value in vars(self).items() if value not in ("", None)}
 
 
 class HarnessError(Exception):

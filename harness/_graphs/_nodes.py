@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from typing import TYPE_CHECKING, Any
 
 from harness._graphs._names import short_name
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # Keys in node.meta["custom"], which export and the passes copy to the nodes they derive.
 _ORIGIN_NUMBER = "hil_origin"
 _ORIGIN_TEXT = "hil_place"
+_ORIGIN_FIELDS = "hil_fields"
 
 
 def flatten(value: Any) -> tuple[list[Any], Any]:
@@ -55,8 +57,8 @@ def operator_nodes(module: GraphModule) -> Iterator[Node]:
             yield node
 
 
-def tag_origin(node: Node, number: int, text: str) -> None:
-    tags = {_ORIGIN_NUMBER: number, _ORIGIN_TEXT: text}
+def tag_origin(node: Node, number: int, origin: Any) -> None:
+    tags = {_ORIGIN_NUMBER: number, _ORIGIN_TEXT: str(origin), _ORIGIN_FIELDS: astuple(origin)}
     node.meta["custom"] = {**node.meta.get("custom", {}), **tags}
 
 
@@ -68,6 +70,11 @@ def origin_number(node: Node) -> int:
 def origin_text(node: Node) -> str:
     """That operator with its module and line, or empty."""
     return str(node.meta.get("custom", {}).get(_ORIGIN_TEXT, ""))
+
+
+def origin_fields(node: Node) -> tuple[str, ...]:
+    """The same as (operator, module, line), or nothing."""
+    return tuple(node.meta.get("custom", {}).get(_ORIGIN_FIELDS, ()))
 
 
 def times_written(tensor: torch.Tensor) -> int:

@@ -17,7 +17,8 @@ from harness.image import locate, short_name
 from harness.lab import POOLS, Bench
 
 LOADING, IDLE = -1, -2
-_CAUSES = {1: "a hard fault", 2: "an abort", 3: "a stack overflow", 4: "a halt"}
+_HALT = "a halt"
+_CAUSES = {1: "a hard fault", 2: "an abort", 3: "a stack overflow", 4: _HALT}
 _CFSR_BITS = {
     0: "execution from a protected address",
     1: "access to a protected address (MMFAR)",
@@ -70,6 +71,15 @@ class Fault:
     registers: Mapping[str, int] = field(default_factory=dict)
     trace: tuple[int, ...] = ()
     log: str = ""
+
+    @staticmethod
+    def of_halt(trouble: Trouble, registers: Mapping[str, int], trace: tuple[int, ...]) -> Fault:
+        return Fault(_HALT, trouble, registers, trace)
+
+    @property
+    def is_halt(self) -> bool:
+        """Whether it was stopped from outside, and did not crash."""
+        return self.cause == _HALT
 
     @staticmethod
     def read(body: bytes) -> Fault:

@@ -182,7 +182,7 @@ class Operations:
             if pointer := target.read32(running_instruction):
                 instruction = (target.read32(pointer) ^ 0x80000000) - 0x80000000
         trace = (registers["PC"], max(0, (registers["LR"] & ~1) - 2))
-        return Fault("a halt", Trouble(instruction=instruction), registers, trace)
+        return Fault.of_halt(Trouble(instruction=instruction), registers, trace)
 
     def set_breakpoints(self, addresses: list[int]) -> None:
         self._gdb = GdbServer(self._session, addresses)

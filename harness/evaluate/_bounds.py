@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict, dataclass
 from numbers import Real
 
-from harness.errors import ModelFailure
+from harness.errors import Cause, ModelFailure
 from harness.evaluate._evaluation import Evaluation
 
 # 0.92 - 0.91 is a little more than 0.01 in floating point.
@@ -16,10 +16,14 @@ _ROUNDING = 1e-12
 class BoundMissed(ModelFailure):
     """The board is right, and the model is not accurate enough on it."""
 
+    cause = Cause("bound missed", "model", "compare")
+
     def __init__(self, summary: str, evaluation: Evaluation) -> None:
         super().__init__(f"{summary}\n\n{evaluation}")
         self.summary = summary
         self.evaluation = evaluation
+        self.about(evaluation.program.name, evaluation.program.flow)
+        self.because(layer=evaluation.worst_layer or "")
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.evaluate._bounds import Bounds
 from harness.evaluate._evaluation import Evaluation, Layer
-from harness.evaluate._scores import Accuracy, OwnMetric, Scorer, real_outputs
+from harness.evaluate._scores import OwnMetric, Scorer, real_outputs
 from harness.flows import Flow, find_flow
 from harness.program import Program, StoredSamples, compile_model, is_compiled, read_batches
 from harness.verdict import (
+    Accuracy,
     CheckedPart,
     Noise,
     Tolerance,

@@ -1,4 +1,4 @@
-"""Accuracy, or the user's own metric, of one stage's outputs."""
+"""The user's own metric of one stage's outputs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from harness.program import Array, Quantization
 
 Scorer: TypeAlias = Callable[[Any, Any], Any]
-_OWN_METRIC = "For anything else, give metric=, a function of (outputs, labels)."
 
 
 def real_outputs(
@@ -26,51 +25,6 @@ def real_outputs(
         if grid and array.dtype.kind in "iu"
         else array
         for array, grid in zip(outputs, grids, strict=True)
-    )
-
-
-class Accuracy:
-    """The share of labels that the first output gets right."""
-
-    def __init__(self) -> None:
-        self._right = self._all = 0
-
-    def add(self, outputs: Sequence[Array], labels: Any) -> None:
-        if not isinstance(labels, np.ndarray) or not _are_whole(labels):
-            raise ModelFailure("The labels are not class numbers.", hint=_OWN_METRIC)
-        self._right += int((_predictions(outputs[0], labels) == labels.ravel()).sum())
-        self._all += labels.size
-
-    @property
-    def value(self) -> float:
-        return self._right / self._all
-
-
-def _are_whole(labels: Array) -> bool:
-    kind = labels.dtype.kind
-    return bool(labels.size) and (kind in "iub" or (kind == "f" and not (labels % 1).any()))
-
-
-def _predictions(output: Array, labels: Array) -> Array:
-    if output.dtype.kind in "iub" and output.size == labels.size:
-        return output.ravel()
-    # PyTorch's losses have the classes second. A sequence model has them last.
-    for axis in (1, -1) if output.ndim > 1 else (0,) * output.ndim:
-        rest = np.delete(output.shape, axis)
-        classes = output.shape[axis]
-        if classes > 1 and [n for n in rest if n != 1] == [n for n in labels.shape if n != 1]:
-            if (strays := labels[(labels < 0) | (labels >= classes)]).size:
-                raise ModelFailure(
-                    f"There is a label {strays[0]}, and the model has {classes} classes.",
-                    hint=f"Number the classes from 0. {_OWN_METRIC}",
-                )
-            scores = output.astype(np.float64)
-            best: Array = np.where(np.isnan(scores).any(axis), -1, scores.argmax(axis)).ravel()
-            return best
-    raise ModelFailure(
-        f"Accuracy cannot be read from an output of shape {output.shape} and labels of shape "
-        f"{labels.shape}.",
-        hint=f"Return a score for each class, and label with class numbers. {_OWN_METRIC}",
     )
 
 

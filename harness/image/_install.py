@@ -135,7 +135,7 @@ class Install:
             name for name in program.operators if not self._may_register_itself(name)
         )
         if missing := entries and sorted(entries - self.linkable):
-            raise missing_kernels(self._bench, missing, program)
+            raise missing_kernels(self._bench, missing, program, self.version)
         return entries
 
     def _may_register_itself(self, operator: str) -> bool:

@@ -12,7 +12,7 @@ import yaml
 
 from harness.errors import Unsupported
 from harness.flows import built_in_flows
-from harness.lab import Bench, executorch_package_folders
+from harness.lab import Bench, executorch_package_folders, release_gap
 from harness.program import Program
 
 _TABLES = (
@@ -94,7 +94,10 @@ def own_kernels(bench: Bench) -> set[str]:
     }
 
 
-def missing_kernels(bench: Bench, names: Iterable[str], program: Program) -> Unsupported:
+def missing_kernels(
+    bench: Bench, names: Iterable[str], program: Program, runtime: str = ""
+) -> Unsupported:
+    """`runtime` is the version of the ExecuTorch that lacks them."""
     names = sorted(names)
     if backends := sorted(set(names).intersection(program.delegates)):
         return Unsupported(
@@ -102,7 +105,7 @@ def missing_kernels(bench: Bench, names: Iterable[str], program: Program) -> Uns
             "board has no such backend.",
             hint="Export the model again without that partitioner, or pass the nn.Module itself. "
             "A backend of your own goes into the lab file's extra_sources or libraries.",
-        )
+        ).because(kind="missing kernel", culprit="board", stage="build", operator=backends[0])
     hint = (
         "Register a kernel for it with EXECUTORCH_LIBRARY, in a file that the lab file lists under "
         "extra_sources."
@@ -118,11 +121,15 @@ def missing_kernels(bench: Bench, names: Iterable[str], program: Program) -> Uns
     elif any(name in listed_kernels() for name in names):
         prefix = bench.settings.get(bench.runtime_setting)
         hint = f"The exporter knows this kernel. Check that {prefix} was built with it."
-    users = (
+    users = [
         each for method in program.methods for each in method.instructions if each.name in names
-    )
+    ]
     layers = list(dict.fromkeys(filter(None, (each.module or each.source for each in users))))
     where = f" (in {', '.join(layers[:5])})" if layers else ""
-    return Unsupported(
-        f"The {bench.type.name} board has no kernel for {', '.join(names)}{where}.", hint=hint
-    )
+    gap = release_gap(program.versions.get("executorch", ""), runtime)
+    failure = Unsupported(
+        f"The {bench.type.name} board has no kernel for {', '.join(names)}{where}.{gap}", hint=hint
+    ).because(kind="missing kernel", stage="build", operator=names[0])
+    for first in users[:1]:
+        failure.because(operator=first.name, layer=first.module, source=first.source)
+    return failure

@@ -55,7 +55,7 @@ class ImageSupplier:
                 f"The program and its kernels do not fit the flash of {self._bench.type.name}.",
                 hint="Run it without --embed.",
                 logs=error.logs,
-            ) from error
+            ).because(kind="does not fit", stage="build") from error
 
     def smallest(self, kernels: frozenset[str]) -> Image:
         """With these kernels and no others."""
@@ -95,7 +95,7 @@ class ImageSupplier:
             try:
                 return self._build(kernels)
             except BuildFailed as error:
-                if not error.overflowed and "undefined reference" not in error.message:
+                if not error.overflowed and not error.lacks_symbol:
                     raise
         return self._build(smallest)
 

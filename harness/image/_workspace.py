@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness._system import cache_folder, exclusive, find_tool, run_to_end, try_lock
-from harness.errors import BenchFault
+from harness.errors import BenchFault, Cause
 from harness.image._inputs import stamp
 from harness.image._project import write_files
 from harness.lab import SETTINGS, Bench
@@ -24,6 +24,8 @@ _REINSTALL = "Reinstall pytest-executorch-hil, which depends on it."
 
 
 class BuildFailed(BenchFault):
+    cause = Cause("bench fault", "bench", "build")
+
     def __init__(self, bench: Bench, output: str, log: Path) -> None:
         pattern = r"error|undefined reference|overflowed|will not fit|cannot find|multiple def"
         lines = [line[:400] for line in output.splitlines() if not line.startswith(("[", ": &&"))]
@@ -32,6 +34,7 @@ class BuildFailed(BenchFault):
             max(0, len(lines) - 12),
         )
         self.overflowed = "overflowed" in output
+        self.lacks_symbol = "undefined reference" in output
         hint = f"Run `et-hil doctor --board {bench.type.name}` to check the tools and settings."
         first_names_own_code = any(
             f"extra/{each.name}" in line

@@ -12,6 +12,7 @@ from harness.lab._board_type import (
 from harness.lab._executorch import (
     executorch_commit,
     executorch_package_folders,
+    release_gap,
     untested_executorch,
 )
 from harness.lab._lab import Bench, Lab, load_lab
@@ -34,5 +35,6 @@ __all__ = [
     "executorch_package_folders",
     "language_of",
     "load_lab",
+    "release_gap",
     "untested_executorch",
 ]

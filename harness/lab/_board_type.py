@@ -140,9 +140,13 @@ class BoardType:
         flow = find_flow(name)
         if not self.has_flow(flow):
             others = boards_with(flow.backend.name)
-            raise Unsupported(
-                f"The {self.name} board has no {flow} flow; it has {', '.join(self.flows)}.",
-                hint=f"Choose one of those, or --board {' or '.join(others)}.",
+            raise (
+                Unsupported(
+                    f"The {self.name} board has no {flow} flow; it has {', '.join(self.flows)}.",
+                    hint=f"Choose one of those, or --board {' or '.join(others)}.",
+                )
+                .because(culprit="board", stage="request")
+                .about("", flow.name)
             )
         return flow.name
 

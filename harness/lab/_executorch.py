@@ -38,6 +38,17 @@ def executorch_commit() -> str:
     return ""
 
 
+def release_gap(exporter: str, runtime: str) -> str:
+    """A line to add to a refusal, if both versions are known and differ by more than a patch."""
+    made, runs = (re.match(r"\d+\.\d+", version) for version in (exporter, runtime))
+    if not made or not runs or made[0] == runs[0]:
+        return ""
+    return (
+        f"\nThe versions differ: it was exported by ExecuTorch {exporter}, and the board's runtime "
+        f"is {runtime}. Use one release for both before suspecting anything else."
+    )
+
+
 def untested_executorch() -> str:
     """A warning, if the installed release is not one that the harness was tested with."""
     try:

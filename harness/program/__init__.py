@@ -16,6 +16,7 @@ from harness.program._executorch import kernel_signature
 from harness.program._given import as_samples
 from harness.program._input_files import load_inputs, load_sample
 from harness.program._kernels import delegate_inputs, run_kernel
+from harness.program._notes import OperatorOrigin
 from harness.program._program import MethodNames, Program, is_compiled, read_program
 from harness.program._resize import resize_chain
 from harness.program._rounding import is_rounded_float
@@ -55,6 +56,7 @@ __all__ = [
     "ListSpec",
     "Method",
     "MethodNames",
+    "OperatorOrigin",
     "PlacedOperator",
     "Program",
     "Quantization",

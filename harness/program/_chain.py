@@ -54,6 +54,8 @@ class Followed:
     outputs: Outputs
     lost: list[str]
     """For each call, the first operator whose result that execution does not have, or empty."""
+    origins: Sequence[OperatorOrigin] = ()
+    """The same, as fields."""
 
 
 @dataclass(frozen=True)
@@ -198,14 +200,15 @@ class Chain:
     def following(self, tensors: Sequence[Sequence[Array]]) -> Followed:
         """`tensors` has all that another execution computed in each call, in order."""
         modules, lost = self._graphs.unlowered, [""] * len(self._calls)
+        origins = [OperatorOrigin()] * len(self._calls)
 
         def run(number: int, method: str, inputs: list[Any]) -> list[Any]:
             follower = Follower(modules[method], tensors[number])
             outputs = follower.call(inputs)
-            lost[number] = follower.first_lost()
+            lost[number], origins[number] = follower.first_lost()
             return outputs
 
-        return Followed(self._outputs(modules, run), lost)
+        return Followed(self._outputs(modules, run), lost, origins)
 
     def calibrated(self) -> Calibrated | None:
         """Quantizes the model again. None if the flow does not calibrate it with our samples."""

@@ -40,7 +40,7 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
 def tag_origins(module: GraphModule) -> None:
     """Each operator gets its number, which lowering carries to the kernels it becomes."""
     for number, node in enumerate(_graphs.operator_nodes(module)):
-        _graphs.tag_origin(node, number, str(_origin(node)))
+        _graphs.tag_origin(node, number, _origin(node))
 
 
 def describe(exported: ExportedProgram, signature: Signature) -> MethodNotes:

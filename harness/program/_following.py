@@ -17,9 +17,17 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from harness._graphs import flatten, is_conversion, origin_text, short_name_of
+from harness._graphs import (
+    flatten,
+    is_conversion,
+    operator_name,
+    origin_fields,
+    origin_text,
+    short_name_of,
+)
 from harness.flows import Backend
 from harness.program._executorch import delegate_of
+from harness.program._notes import OperatorOrigin
 from harness.program._quantize import callable_graph
 from harness.program._rounding import is_rounded_float, is_rounded_step
 from harness.program._structure import DTYPE_CODES, Array
@@ -147,7 +155,7 @@ class Follower(_OnFlatInputs):
                         return True
         return False
 
-    def first_lost(self) -> str:
+    def first_lost(self) -> tuple[str, OperatorOrigin]:
         """The first operator whose result the other execution lacks, and never makes up for."""
         regained: set[Node] = set()
         for node in reversed(self.computed):
@@ -156,23 +164,24 @@ class Follower(_OnFlatInputs):
         lost = [node for node in self._found if node not in regained]
         # A kernel on integers never makes the floats that the graph dequantizes for it.
         lost.sort(key=lambda node: _is_dequantize(node) and node not in self._on_another_grid)
-        return _described(lost[0]) if lost else ""
+        return _described(lost[0]) if lost else ("", OperatorOrigin())
 
 
 def _is_dequantize(node: Node) -> bool:
     return short_name_of(node).startswith("dequantize")
 
 
-def _described(node: Node) -> str:
+def _described(node: Node) -> tuple[str, OperatorOrigin]:
     if not is_conversion(short_name_of(node)):
-        return origin_text(node) or str(node.target)
+        return origin_text(node) or str(node.target), OperatorOrigin(*origin_fields(node))
     for relation, step in (("after", "all_input_nodes"), ("before", "users")):
         near: Node | None = node
         while near and is_conversion(short_name_of(near)):
             near = next(iter(getattr(near, step)), None)
         if near and origin_text(near):
-            return f"the {short_name_of(node)} {relation} {origin_text(near)}"
-    return f"the {short_name_of(node)}"
+            origin = OperatorOrigin(operator_name(node.target), *origin_fields(near)[1:])
+            return f"the {short_name_of(node)} {relation} {origin_text(near)}", origin
+    return f"the {short_name_of(node)}", OperatorOrigin(operator_name(node.target))
 
 
 def _is_plain_tensor(value: object) -> bool:

@@ -11,11 +11,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from harness._metrics import METRICS
 from harness._system import TomlTable, read_toml, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import parse_thresholds
-from harness.record._metrics import METRICS
 from harness.record._reference import BaselineEntry, MeasuredOn
 from harness.record._result import to_plain
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 
+from harness._metrics import METRICS
 from harness._text import did_you_mean, find_name
-from harness.record._metrics import METRICS
 
 DEFAULT_THRESHOLDS = {"latency": 0.01, "kernel": 0.01, "memory": 0.01, "error": 0.25} | {
     name: metric.threshold for name, metric in METRICS.items()

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from harness._metrics import METRICS, TICKS, Metric
 from harness._text import percent
 from harness.record._checks import resolve_thresholds
-from harness.record._metrics import METRICS, TICKS, Metric
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, is_exact
 from harness.record._reference import (
     HASH_DIGITS,
@@ -223,7 +223,7 @@ def _metric(
         unit = reference.source.unit
         bound = metric.text(limit, unit) if metric.absolute else f"{limit:.2%}"
         figures = f"{metric.text(old, unit)} -> {metric.text(new, unit)}"
-        worse = (new < old) == metric.higher_is_better
+        worse = metric.is_worse(new, than=old)
         yield GateFinding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
 
 

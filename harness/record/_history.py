@@ -12,10 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from harness._metrics import METRICS
 from harness.errors import BenchFault
 from harness.record._database import connect, explained, locate, transaction
 from harness.record._gate import Comparison, comparison_from_plain, comparison_to_plain
-from harness.record._metrics import METRICS
 from harness.record._result import (
     Conditions,
     Result,

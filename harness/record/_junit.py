@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from harness._metrics import METRICS
 from harness._system import write_atomically
 from harness._text import printable
 from harness.record._describe import as_text
-from harness.record._metrics import METRICS
 from harness.record._result import Result
 from harness.record._review import Review
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.record._metrics import METRICS
+from harness._metrics import METRICS
 from harness.record._result import Conditions, Result, RunRecord, to_plain, with_tuples
 
 HASH_DIGITS = 12

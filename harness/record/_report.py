@@ -18,12 +18,12 @@ from pathlib import Path
 from typing import Any
 
 from harness import _text
+from harness._metrics import METRICS, TICKS
 from harness._system import collecting_later, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._describe import advice, first_line, headline
 from harness.record._history import Entry, History
-from harness.record._metrics import METRICS, TICKS
 from harness.record._report_data import commands, result_data
 from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit
 from harness.record._review import Review, review, review_of

@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from harness._metrics import METRICS
 from harness._text import percent, size
 from harness.record._gate import Comparison
 from harness.record._history import Entry, Point
-from harness.record._metrics import METRICS
 from harness.record._observe import replay_command
 from harness.record._reference import BaselineEntry
 from harness.record._result import BAD_STATUSES, BENCHMARKS, Result, RunRecord

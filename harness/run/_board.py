@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from harness._text import canonical
 from harness.device import Device, Transcript
-from harness.errors import BenchFault, ModelFailure
+from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import Flow
 from harness.image import Image
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
@@ -358,7 +358,11 @@ class Board:
             }
             return work(_Loaded(executions, ticks))
 
-        return self._carry_out(Job(image_for, load_and_work))
+        try:
+            return self._carry_out(Job(image_for, load_and_work))
+        except HarnessError as error:
+            error.about(program.name, program.flow)
+            raise
 
     def _image_for(self, state: BenchState, program: Program) -> Image:
         kernels = state.images.table_entries(program)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from harness.device import LOADING, Device, Fault, Trouble
-from harness.errors import BenchFault, ModelFailure, Unsupported
-from harness.lab import Bench, boards_with
+from harness.errors import BenchFault, FailureKind, ModelFailure, Unsupported
+from harness.lab import Bench, boards_with, release_gap
 from harness.program import Instruction, Method, Program
 from harness.run._recovery import NotToBeRetried
 
@@ -50,7 +50,7 @@ def pool_too_small(
         f"The {pool} pool of {bench.name} has {bench.pools[pool]:,} bytes, and {program.name} "
         f"needs {at_least}{needs[pool]:,}.",
         hint=_how_to_make_room(bench, pool, needs),
-    )
+    ).because(kind="does not fit", stage="load")
 
 
 def _how_to_make_room(bench: Bench, pool: str, needs: Mapping[str, int]) -> str:
@@ -84,12 +84,14 @@ def flash_too_small(bench: Bench, program: Program, room: int) -> ModelFailure:
         f"{program.name} has {len(program.pte):,} bytes, and the flash of {bench.name} has room "
         f"for {room:,} beside the runner and this program's kernels.",
         hint="Quantize the model, or shrink it.",
-    )
+    ).because(kind="does not fit", stage="load")
 
 
 def require_end(program: Program, steps: int) -> None:
     if steps > _MOST_STEPS:
-        raise ModelFailure(f"{program.name} runs over {_MOST_STEPS:,} instructions.")
+        raise ModelFailure(f"{program.name} runs over {_MOST_STEPS:,} instructions.").because(
+            kind="hang", stage="run"
+        )
 
 
 def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> None:
@@ -114,7 +116,7 @@ def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> Non
                 f"{program.name} needs the {backend.name.title()} {backend.engine}, which "
                 f"{bench.type.name} lacks.",
                 hint=f"Run it with --board {' or '.join(boards_with(backend.name))}.",
-            )
+            ).because(culprit="board", stage="load")
         for setting in bench.type.flow_needs.get(backend.name, ()):
             bench.setting(setting)
     for pool, needed in needs.items():
@@ -126,7 +128,7 @@ def _made_by_stand_in(program: Program) -> ModelFailure:
     return ModelFailure(
         f"{program.name} was made with a stand-in for the Neutron compiler, and cannot run.",
         hint="Compile it with the eIQ Neutron SDK installed.",
-    )
+    ).because(kind="refused", culprit="bench", stage="load")
 
 
 def require_neutron_match(device: Device, program: Program) -> None:
@@ -163,25 +165,23 @@ def require_matching_microcode(log: str) -> None:
         raise ModelFailure(
             f"The Neutron driver says: {said.strip()}",
             hint="Compile the model with the eIQ Neutron SDK that NEUTRON_LIB_DIR belongs to.",
-        )
+        ).because(kind="refused", culprit="delegate", stage="run", operator=NEUTRON_BACKEND)
 
 
 def refusal(device: Device, program: Program, method: Method, trouble: Trouble) -> ModelFailure:
     log = device.transcript.take_text()
     require_matching_microcode(log)
     name = _RUNTIME_ERRORS.get(trouble.error, "unknown")
-    exporter, runtime = program.versions.get("executorch"), device.image.versions.get("runtime")
-    hint = "The device's log has the check that failed."
-    if trouble.instruction < 0 and exporter != runtime:
-        hint += (
-            f" The runtime is ExecuTorch {runtime} and the exporter {exporter or 'unknown'}:"
-            " they should be one release."
-        )
-    return ModelFailure(
+    gap = _release_gap(device, program)
+    failure = ModelFailure(
         f"ExecuTorch on {device.bench.name} failed with {trouble.error:#x} ({name}) "
-        f"{where(program, method, trouble)}.{_excerpt(log)}",
-        hint=hint,
-    ).in_instruction(_index(method, trouble))
+        f"{where(program, method, trouble)}.{gap}{_excerpt(log)}",
+        hint="The device's log has the check that failed.",
+    )
+    if trouble.instruction < 0 and "executorch" not in program.versions:
+        runtime = device.image.versions.get("runtime")
+        failure.hint += f" The runtime is ExecuTorch {runtime}: export with that release."
+    return placed(failure, "refused", method, trouble).because(error_code=trouble.error)
 
 
 def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> ModelFailure:
@@ -190,12 +190,42 @@ def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> 
     what = f"{bench.name} stopped with {fault.cause}"
     hint = "The board is reset for the next test. `et-hil replay` repeats the failure"
     hint += ", and with --gdb stops in this kernel." if device.adapter.has_probe else "."
-    if fault.cause == "a halt":
+    if fault.is_halt:
         what = f"The inference on {bench.name} timed out after {bench.timeouts.run:g} s"
         hint = "If the model is only slow, raise timeouts.run in the lab file."
-    lines = [f"{what} {where(program, method, trouble)}.", fault.describe(bench, device.image.elf)]
+    lines = [
+        f"{what} {where(program, method, trouble)}.{_release_gap(device, program)}",
+        fault.describe(bench, device.image.elf),
+    ]
     failure = ModelFailure("\n".join(lines) + _excerpt(device.transcript.take_text()), hint=hint)
-    return failure.in_instruction(_index(method, trouble))
+    return placed(failure, "hang" if fault.is_halt else "crash", method, trouble)
+
+
+def _release_gap(device: Device, program: Program) -> str:
+    exporter, runtime = program.versions.get("executorch"), device.image.versions.get("runtime")
+    return release_gap(exporter or "", runtime or "")
+
+
+def placed(
+    failure: ModelFailure, kind: FailureKind, method: Method, trouble: Trouble
+) -> ModelFailure:
+    """With the fields that the runner's report gives."""
+    if (index := _index(method, trouble)) is not None:
+        return at(failure, kind, method.instructions[index])
+    stage = "load" if trouble.instruction == LOADING else "run"
+    return at(failure, kind, None).because(stage=stage)
+
+
+def at(failure: ModelFailure, kind: FailureKind, instruction: Instruction | None) -> ModelFailure:
+    """As one that happened on the board, where the model and its kernels are both suspects."""
+    failure.because(
+        kind=kind, culprit="model" if kind == "does not fit" else "unknown", stage="run"
+    )
+    if instruction:
+        failure.because(
+            operator=instruction.name, layer=instruction.module, source=instruction.source
+        ).in_instruction(instruction.index)
+    return failure
 
 
 def _index(method: Method, trouble: Trouble) -> int | None:

@@ -34,7 +34,9 @@ def load(
     """Puts the state back to its start. Gives what loading each method took, where it is valid."""
     device, program = requester.device, requester.program
     if missing := {*program.operators, *program.delegates} - device.registered():
-        raise missing_kernels(device.bench, missing, program)
+        raise missing_kernels(
+            device.bench, missing, program, device.image.versions.get("runtime", "")
+        )
     _failures.require_neutron_match(device, program)
     require_fetching_backend(device, program)
     details = _describe(methods, program.name)
@@ -80,7 +82,7 @@ def _describe(methods: Sequence[Method], program: str) -> bytes:
         raise ModelFailure(
             f"{program} is past a limit: {_MOST_METHODS} methods in a sequence, 255 bytes of "
             "method name, 960 state tensors."
-        )
+        ).because(kind="does not fit", stage="load")
     offsets: dict[object, int] = {}
     unplanned_bytes, parts = 0, []
     for name, method in zip(names, methods, strict=True):

@@ -73,6 +73,7 @@ def _try_remedies(
             raise
         except BenchFault as fault:
             device.abandon(reset=False)
+            fault.because(stage=fault.cause.stage or ("run" if booted else "flash"))
             faults.append(fault)
             if isinstance(fault, Unrecoverable):
                 booted = False
@@ -102,4 +103,5 @@ def _summary(faults: list[BenchFault], tried: list[Remedy]) -> BenchFault:
         lines.append(f"These did not help: {', '.join(remedy.value for remedy in tried)}.")
     if last.message != first.message:
         lines.append(f"The last error: {last.message}")
-    return BenchFault("\n".join(lines), hint=first.hint or last.hint, logs=first.logs)
+    summary = BenchFault("\n".join(lines), hint=first.hint or last.hint, logs=first.logs)
+    return summary.because(**vars(first.cause))

@@ -48,7 +48,7 @@ class Requester:
             needs = {**self._needs, trouble.pool: trouble.needed}
             failure = _failures.pool_too_small(self.device.bench, self.program, trouble.pool, needs)
             failure.message += f" It ran out {_failures.where(self.program, self.method, trouble)}."
-            raise failure from None
+            raise _failures.placed(failure, "does not fit", self.method, trouble) from None
 
     @contextmanager
     def blaming_the_model(self) -> Iterator[None]:

@@ -58,20 +58,22 @@ class Sanitizer:
                 continue
             where = _failures.name_instruction(self._requester.program, one.instruction)
             if _Found.WROTE_NOTHING in one.found | other.found:
-                return ModelFailure(
-                    f"{what}\nThe first at fault is {where}: it left its output unwritten.",
-                    hint="Check that it does its work at every call, not only at the first.",
-                ).in_instruction(one.instruction.index)
-            return ModelFailure(
-                f"{what}\nThe first at fault is {where}: its result varies with the same inputs.",
-                hint="Check that it writes every element of its output, clears what it adds to, "
-                "reads no scratch that it has not written, and keeps nothing between calls.",
-            ).in_instruction(one.instruction.index)
-        return ModelFailure(
+                deed = "it left its output unwritten"
+                hint = "Check that it does its work at every call, not only at the first."
+            else:
+                deed = "its result varies with the same inputs"
+                hint = (
+                    "Check that it writes every element of its output, clears what it adds to, "
+                    "reads no scratch that it has not written, and keeps nothing between calls."
+                )
+            failure = ModelFailure(f"{what}\nThe first at fault is {where}: {deed}.", hint=hint)
+            return _failures.at(failure, "unrepeatable", one.instruction)
+        failure = ModelFailure(
             f"{what}\nIt did not happen again when the instructions ran one at a time.",
             hint="Look for a kernel or delegate that keeps something between calls, or that "
             "returns before its hardware has finished.",
         )
+        return _failures.at(failure, "unrepeatable", None)
 
     def _pass(self, poison: int) -> tuple[list[_Checked], int]:
         """Raises at the first instruction that changes what it may not."""
@@ -147,8 +149,9 @@ class Sanitizer:
         if not deeds:
             deeds.append("wrote to planned memory that is not its output")
         where = _failures.name_instruction(self._requester.program, instruction)
-        return ModelFailure(
+        failure = ModelFailure(
             f"On {self._requester.device.bench.name}, {where}, {', and '.join(deeds)}.",
             hint="Check its loop bounds and the pointers that it writes through. In a product "
             "this spoils whatever lies there, even if these outputs are right.",
-        ).in_instruction(instruction.index)
+        )
+        return _failures.at(failure, "bad memory access", instruction)

@@ -77,7 +77,7 @@ def fetch_value(device: Device, index: int, first_page: Reply | None = None) -> 
         raise ModelFailure(
             f"Value {index} is a {spec} with {size} bytes of memory.",
             hint="Export the model with memory planning for all its tensors.",
-        )
+        ).because(kind="refused", stage="run")
     content = bytearray(fields.rest())
     if len(content) < size and (whole := device.read_in_bulk(address, size, crc)) is not None:
         return from_bytes(whole, spec)
@@ -108,5 +108,5 @@ def _read_header(fields: Fields) -> tuple[TensorSpec, int, int, int]:
         raise ModelFailure(
             f"A tensor on the board has dtype code {code}, shape {shape}, dim order {dim_order}.",
             hint="A kernel may have written outside its output.",
-        )
+        ).because(kind="bad memory access", culprit="unknown", stage="run")
     return TensorSpec(DTYPE_NAMES[code], shape, dim_order), address, size, crc

@@ -1,5 +1,6 @@
 """A board's outputs compared with the reference, and failures explained."""
 
+from harness.verdict._accuracy import Accuracy
 from harness.verdict._check import check, check_bundled, check_in_parts, replay
 from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
@@ -10,6 +11,7 @@ from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning
 
 __all__ = [
+    "Accuracy",
     "CheckedPart",
     "Noise",
     "Tolerance",

@@ -18,7 +18,13 @@ from harness.verdict._failure import Failure
 from harness.verdict._folder import load_outputs, load_trial
 from harness.verdict._given import as_labels, as_results
 from harness.verdict._judge import Results
-from harness.verdict._keeping import evidence_of, how_to_repeat, keep, keeping_wrong_conversion
+from harness.verdict._keeping import (
+    evidence_of,
+    how_to_repeat,
+    keep,
+    keeping_wrong_conversion,
+    replay_command,
+)
 from harness.verdict._known_bugs import how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._partitions import partition_figures, wide_allowance
@@ -216,7 +222,7 @@ def replay(board: Board, folder: Path | str, *, failures: Path | None = None) ->
         f"{board.name} gives {outcome} the run that its test failed. That test judged them by "
         "itself, and the folder has no reference to say whether these are right.",
         hint="Run the test again.",
-    )
+    ).because(kind="mismatch", culprit="unknown", stage="compare")
 
 
 def _as_program(program: Any) -> Program:
@@ -237,16 +243,18 @@ def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
     except Unsupported:
         raise
     except ModelFailure as error:
-        remarks = [*known_refusal(error.message), *how_it_was_made(trial.program, board.cpu)]
-        error.message = "\n".join([error.message, *remarks])
         notes: list[str] = []
         evidence = evidence_of(board, notes)
+        known = known_refusal(error.cause, evidence.device_log if evidence else "")
+        remarks = [*known, *how_it_was_made(trial.program, board.cpu)]
+        error.message = "\n".join([error.message, *remarks])
         if folder := keep(board, trial, evidence, failures, notes):
             with noting_failure("Writing the failure folder", notes):
+                folder.save_cause(error.cause)
                 folder.save_text("explanation.txt", f"{error}\n")
             error.logs = error.logs or folder.path
-        repeat = how_to_repeat(board, trial, evidence, folder)
-        error.message = "\n".join([error.message, *notes, *repeat])
+        error.replay = replay_command(board, evidence, folder)
+        error.message = "\n".join([error.message, *notes, *how_to_repeat(trial, error.replay)])
         raise
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError, ModelFailure
+from harness.errors import Cause, HarnessError, ModelFailure
+from harness.program import OperatorOrigin
 from harness.verdict import _interpreter
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._judge import Judgement, Results
@@ -16,7 +17,7 @@ from harness.verdict._lowering import find_wrong_pass
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.errors import Culprit
+    from harness.errors import Culprit, FailureKind, FailureStage
     from harness.run import Board, Step
 
 _FINDINGS: dict[Culprit, str] = {
@@ -31,6 +32,12 @@ _FINDINGS: dict[Culprit, str] = {
     "lowering": "The lowering is wrong, and not the board: it changed what the model computes.",
     "unknown": "All three differ: the reference, ExecuTorch's host runtime and the board.",
 }
+_STAGES: dict[Culprit, FailureStage] = {
+    "lowering": "lower",
+    "board": "run",
+    "executorch": "run",
+    "delegate": "run",
+}
 
 
 @dataclass
@@ -39,6 +46,8 @@ class Diagnosis:
     finding: str = ""
     lines: list[str] = field(default_factory=list)
     operator: str = ""
+    """The first that diverges, in words."""
+    origin: OperatorOrigin | None = None
     sample: int = 0
     instruction: int | None = None
     wrong_pass: str = ""
@@ -48,6 +57,11 @@ class Diagnosis:
 
     def blame(self, culprit: Culprit, finding: str = "") -> None:
         self.culprit, self.finding = culprit, finding or _FINDINGS[culprit]
+
+    def cause(self, kind: FailureKind) -> Cause:
+        at = self.origin or OperatorOrigin()
+        stage = _STAGES.get(self.culprit, "compare")
+        return Cause(kind, self.culprit, stage, self.wrong_pass, at.operator, at.module, at.source)
 
 
 @contextmanager
@@ -65,7 +79,8 @@ def diagnose_lowering(trial: Trial, sample: int) -> Diagnosis:
     diagnosis = Diagnosis("lowering", _FINDINGS["lowering"])
     with noting_failure("The search for the first wrong pass", diagnosis.lines):
         found = find_wrong_pass(trial, sample)
-        diagnosis.operator, diagnosis.wrong_pass = found.operator, found.name
+        diagnosis.operator, diagnosis.origin = found.operator, found.origin
+        diagnosis.wrong_pass = found.name
         diagnosis.lines += found.lines
         if found.all_right:
             diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
@@ -140,7 +155,9 @@ def _step_through(
     diagnosis.operator = divergence.operator
     diagnosis.lines += divergence.lines
     if divergence.step:
-        diagnosis.sample, diagnosis.instruction = sample, divergence.step.instruction.index
+        at = divergence.step.instruction
+        diagnosis.sample, diagnosis.instruction = sample, at.index
+        diagnosis.origin = OperatorOrigin(at.name, at.module, at.source)
         diagnosis.lines += known_kernel_bug(walk.method, divergence.step)
     again = walk.outputs()
     if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:
@@ -175,19 +192,22 @@ def _look_before_the_kernels(
     own = [trial.expected[number] for number in samples]
     if part and (part.quantizes or trial.compare(part.unlowered, own, samples).passed):
         found = find_wrong_pass(trial, sample)
-        lost = ""
+        lost, origin = "", None
         if len(samples) == 1:
-            lost = part.following([[x for step in steps for x in step.outputs.values()]]).lost[0]
+            followed = part.following([[x for step in steps for x in step.outputs.values()]])
+            lost, origin = followed.lost[0], followed.origins[0]
         if found.lines:
             diagnosis.blame("lowering")
-            diagnosis.operator, diagnosis.wrong_pass = found.operator, found.name
+            diagnosis.operator, diagnosis.origin = found.operator, found.origin
+            diagnosis.wrong_pass = found.name
             diagnosis.lines = list(found.lines)
             return
         if every_step_agrees and len(samples) == 1:
             _blame_the_rest_of_lowering(trial, sample, lost, found.all_right, diagnosis)
+            diagnosis.origin = origin if diagnosis.operator else None
             return
         if lost:
-            diagnosis.operator = lost
+            diagnosis.operator, diagnosis.origin = lost, origin
             diagnosis.lines.append(f"The board first lacks the result of {lost}.")
     if every_step_agrees and len(samples) > 1:
         diagnosis.lines.append("The state left by earlier samples was not examined.")
@@ -207,7 +227,7 @@ def _blame_the_rest_of_lowering(
         diagnosis.blame(
             "reference",
             "The program is quantized and its reference is not, so they differ by what "
-            "quantization costs. Give the converted graph as reference=, or bound the loss, as "
+            "quantization costs. Give the quantized graph as reference=, or bound the loss, as "
             "with elementwise=False, min_snr_db=20.",
         )
         return

@@ -14,7 +14,7 @@ from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
 from harness.verdict._folder import FailureFolder
 from harness.verdict._judge import Judgement
-from harness.verdict._keeping import evidence_of, how_to_repeat, keep, save_report
+from harness.verdict._keeping import evidence_of, how_to_repeat, keep, replay_command, save_report
 from harness.verdict._known_bugs import how_it_was_made
 from harness.verdict._partitions import PartitionCall
 from harness.verdict._tolerance import Tolerance
@@ -94,8 +94,11 @@ class Failure:
             *describe_judgement(judgement, trial.tolerance, "on the board"),
         ]
         folder = self._kept(judgement)
-        repeat = how_to_repeat(board, trial, self._evidence, folder)
-        fault.message = "\n".join([*lines, *self._notes, *repeat])
+        if folder:
+            with noting_failure("Writing the failure folder", self._notes):
+                folder.save_cause(fault.cause)
+        fault.replay = replay_command(board, self._evidence, folder)
+        fault.message = "\n".join([*lines, *self._notes, *how_to_repeat(trial, fault.replay)])
         return fault
 
     def _kept(self, judgement: Judgement) -> FailureFolder | None:
@@ -163,20 +166,28 @@ class Failure:
             diagnosis = find_diagnosis()
         lines += filter(None, [diagnosis.finding, *diagnosis.lines])
         lines += [*how_it_was_made(trial.program, board.cpu), *notes]
+        only_bounds = judgement.comparisons and not judgement.misses
+        cause = diagnosis.cause("bound missed" if only_bounds else "mismatch")
         if folder:
             late: list[str] = []
             with noting_failure("Writing the failure folder", late):
+                folder.save_cause(cause)
                 folder.save_text("explanation.txt", "\n".join([*lines, ""]))
                 folder.save_arrays("host", diagnosis.host or ())
                 late += save_report(folder.path / "partition", diagnosis.report)
             lines += late
+        command = replay_command(board, self._evidence, folder)
         return replace(
             verdict,
-            explanation="\n".join([*lines, *how_to_repeat(board, trial, self._evidence, folder)]),
+            explanation="\n".join([*lines, *how_to_repeat(trial, command)]),
             diverging_operator=diagnosis.operator,
             diverging_sample=diagnosis.sample,
             diverging_instruction=diagnosis.instruction,
             wrong_pass=diagnosis.wrong_pass,
             folder=folder.path if folder else None,
             culprit=diagnosis.culprit,
+            cause=cause,
+            model=trial.program.name,
+            flow=trial.program.flow,
+            replay=command,
         )

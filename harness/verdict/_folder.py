@@ -18,7 +18,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from harness._system import write_atomically
-from harness.errors import BenchFault, ModelFailure
+from harness.errors import BenchFault, Cause, ModelFailure
 from harness.program import Program, ScalarSpec, numpy_dtype
 from harness.verdict._judge import Results
 from harness.verdict._tolerance import Tolerance
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 _MANIFEST = "failure.json"
 _KIND = "et-hil failure"
-# Version 2 is version 1 with the samples in archives. Only a folder that needs those has it.
-_PLAIN, _PACKED = 1, 2
+# Version 1 never has the samples in archives, and versions 1 and 2 have no model or cause.
+_VERSION = 3
 _MOST_PLAIN_SAMPLES = 16
 _LONGEST_NAME = 100
 # Some folders of version 1 have this for a reference, and it is what was wrong.
@@ -58,6 +58,7 @@ class FailureFolder:
         self._packed = len(trial.samples) > _MOST_PLAIN_SAMPLES
         shown = dict.fromkeys(wrong_samples if self._packed else range(len(trial.samples)))
         self._shown = list(shown)[:_MOST_PLAIN_SAMPLES]
+        self._manifest: dict[str, Any] = {}
 
     def save_trial(self, board: str, evidence: Evidence | None) -> None:
         trial, program = self._trial, self._trial.program
@@ -65,13 +66,15 @@ class FailureFolder:
         calls = zip(trial.samples, trial.methods, strict=True)
         inputs = [program.prepare_inputs(sample, method.name) for sample, method in calls]
         tolerance = asdict(trial.tolerance)
-        manifest = {
+        self._manifest = {
             "format": _KIND,
-            "version": _PACKED if self._packed else _PLAIN,
+            "version": _VERSION,
             "name": trial.name,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "board": board,
+            "model": program.name,
             "flow": program.flow,
+            "cause": None,
             "method": trial.method,
             "seed": trial.seed,
             "repeat": trial.repeat,
@@ -87,9 +90,19 @@ class FailureFolder:
             "versions": {**program.versions, **(evidence.provenance.versions if evidence else {})},
             "provenance": _provenance(evidence),
         }
-        write_atomically(self.path / _MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+        self._save_manifest()
         if evidence:
             self._save_evidence(evidence)
+
+    def save_cause(self, cause: Cause) -> None:
+        """Apart from the trial, which is saved before the diagnosis can go wrong."""
+        if self._manifest:
+            self._manifest["cause"] = cause.known()
+            self._save_manifest()
+
+    def _save_manifest(self) -> None:
+        text = json.dumps(self._manifest, indent=1) + "\n"
+        write_atomically(self.path / _MANIFEST, text.encode())
 
     def _save_evidence(self, evidence: Evidence) -> None:
         self.save_text("device.log", evidence.device_log)
@@ -213,9 +226,9 @@ def _read_manifest(folder: Path) -> Mapping[str, Any]:
         raise _damaged(folder, error) from error
     if not isinstance(manifest, dict) or manifest.get("format") != _KIND:
         raise _damaged(folder, ValueError(f"{_MANIFEST} was not written by et-hil"))
-    if manifest.get("version") not in (_PLAIN, _PACKED):
+    if manifest.get("version") not in range(1, _VERSION + 1):
         raise BenchFault(
-            f"{path} has version {manifest.get('version')!r}; this release reads 1 and 2.",
+            f"{path} has version {manifest.get('version')!r}; this release reads 1 to {_VERSION}.",
             hint="Upgrade pytest-executorch-hil.",
         )
     return manifest

@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.errors import ModelFailure
 from harness.program import to_numpy, value_names
+from harness.verdict._accuracy import are_class_numbers
 from harness.verdict._judge import Results
 
 if TYPE_CHECKING:
@@ -48,14 +49,23 @@ def _by_name(entry: Any, names: Sequence[str]) -> tuple[Array, ...]:
 
 
 def as_labels(labels: Any) -> Array:
-    arrays = [array.ravel() for array in _arrays(labels, "labels")]
-    flat = np.concatenate(arrays) if arrays else np.zeros(0)
-    if not flat.size or flat.dtype.kind not in "iub":
+    whole = _stacked(labels)
+    if not are_class_numbers(whole):
         raise ModelFailure(
-            f"labels= holds {flat.size} values of dtype {flat.dtype}.",
+            f"labels= holds {whole.size} values of dtype {whole.dtype}.",
             hint="Give one whole class number for each prediction.",
         )
-    return flat
+    return whole
+
+
+def _stacked(labels: Any) -> Array:
+    """Their shape tells which dimension has the classes, so it is kept where they have one."""
+    if not isinstance(labels, Mapping | list | tuple | range):
+        return next(_arrays(labels, "labels"))
+    parts = list(map(_stacked, labels.values() if isinstance(labels, Mapping) else labels))
+    if len({part.shape for part in parts}) == 1:
+        return np.stack(parts)
+    return np.concatenate([part.ravel() for part in parts]) if parts else np.zeros(0)
 
 
 def _arrays(value: Any, keyword: str) -> Iterator[Array]:

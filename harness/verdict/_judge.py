@@ -63,8 +63,12 @@ def judge(
     quantizations: Grids | Callable[[int], Grids],
     tolerance: Tolerance,
     labels: Array | None = None,
+    first: int = 0,
 ) -> Judgement:
-    """`quantizations` are the outputs' grids, or give them for each sample."""
+    """`quantizations` are the outputs' grids, or give them for each sample.
+
+    `first` is the place of the model's own first output, after the inputs that it writes to.
+    """
     grids = quantizations if callable(quantizations) else lambda _: quantizations
     if not expected or len(actual) != len(expected):
         return Judgement((), (), [f"{len(actual)} results for {len(expected)} samples."], {})
@@ -80,9 +84,12 @@ def judge(
         miss
         for miss in _numbered(comparisons)
         if not miss.comparison.passed
-        and (tolerance.is_elementwise(miss.output) or miss.comparison.largest == math.inf)
+        and (
+            tolerance.is_elementwise(abs(miss.output - first))
+            or miss.comparison.largest == math.inf
+        )
     ]
-    metrics = measure(comparisons, tolerance, labels)
+    metrics = measure(comparisons, tolerance, labels, first)
     return Judgement(comparisons, misses, broken_bounds(metrics, tolerance), metrics)
 
 

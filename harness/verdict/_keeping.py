@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import ModelFailure, WrongConversion
+from harness.errors import Cause, ModelFailure, WrongConversion
 from harness.lab import board_types
 from harness.program import as_samples
 from harness.verdict import _interpreter
@@ -73,14 +73,15 @@ def keeping_wrong_conversion(failures: Path | None, name: str) -> Iterator[None]
         raise
 
 
-def how_to_repeat(
-    board: Board, trial: Trial, evidence: Evidence | None, folder: FailureFolder | None
-) -> list[str]:
+def replay_command(board: Board, evidence: Evidence | None, folder: FailureFolder | None) -> str:
+    if not folder:
+        return ""
+    return shlex.join(["et-hil", "replay", str(folder.path), *_board_arguments(board, evidence)])
+
+
+def how_to_repeat(trial: Trial, command: str) -> list[str]:
     lines = [] if trial.seed is None else [f"Seed: {trial.seed}"]
-    if folder:
-        words = ["et-hil", "replay", str(folder.path), *_board_arguments(board, evidence)]
-        lines.append(f"Run it again: {shlex.join(words)}")
-    return lines
+    return [*lines, f"Run it again: {command}"] if command else lines
 
 
 def _board_arguments(board: Board, evidence: Evidence | None) -> list[str]:
@@ -98,6 +99,13 @@ def _board_arguments(board: Board, evidence: Evidence | None) -> list[str]:
     return [*words, *["--embed"] * board.embed, *["--sanitize"] * board.sanitize]
 
 
+class KeptRun(list[str]):
+    """What to tell the user, line by line."""
+
+    replay = ""
+    """The command that repeats the run."""
+
+
 def keep_run(
     board: Board,
     program: Program,
@@ -108,12 +116,13 @@ def keep_run(
     failures: Path,
     name: str,
     seed: int | None,
-) -> list[str]:
+    cause: Cause | None = None,
+) -> KeptRun:
     """Writes a failure folder for a run that its test judged. Returns what to tell the user.
 
-    `outputs` is None for a run that did not end.
+    `outputs` is None for a run that did not end, and `cause` then says why.
     """
-    notes: list[str] = []
+    notes = KeptRun()
     with noting_failure("Keeping the run", notes):
         samples, evidence = as_samples(inputs), evidence_of(board, notes)
         expected: Results = []
@@ -133,5 +142,8 @@ def keep_run(
         folder = keep(board, trial, evidence, failures, notes)
         if folder and outputs is not None:
             folder.save_arrays("output", [outputs])
-        notes += how_to_repeat(board, trial, evidence, folder)
+        if folder and cause:
+            folder.save_cause(cause)
+        notes.replay = replay_command(board, evidence, folder)
+        notes += how_to_repeat(trial, notes.replay)
     return notes

@@ -12,6 +12,7 @@ import numpy as np
 from harness.program import ListSpec, TensorSpec
 
 if TYPE_CHECKING:
+    from harness.errors import Cause
     from harness.program import Method, Program
     from harness.run import Step
 
@@ -70,14 +71,18 @@ _KERNEL_BUGS = (
         "quantize_per_tensor does not saturate an infinity.",
     ),
 )
+# By what the device's log says.
 _REFUSALS = {
-    "first at fault is cortex_m::quantized_transpose_conv2d": "CMSIS-NN's arm_transpose_conv_s8 "
-    "leaves rows unwritten where the padding is less than the stride.",
     "input tensors have different dim orders": "the exporter gives a channels-last tensor and a "
     "contiguous one to a kernel that wants one dim order.",
-    r"expected tensor rank in \[1, 4\]": "the Cortex-M backend lowers a permutation of more "
+    "expected tensor rank in [1, 4]": "the Cortex-M backend lowers a permutation of more "
     "dimensions than its kernel takes.",
     "Expect input tensor to be 3-D or 4-D": "a 3-D convolution is lowered, and has no kernel.",
+}
+# By the kernel whose result varies.
+_UNREPEATABLE = {
+    "cortex_m::quantized_transpose_conv2d.out": "CMSIS-NN's arm_transpose_conv_s8 leaves rows "
+    "unwritten where the padding is less than the stride.",
 }
 
 
@@ -87,8 +92,10 @@ def known_kernel_bug(method: Method, step: Step) -> Iterator[str]:
             yield _KNOWN + bug.text
 
 
-def known_refusal(message: str) -> Iterator[str]:
-    return (_KNOWN + text for pattern, text in _REFUSALS.items() if re.search(pattern, message))
+def known_refusal(cause: Cause, device_log: str) -> Iterator[str]:
+    if cause.kind == "unrepeatable" and cause.operator in _UNREPEATABLE:
+        yield _KNOWN + _UNREPEATABLE[cause.operator]
+    yield from (_KNOWN + text for logged, text in _REFUSALS.items() if logged in device_log)
 
 
 def known_view_bug(method: Method) -> Iterator[str]:

@@ -10,7 +10,7 @@ from harness.verdict._judge import Judgement
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Stage
+    from harness.program import OperatorOrigin, Stage
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,11 @@ class WrongPass:
     operator: str = ""
     all_right: bool = False
     """The graph after the last pass ran, and was right."""
+    origin: OperatorOrigin | None = None
 
 
 def judge_lowering(trial: Trial) -> LoweringLink | None:
-    """None in a flow whose board is judged against the unlowered graph itself."""
+    """None in a flow whose board is judged against the quantized graph itself."""
     chain = trial.chain
     if chain is None or trial.expected_is_given or chain.lowered is None:
         return None
@@ -60,7 +61,8 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
         return WrongPass(all_right=bool(stages) and start == len(stages))
     first = verdicts.index(False, start)
     wrong, followed = stages[first], stages[first].followed
-    operator = next(filter(None, followed.lost), "") if followed else ""
+    lost = zip(followed.lost, followed.origins, strict=True) if followed else ()
+    operator, origin = next((each for each in lost if each[0]), ("", None))
     unjudged = list(dict.fromkeys(stage.after for stage in stages[start:first] if stage.after))
     earlier = [stage.after for stage in stages[:first] if stage.after]
     if wrong.after:
@@ -80,4 +82,4 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
         )
     if operator:
         lines.append(f"First diverging operator: {operator}.")
-    return WrongPass(lines, wrong.after, operator)
+    return WrongPass(lines, wrong.after, operator, origin=origin)

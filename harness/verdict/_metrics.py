@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.errors import ModelFailure
+from harness.verdict._accuracy import accuracy
 from harness.verdict._compare import TensorComparison, is_integral, widened
 from harness.verdict._tolerance import LOWEST_SNR_DB, Tolerance
 
@@ -21,21 +22,27 @@ _LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 def measure(
-    samples: Sequence[Sequence[TensorComparison]], tolerance: Tolerance, labels: Array | None
+    samples: Sequence[Sequence[TensorComparison]],
+    tolerance: Tolerance,
+    labels: Array | None,
+    first: int = 0,
 ) -> dict[str, float]:
-    """MSE, SNR and cosine are those of the worst output of the worst sample."""
+    """MSE, SNR and cosine are those of the worst output of the worst sample.
+
+    Classes are read from the output at `first`.
+    """
     comparisons = [comparison for sample in samples for comparison in sample]
     if any(comparison.wrong_form for comparison in comparisons):
         return {}
     mse, snr, cosine = zip(*map(_distances, comparisons), strict=True)
     metrics = {"mse": max(mse), "snr_db": min(snr), "cosine": min(cosine)}
-    firsts = [sample[0] for sample in samples]
+    firsts = [sample[min(first, len(sample) - 1)] for sample in samples]
     if tolerance.top_k is not None:
-        rows = np.concatenate([_same_best(first, tolerance.top_k) for first in firsts])
+        rows = np.concatenate([_same_best(each, tolerance.top_k) for each in firsts])
         metrics["top_k_agreement"] = float(rows.mean())
     if labels is not None:
-        metrics["accuracy"] = _accuracy([_classes(c.actual, c) for c in firsts], labels)
-        metrics["reference_accuracy"] = _accuracy([_classes(c.expected, c) for c in firsts], labels)
+        metrics["accuracy"] = accuracy([_scores(c.actual, c) for c in firsts], labels)
+        metrics["reference_accuracy"] = accuracy([_scores(c.expected, c) for c in firsts], labels)
     return metrics
 
 
@@ -106,23 +113,6 @@ def _same_best(comparison: TensorComparison, k: int) -> Array:
     return same
 
 
-def _classes(array: Array, comparison: TensorComparison) -> Array:
-    if is_integral(array) and not comparison.quantization:
-        return array.ravel()
-    if not array.ndim or array.shape[-1] < 2:
-        raise ModelFailure(
-            f"Accuracy cannot be read from a first output of shape {array.shape}.",
-            hint="Return class numbers, or scores with the classes in the last dimension.",
-        )
-    best: Array = widened(array).reshape(-1, array.shape[-1]).argmax(axis=1)
-    return best
-
-
-def _accuracy(predictions: Sequence[Array], labels: Array) -> float:
-    predicted = np.concatenate(predictions)
-    if predicted.size != labels.size:
-        raise ModelFailure(
-            f"There are {labels.size} labels for {predicted.size} predictions.",
-            hint="Give one class number for each row of each sample's first output.",
-        )
-    return float((predicted == labels).mean())
+def _scores(array: Array, comparison: TensorComparison) -> Array:
+    """Quantized integers are scores, and other integers classes."""
+    return real_values(array, comparison).reshape(array.shape) if comparison.quantization else array

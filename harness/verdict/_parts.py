@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from harness._metrics import worse_of
 from harness.verdict._compare import TensorComparison, is_integral, widened
 from harness.verdict._judge import Grids, Results
 from harness.verdict._metrics import real_values
@@ -17,8 +18,6 @@ from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
     from harness.program import Array, Chain
-
-_LOWER_IS_WORSE = ("snr_db", "cosine")
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,7 @@ def merged(earlier: Verdict, later: Verdict) -> Verdict:
     """With the later runs, of which the last answers for the memory and the line of all."""
     metrics = {**earlier.metrics, **later.metrics}
     for name in earlier.metrics.keys() & later.metrics.keys():
-        worst = min if name in _LOWER_IS_WORSE else max
-        metrics[name] = worst(earlier.metrics[name], later.metrics[name])
+        metrics[name] = worse_of(name, earlier.metrics[name], later.metrics[name])
     last = later.runs[-1]
     last = replace(
         last,

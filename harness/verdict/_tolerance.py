@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from numbers import Integral, Real
 
 from harness.errors import ModelFailure
@@ -31,7 +31,7 @@ class _Default(int):
 _DEFAULT_LSB = _Default(1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tolerance:
     """Bounds on each element, and optional bounds on whole outputs. All must hold."""
 
@@ -69,6 +69,16 @@ class Tolerance:
                 "With elementwise=False and no other bound that can fail, any values would pass.",
                 hint="Give max_mse, min_snr_db, min_cosine above -1, top_k or min_accuracy.",
             )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tolerance) and self._meaning == other._meaning
+
+    def __hash__(self) -> int:
+        return hash(self._meaning)
+
+    @property
+    def _meaning(self) -> tuple[object, ...]:
+        return *astuple(self), self.lsb_is_given
 
     @property
     def lsb_is_given(self) -> bool:

@@ -44,6 +44,10 @@ class Trial:
         names = self.program.method_names(self.method, len(self.samples))
         return [self.program.method(name) for name in names]
 
+    @cached_property
+    def _first(self) -> int:
+        return len(self.program.written_inputs(self.methods[0].name))
+
     def grids(self, sample: int) -> list[Quantization | None]:
         method = self.methods[sample]
         specs = [method.values[index] for index in method.outputs]
@@ -51,7 +55,7 @@ class Trial:
 
     def judge(self, actual: Results, expected: Results | None = None) -> Judgement:
         wanted = self.expected if expected is None else expected
-        return judge(actual, wanted, self.grids, self.tolerance, self.labels)
+        return judge(actual, wanted, self.grids, self.tolerance, self.labels, self._first)
 
     def compare(
         self, actual: Results, wanted: Results, samples: Sequence[int] | None = None
@@ -64,7 +68,7 @@ class Trial:
 
     def accuracy_of(self, outputs: Results) -> float:
         """Of any stage's outputs, against the labels."""
-        judgement = judge(outputs, outputs, self.grids, Tolerance(), self.labels)
+        judgement = judge(outputs, outputs, self.grids, Tolerance(), self.labels, self._first)
         return judgement.metrics["accuracy"]
 
     def leading_to(self, sample: int) -> Sequence[int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import Culprit, Mismatch
+from harness.errors import Cause, Culprit, Mismatch
 
 if TYPE_CHECKING:
     from harness.run import Run
@@ -40,10 +40,18 @@ class Verdict:
     diverging_sample: int = 0
     diverging_instruction: int | None = None
     """If a kernel is wrong: the index of its instruction, in that sample."""
+    cause: Cause | None = None
+    """On a mismatch: what happened, as the exception has it."""
+    model: str = ""
+    """On a mismatch, like `flow`."""
+    flow: str = ""
+    replay: str = ""
+    """The command that repeats it from the failure folder."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True
         if not self.passed:
-            mismatch = Mismatch(self.explanation, logs=self.folder)
-            mismatch.sample = self.diverging_sample
+            mismatch = Mismatch(self.explanation, logs=self.folder).about(self.model, self.flow)
+            mismatch.cause = self.cause or mismatch.cause
+            mismatch.sample, mismatch.replay = self.diverging_sample, self.replay
             raise mismatch.in_instruction(self.diverging_instruction)

@@ -6,11 +6,28 @@ from harness import ModelFailure
 from harness.device._protocol import FrameParser, Kind, Message
 from tests.support.faults import Order, assert_sound, ordering, tanh_program
 
+KINDS = {
+    Order.HANG: "hang",
+    Order.REFUSE: "refused",
+    Order.MICROCODE_MISMATCH: "refused",
+    Order.TAKE_TEMP_MEMORY: "does not fit",
+}
+
 
 def failure_of(board, order, amount=0):
     with pytest.raises(ModelFailure) as caught:
         board.run(tanh_program(), ordering(order, amount))
     assert not assert_sound(board).recoveries, "the next test gets a working board"
+    cause = caught.value.cause
+    assert (cause.kind, cause.stage, caught.value.model) == (
+        KINDS.get(order, "crash"),
+        "run",
+        "tanh",
+    )
+    assert cause.error_code == (0x12 if order is Order.REFUSE else None)
+    assert cause.operator == (
+        "NeutronBackend" if order is Order.MICROCODE_MISMATCH else "aten::tanh.out"
+    )
     return str(caught.value)
 
 
@@ -52,6 +69,16 @@ def test_a_kernel_that_refuses_gives_the_runtime_s_error_by_name(unruly):
     message = failure_of(unruly, Order.REFUSE)
     assert "0x12 (InvalidArgument) in aten::tanh" in message
     assert "KernelCall failed at instruction 0:0 in operator aten::tanh.out" in message
+
+
+@pytest.mark.parametrize("order", [Order.REFUSE, Order.ABORT])
+def test_a_program_of_another_release_that_is_refused_says_so(unruly, monkeypatch, order):
+    assert "versions differ" not in failure_of(unruly, order)
+    monkeypatch.setitem(tanh_program().versions, "executorch", "9.1.0.dev20300101+cpu")
+    said = (
+        r"versions differ: it was exported by ExecuTorch 9\.1\.0\S*, and the board's runtime is 1"
+    )
+    assert re.search(said, failure_of(unruly, order))
 
 
 def test_a_crash_after_a_pool_ran_out_names_the_pool(unruly):

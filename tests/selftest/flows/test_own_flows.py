@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.fx.passes.infra.pass_base import PassResult
 
-from harness import BenchFault, ModelFailure, Unsupported
+from harness import BenchFault, Cause, ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
 from harness.program import Sample, compile_model, read_program
 from harness.verdict import Tolerance, check, replay
@@ -119,6 +119,9 @@ def test_a_backend_pass_that_is_one_step_off_is_named(broken_backend_pass, tmp_p
     assert (verdict.culprit, verdict.wrong_pass) == ("lowering", "AtenToCortexMPass")
     assert "lowered edge program does not match the converted graph" in verdict.explanation
     assert verdict.diverging_operator == "aten::linear (module 0)"
+    assert verdict.cause == Cause(
+        "mismatch", "lowering", "lower", "AtenToCortexMPass", "aten::linear", "0"
+    )
 
 
 def test_a_pass_that_raises_is_the_flows_fault_and_not_the_models():

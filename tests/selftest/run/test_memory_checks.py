@@ -48,8 +48,12 @@ def run(board, function, value=X, **options):
 @pytest.mark.parametrize("function", [torch.relu, torch.neg, torch.exp])
 def test_unwritten_memory_is_no_plausible_answer_and_its_reader_is_named(careless, function):
     assert np.abs(run(careless, function).outputs[0]).max() > 1e30
-    with pytest.raises(ModelFailure, match=f"first at fault is aten::{function.__name__}.out"):
+    with pytest.raises(
+        ModelFailure, match=f"first at fault is aten::{function.__name__}.out"
+    ) as caught:
         run(careless, function, repeat=2)
+    cause = caught.value.cause
+    assert (cause.kind, cause.operator) == ("unrepeatable", f"aten::{function.__name__}.out")
 
 
 def test_an_unwritten_bool_is_not_true(careless):

@@ -113,6 +113,7 @@ def test_accuracy_over_a_labelled_set_decides_the_verdict(sound):
 
     verdict = check(sound, program, samples, labels=(labels + 1) % 10, tolerance=floor)
     assert (verdict.passed, verdict.culprit) == (False, "reference")
+    assert verdict.cause.kind == "bound missed"
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (0.01, False)])
@@ -143,7 +144,7 @@ def test_a_plain_program_is_no_bundle(sound, mixed):
 
 def test_a_failure_folder_holds_the_whole_case(folder, mixed):
     manifest = json.loads((folder / "failure.json").read_text())
-    assert (manifest["version"], manifest["seed"], manifest["name"]) == (1, 7, "test_x[a]")
+    assert (manifest["version"], manifest["seed"], manifest["name"]) == (3, 7, "test_x[a]")
     assert {"executorch", "torch"} <= manifest["versions"].keys()
     assert (folder / "program/program.pte").read_bytes() == mixed.pte
     assert (folder / "image.elf").read_bytes()[:4] == b"\x7fELF"
@@ -202,7 +203,7 @@ def edit_manifest(**changes):
         ("failure.json", Path.unlink, "no failure folder"),
         ("failure.json", lambda path: path.write_text("{"), "damaged"),
         ("failure.json", lambda path: path.write_text("[]"), "not written by et-hil"),
-        ("failure.json", edit_manifest(version=3), "Upgrade"),
+        ("failure.json", edit_manifest(version=4), "Upgrade"),
         ("failure.json", edit_manifest(inputs=[], expected=[]), "damaged"),
         ("failure.json", edit_manifest(tolerance={"atol": float("nan")}), "atol"),
         ("sample1/expected0.npy", lambda path: path.write_bytes(b""), "damaged"),

@@ -6,10 +6,13 @@ import pytest
 
 from harness import ModelFailure
 from harness.program import DTYPE_CODES, Quantization, numpy_dtype
-from harness.verdict import Tolerance
+from harness.run import Run
+from harness.verdict import Accuracy, Tolerance, Verdict
 from harness.verdict._compare import compare
 from harness.verdict._describe import describe, error_profile
+from harness.verdict._given import as_labels
 from harness.verdict._judge import judge
+from harness.verdict._parts import merged
 from harness.verdict._weakness import weaknesses
 
 DEFAULT = Tolerance()
@@ -225,6 +228,35 @@ def test_accuracy_counts_rows_against_labels():
     assert result.metrics["accuracy"] == 0.75 and not result.passed
     with pytest.raises(ModelFailure, match="3 labels for 4 predictions"):
         judged(scores, scores, labels=np.arange(3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((1, 4, 4), 1), ((2, 4, 5), 1), ((2, 4, 5), -1), ((1, 4, 5, 4), 1), ((1, 4, 5, 4), -1)],
+)
+@pytest.mark.parametrize("form", [list, np.stack, np.concatenate])
+def test_a_check_and_an_evaluation_find_the_classes_in_one_dimension(shape, axis, form):
+    outputs = list(np.random.default_rng(0).random((3, *shape), dtype=np.float32))
+    labels = [output.argmax(axis) for output in outputs]
+    labels[0] = (labels[0] + 1) % shape[axis]
+    evaluated = Accuracy()
+    for output, own in zip(outputs, labels, strict=True):
+        evaluated.add([output], own)
+    samples = [[output] for output in outputs]
+    checked = judge(samples, samples, [None], Tolerance(), as_labels(form(labels)))
+    assert checked.metrics["accuracy"] == evaluated.value == pytest.approx(2 / 3)
+
+
+def test_an_lsb_that_is_given_makes_another_tolerance():
+    assert Tolerance() != Tolerance(lsb=1) and Tolerance(lsb=1) == Tolerance(lsb=1.0)
+    assert len({Tolerance(), Tolerance(), Tolerance(lsb=1)}) == 2
+
+
+def test_parts_are_merged_by_the_worse_of_each_figure():
+    runs = (Run((), (1,), "ns", "native"),)
+    good = Verdict(True, runs, 0, "lsb", {"delegate_exact": 1, "snr_db": 90, "drift_steps": 0})
+    poor = Verdict(True, runs, 2, "lsb", {"delegate_exact": 0, "snr_db": 30, "drift_steps": 2})
+    assert merged(good, poor).metrics == merged(poor, good).metrics == poor.metrics
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import inspect
+import json
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import BenchFault, Mismatch
+from harness import BenchFault, Cause, Mismatch, ModelFailure
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import Tolerance, check
@@ -57,6 +59,34 @@ def test_a_fault_in_the_middle_is_named_with_its_module_and_line(faulty, network
     assert "Also off" not in verdict.explanation
     with pytest.raises(AssertionError, match="The board differs"):
         verdict.raise_on_mismatch()
+
+
+def test_what_happened_is_in_the_verdict_the_exception_and_the_folder(faulty, network, tmp_path):
+    verdict = check(faulty, network, IMAGE, failures=tmp_path)
+    with pytest.raises(Mismatch) as caught:
+        verdict.raise_on_mismatch()
+
+    source = f"{__file__}:{inspect.getsourcelines(Gate.forward)[1] + 1}"
+    cause, error = (
+        Cause("mismatch", "board", "run", "", "aten::sigmoid.out", "middle", source),
+        caught.value,
+    )
+    assert verdict.cause == error.cause == cause
+    assert (error.model, error.flow) == ("Network", "float")
+    assert shlex.split(error.replay)[:3] == ["et-hil", "replay", str(verdict.folder)]
+    assert Cause(**json.loads((verdict.folder / "failure.json").read_text())["cause"]) == cause
+
+
+def test_so_is_a_crash(faulty, tmp_path):
+    program = compile_model(Network(Calling(torch.sinh)).eval(), IMAGE)
+    with pytest.raises(ModelFailure) as caught:
+        check(faulty, program, IMAGE, failures=tmp_path)
+
+    error = caught.value
+    assert (error.cause.kind, error.cause.operator) == ("crash", "aten::sinh.out")
+    assert (error.cause.layer, error.model, error.flow) == ("middle", "Network", "float")
+    assert str(error.logs) in shlex.split(error.replay)
+    assert Cause(**json.loads((error.logs / "failure.json").read_text())["cause"]) == error.cause
 
 
 def test_the_fault_is_found_between_quantized_steps_too(faulty):

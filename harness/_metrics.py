@@ -22,6 +22,11 @@ class Metric:
     """By how much it may get worse. Without one it is gated only where the user sets one."""
     absolute: bool = False
     """Whether thresholds are in `unit`, and not fractions."""
+    tracked: bool = True
+    """False for one that only a test's own bounds judge, and no baseline or trend keeps."""
+
+    def is_worse(self, value: float, than: float) -> bool:
+        return value < than if self.higher_is_better else value > than
 
     def unit_on(self, board_unit: str) -> str:
         return board_unit if self.unit == TICKS else self.unit
@@ -31,7 +36,7 @@ class Metric:
         return f"{digits} {self.unit_on(board_unit)}".rstrip()
 
 
-METRICS = {
+_KNOWN = {
     metric.name: metric
     for metric in (
         # 3 dB is twice the noise's power.
@@ -41,10 +46,22 @@ METRICS = {
         Metric("quantized_accuracy", "quantized accuracy", higher_is_better=True, absolute=True),
         Metric("drift_steps", "drift from rounding", "lsb", absolute=True),
         Metric("lowering_steps", "change by lowering", "lsb", absolute=True),
-        # Not gated: it grows with the image's table of kernels, which other tests extend.
         Metric("delegate_exact", "NPU exact (1) or not (0)", higher_is_better=True, absolute=True),
         Metric("allowance_steps", "allowance for the NPU's rounding", "lsb", absolute=True),
+        # Not gated: it grows with the image's table of kernels, which other tests extend.
         Metric("load", "load time", TICKS),
         Metric("program_bytes", "program size", "bytes"),
+        Metric("mse", "mean squared error", tracked=False),
+        Metric("snr_db", "SNR against the reference", "dB", True, tracked=False),
+        Metric("cosine", "cosine similarity", higher_is_better=True, tracked=False),
+        Metric("top_k_agreement", "top-k agreement", higher_is_better=True, tracked=False),
+        Metric("reference_accuracy", "reference's accuracy", higher_is_better=True, tracked=False),
     )
 }
+METRICS = {name: metric for name, metric in _KNOWN.items() if metric.tracked}
+
+
+def worse_of(name: str, one: float, other: float) -> float:
+    """Of two values of a metric. One that is not listed above is worse when higher."""
+    metric = _KNOWN.get(name, Metric(name, name))
+    return other if math.isnan(other) or metric.is_worse(other, than=one) else one
