@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import gzip
-import hashlib
-import json
 import os
 import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from harness import _text
 from harness._metrics import METRICS, TICKS
+from harness._page import render_page
 from harness._system import collecting_later, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
@@ -71,8 +66,6 @@ def _refuse_other_files(path: Path) -> None:
 
 
 def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
-    import jinja2
-
     series = history.series(runs, detailed=True)
     by_number = {run.number: run for run in runs}
     places = {run.number: place for place, run in enumerate(runs)}
@@ -93,24 +86,17 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
         "against": "baseline" if found.against.startswith("the baseline") else "earlier run",
         "tests": tests,
     }
-    assets = files("harness.record") / "page"
-    script = "".join((assets / name).read_text("utf-8") for name in ("plots.js", "report.js"))
-    plotly, plotly_hash = _plotly()
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "percent": _text.percent,
-        "size": _text.size,
-        "error_text": _text.error_text,
-        "counted": _text.counted,
+    filters: dict[str, Any] = {
         "commit": short_commit,
         "first_line": first_line,
-        "thousands": "{:,}".format,
         "commands": lambda entry: list(commands(Entry(*entry), found.run)),
         "row": lambda result: rows[id(result)],
     }
-    return environment.from_string((assets / "report.html.j2").read_text("utf-8")).render(
+    return render_page(
+        Path(__file__).with_name("page") / "report.html.j2",
+        ("plots.js", "report.js"),
+        data,
+        filters,
         review=found,
         run=found.run,
         headline=headline(found),
@@ -140,28 +126,7 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
             if metric.unit != TICKS and any(name in result.metrics for result in results)
         ],
         facts=_facts(found),
-        style=(assets / "report.css").read_text("utf-8"),
-        script=script,
-        script_hashes=[_hash(script), plotly_hash],
-        plotly=plotly,
-        data=_packed(json.dumps(data, separators=(",", ":"), allow_nan=False)),
     )
-
-
-@cache
-def _plotly() -> tuple[str, str]:
-    from plotly.offline import get_plotlyjs
-
-    script = get_plotlyjs()
-    return _packed(script), _hash(script)
-
-
-def _packed(text: str) -> str:
-    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
-
-
-def _hash(script: str) -> str:
-    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def _flows(results: Sequence[Result]) -> list[str]:

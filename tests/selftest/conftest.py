@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from harness.run import open_board
+from tests.support.browser import browser, open_page  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -1,40 +1,6 @@
-"use strict";
+// The plots of one test.
 
 const MOST_BARS = 12;
-const redraws = new Map();
-
-function add(parent, tag, text = "", className = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
-}
-
-// Plotly reads its labels as a kind of HTML.
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const percent = (change) => `${change > 0 ? "+" : ""}${(100 * change).toFixed(2)}%`;
-const color = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-
-function figure(parent, title) {
-  const frame = add(parent, "figure");
-  const caption = add(frame, "figcaption");
-  add(caption, "span", title);
-  return { caption, area: add(frame, "div") };
-}
-
-function plot(area, traces, { xaxis, yaxis, ...layout }) {
-  // Without dragging and zooming, a swipe scrolls the page.
-  const axis = { gridcolor: color("grid"), zeroline: false, automargin: true, fixedrange: true };
-  const common = {
-    height: 230,
-    margin: { l: 10, r: 10, t: 18, b: 10 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: color("faint") },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    showlegend: false,
-    dragmode: false,
-    xaxis: { ...axis, ...xaxis },
-    yaxis: { ...axis, ...yaxis },
-  };
-  Plotly.react(area, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
-}
 
 function level(value, label, tone, dash) {
   return {
@@ -206,5 +172,3 @@ function removePlots(parent) {
   parent.querySelectorAll(".js-plotly-plot").forEach((area) => Plotly.purge(area));
   redraws.delete(parent);
 }
-
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => redraws.forEach((draw) => draw()));

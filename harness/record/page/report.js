@@ -1,13 +1,7 @@
 // Tables, filters and the page's address. It follows plots.js in one script.
 
-const byId = (id) => document.getElementById(id);
 const FILTERS = ["search", "verdict", "flow"];
 const OUTCOMES = ["improved", "new", "not compared"];
-
-function unpack(id) {
-  const bytes = Uint8Array.from(atob(byId(id).textContent), (c) => c.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
-}
 
 // The part after # holds the filters, the order and the open test, so that they can be sent on.
 const address = () => new URLSearchParams(location.hash.slice(1));
@@ -186,9 +180,7 @@ function followAddress(rows, data) {
   (chosen?.row ?? byId(state.get("at") ?? (filtered ? "tests" : "")))?.scrollIntoView();
 }
 
-Promise.all([unpack("data"), unpack("plotly")]).then(([text, plotly]) => {
-  add(document.body, "script", plotly);
-  const data = JSON.parse(text);
+start((data) => {
   const rows = [...document.querySelectorAll("#tests tr[data-test]")].map((row) => {
     const test = data.tests[row.dataset.test];
     const [, model, flow, verdict] = [...row.cells].map((cell) => cell.textContent);
@@ -220,5 +212,4 @@ Promise.all([unpack("data"), unpack("plotly")]).then(([text, plotly]) => {
   addEventListener("hashchange", () => followAddress(rows, data));
   history.scrollRestoration = "manual";
   followAddress(rows, data);
-  document.body.dataset.ready = "true";
 });

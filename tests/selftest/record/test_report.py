@@ -1,53 +1,24 @@
 import math
-import os
 import shlex
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness.record import History, Operator, Result, baseline_of, write_report
 from tests.support.labs import faulty_lab
 from tests.support.nights import HOSTILE, SOFTMAX, record, result
 from tests.support.projects import ET_HIL, PYTEST, run
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert program, "These tests need Chromium on PATH (Debian: chromium), or named in CHROMIUM."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
 
 @pytest.fixture
-def open_report(browser, tmp_path):
-    """Fails the test if the page reports an error or asks for anything but itself."""
-    contexts, trouble = [], []
-
+def open_report(open_page, tmp_path):
     def open_it(folder, **device):
-        context = browser.new_context(offline=True, permissions=["clipboard-read"], **device)
-        contexts.append(context)
         path = tmp_path / "report.html"
         with History(folder) as history:
             write_report(path, history, history.find())
-        page = context.new_page()
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on(
-            "request",
-            lambda sent: not sent.url.startswith(path.as_uri()) and trouble.append(sent.url),
-        )
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
+        return open_page(path, **device)
 
-    yield open_it
-    for context in contexts:
-        context.close()
-    assert trouble == []
+    return open_it
 
 
 @pytest.fixture(scope="module")
