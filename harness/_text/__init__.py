@@ -1,5 +1,6 @@
 """What every package tells the user: figures, tables, near spellings and progress."""
 
+from harness._text._json import json_text
 from harness._text._plain import (
     counted,
     csv_cell,
@@ -23,6 +24,7 @@ __all__ = [
     "error_text",
     "find_name",
     "format_table",
+    "json_text",
     "log",
     "markdown_cell",
     "one_line",

@@ -55,13 +55,15 @@ def verdict_against(review: Review) -> str:
 
 
 def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
-    def key(result: Result) -> tuple[object, ...]:
-        return result.model, result.flow, result.operators[:1]
+    def is_alike(one: Result, other: Result) -> bool:
+        same_start = bool(one.operators) and one.operators[0] in other.operators[:1]
+        same_program = one.program_hash == other.program_hash != ""
+        return (one.model, one.flow) == (other.model, other.flow) and (same_start or same_program)
 
     by_name = {result.name: result for result in old}
     found = []
     for result in new:
-        alike = [each for each in old if each.operators and key(each) == key(result)]
+        alike = [each for each in old if is_alike(each, result)]
         if match := by_name.get(result.name) or (alike[0] if len(alike) == 1 else None):
             found.append(replace(match, test=result.test, part=1, suffix="", label=""))
     return found

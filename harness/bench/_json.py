@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness._text import json_text
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._statistics import Statistics
 from harness.errors import BenchFault
+from harness.record import Entry, Result, entry_from_json, entry_to_json
 from harness.run import FunctionCount, Provenance
 
 _KIND = "et-hil bench"
 # In version 1 there were no functions or metrics, and the spread was (max - min) / median.
-_VERSION = 2
+# Version 2 had no `result`.
+_VERSION = 3
 _T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance, FunctionCount)
 
 
 def to_json(measurements: Sequence[Measurement]) -> str:
     entries = [
-        {**asdict(m), "ticks": m.ticks, "macs": m.macs, "ram_bytes": m.ram_bytes}
+        asdict(replace(m, result=None))
+        | {"ticks": m.ticks, "macs": m.macs, "ram_bytes": m.ram_bytes}
+        | {"result": m.result and json.loads(entry_to_json(Entry(m.result)))[0]}
         for m in measurements
     ]
     document = {"format": _KIND, "version": _VERSION, "measurements": entries}
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    return json_text(document, indent=1) + "\n"
 
 
 def read_json(path: Path | str) -> list[Measurement]:
@@ -54,9 +59,14 @@ def from_json(text: str | bytes) -> list[Measurement]:
             operators=tuple(map(_operator, entry["operators"])),
             fused_with=tuple(entry["fused_with"]),
             provenance=_build(Provenance, entry["provenance"]),
+            result=_result(entry.get("result")),
         )
         for entry in document["measurements"]
     ]
+
+
+def _result(entry: dict[str, Any] | None) -> Result | None:
+    return entry_from_json(json_text([entry, None])).result if entry else None
 
 
 def _operator(entry: dict[str, Any]) -> OperatorTiming:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from harness.bench._statistics import Statistics
+from harness.errors import Cause
+from harness.record import Result
 from harness.run import FunctionCount, Provenance
 
 MeasurementStatus: TypeAlias = Literal[
@@ -80,6 +82,13 @@ class Measurement:
     """What the flow means to run on, unless that is portable kernels."""
     placement: str = ""
     """The one that was asked for, by name. `provenance` says what it came to."""
+    result: Result | None = field(default=None, compare=False, repr=False)
+    """What the history keeps of it, as of a test."""
+
+    @property
+    def cause(self) -> Cause | None:
+        """What happened, if it failed or is unsupported."""
+        return self.result.cause if self.result else None
 
     @property
     def ticks(self) -> int | None:

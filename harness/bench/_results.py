@@ -1,4 +1,4 @@
-"""Measurements as the results that the history, the gate and the report know."""
+"""The measurements' results, under the names that the history knows them by."""
 
 from __future__ import annotations
 
@@ -30,18 +30,20 @@ def as_results(measurements: Sequence[Measurement]) -> list[Result]:
     """Each is a test of its own, named after its subject, inputs, flow and placement."""
     seen: Counter[str] = Counter()
     results = []
-    for result in map(_as_result, measurements):
-        seen[result.test] += 1
-        again = f" ({seen[result.test]})" if seen[result.test] > 1 else ""
-        results.append(replace(result, test=result.test + again))
+    for m in measurements:
+        placement = "" if m.placement == "product" else m.placement
+        case = ", ".join(filter(None, (m.inputs, m.flow, placement)))
+        test = printable(f"{BENCHMARKS}::{m.name}[{case}]")
+        seen[test] += 1
+        again = f" ({seen[test]})" if seen[test] > 1 else ""
+        results.append(replace(m.result or _of_earlier_release(m), test=test + again))
     return results
 
 
-def _as_result(m: Measurement) -> Result:
-    placement = "" if m.placement == "product" else m.placement
-    case = ", ".join(filter(None, (m.inputs, m.flow, placement)))
+def _of_earlier_release(m: Measurement) -> Result:
+    """From a bench.json of version 1 or 2, which has neither causes nor what was delegated."""
     result = Result(
-        printable(f"{BENCHMARKS}::{m.name}[{case}]"),
+        "",
         _STATUSES.get(m.status, "passed"),
         message=kept_text(m.reason),
         replay=replay_command(m.reason),

@@ -19,7 +19,7 @@ from harness.bench._prepare import Combination, Prepared, prepare, prepare_all
 from harness.bench._subject import Subject
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
-from harness.record import observe
+from harness.record import Result, kept_text, observe, observe_failure
 from harness.verdict import Tolerance, Verdict, check
 
 if TYPE_CHECKING:
@@ -93,7 +93,9 @@ def sweep(
             status: MeasurementStatus = (
                 "unsupported" if isinstance(error, Unsupported) else "failed"
             )
-            outcome = Outcome(replace(blank, status=status, reason=str(error)), prepared.program)
+            result = observe_failure("", error.about(blank.name, blank.flow))
+            failed = replace(blank, status=status, reason=str(error), result=result)
+            outcome = Outcome(failed, prepared.program)
         if inspector and outcome.measurement.total and prepared.program:
             write_for_inspector(outcome.measurement, prepared.program, inspector)
         measurements.append(outcome.measurement)
@@ -173,9 +175,11 @@ def _measure(
         program_bytes=len(program.pte),
         memory=dict(result.memory),
         provenance=replace(run.provenance, versions=result.origin.versions),
+        result=result,
     )
     if not verdict.passed:
-        found = replace(blank, status="mismatch", reason=verdict.explanation)
+        result = replace(result, status="failed", message=kept_text(verdict.explanation))
+        found = replace(blank, status="mismatch", reason=verdict.explanation, result=result)
         return Outcome(found, program, verdict)
     metrics = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
     found = replace(
@@ -193,7 +197,8 @@ def _measure(
         plain = prepare(job, board.cpu, npu_profiling=False)
         return _measure(board, checked, job, plain, blank, functions, profiled=run)
     else:
-        found = replace(found, status="profiled", reason=_PROFILED)
+        result = Result(name, "skipped", message=_PROFILED, model=result.model, flow=result.flow)
+        found = replace(found, status="profiled", reason=_PROFILED, result=result)
     return Outcome(found, program, verdict)
 
 

@@ -13,7 +13,8 @@ from harness._system import try_lock, write_atomically
 from harness.errors import BenchFault
 from harness.record import Entry, Result, entry_from_json, entry_to_json
 
-_VERSION = 1
+# The results of version 1 have no causes.
+_VERSION = 2
 _FILE = "progress.json"
 
 
@@ -57,8 +58,8 @@ def _read(path: Path) -> Progress:
         return Progress([])
     try:
         values = json.loads(path.read_bytes())
-        if values.pop("version") != _VERSION:
-            raise ValueError("another release wrote it")
+        if values.pop("version") not in range(1, _VERSION + 1):
+            raise ValueError("a later release wrote it")
         return Progress(**values)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BenchFault(

@@ -15,8 +15,6 @@ from harness.errors import BenchFault
 from harness.record import SOUND_STATUSES
 
 _ATTEMPTS = 3
-# A bench fault that ends in this log is firmware that does not compile. A retry cannot help.
-_FIRMWARE_BUILD_LOG = "build.log"
 # After so many commits in a row with bench faults, it is the bench and not the commits.
 _MOST_FAULTY_COMMITS = 3
 
@@ -164,7 +162,10 @@ class _Search:
                 progress.save(self._work)
                 continue
             reason, faults = messages[0].partition("\n")[0].rstrip(".:"), faults + 1
-            if messages[0].endswith(_FIRMWARE_BUILD_LOG):
+            # No retry helps firmware that does not compile.
+            if any(
+                r.status == "bench fault" and r.cause and r.cause.stage == "build" for r in results
+            ):
                 raise _CannotBeTested(reason)
             if faults == _ATTEMPTS:
                 raise _CannotBeTested(reason, bench_fault=True)

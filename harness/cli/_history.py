@@ -18,7 +18,7 @@ HELP = "list the runs, or some tests' results, with the steps and drifts in thei
 
 _RESULT_HEADER = (
     *("run", "started", "commit", "board", "test", "flow", "verdict"),
-    *("error", "error_unit", "count", "unit", "memory_bytes"),
+    *("error", "error_unit", "count", "unit", "memory_bytes", "model", "cause", "operator"),
 )
 
 
@@ -103,6 +103,8 @@ def _results(
                     *(*where, name, result.flow, result.status, result.error, result.error_unit),
                     *(count, result.conditions and result.conditions.unit),
                     sum(result.memory.values()) if result.memory else None,
+                    result.model,
+                    *((result.cause.kind, result.cause.operator) if result.cause else ("", "")),
                 )
 
 

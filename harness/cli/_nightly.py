@@ -97,5 +97,5 @@ def _publish(folder: Path, run: RunRecord, report: Path, summary: Path) -> bool:
     with History(folder) as history:
         found = write_report(report, history, run)
     write_atomically(summary, f"{as_markdown(found)}\n".encode())
-    print(f"Wrote {report}: {', '.join(found.troubles()) or 'a good night'}.")
+    print(f"Wrote {report}. {found.verdict}.")
     return bool(found.troubles())

@@ -33,5 +33,5 @@ def execute(args: argparse.Namespace) -> int:
         run = history.find(args.run, args.board)
         out = args.out or history.path.with_name("report.html")
         found = write_report(out, history, run, baseline=baseline, nights=args.nights)
-    print(f"Wrote {out} for {run.label}: {', '.join(found.troubles()) or 'a good night'}.")
+    print(f"Wrote {out} for {run.label}. {found.verdict}.")
     return 0

@@ -64,11 +64,20 @@ def measure_on_board(
             **sweeping,
         )
     for status, kind in _ERRORS.items():
-        if reasons := [each.reason for each in measurements if each.status == status]:
-            raise kind("\n\n".join(dict.fromkeys(reasons)))
+        if failed := [each for each in measurements if each.status == status]:
+            raise _as_error(kind, failed)
     if all(each.status == "unsupported" for each in measurements):
-        raise Unsupported(measurements[0].reason)
+        raise _as_error(Unsupported, measurements[:1])
     return measurements
+
+
+def _as_error(kind: type[HarnessError], failed: Sequence[Measurement]) -> HarnessError:
+    """With every reason, and the fields of the first."""
+    error = kind("\n\n".join(dict.fromkeys(each.reason for each in failed)))
+    if (first := failed[0].result) and first.cause:
+        error.cause, error.replay = first.cause, first.replay
+        error.about(first.model, first.flow)
+    return error
 
 
 def _flows(item: pytest.Item, flow: Flow | str | None, flows: Any) -> Sequence[Flow | str]:

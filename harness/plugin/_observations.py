@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -29,7 +29,9 @@ class Observation:
 OBSERVATIONS = pytest.StashKey[list[Observation]]()
 SEED = pytest.StashKey[int]()
 # Writes a failure folder for the test's last `board.run`, and says where.
-KEEP_LAST_RUN = pytest.StashKey[Callable[[], list[str]]]()
+KEEP_LAST_RUN = pytest.StashKey[Callable[..., Any]]()
+# The command that repeats that run.
+REPLAY = pytest.StashKey[str]()
 # On the config, while a test runs.
 RUNNING = pytest.StashKey[pytest.Item]()
 

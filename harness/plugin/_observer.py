@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness._text import printable, steps_taken
-from harness.errors import BenchFault, ModelFailure, Unsupported
-from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, SEED, our_fixtures
+from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
+from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, REPLAY, SEED, our_fixtures
 
 if TYPE_CHECKING:
     from harness.bench import Measurement  # noqa: F401
@@ -34,7 +34,8 @@ class _Test:
     seconds: float = 0.0
     failed_on_board: bool = False
     regressed: bool = False
-    replay: str = ""
+    failure: Result | None = None
+    """What ended it."""
 
 
 _TEST = pytest.StashKey[_Test]()
@@ -95,7 +96,7 @@ class Observer:
         test = self._test_of(item)
         if test is None or self._config.getoption("setuponly", False):
             return report
-        _note_outcome(test, report, call.excinfo.value if call.excinfo else None)
+        _note_outcome(item, test, report, call.excinfo.value if call.excinfo else None)
         if call.when == "setup":
             setattr(report, CARRIED, {"needs_board": test.needs_board})
         elif call.when == "teardown":
@@ -146,12 +147,16 @@ class Observer:
 
     def _to_carry(self, item: pytest.Item, test: _Test) -> dict[str, Any]:
         """In the plain types that pytest-xdist can send."""
-        from harness.record import Entry, Result, entry_to_json
+        from harness.record import Result, entry_to_json, with_failure, with_names
 
-        entries = test.entries or self._judged([Result(printable(item.nodeid), test.status)])
-        ending: dict[str, Any] = {"status": test.status, "message": test.message}
-        ending |= {"seconds": round(test.seconds, 4), "replay": test.replay}
-        ended = [entry_to_json(Entry(replace(result, **ending), how)) for result, how in entries]
+        failure = test.failure or Result(printable(item.nodeid))
+        results = with_names(with_failure([entry.result for entry in test.entries], failure))
+        seconds = round(test.seconds, 4)
+        results = [
+            replace(each, status=test.status, message=test.message, seconds=seconds)
+            for each in results
+        ]
+        ended = list(map(entry_to_json, self._judged(results)))
         attempts = [*item.stash.get(_ATTEMPTS, ()), ended]
         if test.status != "passed":
             item.stash[_ATTEMPTS] = attempts
@@ -189,8 +194,10 @@ def _own_thresholds(item: pytest.Item) -> dict[str, float]:
     return thresholds
 
 
-def _note_outcome(test: _Test, report: pytest.TestReport, error: BaseException | None) -> None:
-    from harness.record import BAD_STATUSES, kept_text, replay_command
+def _note_outcome(
+    item: pytest.Item, test: _Test, report: pytest.TestReport, error: BaseException | None
+) -> None:
+    from harness.record import BAD_STATUSES, Result, kept_text, observe_failure
 
     test.seconds += report.duration
     if report.passed or test.status in BAD_STATUSES:
@@ -207,10 +214,10 @@ def _note_outcome(test: _Test, report: pytest.TestReport, error: BaseException |
         test.status = "unsupported"
     else:
         test.status = "expected to fail" if hasattr(report, "wasxfail") else "skipped"
-    message = _message(report, error)
-    test.message = kept_text(message)
-    last_run = dict(report.sections).get("The last run", "")
-    test.replay = replay_command(message) or replay_command(last_run)
+    test.message = kept_text(_message(report, error))
+    ours = next((each for each in (error, cause) if isinstance(each, HarnessError)), None)
+    failure = observe_failure(item.nodeid, ours) if ours else Result(printable(item.nodeid))
+    test.failure = replace(failure, replay=failure.replay or printable(item.stash.get(REPLAY, "")))
 
 
 def _message(report: pytest.TestReport, error: BaseException | None) -> str:

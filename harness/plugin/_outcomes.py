@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
 from harness.errors import BenchFault, HarnessError, Unsupported
-from harness.plugin._observations import KEEP_LAST_RUN, SEED
+from harness.plugin._observations import KEEP_LAST_RUN, REPLAY, SEED
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -19,7 +20,9 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     error = call.excinfo.value if call.excinfo else None
     brief = isinstance(error, HarnessError) and not item.config.getoption("fulltrace", False)
-    if brief and call.excinfo:
+    left_out = ""
+    if brief and call.excinfo and isinstance(error, HarnessError):
+        left_out = _what_caused(error)
         _leave_out_our_frames(call.excinfo)
         if brief := _ends_in_pytest(call.excinfo):
             # Rendering pytest's own frames, only to drop them, takes a quarter of a second.
@@ -27,6 +30,8 @@ def pytest_runtest_makereport(
     report = yield
     if brief and report.failed:
         report.longrepr = f"{type(error).__name__}: {error}"
+    if left_out and report.failed:
+        report.sections.append(("The cause", left_out))
     if isinstance(error, BenchFault):
         # Not even xfail may excuse it.
         report.outcome = "failed"
@@ -40,8 +45,19 @@ def pytest_runtest_makereport(
     if call.when == "call" and (keep := item.stash.get(KEEP_LAST_RUN, None)):
         del item.stash[KEEP_LAST_RUN]
         if report.failed and not isinstance(error, BenchFault | Unsupported):
-            report.sections.append(("The last run", "\n".join(keep())))
+            kept = keep(cause=error.cause if isinstance(error, HarnessError) else None)
+            report.sections.append(("The last run", "\n".join(kept)))
+            item.stash[REPLAY] = kept.replay
     return report
+
+
+def _what_caused(error: HarnessError) -> str:
+    """A bug in a flow or in the harness needs its traceback. For the rest, the message will do."""
+    if (cause := error.__cause__) is None or isinstance(cause, HarnessError | OSError):
+        return ""
+    if error.cause.culprit in ("flow", "harness"):
+        return "".join(traceback.format_exception(cause))
+    return f"{type(cause).__name__}. Run pytest with --full-trace for its traceback."
 
 
 def _ends_in_pytest(excinfo: pytest.ExceptionInfo[BaseException]) -> bool:

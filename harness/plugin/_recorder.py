@@ -177,7 +177,7 @@ class Recorder:
             place = one_line(f"Recorded as run {review.run.number} in {self._history.path}")
             for line, tone in (*lines, (place, ""), verdict):
                 terminal.write_line(line, **({tone: True} if tone else {}))
-            if "no test reached a board" in review.run.troubles:
+            if review.lacks_board:
                 terminal.write_line(_NO_BOARD, red=True, bold=True)
         if self._fault:
             terminal.write_line(self._fault, red=True, bold=True)

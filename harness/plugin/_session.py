@@ -66,7 +66,7 @@ class ObservedBoard(Board):
         finally:
             item = self._config.stash.get(RUNNING, None)
             if item and (run or self._transcript.sent != sent_before):
-                keep: Callable[[], list[str]] = partial(
+                keep: Callable[..., Any] = partial(
                     keep_run,
                     self,
                     program,

@@ -11,7 +11,14 @@ from harness.record._junit import add_to_junit, junit_properties
 from harness.record._learning import baseline_from, baseline_of, is_chosen, recent_baseline
 from harness.record._matching import with_names
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
-from harness.record._observe import kept_text, observe, provenance_fields, replay_command
+from harness.record._observe import (
+    kept_text,
+    observe,
+    observe_failure,
+    provenance_fields,
+    replay_command,
+    with_failure,
+)
 from harness.record._report import write_report
 from harness.record._result import (
     BAD_STATUSES,
@@ -72,6 +79,7 @@ __all__ = [
     "markdown_cell",
     "new_run",
     "observe",
+    "observe_failure",
     "parse_thresholds",
     "provenance_fields",
     "raise_if_worse",
@@ -84,6 +92,7 @@ __all__ = [
     "short_commit",
     "summary_lines",
     "trends_of",
+    "with_failure",
     "with_names",
     "write_baseline",
     "write_report",

@@ -74,7 +74,8 @@ class Baseline:
                 r.name: Identity(r.name, r.label, r.flow, r.program_hash[:HASH_DIGITS]) for r in own
             }
             pairs = match(earlier, list(later.values()))
+            # A test that never reached the board stands for the first that it had.
+            reached = any(result.conditions for result in own)
+            fallback = earlier[0].name if earlier and not reached else None
             for result in own:
-                # A test that never reached the board stands for all that it had.
-                fallback = earlier[0].name if earlier and not result.conditions else None
                 yield result, pairs.get(result.name, fallback)

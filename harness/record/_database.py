@@ -52,6 +52,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
     ),
     # The same tables. Their JSON has keys that version 1 would take for damage.
     (),
+    # Likewise for version 2: causes, kernels, figures that are no number, and accepted losses.
+    (),
 ]
 
 

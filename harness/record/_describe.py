@@ -103,13 +103,13 @@ def raise_if_worse(entries: Sequence[Entry], baseline_file: str) -> None:
             "Worse than the baseline: " + "\n".join(lines),
             hint=f"If this is intended, accept it with `et-hil baseline --out {baseline_file} "
             "--test NAME`.",
-        )
+        ).because(kind="regression", culprit="unknown", stage="compare")
     if lines:
         raise ModelFailure(
             "Worse than its last result: " + "\n".join(lines),
             hint="If this is intended, do nothing: the next night compares with this one.",
-        )
-    if any(how and INVALID_COUNT in how.unchecked for _, how in entries):
+        ).because(kind="regression", culprit="unknown", stage="compare")
+    if any(how and how.reference and result.count_is_invalid for result, how in entries):
         raise BenchFault(
             f"This test cannot be gated: {INVALID_COUNT}.",
             hint="Check that nothing else, such as a debugger, stops or resets the counter.",

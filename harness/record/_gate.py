@@ -38,6 +38,10 @@ class GateFinding(NamedTuple):
     """latency, memory, error, delegation, or the name of a metric."""
     worse: bool
     text: str
+    pool: str = ""
+    """The one whose memory moved."""
+    gist: str = ""
+    """It in a few words, without the figures."""
 
 
 @dataclass(frozen=True)
@@ -166,8 +170,8 @@ def _latency(
     assert reference.count is not None and result.count is not None
     counts = f"{reference.count:,} -> {result.count:,} {reference.source.unit}"
     if change > limit or _change(result.count, reference.count) > limit:
-        text = f"latency {percent(change)}: {counts} (limit {limit:.2%})"
-        yield GateFinding("latency", change > 0, text)
+        gist = f"latency {percent(change)}"
+        yield GateFinding("latency", change > 0, f"{gist}: {counts} (limit {limit:.2%})", gist=gist)
     elif _noise(reference, result) == 0:
         # Exact counts show a slower kernel even where it is a small part of the model.
         before, after = _by_kernel(reference.operators), _by_kernel(result.counts_by_operator())
@@ -178,11 +182,9 @@ def _latency(
                 and growth > kernel_limit * old
                 and result.count - reference.count >= growth / 2
             ):
-                text = (
-                    f"latency of {kernel} {percent(_change(old, after[kernel]))} "
-                    f"(limit {kernel_limit:.2%}); in all {percent(change)}: {counts}"
-                )
-                yield GateFinding("latency", True, text)
+                gist = f"latency of {kernel} {percent(_change(old, after[kernel]))}"
+                text = f"{gist} (limit {kernel_limit:.2%}); in all {percent(change)}: {counts}"
+                yield GateFinding("latency", True, text, gist=gist)
 
 
 def _by_kernel(operators: Mapping[str, int]) -> Counter[str]:
@@ -196,8 +198,9 @@ def _memory(reference: BaselineEntry, result: Result, limit: float) -> Iterator[
     for pool, old in reference.memory.items():
         new = result.memory.get(pool, old)
         if abs(change := _change(old, new)) > limit:
-            text = f"{pool} memory {percent(change)}: {old:,} -> {new:,} bytes (limit {limit:.2%})"
-            yield GateFinding("memory", change > 0, text)
+            gist = f"{pool} memory {percent(change)}"
+            text = f"{gist}: {old:,} -> {new:,} bytes (limit {limit:.2%})"
+            yield GateFinding("memory", change > 0, text, pool, gist)
 
 
 def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[GateFinding]:
@@ -233,6 +236,8 @@ def _delegation(reference: BaselineEntry, result: Result) -> Iterator[GateFindin
     if lost := sorted({*(before - after), *(before & fell_back)}):
         instead = f"; now on portable kernels: {', '.join(fell_back)}" if fell_back else ""
         yield GateFinding("delegation", True, f"no longer delegated: {', '.join(lost)}{instead}")
+    elif not reference.fallback and reference.program == result.program_hash[:HASH_DIGITS]:
+        return  # It has gained nothing: benchmarks of earlier releases list no operators at all.
     elif gained := after - before:
         yield GateFinding("delegation", False, f"now delegated: {', '.join(gained)}")
 

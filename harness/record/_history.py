@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from harness._metrics import METRICS
+from harness._text import json_text
 from harness.errors import BenchFault
 from harness.record._database import connect, explained, locate, transaction
 from harness.record._gate import Comparison, comparison_from_plain, comparison_to_plain
@@ -33,15 +33,6 @@ _COLUMNS = (
     "conditions, origin, operators, reference, comparison, details"
 )
 _INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 14)})"
-_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
-
-
-def _encode(value: object) -> str:
-    """JSON that SQLite's own functions accept too, for which infinity is a very large number."""
-    text = json.dumps(value, separators=(",", ":"))
-    if "Infinity" in text:
-        return _STRING_OR_INFINITY.sub(lambda found: found[1] or "1e999", text)
-    return text
 
 
 class Entry(NamedTuple):
@@ -52,7 +43,7 @@ class Entry(NamedTuple):
 
 def entry_to_json(entry: Entry) -> str:
     comparison = entry.comparison and comparison_to_plain(entry.comparison)
-    return _encode([to_plain(entry.result), comparison])
+    return json_text([to_plain(entry.result), comparison])
 
 
 def entry_from_json(text: str) -> Entry:
@@ -256,7 +247,7 @@ class History:
         self._connection.execute(
             "INSERT INTO runs (uid, started, board, details) VALUES (?, ?, ?, ?) "
             "ON CONFLICT (uid) DO UPDATE SET details = excluded.details",
-            [run.uid, run.started, run.board, _encode(details)],
+            [run.uid, run.started, run.board, json_text(details)],
         )
         query = "SELECT number FROM runs WHERE uid = ?"
         return replace(run, number=self._connection.execute(query, [run.uid]).fetchone()[0])
@@ -268,7 +259,7 @@ class History:
         row += [details.pop(column, None) for column in _OWN_COLUMNS]
         row += [self._share(details.pop(column, None)) for column in _SHARED_COLUMNS]
         row.append(self._share(comparison.pop("reference", None)))
-        return [*row, _encode(comparison) if comparison else None, _encode(details)]
+        return [*row, json_text(comparison) if comparison else None, json_text(details)]
 
     def _entry(self, row: Sequence[Any]) -> Entry:
         *_, reference, comparison, details = row
@@ -285,7 +276,7 @@ class History:
     def _share(self, value: object) -> int | None:
         if value is None:
             return None
-        text = _encode(value)
+        text = json_text(value)
         key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big", signed=True)
         self._connection.execute("INSERT OR IGNORE INTO shared VALUES (?, ?)", [key, text])
         return key

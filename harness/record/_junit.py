@@ -15,12 +15,21 @@ from harness.record._review import Review
 
 
 def junit_properties(result: Result) -> Iterator[tuple[str, str]]:
+    values = _figures(result) | {"model": result.model or None, "flow": result.flow or None}
+    if result.cause:
+        values |= {f"cause.{name}": value for name, value in result.cause.known().items()}
+    values["replay"] = result.replay or None
+    prefix = "hil." if result.part == 1 else f"hil.{result.part}."
+    for name, value in values.items():
+        if value is not None:
+            yield prefix + name, str(value)
+
+
+def _figures(result: Result) -> dict[str, object]:
     if result.conditions is None:
-        return
-    values = {
+        return {}
+    return {
         "board": result.conditions.board,
-        "model": result.model,
-        "flow": result.flow,
         "count": "invalid" if result.count_is_invalid else result.count,
         "unit": result.conditions.unit,
         "clock_hz": result.conditions.clock_hz or None,
@@ -33,10 +42,6 @@ def junit_properties(result: Result) -> Iterator[tuple[str, str]]:
         **{name: result.metrics.get(name) for name in METRICS},
         **{f"version.{name}": version for name, version in result.origin.versions.items()},
     }
-    prefix = "hil." if result.part == 1 else f"hil.{result.part}."
-    for name, value in values.items():
-        if value is not None:
-            yield prefix + name, str(value)
 
 
 def add_to_junit(path: Path, review: Review, *, tests_too: bool) -> None:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import re
 import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from harness._text import printable, shorten
+from harness.errors import BenchFault, Cause, HarnessError, Unsupported
 from harness.record._noise import relative_spread
-from harness.record._result import Conditions, Operator, Origin, Result
+from harness.record._result import Conditions, Operator, Origin, Result, Status
 
 if TYPE_CHECKING:
     from harness.program import Program
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from harness.verdict import Verdict
 
 _TEXT_LIMIT = 4000
+_ABOUT_RESULTS = ("bound missed", "regression")
 _REPLAY = re.compile(r"et-hil replay [^`\n]+")
 
 
@@ -27,7 +31,7 @@ def kept_text(text: str) -> str:
 
 
 def replay_command(text: str) -> str:
-    """The one that a failure's text gives, if any."""
+    """The one in a message that an earlier release stored, which has no field for it."""
     commands = _REPLAY.findall(text)
     return printable(commands[-1].rstrip()) if commands else ""
 
@@ -56,6 +60,9 @@ def observe(
     metrics = {"program_bytes": len(program.pte), **run.metrics}
     metrics |= verdict.metrics if verdict else {}
     ops = run.ops if trusted else ()
+    functions: Counter[str] = Counter()
+    for line in (line for op in ops for line in op.functions):
+        functions[printable(line.function)] += line.ticks
     result = Result(
         test=printable(test),
         part=part,
@@ -75,7 +82,8 @@ def observe(
         resends=sum(each.resends for each in samples),
         recoveries=tuple(printable(step) for each in samples for step in each.recoveries),
         log=kept_text(run.log),
-        metrics={name: float(value) for name, value in metrics.items() if not math.isnan(value)},
+        metrics={name: float(value) for name, value in metrics.items()},
+        functions=dict(functions),
     )
     if verdict is None:
         return result
@@ -87,7 +95,43 @@ def observe(
         diverging_operator=printable(verdict.diverging_operator),
         error_profile=tuple(map(_error, verdict.error_profile)),
         folder=printable(str(verdict.folder or "")),
+        cause=verdict.cause and _printable(verdict.cause),
+        replay=printable(verdict.replay),
     )
+
+
+def observe_failure(test: str, error: HarnessError) -> Result:
+    """The result of a model that gave no outputs."""
+    status: Status = "unsupported" if isinstance(error, Unsupported) else "failed"
+    return Result(
+        printable(test),
+        "bench fault" if isinstance(error, BenchFault) else status,
+        message=kept_text(str(error)),
+        model=printable(error.model),
+        flow=error.flow,
+        cause=_printable(error.cause),
+        replay=printable(error.replay),
+        folder=printable(str(error.logs)) if error.logs and error.replay else "",
+    )
+
+
+def with_failure(results: Sequence[Result], failure: Result) -> list[Result]:
+    """A test's results, and the failure that ended it: a result itself, if of a further model."""
+    cause = failure.cause
+    if cause and any(result.cause == cause for result in results):
+        return list(results)
+    is_about_results = not failure.model or (cause and cause.kind in _ABOUT_RESULTS)
+    if not results or not is_about_results:
+        return [*results, failure]
+    return [
+        each if each.cause else replace(each, cause=cause, replay=failure.replay)
+        for each in results
+    ]
+
+
+def _printable(cause: Cause) -> Cause:
+    texts: dict[str, Any] = {k: printable(v) for k, v in vars(cause).items() if isinstance(v, str)}
+    return replace(cause, **texts)
 
 
 def _error(value: float) -> float:

@@ -83,7 +83,7 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
     models = _models(results)
     data = {
         "runs": [[run.number, run.started[:16], short_commit(run.commit)] for run in runs],
-        "against": "baseline" if found.against.startswith("the baseline") else "earlier run",
+        "against": "baseline" if found.is_against_baseline else "earlier run",
         "tests": tests,
     }
     filters: dict[str, Any] = {

@@ -11,7 +11,6 @@ from harness._metrics import METRICS
 from harness._text import percent, size
 from harness.record._gate import Comparison
 from harness.record._history import Entry, Point
-from harness.record._observe import replay_command
 from harness.record._reference import BaselineEntry
 from harness.record._result import BAD_STATUSES, BENCHMARKS, Result, RunRecord
 from harness.record._trends import Trend, comparable, last_conditions
@@ -64,8 +63,8 @@ def result_data(
 def commands(entry: Entry, run: RunRecord) -> Iterator[tuple[str, str]]:
     """What takes an engineer further from a bad result, each with a title."""
     result, comparison = entry
-    if replay := result.replay or replay_command(result.message):
-        yield "Replay", replay
+    if result.replay:
+        yield "Replay", result.replay
     reference = comparison.reference if comparison else None
     worse = comparison and (comparison.outcome == "regressed" or result.status == "failed")
     if not reference or not worse or result.test.startswith(BENCHMARKS):
@@ -135,8 +134,8 @@ def _measure_of(comparison: Comparison | None, result: Result) -> str:
     if not comparison or not comparison.findings:
         return "error" if result.matched is False else "count"
     finding = comparison.findings[0]
-    if finding.measure == "memory":
-        return f"{finding.text.partition(' ')[0]} pool"
+    if finding.pool:
+        return f"{finding.pool} pool"
     return METRICS[finding.measure].title if finding.measure in METRICS else finding.measure
 
 
@@ -172,6 +171,9 @@ def _facts(entry: Entry, trends: Sequence[Trend]) -> Iterator[tuple[str, str]]:
             )
     spread = f"{result.repetitions}, spread {percent(result.spread).lstrip('+')}"
     facts = {
+        "Cause": result.cause_text,
+        "Culprit": result.cause.culprit if result.cause else "",
+        "First wrong pass": result.cause.wrong_pass if result.cause else "",
         "Memory": ", ".join(f"{pool} {size(used)}" for pool, used in result.memory.items()),
         "Repetitions": spread * (result.repetitions > 1),
         "Delegated": ", ".join(dict.fromkeys(result.delegated)),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from harness._text import printable
+from harness.errors import Cause
 
 Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
@@ -106,6 +108,8 @@ class Result:
     """The command that repeats its failure."""
     functions: Mapping[str, int] = field(default_factory=dict)
     """Counts by function, where the program counter was sampled."""
+    cause: Cause | None = None
+    """What happened, if the harness failed it."""
 
     @property
     def name(self) -> str:
@@ -116,6 +120,14 @@ class Result:
     @property
     def count_is_invalid(self) -> bool:
         return self.conditions is not None and self.count is None and not self.origin.stand_in
+
+    @property
+    def cause_text(self) -> str:
+        """Its kind, with the operator and layer where they are known."""
+        if not (cause := self.cause):
+            return ""
+        place = " in ".join(filter(None, (cause.operator, cause.layer)))
+        return f"{cause.kind}: {place}" if place else cause.kind
 
     def counts_by_operator(self) -> dict[str, int]:
         """Summed by kernel and module, which outlast a change in the order of instructions."""
@@ -203,7 +215,7 @@ def kernel_of(label: str) -> str:
 def to_plain(record: Any) -> dict[str, Any]:
     """A dataclass's fields for JSON, without those that say nothing."""
     return {
-        name: to_plain(value) if isinstance(value, Origin | Selection) else value
+        name: to_plain(value) if isinstance(value, Origin | Selection | Cause) else value
         for name, value in vars(record).items()
         if value not in (None, "", (), {})
     }
@@ -224,6 +236,11 @@ def result_from_plain(plain: Mapping[str, Any]) -> Result:
     values = with_tuples(plain)
     if "conditions" in values:
         values["conditions"] = Conditions(*values["conditions"])
+    if "cause" in values:
+        values["cause"] = Cause(**values["cause"])
+    # JSON has no NaN.
+    metrics = values.get("metrics", {})
+    values["metrics"] = {name: math.nan if x is None else x for name, x in metrics.items()}
     values["origin"] = Origin(**values.get("origin", {}))
     values["operators"] = tuple(Operator(*item) for item in values.get("operators", ()))
     return Result(**values)

@@ -36,6 +36,8 @@ class Review:
     vanished: tuple[str, ...] = ()
     strict: bool = True
     """Whether the user chose what to compare with, so that all of it must be accounted for."""
+    is_against_baseline: bool = False
+    """And not against an earlier run."""
 
     def changes(self, outcome: GateOutcome) -> list[Change]:
         """The largest change of count first."""
@@ -97,6 +99,11 @@ class Review:
     def compared(self) -> int:
         return sum(self.outcomes[outcome] for outcome in ("regressed", "improved", "unchanged"))
 
+    @property
+    def lacks_board(self) -> bool:
+        """Whether tests were to give results from a board, and none did."""
+        return self.run.needs_results and not any(result.conditions for result, _ in self.entries)
+
     def troubles(self) -> list[str]:
         """The verdict: why the run was not a good one, the worst first; nothing if it was."""
         run, tally, escaped = self.run, self.tally, self.escaped()
@@ -112,7 +119,7 @@ class Review:
             ("result", " vanished"): len(self.vanished) * gated,
         }
         troubles = [counted(n, noun) + rest for (noun, rest), n in numbers.items() if n]
-        if run.needs_results and not any(result.conditions for result, _ in self.entries):
+        if self.lacks_board:
             troubles.insert(0, "no test reached a board")
         elif gated and not self.compared and not any(tally[bad] for bad in BAD_STATUSES):
             troubles.insert(0, "nothing was compared")
@@ -126,14 +133,17 @@ class Review:
 
     @property
     def verdict(self) -> str:
-        troubles = self.troubles()
-        return f"Not a good night: {', '.join(troubles)}" if troubles else "A good night"
+        troubles, noun = self.troubles(), "night" if self.run.is_night else "run"
+        return f"Not a good {noun}: {', '.join(troubles)}" if troubles else f"A good {noun}"
 
 
 def review_as_recorded(history: History, run: RunRecord) -> Review:
     """With what the gate said at the time, if there was one."""
     against = f"the baseline {run.baseline}" if run.baseline else _RECENT * run.gated_on_history
-    return Review(run, tuple(history.entries(run)), against, run.vanished, bool(run.baseline))
+    entries, has_file = tuple(history.entries(run)), bool(run.baseline)
+    return Review(
+        run, entries, against, run.vanished, strict=has_file, is_against_baseline=has_file
+    )
 
 
 def review_of(history: History, run: RunRecord, *, gate_native: bool = False) -> Review:
@@ -142,7 +152,8 @@ def review_of(history: History, run: RunRecord, *, gate_native: bool = False) ->
     if gated or not (recent := recent_baseline(history, run)).tests:
         return review_as_recorded(history, run)
     found = review(history, run, recent, against=_RECENT, gate_native=gate_native)
-    return replace(found, vanished=vanished_since_last(history, run, found.vanished), strict=False)
+    gone = vanished_since_last(history, run, found.vanished)
+    return replace(found, vanished=gone, strict=False, is_against_baseline=False)
 
 
 def review(
@@ -155,7 +166,9 @@ def review(
 ) -> Review:
     results = [entry.result for entry in history.entries(run)]
     entries = baseline.judge(results, commit=run.commit, gate_native=gate_native)
-    return Review(run, tuple(entries), against, vanished(baseline, run, results))
+    return Review(
+        run, tuple(entries), against, vanished(baseline, run, results), is_against_baseline=True
+    )
 
 
 def compare_runs(
@@ -172,7 +185,7 @@ def compare_runs(
             if old.status in BAD_STATUSES and result.status == "passed":
                 comparison = replace(comparison, unchecked=(f"it was fixed ({old.status} before)",))
         entries.append(Entry(result, comparison))
-    return replace(found, entries=tuple(entries))
+    return replace(found, entries=tuple(entries), is_against_baseline=False)
 
 
 def vanished(

@@ -15,7 +15,7 @@ from harness.record._review import Review
 
 Tone: TypeAlias = Literal["", "bold", "red", "yellow", "green"]
 
-_HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory")
+_HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory", "cause")
 _RIGHT_ALIGNED = (4, 5, 6)
 _WIDEST_NAME = 48
 _LONGEST_LIST = 10
@@ -33,7 +33,9 @@ def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Ton
         groups = [group for group in groups if statuses[group[0].test] in BAD_STATUSES]
     if groups:
         rows = [_row(group, statuses[group[0].test]) for group in groups]
-        header, *lines = format_table(_HEADER, rows, right=_RIGHT_ALIGNED).split("\n")
+        width = len(_HEADER) if any(row[-1] for row in rows) else -1
+        rows = [row[:width] for row in rows]
+        header, *lines = format_table(_HEADER[:width], rows, right=_RIGHT_ALIGNED).split("\n")
         yield header, "bold"
         for line, group in zip(lines, groups, strict=True):
             yield line, "red" if statuses[group[0].test] in BAD_STATUSES else ""
@@ -79,6 +81,7 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
         "not compared" if unjudged else error_text(worst.error, worst.error_unit),
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
+        next(filter(None, (result.cause_text for result in group)), ""),
     )
 
 
@@ -96,9 +99,12 @@ def _bench_lines(review: Review, results: Sequence[Result], most: int | None) ->
 def _tally(review: Review) -> str:
     statuses = review.tally
     faults = statuses.pop("bench fault", 0)
-    always = ("passed", "failed", "expected to fail", "unsupported")
-    parts = [f"{statuses[s]:,} {s}" for s in get_args(Status) if statuses[s] or s in always]
-    return f"Verdicts: {', '.join(parts)}, {counted(faults, 'bench fault')}"
+    always = ("passed", "failed")
+    parts = {s: f"{statuses[s]:,} {s}" for s in get_args(Status) if statuses[s] or s in always}
+    kinds = Counter(result.cause.kind for result, _ in review.tests("failed") if result.cause)
+    if kinds:
+        parts["failed"] += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
+    return f"Verdicts: {', '.join(parts.values())}, {counted(faults, 'bench fault')}"
 
 
 def _work(run: RunRecord, results: Sequence[Result]) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,9 @@ import torch
 from harness import bench
 from harness.cli import main
 from harness.program import compile_model
-from harness.record import History
+from harness.record import History, observe
+from harness.run import open_board
+from harness.verdict import check
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
 from tests.support.nights import SILICON, result
 
@@ -39,7 +42,7 @@ def test_a_benchmark_enters_the_history_and_can_be_set_against_it(et_hil):
     assert recorded.count == round(bench.read_json("first/bench.json")[0].total.median)
 
     document = json.loads(Path("first/bench.json").read_text())
-    document["measurements"][0]["memory"]["planned"] //= 2
+    document["measurements"][0]["result"]["memory"]["planned"] //= 2
     Path("first/bench.json").write_text(json.dumps(document))
     output = et_hil("bench", "s.pte", "--against", "first", status=1)
     assert "planned memory +100%" in output and "Verdict: worse (1 regression)" in output
@@ -65,6 +68,25 @@ def test_a_change_in_noisy_counts_says_how_sure_it_is(conv, words):
     assert words in text
     assert re.search(rf"conv2d.out in conv +800,000 +{conv:,}", text)
     assert re.search(rf"convolve +800,000 +{conv:,}", text)
+
+
+@needs_m33_runtime
+def test_a_benchmark_is_the_result_that_a_test_gives_and_keeps_its_cause(tmp_path):
+    model, inputs = torch.nn.Linear(8, 4), (torch.ones(1, 8),)
+    program = compile_model(model, inputs, flow="cmsis-nn")
+    with open_board("qemu-m33") as board:
+        verdict = check(board, program, inputs, profile=True)
+        right, wrong = (
+            bench.sweep(board, bench.subjects_of(program, inputs, expected=expected), repeat=2)[0]
+            for expected in (None, torch.full((1, 4), torch.inf))
+        )
+    tested = observe("test_it.py::test", program, verdict.runs[-1], verdict)
+    bench.write_results([right, wrong], tmp_path)
+    right, wrong = bench.as_results(bench.read_json(tmp_path / "bench.json"))
+
+    assert right.delegated == tested.delegated != ()
+    assert [how.outcome for _, how in bench.judge_against([tested], [right])] == ["unchanged"]
+    assert (wrong.status, wrong.cause.kind, wrong.error) == ("failed", "mismatch", math.inf)
 
 
 @needs_m33_runtime

@@ -135,4 +135,4 @@ def test_merge_checks_every_source_before_it_writes(et_hil):
 def test_a_report_never_replaces_the_database(et_hil):
     record(RESULTS, [result()])
     assert "is no report" in et_hil("report", "--out", f"{RESULTS}/results.sqlite", status=2)
-    assert "a good night" in et_hil("report")
+    assert "A good run" in et_hil("report")

@@ -11,10 +11,12 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
+from harness import Cause
 from harness.cli import main
 from harness.plugin._workers import _workers
 from harness.program import compile_model
 from harness.record import History
+from tests.support.labs import write_lab
 
 # Programs come from files, which spares each of these runs the import of PyTorch.
 PRELUDE = """
@@ -145,6 +147,47 @@ def test_every_ending_is_recorded_tabulated_and_in_junit(project, workers):
     assert own["hil.run"] == run.uid
 
 
+REFUSED = """
+from harness import ModelFailure
+def test_second_model_is_too_large(board):
+    run(board)
+    run(board, 800)
+
+def test_flow_has_a_bug(board):
+    try:
+        {}["planted"]
+    except KeyError as error:
+        raise ModelFailure("The flow failed.").because(culprit="flow") from error
+
+@pytest.mark.xfail(raises=Unsupported)
+def test_has_no_kernel(board):
+    error = Unsupported("No kernel.").about("Sorter", "int8")
+    raise error.because(kind="missing kernel", operator="aten::sort.values", layer="head")
+"""
+
+
+def test_what_was_refused_has_its_model_flow_and_cause_everywhere(project):
+    project.write(REFUSED)
+    write_lab(project.folder, small={"type": "native", "pools": {"input": 1024}})
+    output = project.pytest("--lab=lab.toml", "--board=small", "--junitxml=junit.xml", status=1)
+
+    assert re.search(r"too_large +800\.pte +float +failed +does not fit", output)
+    assert re.search(
+        r"Sorter +int8 +unsupported +missing kernel: aten::sort.values in head", output
+    )
+    assert "0 passed, 2 failed (1 does not fit, 1 bad request), 1 unsupported" in output
+    assert '{}["planted"]' in output.partition("The cause")[2]
+    results = project.recorded()[1]
+    assert results["test_second_model_is_too_large"].cause is None
+    assert results["test_second_model_is_too_large #2"].cause == Cause(
+        "does not fit", "model", "load"
+    )
+    case = ElementTree.parse(project.folder / "junit.xml").find(".//*[@name='test_has_no_kernel']")
+    properties = {each.get("name"): each.get("value") for each in case.find("properties")}
+    assert properties["hil.model"] == "Sorter"
+    assert properties["hil.cause.operator"] == "aten::sort.values"
+
+
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_the_baseline_fails_what_got_worse_and_lists_the_rest(project, workers):
     project.write("""
@@ -245,7 +288,7 @@ def test_a_wrong_answer_counts_though_a_plugin_retries_it_unseen(project):
             run(board)
             assert next(ANSWERS)
     """)
-    assert "Not a good night: 1 failure" in project.pytest(status=1)
+    assert "Not a good run: 1 failure" in project.pytest(status=1)
 
 
 def test_an_invalid_count_is_shown_as_such_and_is_an_error_under_the_gate(project):

@@ -47,7 +47,7 @@ def plotted(locator, column):
 def test_a_bad_night_says_what_broke_regressions_first(open_report, bad_night):
     page = open_report(bad_night)
     expect(page.locator("h1")).to_have_text(
-        "Not a good night: 1 regression, 1 failure, 2 bench faults, 1 result vanished"
+        "Not a good run: 1 regression, 1 failure, 2 bench faults, 1 result vanished"
     )
     sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
     assert sections[:4] == ["regressions", "failures", "bench", "trends"]
@@ -116,7 +116,7 @@ def test_filters_order_and_the_open_test_survive_a_reload(open_report, bad_night
 def test_header_tiles_strip_and_table_agree(open_report, tmp_path):
     record(tmp_path, [result("a"), result("b")], [result("a", 900_000), result("b", 1)])
     page = open_report(tmp_path)
-    expect(page.locator("h1")).to_have_text("Not a good night: 1 regression")
+    expect(page.locator("h1")).to_have_text("Not a good run: 1 regression")
     expect(page.locator(".strip i")).to_have_class(["good", "bad"])
     for label, names in {"regressed": "a", "passed": "b", "improved": "b", "skipped": ""}.items():
         tile = page.locator(".tile", has_text=label)
@@ -253,11 +253,11 @@ def test_names_and_logs_stay_text(open_report, tmp_path):
 @pytest.mark.parametrize(
     ("night", "ending", "headline"),
     [
-        ([result()], {}, "A good night: 1 test passed"),
-        ([Result("test", "skipped")], {}, "Not a good night: no test reached a board"),
-        ([result(count=None)], {}, "Not a good night: 1 invalid count"),
-        ([result()], {"finished": "", "exit_status": None}, "Not a good night: the run was killed"),
-        ([result()], {"exit_status": 3}, "Not a good night: pytest ended with exit status 3"),
+        ([result()], {}, "A good run: 1 test passed"),
+        ([Result("test", "skipped")], {}, "Not a good run: no test reached a board"),
+        ([result(count=None)], {}, "Not a good run: 1 invalid count"),
+        ([result()], {"finished": "", "exit_status": None}, "Not a good run: the run was killed"),
+        ([result()], {"exit_status": 3}, "Not a good run: pytest ended with exit status 3"),
     ],
     ids=["good", "no board", "invalid count", "killed", "crashed"],
 )
