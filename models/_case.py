@@ -11,7 +11,7 @@ from difflib import get_close_matches
 import torch
 
 from harness.errors import ModelFailure
-from harness.program import FLOWS
+from harness.flows import built_in_flows
 
 Inputs = tuple[torch.Tensor, ...]
 
@@ -27,7 +27,7 @@ class Case:
     """The flows that must accelerate the operator, or all of the network."""
     quick: bool = False
     """Whether it is in the suites' default subset."""
-    flows: tuple[str, ...] = FLOWS
+    flows: tuple[str, ...] = tuple(flow.name for flow in built_in_flows())
     """The flows that it runs in."""
 
     def build(self) -> tuple[torch.nn.Module, Inputs]:

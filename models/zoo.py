@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from functools import cache, partial
 from typing import cast
@@ -10,7 +9,7 @@ from typing import cast
 import torch
 from torch import nn
 
-from harness.models import digits
+from harness.models import digits, mlperf_tiny
 from harness.models._case import Case, Inputs, find
 from harness.models.cifarnet import CifarNet
 from harness.models.mobilenet_v2 import MobileNetV2
@@ -28,22 +27,16 @@ def cases() -> tuple[Case, ...]:
         Case("digits", "", digits.trained, _digit, _BOTH, quick=True),
         _untrained("cifarnet", CifarNet, image, _BOTH, quick=True),
         _untrained("cifarnet-logits", partial(CifarNet, softmax=False), image, _BOTH),
-        _untrained("ds-cnn", partial(_mlperf_tiny, "DSCNNKWS"), (1, 49, 10), _BOTH, quick=True),
-        _untrained("resnet8", partial(_mlperf_tiny, "ResNet8"), image, _BOTH),
-        _untrained("mobilenet-v1", partial(_mlperf_tiny, "MobileNetV1025"), (3, 96, 96), _BOTH),
-        _untrained("autoencoder", partial(_mlperf_tiny, "DeepAutoEncoder"), (640,), _BOTH),
+        _untrained("ds-cnn", mlperf_tiny.DsCnn, (1, 49, 10), _BOTH, quick=True),
+        _untrained("resnet8", mlperf_tiny.ResNet8, image, _BOTH),
+        _untrained("mobilenet-v1", mlperf_tiny.MobileNetV1, (3, 96, 96), _BOTH),
+        _untrained("autoencoder", mlperf_tiny.Autoencoder, (640,), _BOTH),
         _untrained("mobilenet-v2", MobileNetV2, (3, 64, 64), _BOTH),
     )
 
 
 def case(name: str) -> Case:
     return find(name, cases(), "zoo")
-
-
-def _mlperf_tiny(name: str) -> nn.Module:
-    module = importlib.import_module("executorch.examples.models.mlperf_tiny")
-    model: nn.Module = getattr(module, name)()
-    return model
 
 
 def _digit() -> Inputs:

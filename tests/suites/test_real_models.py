@@ -12,6 +12,7 @@ import torch
 
 from harness.models import zoo
 from harness.models.cifarnet import CifarNet
+from harness.models.mlperf_tiny import DsCnn
 
 FOLDER = os.environ.get("ET_HIL_REAL_MODELS")
 
@@ -25,12 +26,10 @@ def with_weights(model, file):
 
 
 def test_keyword_spotter_gets_every_word(check_model, flow):
-    from executorch.examples.models.mlperf_tiny import DSCNNKWS
-
     with np.load(Path(FOLDER).expanduser() / "kws_samples.npz") as words:
         samples = [(word,) for word in torch.from_numpy(words["mfcc"]).split(1)]
         labels = words["label"].tolist()
-    model = with_weights(DSCNNKWS(), "kws_weights.npz")
+    model = with_weights(DsCnn(), "kws_weights.npz")
     check_model(
         model, samples, flow=flow, name="kws", accelerated=True, labels=labels, min_accuracy=1.0
     )

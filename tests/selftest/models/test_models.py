@@ -1,3 +1,4 @@
+import zlib
 from collections import Counter
 
 import pytest
@@ -5,6 +6,27 @@ import torch
 
 from harness import ModelFailure
 from harness.models import catalogue, digits, zoo
+
+# As released: a checksum of the state dict's names and shapes, and the first two outputs.
+FINGERPRINTS = {
+    "digits": (0x58E0EE21, [-3.74044, -10.13073]),
+    "cifarnet": (0x6A0732F, [0.20046, 0.02724]),
+    "cifarnet-logits": (0x6A0732F, [-0.43411, 0.64161]),
+    "ds-cnn": (0x96D59637, [0.75897, 4.17073]),
+    "resnet8": (0xC96DCB70, [0.93635, -0.10387]),
+    "mobilenet-v1": (0x1847D0D8, [1.02019, -0.67901]),
+    "autoencoder": (0x1ADABF65, [0.1836, 1.16628]),
+    "mobilenet-v2": (0x44D11669, [0.40902, 1.0067]),
+}
+
+
+@pytest.mark.parametrize("case", zoo.cases(), ids=lambda case: case.name)
+def test_a_name_means_the_same_network_for_ever(case):
+    model, example = case.build()
+    shapes = [(name, list(value.shape)) for name, value in model.state_dict().items()]
+    checksum, outputs = FINGERPRINTS[case.name]
+    assert zlib.crc32(str(shapes).encode()) == checksum
+    assert model(*example).flatten()[:2].tolist() == pytest.approx(outputs, abs=1e-4)
 
 
 def test_the_digits_model_has_its_stated_accuracy_on_unseen_images():
