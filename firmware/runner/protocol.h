@@ -31,6 +31,7 @@ enum class Kind : uint8_t {
   kSanitize = 15,
   kSample = 16,
   kSamples = 17,
+  kStack = 18,
 
   kReply = 0x80,
   kStarted = 0x81,

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "stack.h"
+
 namespace hil {
 namespace {
 
 // One copy of this code serves calibration and measurement, so that both cost the same.
 __attribute__((noinline)) port::Count time_call(void (*volatile work)()) {
+  stack::count_from_here();
   const port::Stamp start = port::now();
   work();
   const port::Stamp end = port::now();

@@ -40,6 +40,7 @@ class Kind(IntEnum):
     SANITIZE = 15
     SAMPLE = 16
     SAMPLES = 17
+    STACK = 18
 
     REPLY = 0x80
     STARTED = 0x81

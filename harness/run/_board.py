@@ -222,6 +222,8 @@ class Board:
             if self.sanitize:
                 execution.sanitize()
             self._transcript.take_text()
+            metrics = {"load": loaded.ticks[name]} if name in loaded.ticks else {}
+            metrics |= {"stack_bytes": done.stack_bytes} if done.stack_bytes else {}
             return Run(
                 outputs=done.outputs,
                 ticks=tuple(done.ticks[unmeasured:]),
@@ -238,7 +240,7 @@ class Board:
                 log=log,
                 provenance=self._provenance,
                 output_names=program.output_names(name),
-                metrics={"load": loaded.ticks[name]} if name in loaded.ticks else {},
+                metrics=metrics,
             )
 
         def run_all(loaded: _Loaded) -> list[Run]:

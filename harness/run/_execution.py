@@ -32,6 +32,8 @@ class Repetitions:
     ticks: list[int] = field(default_factory=list)
     valid: bool = True
     peaks: dict[str, int] = field(default_factory=dict)
+    stack_bytes: int = 0
+    """0 on a board that cannot measure it."""
     checksums: set[int] = field(default_factory=set)
     kept_to_its_memory: bool = True
     outputs: tuple[Array, ...] = ()
@@ -79,7 +81,7 @@ class Execution:
             requests = [self._run_request(count, batch)]
             if count + batch == repetitions:
                 taken = batch * struct.calcsize(f"<{_REPETITION}")
-                requests += first_pages(self._device, self._method, taken)
+                requests += [(Kind.STACK, b""), *first_pages(self._device, self._method, taken)]
             started = time.monotonic()
             if count:
                 ran, *pages = self.requester.ask(*requests, expected_seconds=expected_seconds)
@@ -98,7 +100,8 @@ class Execution:
                 "the same inputs"
             )
         (self._checksum,) = done.checksums
-        done.outputs = self._outputs(pages)
+        (done.stack_bytes,) = Fields(pages[0].body).take("I")
+        done.outputs = self._outputs(pages[1:])
         return done
 
     def sanitize(self) -> None:

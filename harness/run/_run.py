@@ -102,6 +102,11 @@ class Run:
         return int(self.metrics.get("load", 0))
 
     @property
+    def stack_bytes(self) -> int | None:
+        """The most stack that the inference took. Only a Cortex-M measures it."""
+        return int(self.metrics["stack_bytes"]) if "stack_bytes" in self.metrics else None
+
+    @property
     def named_outputs(self) -> dict[str, Array]:
         return dict(zip(self.output_names, self.outputs, strict=False))
 

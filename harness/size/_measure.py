@@ -36,10 +36,12 @@ def measure_size(
     chosen = program.method(method)
     needs = pool_needs(bench, program, chosen, weights)
     notes = list(_limits(program, chosen, bench))
+    stack_bytes = None
     if run_on and all(
         need.nbytes <= bench.pools[pool] for pool, need in needs.items() if need.basis == "exact"
     ):
-        used = run_on.run(program, inputs or _zeros(chosen), method=chosen.name).memory
+        run = run_on.run(program, inputs or _zeros(chosen), method=chosen.name)
+        used, stack_bytes = run.memory, run.stack_bytes
         needs |= {p: Need(used[p], "measured") for p, n in needs.items() if n.basis != "exact"}
     image: tuple[FlashUse, ...] = ()
     if code and bench.type.flash:
@@ -60,6 +62,7 @@ def measure_size(
         bench.type.flash.size if bench.type.flash else None,
         tuple(placed_operators(program, chosen.name)),
         notes=tuple(notes),
+        stack_bytes=stack_bytes,
     )
     return replace(size, advice=tuple(_advice(size, program, bench)))
 

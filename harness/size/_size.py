@@ -71,6 +71,8 @@ class Size:
     operators: tuple[PlacedOperator, ...]
     advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    stack_bytes: int | None = None
+    """Of one inference, if it ran on a board that measures it."""
 
     @property
     def memory_bytes(self) -> int:

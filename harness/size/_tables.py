@@ -33,6 +33,8 @@ def _memory(size: Size) -> str:
         for pool in size.pools
     ]
     rows.append(("all", f"{size.memory_bytes:,}", f"{sum(p.capacity for p in size.pools):,}", ""))
+    if size.stack_bytes:
+        rows.append(("stack", f"{size.stack_bytes:,}", "", "measured"))
     return format_table(["memory", "bytes", "of", ""], rows, right=(1, 2))
 
 

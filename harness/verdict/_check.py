@@ -263,6 +263,8 @@ def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict
     actual = [run.outputs for run in runs]
     judgement, lowering = trial.judge(actual), judge_lowering(trial)
     figures = _float_figures(trial, actual)
+    if stack_bytes := max(run.stack_bytes or 0 for run in runs):
+        figures["stack_bytes"] = stack_bytes
     if lowering and (steps := lowering.judgement.largest_steps()) is not None:
         figures["lowering_steps"] = steps
     failure = None if judgement.passed else Failure(board, trial, runs, failures)

@@ -10,6 +10,7 @@
 #include "requests.h"
 #include "sampler.h"
 #include "sanitizer.h"
+#include "stack.h"
 #include "timing.h"
 
 namespace hil::runtime {
@@ -75,6 +76,7 @@ Status call(Reader& request) {
   if (!take_held(request, pool_bytes(PoolId::kInput), inputs, digest)) return Status::kNotHeld;
   if (!loaded->begin_call(request.get<uint8_t>(), inputs)) return Status::kBadRequest;
   timed.method = &called().method();
+  stack::paint();
   return Status::kOk;
 }
 
@@ -292,6 +294,9 @@ Status handle(Kind kind, Reader& request, Writer& reply) {
       return run(request, reply);
     case Kind::kStep:
       return step(request, reply);
+    case Kind::kStack:
+      reply.put(stack::used());
+      return Status::kOk;
     case Kind::kFetch:
       return fetch(request, reply);
     case Kind::kChecksum:
