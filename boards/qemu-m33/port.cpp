@@ -1,6 +1,7 @@
 // The CMSDK UART and timer of QEMU's mps2-an505.
 #include "port.h"
 
+#include "null_guard.h"
 #include "wide_count.h"
 
 namespace hil::port {
@@ -37,6 +38,7 @@ constexpr uint64_t kTicksPerSlowTick = kTimerHz / 100;
 }  // namespace
 
 void init() {
+  guard_null();
   // The interrupt is never taken. It only ends a WFI, so that an idle board costs the host nothing.
   asm volatile("cpsid i");
   at<uint32_t>(kEnableInterrupts) = kUartReceiveInterrupt;

@@ -4,22 +4,13 @@
 #include <cstdio>
 #include <cstring>
 
+#include "null_guard.h"
 #include "port.h"
 
 extern "C" const uint8_t __NCACHE_REGION_START[];
 
 namespace hil::port {
 namespace {
-
-struct Mpu {
-  uint32_t type, control, number, base, limit;
-};
-
-constexpr uintptr_t kMpu = 0xE000ED90;
-constexpr uint32_t kRegionEnabled = 1, kRegionGranule = 32;
-// The SDK uses the first few of the eight regions.
-constexpr uint32_t kFirstGuardRegion = 6, kRegions = 8;
-constexpr uint32_t kGuardedBytes = 64 << 10;
 
 constexpr uintptr_t kSystemCache = 0x40033000;  // XCACHE0.CCR
 constexpr uint32_t kPushAndInvalidate = 0xFu << 24, kGo = 1u << 31;
@@ -41,17 +32,6 @@ void synchronize() { asm volatile("dsb\n isb" ::: "memory"); }
 
 }  // namespace
 
-// Address 0 is a writable alias of the SRAM. The MPU cannot deny privileged code a region, but it
-// refuses any access that two regions match.
-void guard_null() {
-  for (uint32_t region = kFirstGuardRegion; region < kRegions; ++region) {
-    at<Mpu>(kMpu).number = region;
-    at<Mpu>(kMpu).base = 0;
-    at<Mpu>(kMpu).limit = (kGuardedBytes - kRegionGranule) | kRegionEnabled;
-  }
-  synchronize();
-}
-
 void flush_data_cache() {
   synchronize();
   at(kSystemCache) = at(kSystemCache) | kPushAndInvalidate | kGo;
@@ -63,14 +43,13 @@ void flush_data_cache() {
 
 // Without its region, the pools' memory is write-back cached like the rest of the SRAM.
 bool cache_pools(bool on) {
-  volatile Mpu& mpu = at<Mpu>(kMpu);
-  for (uint32_t region = 0; region < kFirstGuardRegion; ++region) {
-    mpu.number = region;
-    if ((mpu.base & -kRegionGranule) != reinterpret_cast<uintptr_t>(__NCACHE_REGION_START))
-      continue;
-    if (on == ((mpu.limit & kRegionEnabled) == 0)) return true;
+  const auto pools = reinterpret_cast<uintptr_t>(__NCACHE_REGION_START);
+  for (uint32_t region = 0; region < Mpu::kFirstGuardRegion; ++region) {
+    mpu().number = region;
+    if ((mpu().base & -Mpu::kRegionGranule) != pools) continue;
+    if (on == ((mpu().limit & Mpu::kRegionEnabled) == 0)) return true;
     flush_data_cache();
-    mpu.limit = mpu.limit ^ kRegionEnabled;
+    mpu().limit = mpu().limit ^ Mpu::kRegionEnabled;
     synchronize();
     return true;
   }

@@ -3,9 +3,6 @@
 
 namespace hil::port {
 
-// Makes a null pointer fault. Call it once the MPU is set up.
-void guard_null();
-
 // Whether this release of the SDK, such as "24.12.00", can start this chip's silicon revision.
 bool sdk_knows_silicon(const char* sdk_version);
 

@@ -9,6 +9,7 @@
 #include "fsl_lpuart.h"
 #include "hardware_init.h"
 #include "log.h"
+#include "null_guard.h"
 
 #ifdef HIL_NEUTRON_DRIVER
 // The one call that ExecuTorch's Neutron backend leaves to the application. 0 is success.

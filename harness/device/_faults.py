@@ -33,6 +33,9 @@ _CFSR_BITS = {
     24: "unaligned access",
     25: "division by zero",
 }
+_FETCH_REFUSED, _MMFAR_IS_VALID, _NOT_THUMB = 1, 1 << 7, 1 << 17
+# As much as firmware/cortex_m/null_guard.h refuses, and Linux leaves unmapped.
+_NEAR_NULL = 64 << 10
 _SHOWN_FRAMES = 10
 
 
@@ -92,9 +95,23 @@ class Fault:
         log = fields.rest().decode(errors="replace")
         return Fault(_CAUSES.get(cause, "a fault"), trouble, registers, trace, log)
 
+    def _use_of_null(self) -> str:
+        """What the core did with a null pointer, if that is what stopped it."""
+        registers, status = self.registers, self.registers.get("CFSR", 0)
+        segmentation_fault = registers.get("SIGNAL") == signal.SIGSEGV
+        if not (segmentation_fault or status & (_FETCH_REFUSED | _MMFAR_IS_VALID | _NOT_THUMB)):
+            return ""
+        if registers.get("PC", _NEAR_NULL) < _NEAR_NULL:
+            return "It called a null pointer."
+        address = registers.get("MMFAR" if status & _MMFAR_IS_VALID else "ADDRESS", _NEAR_NULL)
+        if address < _NEAR_NULL:
+            return f"It read or wrote through a null pointer, at offset {address}."
+        return ""
+
     def describe(self, bench: Bench, elf: Path) -> str:
         """The registers, what they mean, and the functions and source lines on the stack."""
-        lines = [" ".join(f"{name}={value:#010x}" for name, value in self.registers.items())]
+        lines = [self._use_of_null()]
+        lines.append(" ".join(f"{name}={value:#010x}" for name, value in self.registers.items()))
         status = self.registers.get("CFSR", 0)
         lines += [
             f"CFSR says: {meaning}" for bit, meaning in _CFSR_BITS.items() if status >> bit & 1

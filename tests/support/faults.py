@@ -32,6 +32,7 @@ class Order(IntEnum):
     SPIN = auto()
     WAIT = auto()
     WRITE_TO_NULL = auto()
+    READ_NULL = auto()
 
 
 def misbehaving(board, **more):

@@ -46,8 +46,21 @@ def test_a_crash_or_hang_names_operator_function_and_line(unruly, order, what, f
     assert re.search(r"in aten::tanh.*instruction 0 of tanh", message)
     assert re.search(rf"{function}.* \(misbehaving_tanh\.cpp:\d+\)", message)
     assert "PC=0x" in message
-    if order is Order.CALL_NULL and unruly.name == "qemu-m33":
-        assert "CFSR says: jump to a null or even address" in message
+    assert ("It called a null pointer" in message) == (order is Order.CALL_NULL)
+    assert "through a null pointer" not in message
+
+
+@pytest.mark.parametrize(
+    ("order", "offset"), [(Order.READ_NULL, 32), (Order.WRITE_TO_NULL, 0), (Order.READ_NULL, 65532)]
+)
+def test_an_access_through_a_null_pointer_faults_and_is_named(unruly, order, offset):
+    message = failure_of(unruly, order, offset)
+    assert f"read or wrote through a null pointer, at offset {offset}." in message
+    assert re.search(r"planted_tanh.* \(misbehaving_tanh\.cpp:\d+\)", message)
+
+
+def test_a_wild_pointer_is_not_called_null(unruly):
+    assert "null pointer" not in failure_of(unruly, Order.READ_NULL, 0x70000000)
 
 
 def test_a_crash_whose_report_is_damaged_is_not_taken_for_a_hang(unruly, line):

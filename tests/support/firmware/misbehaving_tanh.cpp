@@ -23,6 +23,7 @@ enum Order {
   kSpin,
   kWait,
   kWriteToNull,
+  kReadNull,
 };
 
 volatile bool always = true;
@@ -81,6 +82,7 @@ void planted_tanh(tamper::Context& context, tamper::Stack stack) {
   if (order == kSpin) hil::port::spin(amount);
   if (order == kWait) wait(amount);
   if (order == kWriteToNull) *reinterpret_cast<volatile uint32_t*>(amount) = 1;
+  if (order == kReadNull) calls += *reinterpret_cast<volatile int*>(amount);
 }
 
 }  // namespace

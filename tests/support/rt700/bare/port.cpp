@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "chip.h"
+#include "null_guard.h"
 #include "trouble.h"
 
 using Function = void (*)();
