@@ -14,7 +14,8 @@ from harness.program import Method, Program, ScalarSpec, TensorSpec, numpy_dtype
 from harness.run import Board, Need, pool_needs, with_margin
 from harness.size._flash import code_flash, program_flash
 from harness.size._peak import find_peak
-from harness.size._size import FlashUse, PoolUse, Size
+from harness.size._size import FlashUse, PoolUse
+from harness.size._tables import Size
 
 _UNUSED_WORTH_SAYING = 0.02
 

@@ -54,7 +54,7 @@ class FlashUse:
 
 
 @dataclass(frozen=True)
-class Size:
+class Footprint:
     model: str
     flow: str
     board: str
@@ -103,11 +103,6 @@ class Size:
     @property
     def macs(self) -> int:
         return sum(each.macs for each in self.operators)
-
-    def __str__(self) -> str:
-        from harness.size._tables import as_text
-
-        return as_text(self)
 
     def to_json(self) -> str:
         totals = ("fits", "memory_bytes", "flash_bytes", "program_bytes", "unused_bytes", "macs")

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from harness._graphs import is_glue
 from harness._text import format_table, one_line
 from harness._text import size as in_units
 from harness.program import why_fell_back
-from harness.size._size import FlashUse, Size
+from harness.size._size import FlashUse, Footprint
 
 _Row = tuple[object, ...]
 _TENSORS_LISTED = 8
 _ENGINES = {"portable": "CPU", "cmsis-nn": "CMSIS-NN", "npu": "NPU"}
+
+
+@dataclass(frozen=True)
+class Size(Footprint):
+    """What a program takes on a board. It prints as tables."""
+
+    def __str__(self) -> str:
+        return as_text(self)
 
 
 def as_text(size: Size) -> str:
