@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -22,6 +22,8 @@ class OwnSource:
     functions: tuple[str, ...]
     """The mangled names of those that it defines for others to call."""
     compiler: str
+    registers: bool
+    """Whether it has code that runs at the start, as registering a kernel takes."""
     library: str = ""
     """The one whose functions it replaces, if any."""
     library_options: tuple[str, ...] = ()
@@ -45,22 +47,27 @@ class OwnSource:
 def examine(name: str, compiled: Path, libraries: Sequence[Path]) -> OwnSource:
     """What the source's object file shows, which no reading of its text could be sure of."""
     with compiled.open("rb") as file:
+        elf = ELFFile(file)
+        registers = any(True for _ in elf.iter_sections("SHT_INIT_ARRAY"))
         functions = tuple(
             symbol.name
-            for table in ELFFile(file).iter_sections("SHT_SYMTAB")
+            for table in elf.iter_sections("SHT_SYMTAB")
             for symbol in table.iter_symbols()  # type: ignore[attr-defined]
             if symbol["st_info"]["bind"] == "STB_GLOBAL"
             and symbol["st_info"]["type"] in ("STT_FUNC", "STT_NOTYPE")
             and symbol["st_shndx"] != "SHN_UNDEF"
         )
-    compiler = _compiler(compiled.read_bytes())
+    source = OwnSource(name, functions, _compiler(compiled.read_bytes()), registers)
     for library in libraries:
         if _archive.defines_any(library, functions):
             code = _archive.first_object(library)
-            return OwnSource(
-                name, functions, compiler, library.name, options_of(code), _compiler(code)
+            return replace(
+                source,
+                library=library.name,
+                library_options=options_of(code),
+                library_compiler=_compiler(code),
             )
-    return OwnSource(name, functions, compiler)
+    return source
 
 
 def options_of(code: bytes) -> tuple[str, ...]:
@@ -96,13 +103,12 @@ def to_json(sources: Iterable[OwnSource]) -> bytes:
 def own_sources(elf: Path) -> list[OwnSource]:
     """Those of the image, or of the last build in its folder."""
     try:
-        entries = json.loads(elf.with_name(OWN_SOURCES).read_bytes())
-    except (OSError, ValueError):
+        return [
+            OwnSource(**{key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()})  # type: ignore[arg-type]
+            for entry in json.loads(elf.with_name(OWN_SOURCES).read_bytes())
+        ]
+    except (OSError, ValueError, TypeError):
         return []
-    return [
-        OwnSource(**entry | {key: tuple(entry[key]) for key in ("functions", "library_options")})
-        for entry in entries
-    ]
 
 
 def _compiler(code: bytes) -> str:
