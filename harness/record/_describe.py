@@ -139,6 +139,9 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
     yield _Section(
         "Improved", [(new.name, how.explanation()) for new, how in review.changes("improved")]
     )
+    yield _Section(
+        "Moved, within the threshold", [(name, [move]) for name, move in review.small_moves()]
+    )
     yield _Section("New", [(result.name, []) for result, _ in review.changes("new")])
     yield _Section("Vanished", [(name, []) for name in review.vanished])
     yield _Section(

@@ -74,6 +74,7 @@ def observe(
         fallback=tuple(sorted(program.fallback_operators)),
         **provenance_fields(run.board, run.unit, provenance, stood_in=stood_in),
         count=round(statistics.median(run.ticks)) if trusted else None,
+        count_of="cold call" if run.is_cold else "warm call",
         repetitions=len(run.ticks),
         spread=relative_spread(run.ticks) if trusted else 0.0,
         operators=tuple(map(Operator.of, ops)),

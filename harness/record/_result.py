@@ -14,6 +14,7 @@ from harness.errors import Cause
 Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
 ]
+CountOf: TypeAlias = Literal["", "cold call", "warm call", "warm operator"]
 BAD_STATUSES: tuple[Status, ...] = ("regressed", "failed", "bench fault")
 # A regression was right in its outputs; accepting its figures is what a new baseline is for.
 SOUND_STATUSES: tuple[Status, ...] = ("passed", "regressed")
@@ -110,6 +111,8 @@ class Result:
     """Counts by function, where the program counter was sampled."""
     cause: Cause | None = None
     """What happened, if the harness failed it."""
+    count_of: CountOf = ""
+    """What `count` is of. Earlier releases did not say."""
 
     @property
     def name(self) -> str:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from harness._text import counted
+from harness._text import counted, percent
 from harness.record._baseline import Baseline
 from harness.record._gate import Comparison, GateOutcome
 from harness.record._history import Entry, History
 from harness.record._learning import baseline_of, recent_baseline
+from harness.record._noise import is_exact
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
 
 _INTERRUPTED = 2
@@ -47,6 +48,16 @@ class Review:
             if comparison and comparison.outcome == outcome
         ]
         return sorted(found, key=lambda each: (-abs(each.comparison.change or 0), each.result.name))
+
+    def small_moves(self) -> list[tuple[str, str]]:
+        """The results whose exact count moved by less than the gate allows, and by how much."""
+        return [
+            (result.name, f"{percent(how.change)}: {old.count:,} -> {result.count:,}")
+            for outcome in ("regressed", "improved", "unchanged")
+            for result, how in self.changes(outcome)
+            if how.change and (old := how.reference) and is_exact(old.source.unit)
+            if not any(finding.measure == "latency" for finding in how.findings)
+        ]
 
     @cached_property
     def statuses(self) -> dict[str, Status]:

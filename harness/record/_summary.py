@@ -15,7 +15,17 @@ from harness.record._review import Review
 
 Tone: TypeAlias = Literal["", "bold", "red", "yellow", "green"]
 
-_HEADER = ("test", "model", "flow", "verdict", "largest error", "count", "memory", "cause")
+_HEADER = (
+    "test",
+    "model",
+    "flow",
+    "verdict",
+    "largest error",
+    "count",
+    "memory",
+    "count of",
+    "cause",
+)
 _RIGHT_ALIGNED = (4, 5, 6)
 _WIDEST_NAME = 48
 _LONGEST_LIST = 10
@@ -81,6 +91,7 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
         "not compared" if unjudged else error_text(worst.error, worst.error_unit),
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
+        last.count_of if last.count is not None else "",
         next(filter(None, (result.cause_text for result in group)), ""),
     )
 

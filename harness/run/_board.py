@@ -241,6 +241,7 @@ class Board:
                 provenance=self._provenance,
                 output_names=program.output_names(name),
                 metrics=metrics,
+                is_cold=len(done.ticks) == 1 and call is calls[0],
             )
 
         def run_all(loaded: _Loaded) -> list[Run]:

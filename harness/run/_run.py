@@ -95,6 +95,8 @@ class Run:
     """Further figures by name, such as `load`. They are recorded with the result."""
     output_names: tuple[str, ...] = ()
     """The keys or fields that the model returned, or else `output0`, `output1` and so on."""
+    is_cold: bool = False
+    """Whether its one count is of the first execution since the program was loaded."""
 
     @property
     def load_ticks(self) -> int:
