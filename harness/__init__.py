@@ -1,6 +1,5 @@
 """Hardware-in-the-loop tests for ExecuTorch."""
 
-from harness import _patches
 from harness.errors import (
     BenchFault,
     Cause,
@@ -20,5 +19,3 @@ __all__ = [
     "Unsupported",
     "WrongConversion",
 ]
-
-_patches.watch_imports()

@@ -1,11 +1,7 @@
 """What flows and programs both need of PyTorch's graphs. Importing this does not import torch."""
 
-from harness._graphs._compiling import (
-    as_if_exporting,
-    import_compiler,
-    listing_operators_once,
-    quiet,
-)
+from harness._graphs._compiling import import_compiler, listing_operators_once, quiet, repeatably
+from harness._graphs._memory import compiler_memory, own_work
 from harness._graphs._names import is_conversion, is_glue, short_name
 from harness._graphs._nodes import (
     flatten,
@@ -23,7 +19,7 @@ from harness._graphs._nodes import (
 )
 
 __all__ = [
-    "as_if_exporting",
+    "compiler_memory",
     "flatten",
     "has_observers",
     "import_compiler",
@@ -35,7 +31,9 @@ __all__ = [
     "origin_fields",
     "origin_number",
     "origin_text",
+    "own_work",
     "quiet",
+    "repeatably",
     "schema_arguments",
     "short_name",
     "short_name_of",

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from unittest.mock import patch
 
+from harness._graphs._memory import own_work
 from harness._system import collecting_later
 from harness.errors import BenchFault
 
@@ -32,12 +33,17 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
-def as_if_exporting() -> Iterator[None]:
-    """So that a model which asks `torch.compiler.is_exporting()` takes export's path."""
+def repeatably() -> Iterator[None]:
+    """With one thread, since the order of a sum moves a scale, and the test's random state kept."""
     import torch
 
-    with patch.multiple(torch.compiler, _is_exporting_flag=True, _is_compiling_flag=True):
-        yield
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with quiet(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
@@ -58,7 +64,7 @@ def listing_operators_once() -> Iterator[None]:
 def import_compiler(modules: tuple[str, ...], hint: str) -> None:
     """Imports parts of ExecuTorch up front, so that a broken install is not blamed on a model."""
     try:
-        with quiet(), collecting_later():
+        with quiet(), collecting_later(), own_work():
             for module in modules:
                 importlib.import_module(module)
     except ImportError as error:

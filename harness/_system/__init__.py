@@ -11,6 +11,7 @@ from harness._system._cache import (
 )
 from harness._system._children import Child, find_tool, kill, run_to_end, spawn
 from harness._system._garbage import collecting_later
+from harness._system._lazy import on_first_use
 from harness._system._toml import TomlTable, read_toml, resolve
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "find_tool",
     "is_bypassed",
     "kill",
+    "on_first_use",
     "read_toml",
     "resolve",
     "run_to_end",

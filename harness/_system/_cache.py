@@ -136,9 +136,9 @@ class Cache:
                 return files
         return None
 
-    def put(self, key: str, files: Mapping[str, bytes]) -> bool:
+    def put(self, key: str, files: Mapping[str, bytes], *, for_later_runs: bool = True) -> bool:
         """Whether the entry could be written, to the cache or else to a temporary folder."""
-        if not is_bypassed():
+        if for_later_runs and not is_bypassed():
             with suppress(OSError):
                 self._write(self.folder, key, files)
                 _spilled.pop(self.folder / key, None)
@@ -149,6 +149,10 @@ class Cache:
                 _spilled[self.folder / key] = self._places[key]
             return True
         return False
+
+    def remove(self, key: str) -> None:
+        with suppress(OSError):
+            _remove(self.path(key))
 
     @contextmanager
     def producing(self, key: str) -> Iterator[None]:

@@ -12,11 +12,13 @@ from harness._text._plain import (
     shorten,
     size,
 )
-from harness._text._progress import log, step, steps_taken
+from harness._text._progress import bypass_lines, cache_bypasses, log, step, steps_taken
 from harness._text._spelling import canonical, did_you_mean, find_name
 from harness._text._table import format_table
 
 __all__ = [
+    "bypass_lines",
+    "cache_bypasses",
     "canonical",
     "counted",
     "csv_cell",

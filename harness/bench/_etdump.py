@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from harness._graphs import import_compiler, quiet
 from harness.bench._attribution import timing_of
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.flows import Backend
 from harness.run import Run
 
 _DELEGATES = ("npu", "delegate")
@@ -28,10 +30,12 @@ def etdump_of(run: Run) -> bytes:
     return _serialized(operators, total, run.board, run.unit, run.provenance.clock_hz)
 
 
+@quiet()
 def _serialized(
     operators: Sequence[OperatorTiming], total: float | None, board: str, unit: str, clock_hz: int
 ) -> bytes:
     """The Inspector takes times for ns. Counts that are no time are written one to a ns."""
+    import_compiler(("executorch.devtools.etdump.serialize",), Backend.install_hint)
     from executorch.devtools.etdump import schema_flatcc as schema
     from executorch.devtools.etdump.serialize import serialize_to_etdump_flatcc
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from harness.bench._inputs import describe_inputs
+from harness._graphs import import_compiler
 from harness.bench._placement import PlacementChoice
 from harness.bench._subject import Subject
 from harness.bench._workers import run_jobs
 from harness.errors import ModelFailure
-from harness.flows import Flow
-from harness.program import Program, as_samples, compile_model
+from harness.flows import Backend, Flow
+from harness.lab import BoardType
+from harness.program import Program
 
 
 @dataclass(frozen=True)
@@ -34,38 +35,43 @@ class Prepared:
     samples: Sequence[tuple[Any, ...]] = ()
 
 
-def prepare(job: Combination, cpu: str, **overrides: Any) -> Prepared:
-    subject, described = job.subject, ""
+def prepare(job: Combination, board: BoardType, **overrides: Any) -> Prepared:
+    request, described = job.subject._request, ""
+    if job.flow:
+        # What falls back is marked in the table, unless the caller has said it must not.
+        settings = {"flow": job.flow, "accelerated": request.accelerated or False, **overrides}
+        request = replace(request, board=board, weights=job.placement.weights or "sram", **settings)
     try:
-        program, inputs = subject._build()
-        samples = as_samples(inputs)
-        described = describe_inputs(samples)
-        if job.flow:
-            # What falls back is marked in the table, unless the caller has said it must not.
-            options = {"accelerated": False, **subject._options, **overrides}
-            if cpu != "host" and "cpu" not in job.flow.chosen_options:
-                options["cpu"] = cpu
-            flow = job.flow.for_weights(job.placement.weights or "sram")
-            program = compile_model(program, samples, flow=flow, name=subject.name, **options)
-        return Prepared(described, program.operators, None, program, samples)
+        described = _described(request.samples[-1])
+        return Prepared(
+            described, request.program.operators, None, request.program, request.samples
+        )
     except ModelFailure as error:
         return Prepared(described, error=error.with_traceback(None))
 
 
-def prepare_all(jobs: Sequence[Combination], cpu: str, workers: int) -> list[Prepared]:
+def _described(sample: tuple[Any, ...]) -> str:
+    return " ".join(
+        f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+        for value in (*sample, *getattr(sample, "kwargs", {}).values())
+        if hasattr(value, "shape")
+    )
+
+
+def prepare_all(jobs: Sequence[Combination], board: BoardType, workers: int) -> list[Prepared]:
     """A program's reference cannot pass between processes, so workers only fill the cache."""
     shared = [n for n, job in enumerate(jobs) if job.flow and not job.flow.runs_foreign_code]
     done: dict[int, Prepared] = {}
     if min(workers, len(shared)) > 1:
-        import executorch.exir  # noqa: F401  Once here, and not in every worker.
+        import_compiler(Backend.modules, Backend.install_hint)  # Here, and not in every worker.
 
-        work = [partial(_into_cache, jobs[number], cpu) for number in shared]
+        work = [partial(_into_cache, jobs[number], board) for number in shared]
         done = dict(zip(shared, run_jobs(work, workers), strict=True))
-    return [done.get(number) or prepare(job, cpu) for number, job in enumerate(jobs)]
+    return [done.get(number) or prepare(job, board) for number, job in enumerate(jobs)]
 
 
-def _into_cache(job: Combination, cpu: str) -> Prepared:
-    prepared = prepare(job, cpu)
+def _into_cache(job: Combination, board: BoardType) -> Prepared:
+    prepared = prepare(job, board)
     if prepared.program:
         try:
             prepared.program.reference(prepared.samples)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness._text import did_you_mean
-from harness.bench._inputs import Shapes, inputs_for_model, inputs_for_program, parse_shapes
 from harness.errors import ModelFailure
 from harness.flows import Flow, built_in_flows
-from harness.program import Program, is_compiled, read_program
+from harness.program import (
+    Program,
+    Request,
+    find_case,
+    inputs_for_program,
+    is_code,
+    is_compiled,
+    parse_shapes,
+)
 
 if TYPE_CHECKING:
     from harness.models.catalogue import Case
@@ -23,19 +29,16 @@ class Subject:
     """Made by `subjects_of` or `subjects_named`."""
 
     name: str
-    _build: Callable[[], tuple[Any, Any]] = field(repr=False)
-    """Gives the module or Program, and its inputs."""
+    _request: Request = field(repr=False)
     _without: Collection[str] = ()
     """The backends that it is not for."""
     _module: str = ""
     """The submodule to time, if not all of the model."""
     _expected: Any = None
-    _options: Mapping[str, Any] = field(default_factory=dict)
-    _precompiled: bool = False
 
     def flows_among(self, wanted: Sequence[Flow]) -> Sequence[Flow | None]:
         """None stands for the flow that it was compiled in."""
-        if self._precompiled:
+        if isinstance(self._request.model, Program):
             return [None]
         return [flow for flow in wanted if flow.backend.name not in self._without]
 
@@ -49,48 +52,35 @@ def subjects_of(
     expected: Any = None,
     **compile_options: Any,
 ) -> list[Subject]:
-    """One subject for each of `shapes`, or one for `inputs`.
-
-    `model` is a module, a case of the catalogue or zoo, a `Program`, or the path of a .pte.
-    """
-    sweep = [None] if shapes is None else parse_shapes(shapes)
-    if shapes is not None and expected is not None:
+    """One subject for each of `shapes`, or one for `inputs`. The rest is as a `Request` has it."""
+    request = Request(model, inputs, name=name, **compile_options)
+    sweep = [request.shape] if shapes is None else list(parse_shapes(shapes))
+    if sweep != [None] and expected is not None:
         raise ModelFailure(
             "Expected outputs cannot hold for the random inputs of a sweep over shapes.",
             hint="Give either shapes, or inputs with their expected outputs.",
         )
-    if is_compiled(model) and not isinstance(model, Program):
-        model = read_program(model, name)
-    if isinstance(model, Program):
-        if compile_options:
-            raise ModelFailure(
-                f"{model.name} is compiled already, so {', '.join(compile_options)} cannot apply.",
-                hint="Give the model itself.",
-            )
-        return _program_subjects(model, inputs, sweep, name or model.name, expected)
+    if request.method not in (None, "forward"):
+        raise ModelFailure("A benchmark times only forward.", hint="Leave the method out.")
     without, module = set(), ""
-    if _is_case(model):
-        name, build = name or model.name, model.build
-        without = {flow.backend.name for flow in built_in_flows() if flow.name not in model.flows}
-        module = "op" if model.operator else ""
-    elif inputs is None and shapes is None:
-        raise ModelFailure("The model has no inputs to run on.", hint="Give inputs, or shapes.")
+    if case := find_case(model):  # It is built when its turn comes.
+        name, module = name or case.name, "op" if case.operator else ""
+        without = {flow.backend.name for flow in built_in_flows() if flow.name not in case.flows}
     else:
-        name, build = name or type(model).__name__, lambda: (model, None)
-
-    def shaped(shape: Shapes | None) -> tuple[Any, Any]:
-        built, example = build()
-        example = example if inputs is None else inputs
-        return built, example if shape is None else inputs_for_model(shape, example)
-
-    return [
-        Subject(name, partial(shaped, shape), without, module, expected, compile_options)
-        for shape in sweep
-    ]
+        request = request.loaded()
+        typed = model.rpartition(":")[2] if isinstance(model, str) and is_code(model) else ""
+        own = request.model.name if is_compiled(model) else type(request.model).__name__
+        name = name or typed or request.name or own
+    if isinstance(request.model, Program) and request.inputs is None and sweep == [None]:
+        inputs, expected = _own_inputs(request.model, expected)
+        request = replace(request, inputs=inputs)
+    elif not case and request.inputs is None and sweep == [None]:
+        raise ModelFailure(f"{name} has no inputs to run on.", hint="Give inputs, or shapes.")
+    return [Subject(name, replace(request, shape=s), without, module, expected) for s in sweep]
 
 
 def subjects_named(
-    patterns: Iterable[str], *, shapes: Sequence[Any] | None = None
+    patterns: Iterable[str], *, shapes: Sequence[Any] | None = None, **compile_options: Any
 ) -> list[Subject]:
     """Cases by name, operator or wildcard, or the groups `quick`, `catalogue` and `zoo`."""
     from harness.models import catalogue, zoo
@@ -115,30 +105,17 @@ def subjects_named(
                 hint=f"{guess} `et-hil bench --list` shows them all.",
             )
         chosen |= {case.name: case for case in found}
-    return [subject for case in chosen.values() for subject in subjects_of(case, shapes=shapes)]
-
-
-def _is_case(model: object) -> bool:
-    from harness.models.catalogue import Case
-
-    return isinstance(model, Case)
-
-
-def _program_subjects(
-    program: Program, inputs: Any, sweep: Sequence[Shapes | None], name: str, expected: Any
-) -> list[Subject]:
-    bundled = [case for case in program.bundled_cases if case.method == program.method().name]
-    if bundled and inputs is None and expected is None and sweep == [None]:
-        inputs = [tuple(case.inputs) for case in bundled]
-        expected = [tuple(case.outputs) for case in bundled]
-    if expected is not None and inputs is None:
-        raise ModelFailure("There are expected outputs but no inputs.", hint="Give both.")
-
-    def shaped(shape: Shapes | None) -> tuple[Any, Any]:
-        given = inputs is not None and shape is None
-        return program, inputs if given else inputs_for_program(program, shape)
-
     return [
-        Subject(name, partial(shaped, shape), (), "", expected, _precompiled=True)
-        for shape in sweep
+        subject
+        for case in chosen.values()
+        for subject in subjects_of(case, shapes=shapes, **compile_options)
     ]
+
+
+def _own_inputs(program: Program, expected: Any) -> tuple[Any, Any]:
+    """Those that it was bundled with, and their outputs; or else random ones."""
+    if expected is not None:
+        raise ModelFailure("There are expected outputs but no inputs.", hint="Give both.")
+    if cases := [case for case in program.bundled_cases if case.method == program.method().name]:
+        return [tuple(case.inputs) for case in cases], [tuple(case.outputs) for case in cases]
+    return inputs_for_program(program, None), None

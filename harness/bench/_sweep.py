@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness._options import Flag, option
 from harness._text import log
 from harness.bench._attribution import has_profile_dump, with_counts
 from harness.bench._files import write_for_inspector
@@ -43,6 +44,18 @@ class Outcome:
     verdict: Verdict | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    """How each subject is measured, in the `bench` fixture and in `et-hil bench`."""
+
+    repeat: int = option(10, "timed calls", Flag("N", int))
+    warmup: int = option(1, "calls before those", Flag("N", int))
+    workers: int = option(
+        1, "processes that compile; the command takes one a core, up to 8", Flag("N", int)
+    )
+    functions: bool = option(False, "also find each operator's time by function and line", Flag())
+
+
 def sweep(
     board: Board,
     subjects: Iterable[Subject],
@@ -50,8 +63,8 @@ def sweep(
     flows: Iterable[Flow | str] | Flow | None = None,
     placements: Iterable[str] | None = None,
     functions: bool = False,
-    repeat: int = 10,
-    warmup: int = 1,
+    repeat: int = SweepOptions.repeat,
+    warmup: int = SweepOptions.warmup,
     workers: int = 1,
     tolerance: Tolerance | None = None,
     failures: Path | None = None,
@@ -76,7 +89,7 @@ def sweep(
     jobs = _plan(board, subjects, flows, placements)
     timing: dict[str, Any] = {"repeat": repeat, "warmup": warmup, "profile": True}
     checked = partial(check, board, tolerance=tolerance, failures=failures, **timing)
-    ready = prepare_all(jobs, board.cpu, workers)
+    ready = prepare_all(jobs, board.benches[0].type, workers)
     for prepared in ready:
         with suppress(Unsupported):  # It will say so again in its turn.
             board.expect(prepared.operators)
@@ -84,7 +97,7 @@ def sweep(
     for number, job in enumerate(jobs, 1):
         prepared = ready.pop(0)
         if not prepared.program and not prepared.error:
-            prepared = prepare(job, board.cpu)
+            prepared = prepare(job, board.benches[0].type)
         blank = _blank(board, job, prepared)
         log.info("bench: %s in %s (%d of %d)", blank.name, blank.flow, number, len(jobs))
         try:
@@ -194,7 +207,7 @@ def _measure(
         found = with_counts(found, program, run, subject._module, profiled)
     elif job.flow and not profiled:
         # The dump takes longer than the kernels, so the counts come from a program without it.
-        plain = prepare(job, board.cpu, npu_profiling=False)
+        plain = prepare(job, board.benches[0].type, npu_profiling=False)
         return _measure(board, checked, job, plain, blank, functions, profiled=run)
     else:
         result = Result(name, "skipped", message=_PROFILED, model=result.model, flow=result.flow)

@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from harness._text import log
+from harness._text import bypass_lines, cache_bypasses, log
 from harness.errors import BenchFault, HarnessError
 
 __all__ = ["main"]
@@ -62,18 +62,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="et-hil", description="Hardware-in-the-loop tests for ExecuTorch."
     )
+    given = list(sys.argv[1:] if arguments is None else arguments)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
         module = importlib.import_module(f"harness.cli._{name}")
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
-        module.add_arguments(command)
+        if name in given[:1]:  # Declaring a command's options imports what they belong to.
+            module.add_arguments(command)
         command.set_defaults(execute=module.execute)
-    args = parser.parse_args(arguments)
+    args = parser.parse_args(given)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under cron the locale may be ASCII, while names and paths are not.
         sys.stdout.reconfigure(errors="backslashreplace")
     progress = logging.StreamHandler(sys.stderr)
     log.addHandler(progress)
+    bypassed_before = cache_bypasses.copy()
     try:
         with redirect_stdout(_UntilClosed(sys.stdout)):
             _find_flows(args)
@@ -85,6 +88,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(progress)
+        for line in bypass_lines(cache_bypasses - bypassed_before):
+            print(line, file=sys.stderr)
 
 
 def _find_flows(args: argparse.Namespace) -> None:

@@ -11,7 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cli._options import add_board_arguments, board_from, parse_shapes
+from harness._options import add_flags, from_flags
+from harness.cli._options import add_board_arguments, board_from
+from harness.cli._request import add_request_arguments
 from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, ModelFailure
 
@@ -26,41 +28,37 @@ HELP = "time operators or models over shapes and flows, side by side"
 _MOST_WORKERS_BY_DEFAULT = 8
 # The exit status under which the history knows a run that was cut short, as pytest gives it.
 _INTERRUPTED = 2
+# A sweep takes several of each.
+_SWEPT = ("flow", "shape")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from harness.bench import SweepOptions
+    from harness.program import shapes_in
+    from harness.verdict import Tolerance
+
     add = parser.add_argument
     add(
         "subjects",
         nargs="*",
         metavar="SUBJECT",
         help="a case, operator or wildcard of the catalogue or zoo; quick (the default), "
-        "catalogue or zoo; a .pte or .bpte; or FILE.py:NAME or MODULE:NAME for your own model",
+        "catalogue or zoo; a .pt2, .pte or .bpte; or FILE.py:NAME or MODULE:NAME for your own",
     )
     add("--list", action="store_true", help="print the names of the cases, and measure nothing")
     add("--flow", action="append", help="may be repeated (default: each flow of the board)")
     add(
         "--shape",
         action="append",
-        type=parse_shapes,
+        type=shapes_in,
         help="such as 1x8x16x16, or 1x8,8x4 for two inputs; repeat it for a sweep",
     )
-    add("--input", action="append", metavar="FILE", help="inputs in order: .npy, .npz, .pt or .bin")
     add("--expected", action="append", metavar="FILE", help="the outputs for --input, in order")
-    add("--repeat", type=int, default=10, metavar="N", help="timed calls (default: 10)")
-    add("--warmup", type=int, default=1, metavar="N", help="calls before those (default: 1)")
-    add("--atol", type=float, help="for checking float outputs (default: by dtype)")
-    add("--rtol", type=float, help="likewise")
-    add("--lsb", type=float, help="a hard bound for quantized outputs (default: 1, plus rounding)")
-    add(
-        "--workers",
-        type=int,
-        default=min(os.cpu_count() or 1, _MOST_WORKERS_BY_DEFAULT),
-        metavar="N",
-        help=f"processes that compile (default: one a core, up to {_MOST_WORKERS_BY_DEFAULT})",
-    )
+    add_request_arguments(parser, but=_SWEPT)
+    add_flags(parser, Tolerance)
+    add_flags(parser, SweepOptions)
+    parser.set_defaults(workers=min(os.cpu_count() or 1, _MOST_WORKERS_BY_DEFAULT))
     add("--operators", action="store_true", help="also print the count of every instruction")
-    add("--functions", action="store_true", help="and under each, its time by function and line")
     add(
         "--placement",
         action="append",
@@ -125,27 +123,23 @@ def _sweep(
     out: Path,
     keep: Callable[[Measurement], None],
 ) -> None:
-    from harness.bench import sweep
+    from harness.bench import SweepOptions, sweep
     from harness.verdict import Tolerance
 
     placements = [name for listed in args.placement or () for name in listed.split(",")]
     if args.weights or args.cached_pools:
         placements.append((args.weights or "sram") + "-cached" * args.cached_pools)
-    bounds = {} if args.lsb is None else {"lsb": args.lsb}
     sweep(
         board,
         subjects,
         flows=[flow for listed in args.flow or () for flow in listed.split(",")],
         # An embedded program lies in the image, wherever that is.
         placements=placements or (None if args.embed else ["product"]),
-        functions=args.functions,
-        repeat=args.repeat,
-        warmup=args.warmup,
-        workers=args.workers,
-        tolerance=Tolerance(args.atol, args.rtol, **bounds),
+        tolerance=Tolerance(**from_flags(args, Tolerance)),
         failures=out / "failures",
         inspector=out / "inspector" if args.etdump else None,
         on_outcome=lambda outcome: keep(outcome.measurement),
+        **from_flags(args, SweepOptions),
     )
 
 
@@ -197,21 +191,15 @@ def _old_results(
 
 
 def _subjects(args: argparse.Namespace) -> list[Subject]:
-    from harness.bench import load_model, sample_for, subjects_named, subjects_of
-    from harness.program import load_inputs, load_sample, read_program
+    from harness.bench import subjects_named, subjects_of
+    from harness.program import ModelAndInputs, is_code, load_inputs
 
     expected = tuple(array for path in args.expected or () for array in load_inputs(path)) or None
+    options = {"shapes": args.shape, **from_flags(args, ModelAndInputs, but=_SWEPT)}
     subjects, names = [], []
     for text in args.subjects or ["quick"]:
-        if text.lower().endswith((".pte", ".bpte")):
-            program = read_program(text)
-            inputs = load_sample(args.input, program) if args.input else None
-            subjects += subjects_of(program, inputs, shapes=args.shape, expected=expected)
-        elif ":" in text or text.endswith(".py"):
-            model, example = load_model(text)
-            given = sample_for(model, args.input) if args.input else example
-            name = text.rpartition(":")[2]
-            subjects += subjects_of(model, given, shapes=args.shape, expected=expected, name=name)
+        if is_code(text) or Path(text).suffix:
+            subjects += subjects_of(text, args.input, expected=expected, **options)
         else:
             names.append(text)
     if names and (args.input or expected):
@@ -219,4 +207,4 @@ def _subjects(args: argparse.Namespace) -> list[Subject]:
             f"--input and --expected do not apply to {names[0]}, which has inputs of its own.",
             hint="Use --shape for other sizes.",
         )
-    return subjects + (subjects_named(names, shapes=args.shape) if names else [])
+    return subjects + (subjects_named(names, **options) if names else [])

@@ -24,6 +24,7 @@ _OPTIONS = (
     "--hil-sanitize",
     "--gate-history",
     "--hil-all-cores",
+    "--hil-audit-cache",
 )
 _PRODUCTS = ("junit.xml", "report.html", "summary.md")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,17 +36,6 @@ def add_weights_argument(parser: argparse.ArgumentParser) -> None:
         type=str.casefold,
         help="run the program from the program pool, or in place from flash",
     )
-
-
-def parse_shapes(text: str) -> tuple[tuple[int, ...], ...]:
-    shapes = [shape.strip().lower() for shape in text.split(",")]
-    if not all(re.fullmatch(r"\d+(x\d+)*", shape) for shape in shapes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 1x8x16x16, or 1x8,8x4")
-    if len(shapes) > 1 and all(shape.isdecimal() for shape in shapes):
-        raise argparse.ArgumentTypeError(
-            f"write {'x'.join(shapes)} for one input; a comma separates inputs"
-        )
-    return tuple(tuple(map(int, shape.split("x"))) for shape in shapes)
 
 
 def board_from(args: argparse.Namespace) -> Board:

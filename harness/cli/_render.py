@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from harness.cli._options import add_board_arguments
+from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
 
 HELP = "write a board's firmware project, to read, build or debug by hand"
 
@@ -14,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "programs",
         nargs="*",
-        type=Path,
-        metavar="MODEL.pte",
-        help="link the kernels of these programs (default: those of common networks)",
+        metavar="MODEL",
+        help=f"link the kernels of these (default: those of common networks). Each is {MODEL_HELP}",
     )
+    add_request_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
     parser.add_argument("--embed", action="store_true", help="build the program into the image")
@@ -28,10 +29,9 @@ def execute(args: argparse.Namespace) -> int:
     from harness.errors import ModelFailure
     from harness.image import render_project
     from harness.lab import load_lab
-    from harness.program import read_program
 
     bench = load_lab(args.lab).benches(args.board)[0]
-    programs = [read_program(path) for path in args.programs]
+    programs = [request_from(args, model, bench.type).program for model in args.programs]
     if args.embed and len(programs) != 1:
         raise ModelFailure("--embed needs exactly one program.", hint="Name its .pte file.")
     render_project(

@@ -7,46 +7,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli._options import add_board_arguments, board_from
+from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
 from harness.errors import BenchFault
 
 if TYPE_CHECKING:
     from harness.program import Array
     from harness.run import Run
 
-HELP = "run a .pte made elsewhere and write its outputs, or check a bundled program"
+HELP = "run a model or a .pte and write its outputs, or check a bundled program"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, metavar="MODEL.pte")
-    parser.add_argument(
-        "--input",
-        type=Path,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help=".npy, .npz, .pt or raw .bin, in the order of the method's tensor inputs",
-    )
+    parser.add_argument("program", metavar="MODEL", help=MODEL_HELP)
+    add_request_arguments(parser, nargs="+")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write output0.npy, and so on")
-    parser.add_argument("--method", help="default: forward")
     parser.add_argument("--repeat", type=int, default=1, help="timed repetitions (default: 1)")
     parser.add_argument("--profile", action="store_true", help="also count each operator")
     add_board_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.program import load_sample, read_program
+    from harness.program import is_compiled, load_sample
     from harness.verdict import check_bundled
 
-    program = read_program(args.program)
-    sample = load_sample(args.input, program, args.method) if args.input else None
     with board_from(args) as board:
-        if program.bundled_cases and not args.input:
+        request = request_from(args, args.program, board.benches[0].type)
+        program, has_inputs = request.program, bool(args.input or args.shape)
+        if program.bundled_cases and not has_inputs:
             for verdict in check_bundled(board, program, failures=args.out):
                 verdict.raise_on_mismatch()
             print(f"All {len(program.bundled_cases)} bundled cases pass on {board.name}.")
             return 0
-        sample = sample or load_sample([], program, args.method)
+        takes_none = is_compiled(args.program) and not has_inputs
+        sample = load_sample([], program, args.method) if takes_none else request.samples[0]
         run = board.run(
             program, sample, repeat=args.repeat, profile=args.profile, method=args.method
         )

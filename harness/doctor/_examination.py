@@ -149,14 +149,13 @@ class _Walk:
 
     def _checked_run(self, name: str, flow: Flow, repeat: int = 1) -> Run:
         from harness.models import zoo
-        from harness.program import compile_model
+        from harness.program import Request
         from harness.verdict import check
 
         self._stack.close()
         case = zoo.case(name)
-        model, example = case.build()
-        program = compile_model(model, example, flow=flow, calibration=case.samples(8), name=name)
+        request = Request(case, flow=flow, calibration=case.samples(8), board=self._bench.type)
         with Board([self._bench]) as board:
-            verdict = check(board, program, [example], repeat=repeat)
+            verdict = check(board, request.program, request.samples, repeat=repeat)
         verdict.raise_on_mismatch()
         return verdict.runs[0]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Real
 
+from harness._options import Flag, given, option
 from harness.errors import Cause, ModelFailure
 from harness.evaluate._evaluation import Evaluation
 
@@ -30,10 +31,11 @@ class BoundMissed(ModelFailure):
 class Bounds:
     """All are on the board's results."""
 
-    min_accuracy: float | None = None
-    max_accuracy_drop: float | None = None
-    """From the float model's: 0.01 lets 92% fall to 91%."""
-    min_snr_db: float | None = None
+    min_accuracy: float | None = option(None, "fail below this, such as 0.9", Flag("X", float))
+    max_accuracy_drop: float | None = option(
+        None, "fail past this loss from the float model's, such as 0.01", Flag("X", float)
+    )
+    min_snr_db: float | None = option(None, "fail below this SNR against float", Flag("DB", float))
 
     def __post_init__(self) -> None:
         for name, value in self._given.items():
@@ -42,7 +44,7 @@ class Bounds:
 
     @property
     def _given(self) -> dict[str, float]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return given(self, Bounds)
 
     def require_measurable(self, *, scored: bool, fraction: bool, has_float: bool) -> None:
         """Before any sample runs. `fraction` is whether the score lies between 0 and 1."""

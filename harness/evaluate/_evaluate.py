@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,8 @@ from harness.errors import ModelFailure
 from harness.evaluate._bounds import Bounds
 from harness.evaluate._evaluation import Evaluation, Layer
 from harness.evaluate._scores import OwnMetric, Scorer, real_outputs
-from harness.flows import Flow, find_flow
-from harness.program import Program, StoredSamples, compile_model, is_compiled, read_batches
+from harness.flows import Flow
+from harness.program import Program, Request, StoredSamples, is_compiled
 from harness.verdict import (
     Accuracy,
     CheckedPart,
@@ -47,9 +48,11 @@ def evaluate(
     test: str = "",
     seed: int | None = None,
     on_verdict: Callable[[Program, Verdict], None] | None = None,
+    labels: str | PathLike[str] | None = None,
     **compiling: Any,
 ) -> Evaluation:
-    """`data` is an iterable of (inputs, labels) batches. `model` may be a compiled Program.
+    """`data` is (inputs, labels) batches, or a file or FILE.py:NAME for them, and `labels` a file
+    for those that `data` lacks. `model` and the further keywords are a `Request`'s.
 
     Every sample is checked as `check` does it, and a `Mismatch` is raised rather than let a wrong
     kernel or pass count as the cost of quantization. `on_verdict` gets that check's verdict, with
@@ -59,12 +62,18 @@ def evaluate(
     if metric is not None and not callable(metric):
         raise ModelFailure(f"metric is {metric!r}.", hint="Give a function of (outputs, labels).")
     bounds, report = bounds or Bounds(), on_verdict or (lambda *_: None)
-    _require_evaluable(model, compiling.keys() - {"name"} | ({"flow"} if flow else set()))
-    samples = read_batches(data, model)
-    program = model
-    if not isinstance(model, Program):
-        with keeping_wrong_conversion(failures, test):
-            program = _compile(board, model, samples, find_flow(flow or "float"), compiling)
+    if is_compiled(model) and not (isinstance(model, Program) and model.has_reference):
+        raise ModelFailure(
+            "A program from a file or a program manager has no float model to evaluate it against.",
+            hint="Give the module, with Flow(lower=) if you lower it yourself.",
+        )
+    target = board.benches[0].type
+    request = Request(model, flow=flow, board=target, weights=board.weights, **compiling).loaded()
+    samples = request.data(data, labels)
+    if request.calibration is None and not isinstance(model, Program):
+        request = replace(request, calibration=samples.spread(_MOST_CALIBRATING))
+    with keeping_wrong_conversion(failures, test):
+        program = replace(request, inputs=samples[0]).program
     first = program.chain(samples[:1])
     scored = metric is not None or samples.labels is not None
     bounds.require_measurable(
@@ -101,32 +110,6 @@ def evaluate(
     )
     bounds.enforce(found)
     return found
-
-
-def _require_evaluable(model: Any, compiling: set[str]) -> None:
-    if is_compiled(model) and not (isinstance(model, Program) and model.has_reference):
-        raise ModelFailure(
-            "A program from a file or a program manager has no float model to evaluate it against.",
-            hint="Give the module, with Flow(lower=) if you lower it yourself.",
-        )
-    if isinstance(model, Program) and compiling:
-        raise ModelFailure(
-            f"{', '.join(sorted(compiling))} cannot apply to {model.name}, which is compiled.",
-            hint="Pass them to compile_model instead.",
-        )
-
-
-def _compile(
-    board: Board, model: Any, samples: StoredSamples, flow: Flow, options: dict[str, Any]
-) -> Program:
-    board.benches[0].type.flow(flow)
-    defaults: dict[str, Any] = {"calibration": samples.spread(_MOST_CALIBRATING)}
-    if board.cpu != "host" and "cpu" not in flow.chosen_options:
-        defaults["cpu"] = board.cpu
-    given = {name: value for name, value in options.items() if value is not None}
-    return compile_model(
-        model, samples[0], flow=flow.for_weights(board.weights), **(defaults | given)
-    )
 
 
 class _Tally:

@@ -1,18 +1,18 @@
 """How a model is quantized, lowered and judged. Importing this does not import torch."""
 
-from harness.flows import _registry
 from harness.flows._backend import Backend, Compiler, Lowering
-from harness.flows._flow import Flow
-from harness.flows._partition import Partition, WrongLayer
-from harness.flows._refusals import Refusals
-from harness.flows._registry import (
+from harness.flows._flow import (
+    Flow,
     built_in_flows,
     find_flow,
     flow_names,
     is_registered,
-    load_conftest,
+    load_built_in_flows,
     register_flow,
 )
+from harness.flows._partition import Partition, WrongLayer
+from harness.flows._refusals import Refusals
+from harness.flows._registry import load_conftest
 
 __all__ = [
     "Backend",
@@ -30,4 +30,4 @@ __all__ = [
     "register_flow",
 ]
 
-_registry.load_built_in_flows()
+load_built_in_flows()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from harness._graphs import import_compiler
 from harness.flows._refusals import Refusals, hearing_partitioners
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule, Node
 
-    from harness.flows._flow import Flow
     from harness.flows._partition import Partition
 
 
@@ -35,11 +34,22 @@ class Compiler:
     """Whether the user has asked for files that only a compilation makes, and no cache."""
 
 
+class FlowParts(Protocol):
+    """What a backend needs of the `Flow` that it lowers for."""
+
+    name: str
+    passes: tuple[Any, ...]
+    partitioner: Any
+
+    @property
+    def options(self) -> Mapping[str, Any]: ...
+
+
 @dataclass(frozen=True)
 class Lowering:
     """The exported methods of one model, quantized if the flow quantizes, to be lowered."""
 
-    flow: Flow
+    flow: FlowParts
     programs: dict[str, ExportedProgram]
     constant_methods: Mapping[str, float | int] = field(default_factory=dict)
     etrecord: bool = False
@@ -126,6 +136,10 @@ class Backend:
     def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
         """Whether a .pte from elsewhere needs this backend. The last one to say so is taken."""
         return bool(self.delegate) and self.delegate in delegates
+
+    def is_from_stand_in(self, pte: bytes) -> bool:
+        """Whether a stand-in for its compiler made the program, which no real board can run."""
+        return False
 
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return self.accelerates

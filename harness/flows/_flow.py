@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from harness._text import did_you_mean
+from harness._text import canonical, did_you_mean
 from harness.errors import ModelFailure
 from harness.flows import _recipe
 from harness.flows._backend import Backend, Lowering, made_quantizer
+from harness.flows._registry import Registry
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -41,8 +45,6 @@ class Flow:
         lower: Callable[[Any], Any] | None = None,
         recipe: Any = None,
     ) -> None:
-        from harness.flows._registry import find_flow
-
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ModelFailure(
                 f"A flow cannot be called {name!r}.", hint="Use letters, digits, '-', '_' and '.'."
@@ -197,3 +199,51 @@ class Flow:
 
 def _own_or_base(own: Any, base: Flow | None, part: str) -> Any:
     return getattr(base, part, None) if own is None else own
+
+
+_FLOWS = Registry(Flow)
+
+
+def register_flow(flow: Flow) -> Flow:
+    """Lets `--flow`, `et-hil` and `base=` name the flow. Returns it."""
+    if not isinstance(flow, Flow):
+        raise ModelFailure(f"A {type(flow).__name__} is no flow.", hint="Register a Flow.")
+    _FLOWS.known[canonical(flow.name)] = find_flow(flow)
+    return flow
+
+
+def find_flow(flow: Flow | str) -> Flow:
+    """The flow of that name, or the flow itself."""
+    if not isinstance(flow, Flow):
+        return _FLOWS.require(str(flow))
+    ours = _FLOWS.built_in.get(canonical(flow.name))
+    if ours and (flow.backend is not ours.backend or flow.has_own_parts):
+        raise ModelFailure(
+            f"A flow of your own is called {flow}, like one that comes with the harness.",
+            hint="Give it another name: the history and the gate tell flows apart by name.",
+        )
+    return flow
+
+
+def is_registered(flow: Flow | str) -> bool:
+    """Whether this name, or this very flow, can be found by name."""
+    if isinstance(flow, str):
+        return _FLOWS.get(flow) is not None
+    return _FLOWS.known.get(canonical(str(flow))) is flow
+
+
+def flow_names() -> tuple[str, ...]:
+    """Those that come with the harness, and then the others."""
+    return _FLOWS.names()
+
+
+def built_in_flows() -> tuple[Flow, ...]:
+    """One for each public module of this package, each after the one it builds on."""
+    return tuple(_FLOWS.built_in.values())
+
+
+def load_built_in_flows() -> None:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__package__}.{module.name}")
+    _FLOWS.built_in.update(_FLOWS.known)

@@ -11,7 +11,8 @@ from unittest.mock import patch
 
 from harness._graphs import operator_name, operator_nodes, short_name_of
 from harness.errors import ModelFailure
-from harness.flows import Flow, Lowering, register_flow
+from harness.flows._backend import Lowering
+from harness.flows._flow import Flow, register_flow
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from harness.flows import Backend, Flow, register_flow
+from harness.flows._backend import Backend
+from harness.flows._flow import Flow, register_flow
 
 
 class Portable(Backend):

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from harness._graphs import is_conversion
-from harness.flows import Flow, register_flow
+from harness.flows._flow import Flow, register_flow
 from harness.flows.float import Portable
 
 _CONVERSIONS = ("torchao.quantization.pt2e", "executorch.kernels.quantized")

@@ -21,8 +21,9 @@ from harness._graphs import (
     short_name_of,
 )
 from harness.errors import BenchFault, ModelFailure
-from harness.flows import Compiler, Flow, Lowering, Partition, register_flow
-from harness.flows._backend import Layout, made_pass
+from harness.flows._backend import Compiler, Layout, Lowering, made_pass
+from harness.flows._flow import Flow, register_flow
+from harness.flows._partition import Partition
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 _TARGET = "imxrt700"
 _SDK = "eiq_neutron_sdk"
+# A stand-in for the compiler writes this where the microcode would be.
+_STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
 # How ExecuTorch says that the compiler ran, and left operators that it cannot take.
 _REFUSAL = ("Model converted with", "Model compiled with")
 _COMPUTED_CHANNELS_LAST = {
@@ -116,6 +119,9 @@ class Neutron(Quantized):
 
     def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
         return self.delegate in delegates
+
+    def is_from_stand_in(self, pte: bytes) -> bool:
+        return _STAND_IN_MICROCODE in pte
 
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return bool(options["delegate"])

@@ -7,7 +7,5 @@ pytest_plugins = [
     "harness.plugin._seeds",
     "harness.plugin._outcomes",
     "harness.plugin._recording",
-    "harness.plugin._bench",
-    "harness.plugin._evaluate",
     "harness.plugin._workers",
 ]

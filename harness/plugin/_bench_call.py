@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from harness.bench import Measurement, Outcome, subjects_of, sweep
+from harness._options import given, method_takes, option
+from harness.bench import Measurement, Outcome, SweepOptions, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
 from harness.flows import Flow
 from harness.plugin._observations import Observation
+from harness.plugin._observer import MEASURED
 from harness.plugin._options import chosen_flows, own_flow
 from harness.plugin._recorder import results_folder
-from harness.plugin._session import (
-    _COMPILING,
-    _TOLERANCES,
-    _judging,
-    _observe,
-    _require_known,
-)
+from harness.plugin._session import judging, observe
+from harness.program import ModelAndInputs
 from harness.run import Board
 from harness.verdict import Tolerance
 
-_SWEEPING = frozenset(["repeat", "warmup", "workers", "inspector", "placements", "functions"])
-_CHOOSING = frozenset(["shapes", "expected", "flows"])
 _ERRORS: dict[str, type[HarnessError]] = {
     "mismatch": Mismatch,
     "failed": ModelFailure,
@@ -32,43 +29,50 @@ _ERRORS: dict[str, type[HarnessError]] = {
 }
 
 
-def measure_on_board(
-    item: pytest.Item,
-    board: Board,
-    measured: list[Measurement],
-    model: Any,
-    inputs: Any = None,
-    **options: Any,
-) -> list[Measurement]:
-    _require_known(options, _SWEEPING | _CHOOSING | _TOLERANCES | _COMPILING - {"cpu"})
-    given = {name: value for name, value in options.items() if value is not None}
-    flows = _flows(item, given.pop("flow", None), given.pop("flows", None))
-    tolerance = Tolerance(**{name: given.pop(name) for name in _TOLERANCES & given.keys()})
-    sweeping = {name: given.pop(name) for name in _SWEEPING & given.keys()}
+@dataclass(frozen=True)
+class BenchArguments(SweepOptions, Tolerance, ModelAndInputs):
+    _: KW_ONLY
+    shapes: Sequence[Any] | None = option(None, "several of `shape`, for a sweep")
+    flows: Sequence[Flow | str] | None = option(None, "several of `flow` (default: the board's)")
+    placements: Sequence[str] | None = option(None, "several, as --placement names them")
+    expected: Any = option(None, "the outputs to compare with, in place of the reference")
+    inspector: Path | None = option(None, "a folder for an ETDump and an ETRecord of each")
 
-    def keep(outcome: Outcome) -> None:
-        measured.append(outcome.measurement)
+
+class BenchModel:
+    def __init__(self, item: pytest.Item, board: Board) -> None:
+        self._item, self._board = item, board
+        item.stash[MEASURED] = []
+
+    @method_takes(BenchArguments)
+    def __call__(self, arguments: BenchArguments) -> list[Measurement]:
+        item, subject = self._item, given(arguments, ModelAndInputs)
+        with judging(item.config):
+            measurements = sweep(
+                self._board,
+                subjects_of(
+                    **subject | {"flow": None}, shapes=arguments.shapes, expected=arguments.expected
+                ),
+                flows=_flows(item, arguments.flow, arguments.flows),
+                placements=arguments.placements,
+                inspector=arguments.inspector,
+                tolerance=Tolerance(**given(arguments, Tolerance)),
+                failures=results_folder(item.config) / "failures",
+                on_outcome=self._keep,
+                **given(arguments, SweepOptions),
+            )
+        for status, kind in _ERRORS.items():
+            if failed := [each for each in measurements if each.status == status]:
+                raise _as_error(kind, failed)
+        if all(each.status == "unsupported" for each in measurements):
+            raise _as_error(Unsupported, measurements[:1])
+        return measurements
+
+    def _keep(self, outcome: Outcome) -> None:
+        self._item.stash[MEASURED].append(m := outcome.measurement)
         if (program := outcome.program) and (verdict := outcome.verdict):
-            m = outcome.measurement
             name = " ".join(filter(None, (m.name, m.inputs, m.placement)))
-            _observe(item.config, Observation(program, verdict.runs[-1], verdict, name))
-
-    with _judging(item.config):
-        measurements = sweep(
-            board,
-            subjects_of(model, inputs, **given),
-            flows=flows,
-            tolerance=tolerance,
-            failures=results_folder(item.config) / "failures",
-            on_outcome=keep,
-            **sweeping,
-        )
-    for status, kind in _ERRORS.items():
-        if failed := [each for each in measurements if each.status == status]:
-            raise _as_error(kind, failed)
-    if all(each.status == "unsupported" for each in measurements):
-        raise _as_error(Unsupported, measurements[:1])
-    return measurements
+            observe(self._item.config, Observation(program, verdict.runs[-1], verdict, name))
 
 
 def _as_error(kind: type[HarnessError], failed: Sequence[Measurement]) -> HarnessError:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-from collections.abc import Callable, Generator, Iterator
-from functools import partial
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,8 +13,9 @@ from harness.plugin._terminal import ProgressDisplay
 
 if TYPE_CHECKING:
     from harness.flows import Flow
-    from harness.program import Program
-    from harness.run import Board, Run
+    from harness.plugin._bench_call import BenchModel
+    from harness.plugin._calls import CheckModel, CompileModel, EvaluateModel
+    from harness.run import Board
 
 # With this many, one large image costs less than growing a small one.
 _SWEEP_TESTS = 200
@@ -32,15 +30,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         del item.config.stash[RUNNING]
 
 
-def _spare_the_collector() -> None:
-    """torch leaves a million lasting objects, which pytest and Python would each search at exit."""
-    gc.freeze()
-    atexit.register(gc.freeze)
-
-
 @pytest.fixture(scope="session")
 def _hil_progress(pytestconfig: pytest.Config) -> Iterator[None]:
-    _spare_the_collector()
     display = ProgressDisplay(pytestconfig)
     if pytestconfig.get_verbosity() >= 0:
         pytestconfig.pluginmanager.register(display)
@@ -67,20 +58,36 @@ def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board
 
 
 @pytest.fixture(scope="session")
-def compile_model(pytestconfig: pytest.Config, _hil_progress: None) -> Callable[..., Program]:
+def compile_model(pytestconfig: pytest.Config, _hil_progress: None) -> CompileModel:
     """`compile_model(model, inputs, flow=, calibration=, ...)` gives a Program for the board."""
-    from harness.plugin._session import compile_for_board
+    from harness.plugin._calls import CompileModel
 
-    return partial(compile_for_board, pytestconfig)
+    return CompileModel(pytestconfig)
 
 
 @pytest.fixture
-def check_model(request: pytest.FixtureRequest, board: Board) -> Callable[..., Run]:
+def check_model(request: pytest.FixtureRequest, board: Board) -> CheckModel:
     """`check_model(model, inputs, atol=, rtol=, lsb=, ...)` compiles, runs and compares."""
-    from harness.plugin._session import check_on_board
+    from harness.plugin._calls import CheckModel
 
     board.require_attached()  # Compiling for a board that has died would only waste the night.
-    return partial(check_on_board, request.node, board)
+    return CheckModel(request.node, board)
+
+
+@pytest.fixture
+def bench(request: pytest.FixtureRequest, board: Board) -> BenchModel:
+    """`bench(model, inputs, shapes=, flows=, repeat=, ...)` times and checks it in each flow."""
+    from harness.plugin._bench_call import BenchModel
+
+    return BenchModel(request.node, board)
+
+
+@pytest.fixture
+def evaluate(request: pytest.FixtureRequest, board: Board) -> EvaluateModel:
+    """`evaluate(model, data, flow=, max_accuracy_drop=, ...)` finds what quantization cost."""
+    from harness.plugin._calls import EvaluateModel
+
+    return EvaluateModel(request.node, board)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness._text import printable, steps_taken
+from harness._text import cache_bypasses, printable, steps_taken
 from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
 from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, REPLAY, SEED, our_fixtures
 
@@ -48,6 +48,7 @@ class Observer:
         self._config = config
         self._baseline = baseline
         self._steps_reported = steps_taken.copy()
+        self._bypassed_before = cache_bypasses.copy()
         self.left_out: dict[str, list[str]] = {"tests": [], "paths": []}
 
     @cached_property
@@ -165,6 +166,7 @@ class Observer:
         carried = {
             "attempts": attempts,
             "steps": dict(steps),
+            "bypasses": dict(cache_bypasses - self._bypassed_before),
             # A test may pass by expecting the board to refuse a program, and so have no result.
             "used_board": test.needs_board and (test.status == "passed" or test.failed_on_board),
         }

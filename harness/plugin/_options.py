@@ -75,6 +75,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="compile and build everything again, and store none of it",
     )
+    group.addoption(
+        "--hil-audit-cache",
+        dest="hil_audit_cache",
+        action="store_true",
+        help="compile a few of the cached programs again; a difference is a bench fault",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -82,11 +88,12 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "flows(*flows): the flows, or their names, that the `flow` fixture may take"
     )
     option = config.option
-    if option.hil_no_cache:
-        # In the environment, so that it reaches every process that the tests start.
-        patch = pytest.MonkeyPatch()
-        patch.setenv("ET_HIL_NO_CACHE", "1")
-        config.add_cleanup(patch.undo)
+    # In the environment, so that they reach every process that the tests start.
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    for switch in ("no_cache", "audit_cache"):
+        if getattr(option, f"hil_{switch}"):
+            patch.setenv(f"ET_HIL_{switch.upper()}", "1")
     if option.hil_board != "native" or option.hil_lab:
         with _as_usage_error():
             benches(config)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness._text import one_line, printable
+from harness._text import bypass_lines, one_line, printable
 from harness.errors import HarnessError
 from harness.plugin._observations import our_fixtures
 from harness.plugin._observer import CARRIED, LEFT_OUT
@@ -96,6 +96,7 @@ class Recorder:
         self._running: set[str] = set()
         self._attempts: Counter[str] = Counter()
         self._steps: Counter[str] = Counter()
+        self._bypasses: Counter[str] = Counter()
         self._measured: dict[str, str] = {}
         self._left_out = config.pluginmanager.get_plugin("hil-observer").left_out  # type: ignore[union-attr]
         self._needs_board = self._used_board = False
@@ -123,6 +124,7 @@ class Recorder:
             from harness.record import entry_from_json
 
             self._steps.update(carried["steps"])
+            self._bypasses |= Counter(carried["bypasses"])
             self._used_board |= carried["used_board"]
             if "measured" in carried:
                 self._measured[report.nodeid] = carried["measured"]
@@ -175,7 +177,8 @@ class Recorder:
             terminal.section(one_line(f"results on {review.run.board}"))
             *lines, verdict = summary_lines(review, self._config.get_verbosity())
             place = one_line(f"Recorded as run {review.run.number} in {self._history.path}")
-            for line, tone in (*lines, (place, ""), verdict):
+            notes = [(line, "") for line in (*bypass_lines(self._bypasses), place)]
+            for line, tone in (*lines, *notes, verdict):
                 terminal.write_line(line, **({tone: True} if tone else {}))
             if review.lacks_board:
                 terminal.write_line(_NO_BOARD, red=True, bold=True)

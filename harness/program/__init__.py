@@ -1,44 +1,58 @@
 """From an nn.Module or a .pte to a `Program`. Only compiling and references import torch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from harness._system import on_first_use
 from harness.flows import built_in_flows
-from harness.program._batches import LABEL_KEYS, StoredSamples, read_batches
-from harness.program._bundle import BundledCase
-from harness.program._compile import compile_model, exported_example
 from harness.program._contents import (
     PlacedOperator,
     placed_operators,
     stored_data,
     why_fell_back,
 )
-from harness.program._executorch import kernel_signature
-from harness.program._given import as_samples
-from harness.program._input_files import load_inputs, load_sample
-from harness.program._kernels import delegate_inputs, run_kernel
-from harness.program._notes import OperatorOrigin
-from harness.program._program import MethodNames, Program, is_compiled, read_program
+from harness.program._models import exported_example, find_case, is_code, load_model, load_named
+from harness.program._options import CompileOptions, ModelAndInputs
+from harness.program._program import Program, is_compiled, read_program
+from harness.program._request import Request, compile_model
 from harness.program._resize import resize_chain
-from harness.program._rounding import is_rounded_float
-from harness.program._sample import Sample
-from harness.program._signature import value_names
-from harness.program._structure import (
+from harness.program.compiler import OperatorOrigin, kernel_signature
+from harness.program.pte import (
     DTYPE_CODES,
     DTYPE_NAMES,
     Array,
+    BundledCase,
     Engine,
     Instruction,
     ListSpec,
     Method,
+    MethodNames,
     Quantization,
     ScalarSpec,
     TensorSpec,
+    from_bytes,
     numpy_dtype,
+    to_numpy,
+    to_torch,
 )
-from harness.program._tensors import from_bytes, to_numpy, to_torch
+from harness.program.reference import delegate_inputs, is_rounded_float, run_kernel
+from harness.program.samples import (
+    LABEL_KEYS,
+    Sample,
+    StoredSamples,
+    as_samples,
+    inputs_for_model,
+    inputs_for_program,
+    load_inputs,
+    load_sample,
+    parse_shapes,
+    read_batches,
+    sample_for,
+    shapes_in,
+    value_names,
+)
 
 if TYPE_CHECKING:
-    from harness.program._chain import Calibrated, Chain, Stage
+    from harness.program.reference import Calibrated, Chain, Stage
 
 FLOWS = tuple(flow.name for flow in built_in_flows())
 
@@ -51,15 +65,18 @@ __all__ = [
     "BundledCase",
     "Calibrated",
     "Chain",
+    "CompileOptions",
     "Engine",
     "Instruction",
     "ListSpec",
     "Method",
     "MethodNames",
+    "ModelAndInputs",
     "OperatorOrigin",
     "PlacedOperator",
     "Program",
     "Quantization",
+    "Request",
     "Sample",
     "ScalarSpec",
     "Stage",
@@ -69,18 +86,27 @@ __all__ = [
     "compile_model",
     "delegate_inputs",
     "exported_example",
+    "find_case",
     "from_bytes",
+    "inputs_for_model",
+    "inputs_for_program",
+    "is_code",
     "is_compiled",
     "is_rounded_float",
     "kernel_signature",
     "load_inputs",
+    "load_model",
+    "load_named",
     "load_sample",
     "numpy_dtype",
+    "parse_shapes",
     "placed_operators",
     "read_batches",
     "read_program",
     "resize_chain",
     "run_kernel",
+    "sample_for",
+    "shapes_in",
     "stored_data",
     "to_numpy",
     "to_torch",
@@ -89,10 +115,4 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """These import torch."""
-    if name in ("Calibrated", "Chain", "Stage"):
-        from harness.program import _chain
-
-        return getattr(_chain, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = on_first_use(__name__, __all__, ["reference"])

@@ -10,7 +10,7 @@ from typing import Literal
 from harness._graphs import is_conversion, is_glue
 from harness._text import one_line
 from harness.program._program import Program
-from harness.program._structure import Engine, Instruction, ListSpec, Method
+from harness.program.pte import Engine, Instruction, ListSpec, Method
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.program._given import as_samples
 from harness.program._program import Program
-from harness.program._structure import Array
-from harness.program._tensors import to_numpy
+from harness.program.pte import Array, to_numpy
+from harness.program.samples import as_samples
 
 
 def resize_chain(program: Program, inputs: Any, method: str | None = None) -> list[tuple[Any, ...]]:

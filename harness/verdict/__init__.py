@@ -6,13 +6,14 @@ from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
 from harness.verdict._keeping import keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
-from harness.verdict._tolerance import Tolerance
+from harness.verdict._tolerance import ElementBounds, Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning
 
 __all__ = [
     "Accuracy",
     "CheckedPart",
+    "ElementBounds",
     "Noise",
     "Tolerance",
     "Verdict",

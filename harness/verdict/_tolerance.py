@@ -6,6 +6,7 @@ import math
 from dataclasses import astuple, dataclass
 from numbers import Integral, Real
 
+from harness._options import Flag, option
 from harness.errors import ModelFailure
 
 _RANGES = {
@@ -19,6 +20,7 @@ _RANGES = {
     "min_top_k_agreement": (0, 1),
     "min_accuracy": (0, 1),
 }
+_NUMBER = Flag("X", float)
 _ALWAYS_SET = ("lsb", "min_top_k_agreement")
 # The lowest figure that is ever measured, which as a bound excludes nothing.
 LOWEST_SNR_DB = -400.0
@@ -32,27 +34,37 @@ _DEFAULT_LSB = _Default(1)
 
 
 @dataclass(frozen=True, eq=False)
-class Tolerance:
+class ElementBounds:
+    """Each is a hard bound if it is given. Otherwise rounding may add up past its default."""
+
+    atol: float | None = option(
+        None, "absolute bound for floats that are not quantized (default: by dtype)", _NUMBER
+    )
+    rtol: float | None = option(None, "likewise, relative", _NUMBER)
+    lsb: float = option(
+        _DEFAULT_LSB, "bound for quantized outputs, in steps; other integers must be equal", _NUMBER
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Tolerance(ElementBounds):
     """Bounds on each element, and optional bounds on whole outputs. All must hold."""
 
-    atol: float | None = None
-    """For floats that are not quantized. None takes the dtype's default, as for `rtol`."""
-    rtol: float | None = None
-    lsb: float = _DEFAULT_LSB
-    """For quantized outputs, in quantization steps. Other integers must be equal.
-
-    Like `atol` and `rtol`, it is a hard bound if given. Otherwise rounding may add up past it.
-    """
-    max_mse: float | None = None
-    min_snr_db: float | None = None
-    min_cosine: float | None = None
-    top_k: int | None = None
-    """Compare the `top_k` best classes along the last dimension of the first output."""
-    min_top_k_agreement: float = 1.0
-    min_accuracy: float | None = None
-    """The fraction of `labels` that the board must get right."""
-    elementwise: bool = True
-    """False judges by the bounds on whole outputs alone, and by shape, dtype, NaN and infinity."""
+    max_mse: float | None = option(None, "bound on each output's mean squared error", _NUMBER)
+    min_snr_db: float | None = option(None, "bound on its SNR against the reference", _NUMBER)
+    min_cosine: float | None = option(None, "bound on its cosine with the reference", _NUMBER)
+    top_k: int | None = option(
+        None,
+        "compare so many best classes, along the first output's last dimension",
+        Flag("K", int),
+    )
+    min_top_k_agreement: float = option(1.0, "the share of rows that must agree on them", _NUMBER)
+    min_accuracy: float | None = option(None, "the share of `labels` that the board must get right")
+    elementwise: bool = option(
+        True,
+        "switched off, only the bounds on whole outputs judge, with shape, dtype, NaN and infinity",
+        Flag(switches_off=True),
+    )
 
     def __post_init__(self) -> None:
         for name, (lowest, highest) in _RANGES.items():

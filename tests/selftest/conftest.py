@@ -1,8 +1,10 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from harness._graphs import _memory, compiler_memory
 from harness.run import open_board
 from tests.support.browser import browser, open_page  # noqa: F401
 
@@ -16,6 +18,8 @@ def native():
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path / "cache"))
+    # A process that was once patched stores nothing for later runs.
+    _memory._watch.state = replace(compiler_memory(), was_patched=False)
     return tmp_path / "cache"
 
 

@@ -1,8 +1,13 @@
 """Writes docs/reference.md from the code's own help texts and docstrings."""
 
 import inspect
+from dataclasses import MISSING
 from pathlib import Path
 
+from harness._options import declared
+from harness.plugin._bench_call import BenchArguments
+from harness.plugin._calls import CheckArguments, EvaluateArguments
+from harness.program import ModelAndInputs
 from tests.support import interface
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
@@ -34,7 +39,38 @@ def _pytest_sections():
         (f"{flag} {takes}".strip(), text) for flag, takes, text in interface.pytest_options()
     ]
     yield "## Fixtures\n\n" + _table(("Fixture", "Gives"), fixtures)
+    yield from _keyword_sections()
     yield "## pytest's options\n\n" + _table(("Option", "Does"), options)
+
+
+def _keyword_sections():
+    common = {each.name: each for each in declared(ModelAndInputs)}
+    for title, options in (
+        ("A model, in every fixture and command", ModelAndInputs),
+        ("Also in `check_model`", CheckArguments),
+        ("Also in `bench`", BenchArguments),
+        ("Also in `evaluate`", EvaluateArguments),
+    ):
+        rows = [
+            (f"{each.name}: {each.type}{_default(each.default)}", each.metadata["help"])
+            for each in declared(options)
+            if options is ModelAndInputs or common.get(each.name) is not each
+        ]
+        rows.sort(key=lambda row: not row[0].startswith(("model:", "inputs:", "data:")))
+        yield f"### {title}\n\n" + _table(("Keyword", "Is"), rows)
+
+
+def _default(value):
+    return "" if value is None or value is MISSING else f" = {value!r}"
+
+
+def _with_signature(name, value):
+    if not inspect.isfunction(value):
+        return name
+    bare = [
+        each.replace(annotation=each.empty) for each in inspect.signature(value).parameters.values()
+    ]
+    return f"{name}{inspect.Signature(bare)}"
 
 
 def _command_sections():
@@ -60,7 +96,8 @@ def _python_sections():
         }
         others = ", ".join(f"`{name}`" for name in values if name not in described)
         parts = [f"### `{package.__name__}`\n", f"{_summary(package)}\n"]
-        parts += [_table(("Name", "Is or does"), described.items())] * bool(described)
+        rows = [(_with_signature(name, values[name]), text) for name, text in described.items()]
+        parts += [_table(("Name", "Is or does"), rows)] * bool(described)
         parts += [f"{'Also' if described else 'Exports'}: {others}.\n"] * bool(others)
         yield from parts if values else ()
 

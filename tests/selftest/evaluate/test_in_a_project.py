@@ -72,7 +72,7 @@ def test_the_command_reads_files_and_keeps_its_json_whole_when_a_bound_fails(cap
     ("arguments", "said"),
     [
         ([MODEL, "--data", "absent.npz"], "No such file"),
-        ([MODEL, "--data", "text.npz"], "is damaged"),
+        ([MODEL, "--data", "text.npz"], "is not a .npy, .npz or .pt file"),
         ([MODEL, "--data", "pixels.npy", "--labels", "short.npy"], "labels (5,)"),
         ([MODEL, "--data", "tests.support.trained:nothing"], "cannot be loaded"),
         (["digit", "--data", "words.npz"], "digits"),

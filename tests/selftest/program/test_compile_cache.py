@@ -8,11 +8,12 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from harness._text import steps_taken
+from harness import BenchFault, Mismatch
+from harness._text import cache_bypasses, steps_taken
 from harness.flows import Flow, find_flow
-from harness.program import _cache_key, compile_model
-from harness.program._source import snapshot
-from harness.program._trace_key import trace_of
+from harness.program import compile_model
+from harness.program.compiler import _compiler_files
+from harness.verdict import check
 from tests.support.projects import PYTEST, run
 from tests.support.small_models import Calling, noise, seeded
 
@@ -121,12 +122,12 @@ def checkout(tmp_path, monkeypatch):
     file.write_text("SHIFT = 1\n")
     monkeypatch.syspath_prepend(tmp_path / "site")
     importlib.invalidate_caches()
-    monkeypatch.setattr(_cache_key, "_PACKAGES", ("edited_compiler",))
+    monkeypatch.setattr(_compiler_files, "_PACKAGES", ("edited_compiler",))
 
     def restart(started=float("inf")):
-        monkeypatch.setattr(_cache_key, "_process_start", lambda: started)
+        monkeypatch.setattr(_compiler_files, "_process_start", lambda: started)
         for memo in ("_first_survey", "compiler_digest", "_unchanged_with"):
-            getattr(_cache_key, memo).cache_clear()
+            getattr(_compiler_files, memo).cache_clear()
 
     restart()
     yield file, restart
@@ -151,10 +152,10 @@ def test_nothing_is_stored_by_a_process_older_than_the_last_edit(checkout, empty
 
 
 def test_the_installed_compiler_and_its_serializer_are_in_the_key():
-    names = {name for _, name in _cache_key._survey().files}
+    names = {name for _, name in _compiler_files._survey().files}
     assert {"executorch.exir/emit/_emitter.py", "torchao/quantization/pt2e/convert.py"} <= names
     assert f"'flatbuffers': '{importlib.metadata.version('flatbuffers')}'" in (
-        _cache_key.compiler_digest()
+        _compiler_files.compiler_digest()
     )
 
 
@@ -168,7 +169,7 @@ def test_nothing_keeps_a_program_or_its_copy_of_the_model_alive(flow):
     assert [each() for each in watched] == [None, None]
 
 
-@pytest.mark.parametrize("patched", ["method", "list", "item", "function"])
+@pytest.mark.parametrize("patched", ["method", "list", "item", "function", "default"])
 def test_a_patched_compiler_neither_reads_nor_writes_the_cache(monkeypatch, empty_cache, patched):
     from executorch.backends.cortex_m.passes import cortex_m_pass_manager as module
 
@@ -186,14 +187,17 @@ def test_a_patched_compiler_neither_reads_nor_writes_the_cache(monkeypatch, empt
             patch.setattr(manager, "legacy_pass_list", passes[1:])
         elif patched == "function":
             patch.setattr(module, "lift_constant_tensor_pass", lambda program: program)
+        elif patched == "default":
+            patch.setattr(manager.transform, "__kwdefaults__", {"unused": 1})
         try:
             del passes[: patched == "item"]
             assert lowerings(compile_and_refer) == 1
             compile_model(nudged(), INPUTS, flow="cmsis-nn")
         finally:
             passes[:] = original
-    assert sorted(empty_cache.glob("*/*/manifest.json")) == stored
     assert lowerings(compile_and_refer) == 0
+    assert [lowerings(lambda: compile_model(nudged(), INPUTS, flow="int8")) for _ in "12"] == [1, 0]
+    assert sorted(empty_cache.glob("*/*/manifest.json")) == stored
 
 
 def test_what_executorch_changes_in_itself_is_no_patch():
@@ -223,76 +227,9 @@ def test_a_custom_operators_python_is_never_taken_from_the_cache():
 
 
 def test_all_of_our_own_compiler_is_in_the_key():
-    names = {name for _, name in _cache_key._survey().files}
-    assert {"harness._graphs/_names.py", "harness.program/_quantization.py"} <= names
+    names = {name for _, name in _compiler_files._survey().files}
+    assert {"harness._graphs/_names.py", "harness.program/pte/_quantization.py"} <= names
     assert "harness.flows/cmsis_nn.py" in names
-
-
-@pytest.fixture
-def exports(monkeypatch):
-    """Grows by one for each export of a model."""
-    calls, export = [], torch.export.export
-    monkeypatch.setattr(torch.export, "export", lambda *a, **k: calls.append(1) or export(*a, **k))
-    return calls
-
-
-class Tunable(nn.Module):
-    def __init__(self, slope=0.1, path="a", swapped=False, table=(1.0, 2.0), when_exported=2):
-        super().__init__()
-        self.add_module(path, linear())
-        self.slope, self.path, self.swapped, self.when_exported = (
-            slope,
-            path,
-            swapped,
-            when_exported,
-        )
-        self.table = np.array(table * 2, "f")
-
-    def forward(self, x):
-        y = nn.functional.leaky_relu(getattr(self, self.path)(x), self.slope)
-        first, second = (y, x) if self.swapped else (x, y)
-        factor = self.when_exported if torch.compiler.is_exporting() else 2
-        return (first - second)[:, : x.shape[1]] * torch.from_numpy(self.table) * factor
-
-
-def test_an_unchanged_model_is_not_even_exported_and_any_change_is(exports):
-    first = compile_model(Tunable(), INPUTS)
-    again = compile_model(Tunable(), (noise(2, 4, seed=1),))
-    assert (len(exports), again.pte, again.methods) == (1, first.pte, first.methods)
-    changes = {"slope": 0.2, "path": "b", "swapped": True, "table": (1.0, 3.0), "when_exported": 3}
-    for count, change in enumerate(changes.items(), 2):
-        compile_model(Tunable(**dict([change])), INPUTS)
-        assert len(exports) == count, change
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
-        lambda x: x * x.sum().int().item(),
-    ],
-    ids=["cond", "item"],
-)
-def test_a_model_that_depends_on_its_data_has_no_shortcut(function):
-    source = snapshot(Calling(function), None, find_flow("float"), {"forward": [INPUTS]}, {})
-    assert trace_of(source) is None
-
-
-def test_a_patch_is_noticed_in_a_module_that_pytest_loaded(tmp_path):
-    """As it loads all of ours once we are installed from a wheel."""
-    (tmp_path / "test_it.py").write_text(
-        """
-def test_it(monkeypatch):
-    from harness._patches import first_patch
-    from harness.flows import cmsis_nn
-
-    assert "Rewriting" in type(cmsis_nn.__loader__).__name__ and not first_patch()
-    monkeypatch.setattr(cmsis_nn.CortexM, "quantizer", print)
-    assert first_patch() == "harness.flows.cmsis_nn.CortexM"
-"""
-    )
-    status, output = run(*PYTEST, "-o", "python_files=test_*.py cmsis_nn.py", cwd=tmp_path)
-    assert status == 0, output
 
 
 def test_a_patched_backend_is_foreign_code():
@@ -300,3 +237,84 @@ def test_a_patched_backend_is_foreign_code():
     assert not flow.runs_foreign_code
     flow.backend.quantizer = print
     assert flow.runs_foreign_code
+
+
+def test_a_wrong_decomposition_in_pytorchs_table_is_tested_and_named(native, monkeypatch):
+    def verdict():
+        return check(native, compile_model(nn.Hardswish(), INPUTS), INPUTS)
+
+    assert verdict().passed
+    table = torch._decomp.decomposition_table
+    monkeypatch.setitem(table, torch.ops.aten.hardswish.default, lambda x: x.relu())
+    with pytest.raises(Mismatch):
+        verdict().raise_on_mismatch()
+    assert any("_decomp" in reason and "hardswish" in reason for reason in cache_bypasses)
+
+
+def test_two_bounds_on_a_size_from_the_data_are_two_programs():
+    def bounded(most):
+        return Calling(lambda x: (kept := x.nonzero(), torch._check(kept.shape[0] <= most))[0])
+
+    assert compile_model(bounded(8), INPUTS).hash != compile_model(bounded(9), INPUTS).hash
+
+
+def test_symbolic_arithmetic_leaves_the_cache_on():
+    model = Calling(lambda x: x.reshape(x.shape[0] * 2, -1)[: x.shape[0] + 1])
+    compile_model(model, INPUTS, dynamic_shapes=(({0: Dim("n", min=2, max=5)},),))
+    assert [lowerings(lambda: compile_model(linear(), INPUTS)) for _ in range(2)] == [1, 0]
+
+
+def test_the_number_of_threads_changes_nothing(monkeypatch):
+    monkeypatch.setenv("ET_HIL_NO_CACHE", "1")
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(256, 64, 1), nn.ReLU(), nn.Conv2d(64, 8, 1)))
+    before, hashes = torch.get_num_threads(), set()
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            hashes.add(compile_model(model, (noise(1, 256, 14, 14),), flow="int8").hash)
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert len(hashes) == 1
+
+
+def test_an_audit_finds_an_entry_that_an_unseen_patch_made(monkeypatch):
+    def compiled():
+        return compile_model(linear(), INPUTS, flow="int8")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "aminmax", lambda x, **k: (x.amin(**k) * 2, x.amax(**k) * 2))
+        spoiled = compile_model(nn.Tanh(), INPUTS, flow="int8").hash
+    compiled()
+    monkeypatch.setenv("ET_HIL_AUDIT_CACHE", "1")
+    monkeypatch.setattr("harness.program.compiler._cache._hits", iter([1, 2]))
+    assert lowerings(compiled) == 1
+    with pytest.raises(BenchFault, match="differs from what the cache"):
+        compile_model(nn.Tanh(), INPUTS, flow="int8")
+    assert compile_model(nn.Tanh(), INPUTS, flow="int8").hash != spoiled
+
+
+EDITING = """
+import os, torch
+from executorch.backends.cortex_m.quantizer import quantization_configs as configs
+
+if os.environ["EDIT"]:
+    object.__setattr__(configs.INT8_ACTIVATION_PER_TENSOR_QSPEC, "quant_max", 7)
+
+def test_it(compile_model, monkeypatch):
+    model, inputs = torch.nn.Linear(8, 8), (torch.randn(4, 8),)
+    compile_model(model, inputs, flow="int8")
+    if os.environ["EDIT"]:
+        monkeypatch.setattr(configs, "QuantizationSpec", None)
+        compile_model(model, inputs)
+"""
+
+
+def test_an_edit_before_our_first_look_reaches_no_clean_run_and_a_patch_is_reported(tmp_path):
+    (tmp_path / "test_it.py").write_text(EDITING)
+    edited, clean, again = (
+        run(*PYTEST, "-q", cwd=tmp_path, EDIT=edit)[1] for edit in ("1", "", "")
+    )
+    assert "because executorch.backends.cortex_m.quantizer.quantization_configs.Quant" in edited
+    assert "Steps: 1 compil" in clean and "Not cached" not in clean
+    assert "Steps: 0 compil" in again, again

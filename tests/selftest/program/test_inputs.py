@@ -156,7 +156,7 @@ def test_a_bad_input_file_is_refused_with_the_reason(tmp_path, content, message)
 
 
 def test_an_archive_is_measured_as_it_would_unpack(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.program._input_files.MAX_INPUT_FILE_BYTES", 10_000)
+    monkeypatch.setattr("harness.program.samples._files.MAX_INPUT_FILE_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in "abc":
             archive.writestr(f"{name}.npy", npy_header((1000,)) + bytes(4000))

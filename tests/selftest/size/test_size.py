@@ -204,7 +204,7 @@ def test_the_command_sizes_a_pte_for_a_board_that_is_not_there(skipping, tmp_pat
     assert main([*command, "--board", "small", "--lab", str(lab)]) == 1
     assert not json.loads(capsys.readouterr().out)["fits"]
     assert main([*command, "--flow", "int8"]) == 1
-    assert "--flow cannot apply" in capsys.readouterr().err
+    assert "flow cannot apply" in capsys.readouterr().err
 
 
 def test_the_command_takes_shapes_input_files_and_a_pt2(tmp_path, capsys, monkeypatch):

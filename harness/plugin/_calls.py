@@ -1,0 +1,137 @@
+"""What a test calls. Each turns its keywords into a request, and hands that to the library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, MISSING, dataclass
+from os import PathLike
+from typing import Any
+
+import pytest
+
+from harness._options import given, method_takes, option
+from harness.evaluate import Bounds, Evaluation, evaluate
+from harness.flows import Flow
+from harness.plugin._observations import RUNNING, Observation
+from harness.plugin._options import benches, chosen_flows, own_flow
+from harness.plugin._recorder import results_folder
+from harness.plugin._seeds import seed_of
+from harness.plugin._session import judging, observe
+from harness.program import CompileOptions, ModelAndInputs, Program, Request
+from harness.run import Board, Run
+from harness.verdict import ElementBounds, Tolerance, Verdict, check, keeping_wrong_conversion
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Checking:
+    expected: Any = option(None, "the outputs to compare with, in place of the reference")
+    reference: Any = option(None, "the model to judge a program by that was lowered by hand")
+    labels: Any = option(None, "the class of each row of the first output, for `min_accuracy`")
+    repeat: int | None = option(None, "timed repetitions (default: --hil-repeat)")
+    warmup: int | None = option(None, "calls before those (default: 1 if it repeats or profiles)")
+    profile: bool | None = option(None, "also count each operator (default: --hil-profile)")
+
+
+@dataclass(frozen=True)
+class CheckArguments(_Checking, Tolerance, ModelAndInputs):
+    pass
+
+
+@dataclass(frozen=True)
+class _ModelAndData(CompileOptions):
+    model: Any = option(MISSING, "as for `check_model`")
+    data: Any = option(MISSING, "(inputs, labels) batches, a file of rows, or FILE.py:NAME")
+    _: KW_ONLY
+    labels: str | PathLike[str] | None = option(None, "a .npy, if the data file has no labels")
+    metric: Callable[[Any, Any], Any] | None = option(
+        None, "a function of (outputs, labels), in place of accuracy"
+    )
+
+
+@dataclass(frozen=True)
+class EvaluateArguments(Bounds, ElementBounds, _ModelAndData):
+    pass
+
+
+class CompileModel:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @method_takes(ModelAndInputs)
+    def __call__(self, arguments: ModelAndInputs) -> Program:
+        return _compiled(self._config, arguments).program
+
+
+class CheckModel:
+    def __init__(self, item: pytest.Item, board: Board) -> None:
+        self._item, self._board = item, board
+
+    @method_takes(CheckArguments)
+    def __call__(self, arguments: CheckArguments) -> Run:
+        item, config = self._item, self._item.config
+        request = _compiled(config, arguments)
+        checking = {"repeat": config.option.hil_repeat, "profile": config.option.hil_profile}
+        checking |= given(arguments, _Checking)
+        checking.setdefault("warmup", int(checking["repeat"] != 1 or checking["profile"]))
+        with judging(config):
+            verdict = check(
+                self._board,
+                request.program,
+                request.samples,
+                tolerance=Tolerance(**given(arguments, Tolerance)),
+                method=request.method,
+                failures=results_folder(config) / "failures",
+                name=item.nodeid,
+                seed=seed_of(item),
+                **checking,
+            )
+        observe(config, Observation(request.program, verdict.runs[-1], verdict, request.name or ""))
+        verdict.raise_on_mismatch()
+        return verdict.runs[-1]
+
+
+class EvaluateModel:
+    def __init__(self, item: pytest.Item, board: Board) -> None:
+        self._item, self._board = item, board
+
+    @method_takes(EvaluateArguments)
+    def __call__(self, arguments: EvaluateArguments) -> Evaluation:
+        item, config = self._item, self._item.config
+
+        def record(program: Program, verdict: Verdict) -> None:
+            observe(config, Observation(program, verdict.runs[-1], verdict, arguments.name or ""))
+
+        with judging(config):
+            found = evaluate(
+                self._board,
+                bounds=Bounds(**given(arguments, Bounds)),
+                tolerance=Tolerance(**given(arguments, ElementBounds)),
+                failures=results_folder(config) / "failures",
+                test=item.nodeid,
+                seed=seed_of(item),
+                on_verdict=record,
+                default_flow=_default_flow(config),
+                **given(arguments, _ModelAndData),
+            )
+        item.add_report_section("call", "evaluation", str(found))
+        return found
+
+
+def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> Request:
+    request = Request(
+        board=benches(config)[0].type,
+        weights=config.option.hil_weights,
+        default_flow=_default_flow(config),
+        **given(arguments, ModelAndInputs),
+    )
+    test = getattr(config.stash.get(RUNNING, None), "nodeid", "")
+    with keeping_wrong_conversion(results_folder(config) / "failures", test):
+        request.program  # noqa: B018
+    return request
+
+
+def _default_flow(config: pytest.Config) -> Flow | str:
+    """The test's own `flow` parameter, or else the first of --flow."""
+    if own := own_flow(config.stash.get(RUNNING, None)):
+        return own
+    return chosen_flows(config)[0] if config.option.hil_flow else Request.default_flow

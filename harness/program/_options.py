@@ -1,0 +1,91 @@
+"""What a user may ask of a compilation, in a fixture, a command or the library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import Any, TypeAlias
+
+from harness._options import Flag, option
+from harness.flows import Flow
+from harness.program.pte import MethodNames
+from harness.program.samples import shapes_in
+
+Expectation: TypeAlias = bool | Iterable[str] | Mapping[str, int] | None
+
+_OPERATORS = Flag("OPERATOR", repeats=True)
+_NAMED = Flag("FILE.py:NAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowOptions:
+    """Each sets the flow's option of that name.
+
+    So that one test serves every flow, a flow that has no such option does without it.
+    """
+
+    quantized_io: bool | None = option(None, "take and return integers", Flag())
+    layout: str | None = option(
+        None, "channels-last or contiguous (default: the flow chooses)", Flag("LAYOUT")
+    )
+    drop_unused_constants: bool | None = option(None, "leave out what nothing reads", Flag())
+    cpu: str | None = option(
+        None, "the CPU that cmsis-nn sizes its buffers for (default: the board's)", Flag("CPU")
+    )
+    delegate: bool | None = option(
+        None, "switched off, neutron only quantizes", Flag(switches_off=True)
+    )
+    keep_on_cpu: Iterable[str] | None = option(
+        None, "operators that neutron must not delegate", _OPERATORS
+    )
+    npu_profiling: bool | None = option(None, "have the NPU time its own kernels", Flag())
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileOptions(FlowOptions):
+    """What turns a model into a program. One that is compiled already takes only `name`."""
+
+    flow: Flow | str | None = option(
+        None,
+        "how it is quantized and lowered (default: in a test, its "
+        " `flow` or the first of --flow or float; in a command, the board's last that "
+        "compiles here)",
+        Flag("FLOW"),
+    )
+    calibration: Any = option(
+        None,
+        "samples or batches, a file with a row for each, or FILE.py:NAME (default: the inputs)",
+        Flag("DATA"),
+    )
+    dynamic_shapes: Any = option(None, "as torch.export takes them", _NAMED)
+    methods: Mapping[str, Any] | str | None = option(
+        None, "further methods of the module, each with its own inputs", _NAMED
+    )
+    accelerated: Expectation = option(
+        None, "operators that must be accelerated, by name or count; True means all", _OPERATORS
+    )
+    not_accelerated: Expectation = option(None, "likewise, those that must not be", _OPERATORS)
+    name: str | None = option(None, "what to call it (default: its class or file)", Flag("NAME"))
+
+
+@dataclass(frozen=True)
+class ModelAndInputs(CompileOptions):
+    model: Any = option(
+        MISSING,
+        "a module, an ExportedProgram, a .pt2, FILE.py:NAME, MODULE:NAME, or a case of the zoo or "
+        "the catalogue; or, compiled already, a Program, a .pte or a program manager",
+    )
+    inputs: Any = option(
+        None,
+        "a sample, a list of them, a DataLoader, or the files of one sample (default: those that "
+        "came with the model)",
+    )
+    _: KW_ONLY
+    method: MethodNames = option(
+        None, "the method to run, or one for each sample (default: forward)", Flag("METHOD")
+    )
+    shape: Sequence[Any] | None = option(
+        None,
+        "random inputs of this shape, such as 1x3x96x96, or 1x8,8x4 for two inputs",
+        Flag("SHAPE", shapes_in),
+    )

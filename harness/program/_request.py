@@ -1,0 +1,233 @@
+"""What a user asks for, and the one way from there to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from harness._graphs import quiet
+from harness._options import given, takes
+from harness.errors import HarnessError, ModelFailure, Unsupported, WrongConversion
+from harness.flows import Flow, find_flow
+from harness.program._contents import placed_operators, why_fell_back
+from harness.program._models import FoundModel, find_model, is_code, load_named
+from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
+from harness.program._program import Program, is_compiled, read_program
+from harness.program.compiler import as_claims
+from harness.program.samples import (
+    StoredSamples,
+    as_samples,
+    inputs_for_model,
+    inputs_for_program,
+    load_batches,
+    load_sample,
+    parse_shapes,
+    read_batches,
+    sample_for,
+)
+
+if TYPE_CHECKING:
+    from harness.lab import BoardType
+
+Samples = Sequence[tuple[Any, ...]]
+
+# More are checked with each test, on its own samples.
+_SAMPLES_FOR_CONVERSION = 2
+_DATA_HINT = (
+    "Give FILE.py:NAME or MODULE:NAME, where NAME is a DataLoader or a function that returns "
+    "batches; or a file whose arrays have a row for each sample."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(ModelAndInputs):
+    """A model, its samples, a flow, a board and options. Fixtures and commands only build one."""
+
+    board: BoardType | None = None
+    """The kind of board that it is for, which decides the flows and the CPU."""
+    weights: str = "sram"
+    """Where that board keeps the program: "sram" or "flash"."""
+    default_flow: Flow | str = "float"
+    """Taken without `flow`. Unlike `flow`, it may come with a program that is compiled."""
+
+    @cached_property
+    def _found(self) -> FoundModel:
+        if self.name is not None and not isinstance(self.name, str):
+            raise ModelFailure(f"name is {self.name!r}.", hint="Give a string.")
+        if not is_compiled(self.model):
+            return find_model(self.model)
+        program = read_program(self.model, self.name)
+        if unusable := given(self, CompileOptions).keys() - {"name"}:
+            raise ModelFailure(
+                f"{', '.join(sorted(unusable))} cannot apply to {program.name}, which is compiled.",
+                hint="Give the model itself, or pass them where it is compiled.",
+            )
+        return FoundModel(program)
+
+    def loaded(self) -> Request:
+        """The same with its model in memory, so that the requests made from it share that."""
+        model, example, name = self._found
+        inputs = example if self.inputs is None else self.inputs
+        return replace(self, model=model, inputs=inputs, name=self.name or name)
+
+    @cached_property
+    def samples(self) -> Samples:
+        """Read once, since `inputs` may be an iterator."""
+        model, example, name = self._found
+        inputs = example if self.inputs is None else self.inputs
+        method = self.method if isinstance(self.method, str) else None
+        if files := _files_in(inputs):
+            is_program = isinstance(model, Program)
+            inputs = load_sample(files, model, method) if is_program else sample_for(model, files)
+        if self.shape is not None:
+            (shapes,) = parse_shapes([self.shape])
+            is_program = isinstance(model, Program)
+            inputs = (
+                inputs_for_program(model, shapes)
+                if is_program
+                else inputs_for_model(shapes, inputs)
+            )
+        if inputs is None:
+            raise ModelFailure(
+                f"{self.name or name or getattr(model, 'name', type(model).__name__)} comes "
+                "without inputs.",
+                hint="Give --shape, such as 1x3x96x96, or --input. In a test, give inputs.",
+            )
+        return as_samples(inputs, model)
+
+    def data(self, source: Any, labels: str | PathLike[str] | None = None) -> StoredSamples:
+        """A data set for this model: batches, a file of rows, or FILE.py:NAME."""
+        model = self._found.model
+        if isinstance(source, PathLike) or (isinstance(source, str) and not is_code(source)):
+            return read_batches(load_batches(source, labels, model), model)
+        if labels:
+            raise ModelFailure(f"--labels does not apply to {source}.", hint="Put them in batches.")
+        if not isinstance(source, str):
+            return read_batches(source, model)
+        import torch
+
+        batches = load_named(source, "data", _DATA_HINT, lambda _: True)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # A loader that shuffles then calibrates alike on every run.
+            return read_batches(batches, model)
+
+    @cached_property
+    def program(self) -> Program:
+        """Exports a copy of the model in eval mode, and lowers it unless the cache has it."""
+        model, _, name = self._found
+        if isinstance(model, Program):
+            return model
+        name = self.name or name
+        flow = find_flow(self.flow or self.default_flow)
+        with _naming(name or type(model).__name__, flow), quiet():
+            return self._compiled(model, name, self._set_up(flow))
+
+    def _set_up(self, flow: Flow) -> Flow:
+        options = given(self, FlowOptions)
+        if self.board:
+            self.board.flow(flow)
+            if self.board.cpu != "host" and "cpu" not in flow.chosen_options:
+                options = {"cpu": self.board.cpu, **options}
+        known = {
+            key: value for key, value in options.items() if key in flow.options and value != ""
+        }
+        return flow.with_options(**known).for_weights(self.weights)
+
+    def _compiled(self, model: Any, name: str | None, flow: Flow) -> Program:
+        expected = self.accelerated, self.not_accelerated
+        claims = [each if isinstance(each, bool | None) else as_claims(each) for each in expected]
+        samples = self._samples_by_method()
+        calibration = dict(samples)
+        if isinstance(self.calibration, str | PathLike):
+            calibration["forward"] = self.data(self.calibration)
+        elif self.calibration is not None:
+            calibration["forward"] = as_samples(self.calibration, model)
+
+        from harness.program.compiler import compile_source, snapshot
+
+        source = snapshot(model, name, flow, samples, calibration, _or_named(self.dynamic_shapes))
+        program = compile_source(source, Program)
+        for method, calibrating in source.calibration.items() if program.partitions else ():
+            try:
+                first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))
+                program.chain(first, method).require_right_conversion()
+            except WrongConversion as error:
+                error.message = "\n".join([error.message, *program.remarks])
+                raise
+        if flow.accelerates:
+            _require_acceleration(program, flow, *claims)
+        return program
+
+    def _samples_by_method(self) -> dict[str, Samples]:
+        by_method: dict[str, Any] = {"forward": self.samples}
+        if not isinstance(self.method, str | None) and len(self.method) == len(self.samples):
+            by_method = {"forward": []}
+            for method, sample in zip(self.method, self.samples, strict=True):
+                by_method.setdefault(method, []).append(sample)
+            if not by_method["forward"]:
+                raise ModelFailure(
+                    "No sample is for forward, which is always exported.",
+                    hint="Add one, or compile the model with compile_model and check the Program.",
+                )
+        further = _or_named(self.methods) or {}
+        return by_method | {method: as_samples(inputs) for method, inputs in further.items()}
+
+
+@takes(Request)
+def compile_model(request: Request) -> Program:
+    """The program of a `Request` with these fields.
+
+    `inputs` is the example for export. If it is a list of samples or a DataLoader, the first is,
+    and all of them calibrate unless `calibration` is given.
+    """
+    return request.program
+
+
+@contextmanager
+def _naming(model: str, flow: Flow) -> Iterator[None]:
+    try:
+        yield
+    except HarnessError as error:
+        error.about(model, flow.name)
+        raise
+
+
+def _files_in(inputs: Any) -> list[Any]:
+    listed = inputs if isinstance(inputs, list) else [inputs]
+    return listed if all(isinstance(each, str | PathLike) for each in listed) else []
+
+
+def _or_named(value: Any) -> Any:
+    hint = "Write FILE.py:NAME or MODULE:NAME."
+    return load_named(value, "a value", hint, lambda _: True) if isinstance(value, str) else value
+
+
+def _require_acceleration(program: Program, flow: Flow, wanted: Any, unwanted: Any) -> None:
+    try:
+        if wanted:
+            program.assert_accelerated(() if wanted is True else wanted)
+        if slow := program.delegated_operators if unwanted is True else unwanted:
+            program.assert_accelerated(not_names=slow)
+        delegates = flow.backend.delegate or flow.partitioner is not None
+        if wanted is None and unwanted is None and delegates and not program.delegates:
+            own = f"in the {flow} flow"
+            raise Unsupported(
+                f"No part of {program.name} was delegated "
+                f"{f'to the {flow.backend.engine}' if flow.backend.delegate else own}. On the CPU: "
+                f"{', '.join(program.fallback_operators) or 'only copies and conversions'}.",
+                hint="Check shapes and arguments against the partitioner's limits. If this is "
+                "expected, say so with not_accelerated=.",
+            )
+    except ModelFailure as error:
+        error.because(kind="not accelerated", culprit="flow", stage="lower")
+        with suppress(HarnessError):
+            placed = placed_operators(program)
+            error.message = "\n".join([error.message, *why_fell_back(placed)])
+            for first in islice((each for each in placed if each.fell_back), 1):
+                error.because(operator=first.name, layer=first.layer, source=first.source)
+        raise

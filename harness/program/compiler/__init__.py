@@ -1,0 +1,53 @@
+"""Exports, quantizes and lowers a model, through the cache."""
+
+from typing import TYPE_CHECKING
+
+from harness._system import on_first_use
+from harness.program.compiler._compiled import NOTES_FILE, PTE_FILE, Compiled
+from harness.program.compiler._executorch import (
+    delegate_of,
+    is_manager,
+    kernel_signature,
+    register_operators,
+)
+from harness.program.compiler._notes import Notes, OperatorOrigin
+from harness.program.compiler._placement import as_claims
+
+if TYPE_CHECKING:
+    from harness.program.compiler._by_hand import from_manager, with_reference
+    from harness.program.compiler._compile import compile_source
+    from harness.program.compiler._export import buffer_stamps
+    from harness.program.compiler._graphs_of import GraphsOf
+    from harness.program.compiler._quantize import callable_graph, is_quantized, restoring_state
+    from harness.program.compiler._source import copy_module, flat, layout_of, refilled, snapshot
+__all__ = [
+    "NOTES_FILE",
+    "PTE_FILE",
+    "Compiled",
+    "GraphsOf",
+    "Notes",
+    "OperatorOrigin",
+    "as_claims",
+    "buffer_stamps",
+    "callable_graph",
+    "compile_source",
+    "copy_module",
+    "delegate_of",
+    "flat",
+    "from_manager",
+    "is_manager",
+    "is_quantized",
+    "kernel_signature",
+    "layout_of",
+    "refilled",
+    "register_operators",
+    "restoring_state",
+    "snapshot",
+    "with_reference",
+]
+# These import torch.
+__getattr__ = on_first_use(
+    __name__,
+    __all__,
+    ["_source", "_export", "_quantize", "_graphs_of", "_by_hand", "_compile"],
+)

@@ -1,0 +1,118 @@
+"""Turns what export, quantization or lowering raised into a message that names who is at fault."""
+
+from __future__ import annotations
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from types import FrameType
+
+import torch
+from torch.fx import Node
+
+from harness import _graphs
+from harness._system import collecting_later
+from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
+from harness.flows import Flow
+
+_OURS = str(Path(__file__).parents[2]) + "/"
+_OUR_MODELS = f"{_OURS}models/"
+_LIBRARIES = ("torch", "torchao", "torchgen", "executorch", "numpy", "sympy", "typing_extensions")
+_PYTHON = sysconfig.get_path("stdlib") + "/"
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_PASS = re.compile(r"when running the '(\w+)' pass")
+_LONGEST_REASON = 500
+
+_Frames = list[tuple[FrameType, int]]
+
+
+@contextmanager
+def attempting(what: str, hint: str, flow: Flow | None = None) -> Iterator[None]:
+    """Give `flow` for the work in which its own parts run, and the model's code does not."""
+    try:
+        with _graphs.repeatably(), collecting_later(), own_work_in(flow):
+            yield
+    except (HarnessError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise _explained(error, what, hint, flow) from error
+
+
+def own_work_in(flow: Flow | None) -> AbstractContextManager[None]:
+    """A user's own flow may patch anything, and so is watched like the user's other code."""
+    return nullcontext() if flow and flow.runs_foreign_code else _graphs.own_work()
+
+
+def users_line(stack_trace: str) -> str:
+    """The innermost `file:line` of a printed traceback that is neither PyTorch's nor ours."""
+    theirs = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[1]) + "/", "<")
+    lines = [
+        f"{file}:{n}" for file, n in _FRAME.findall(stack_trace) if not file.startswith(theirs)
+    ]
+    return lines[-1] if lines else ""
+
+
+def _explained(error: Exception, what: str, hint: str, flow: Flow | None) -> HarnessError:
+    causes: list[BaseException] = [error]
+    while isinstance(causes[-1].__cause__, Exception):
+        causes.append(causes[-1].__cause__)
+    root = causes[-1]
+    if isinstance(root, HarnessError):
+        return root
+    frames = [frame for cause in causes for frame in traceback.walk_tb(cause.__traceback__)]
+    text = " ".join(str(root).strip().split("\n\n")[0].split())[:_LONGEST_REASON]
+    reason = f"{type(root).__name__}: {text}"
+    if _is_ours(frames[-1][0]):
+        return BenchFault(
+            f"The harness has a bug at {_place(*frames[-1])}, so {what}: {reason}",
+            hint="Report it with this traceback. The model is not at fault.",
+        )
+    users = [_place(*each) for each in frames if _is_users(each[0])]
+    passes = [name for cause in causes for name in _PASS.findall(str(cause))]
+    where = [f"In the pass {passes[-1]}."] if passes else []
+    layer = _layer(frames)
+    where += [f"At the model's {layer}."] if layer else []
+    if flow and flow.runs_foreign_code and users:
+        return ModelFailure(
+            "\n".join(
+                [f"{what}: {reason}", f"Raised in the flow's own code, at {users[-1]}.", *where]
+            ),
+            hint="Mend the flow; its traceback is the cause of this one.",
+        )
+    line = users_line(str(root)) or (users[-1] if users else "")
+    where += [f"At {line}."] if line and not layer else []
+    if "data-dependent" in str(root).lower():
+        hint = "Export cannot follow Python that looks at a tensor's values. Use torch.cond."
+    elif flow and layer:
+        hint = f"Write that layer another way. {hint}"
+    return Unsupported("\n".join([f"{what}: {reason}", *where]), hint=hint)
+
+
+def _place(frame: FrameType, line: int) -> str:
+    return f"{frame.f_code.co_filename}:{line}"
+
+
+def _is_ours(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith(_OURS) and not file.startswith(_OUR_MODELS)
+
+
+def _is_users(frame: FrameType) -> bool:
+    file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").split(".")[0]
+    is_python = file.startswith(_PYTHON) and "site-packages" not in file
+    return not (_is_ours(frame) or is_python or package in _LIBRARIES or file.startswith("<"))
+
+
+def _layer(frames: _Frames) -> str:
+    """The operator that a pass was at when it failed, from the node that its code was holding."""
+    for frame, _ in reversed(frames):
+        if not _is_ours(frame):
+            for node in (frame.f_locals.get(name) for name in ("node", "n")):
+                if isinstance(node, Node):
+                    near = (node, *node.users, *node.all_input_nodes)
+                    if text := next(filter(None, map(_graphs.origin_text, near)), ""):
+                        return text
+    return ""

@@ -1,0 +1,104 @@
+"""Exports a model, and lowers it unless the cache holds the result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import astuple, replace
+from typing import TypeVar
+
+from harness._system import Cache
+from harness.errors import Unsupported
+from harness.program.compiler._blame import own_work_in
+from harness.program.compiler._cache import Files, cache_entry
+from harness.program.compiler._cache_key import graph_digest
+from harness.program.compiler._compiled import Compiled
+from harness.program.compiler._compiler_files import versions
+from harness.program.compiler._export import describe, export_methods
+from harness.program.compiler._graphs_of import GraphsOf
+from harness.program.compiler._lowering import Lowered, lower
+from harness.program.compiler._notes import Notes, Part
+from harness.program.compiler._partition_files import saved_partitions
+from harness.program.compiler._quantize import finish_training
+from harness.program.compiler._source import Source
+from harness.program.pte import TensorSpec
+
+_Kind = TypeVar("_Kind", bound=Compiled)
+
+
+def compile_source(source: Source, kind: type[_Kind]) -> _Kind:
+    """In the flow's own layout, or as the model was given if that does not work out."""
+    backend = source.flow.backend
+    if source.flow.options["layout"] or not backend.channels_last_is_optional:
+        return _compile(source, kind)
+    with suppress(Unsupported):
+        program = _compile(source, kind)
+        delegated = [
+            (spec.shape, spec.dim_order)
+            for method in program.methods
+            for call in method.instructions
+            if call.name in program.delegates
+            for index in call.arguments
+            if isinstance(spec := method.values[index], TensorSpec)
+        ]
+        # A remark is how a program says that the flow changed its layout.
+        if not program.remarks or backend.keeps_channels_last(program.operators, delegated):
+            return program
+    return _compile(replace(source, keeps_layout=True), kind)
+
+
+def _compile(source: Source, kind: type[_Kind]) -> _Kind:
+    with own_work_in(source.flow):  # Once, since each look at the compiler's memory takes time.
+        return _export_and_lower(source, kind)
+
+
+def _export_and_lower(source: Source, kind: type[_Kind]) -> _Kind:
+    flow = source.flow
+    compiler = flow.backend.compiler(flow.options)
+    source = finish_training(source)
+    exported = export_methods(source)
+    described = {m: describe(each, source.signatures[m]) for m, each in exported.items()}
+    entry, lowered = cache_entry(source, exported, compiler), None
+
+    def lower_to_files() -> Files:
+        nonlocal lowered
+        return _as_files(lowered := lower(source, exported))
+
+    with Cache("programs").producing(entry.key) if entry else nullcontext():
+        files = entry.fetch("programs", lower_to_files, _essence) if entry else lower_to_files()
+    facts = json.loads(files["lowering.json"])
+    methods = {
+        method: replace(
+            notes,
+            parts=[Part(*part) for part in facts["parts"].get(method, [])],
+            written=facts["written"].get(method, []),
+        )
+        for method, notes in described.items()
+    }
+    cpu, tools = flow.options.get("cpu", ""), {**versions(), **compiler.versions}
+    notes = Notes(source.name, flow.name, cpu, compiler.genuine, tools, methods, flow.backend.name)
+    return kind(
+        files["program.pte"],
+        replace(notes, remarks=facts["remarks"]),
+        GraphsOf(source, entry, files["program.pte"], facts["graphs"], lowered),
+        partition_files={name: files[name] for name in facts["partitions"]},
+    )
+
+
+def _as_files(lowered: Lowered) -> Files:
+    partitions = saved_partitions(lowered.partitions)
+    facts = {
+        "partitions": list(partitions),
+        "parts": {method: list(map(astuple, each)) for method, each in lowered.parts.items()},
+        "written": lowered.written,
+        "remarks": lowered.remarks,
+        "graphs": {m: graph_digest(each.module) for m, each in lowered.quantized.items()},
+    }
+    return {"program.pte": lowered.pte, "lowering.json": json.dumps(facts).encode(), **partitions}
+
+
+def _essence(files: Files) -> Mapping[str, bytes]:
+    """A delegate's compiler need not give the same bytes twice, but must be given the same."""
+    has_partitions = bool(json.loads(files["lowering.json"])["partitions"])
+    return {name: x for name, x in files.items() if name != "program.pte" or not has_partitions}

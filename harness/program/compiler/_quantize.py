@@ -1,0 +1,200 @@
+"""From an exported float graph to the graph that is lowered: laid out, and quantized if need be."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from harness import _graphs
+from harness._graphs import is_conversion, operator_nodes, short_name_of
+from harness._text import step
+from harness.errors import ModelFailure, Unsupported
+from harness.program.compiler._blame import attempting
+from harness.program.compiler._source import CHANNELS_LAST, Source, cloned, flat, refilled
+from harness.program.pte import grid_method_names, is_tensor, to_torch
+from harness.program.samples import Sample
+
+
+@dataclass(frozen=True)
+class Quantized:
+    module: GraphModule
+    example: Sample
+    grids: dict[str, float | int] = field(default_factory=dict)
+    """The constant methods that describe its integer inputs and outputs."""
+    remark: str = ""
+    """What was chosen for the user, to be said with any failure."""
+    observed: GraphModule | None = None
+    """On request, the float graph as it was calibrated, with its observers."""
+
+
+def finish_training(source: Source) -> Source:
+    """Converts a model that comes with its observers in place, as it does after QAT."""
+    if not isinstance(source.model, GraphModule) or not _graphs.has_observers(source.model):
+        return source
+    if not source.flow.quantizes:
+        raise ModelFailure(
+            f"{source.name} was prepared for quantization, and the flow is {source.flow}.",
+            hint="Pass the flow whose quantizer prepared it.",
+        )
+    source.flow.backend.load(source.flow.options)
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+
+    hint = "Pass what prepare_qat_pt2e returned, after training it."
+    with attempting(f"{source.name} cannot be converted", hint):
+        trained = move_exported_model_to_eval(source.model)
+        return replace(source, model=source.flow.backend.convert_trained(trained))
+
+
+def is_quantized(module: torch.nn.Module) -> bool:
+    nodes = operator_nodes(module) if isinstance(module, GraphModule) else ()
+    return any(is_conversion(short_name_of(node)) for node in nodes)
+
+
+def quantize(
+    source: Source, method: str, exported: ExportedProgram, *, keep_observed: bool = False
+) -> Quantized:
+    flow, example, module = source.flow, source.examples[method], callable_graph(exported)
+    layout, remark = flow.options["layout"], ""
+    is_settled = layout or source.keeps_layout
+    reason = "" if is_settled else flow.backend.why_channels_last(module, flow.options)
+    laid_out = _laid_out(example, "channels-last" if reason else layout)
+    if _strides(laid_out) != _strides(example):
+        _replace_views(module)
+        module = callable_graph(source.export(method, module, laid_out))
+        if reason:
+            remark = (
+                f"The flow exported this model channels-last, because {reason}. "
+                'To export it as it was given, pass layout="contiguous".'
+            )
+    observed = None
+
+    def calibrate(prepared: GraphModule) -> None:
+        nonlocal observed
+        samples = source.calibration[method]
+        _calibrate(prepared, source.name, samples, "channels-last" if reason else layout)
+        observed = copy.deepcopy(prepared) if keep_observed else None
+
+    if flow.quantizes and not is_quantized(module):
+        module = flow.quantize(module, calibrate)
+        _require_finite_scales(module, source.name)
+    quantized = Quantized(module, laid_out, remark=remark, observed=observed)
+    if flow.options["quantized_io"]:
+        return _with_integer_io(quantized, source.name, method)
+    return quantized
+
+
+@contextmanager
+def restoring_state(module: torch.nn.Module) -> Iterator[None]:
+    """Puts the module's buffers back afterwards. Those of its observers are left alone."""
+    kept = [
+        (buffer, buffer.clone())
+        for owner in module.modules()
+        if owner is module or not _graphs.has_observers(owner)
+        for buffer in owner.buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for buffer, content in kept:
+                buffer.copy_(content)
+
+
+@_graphs.quiet()
+def callable_graph(exported: ExportedProgram) -> GraphModule:
+    module = exported.module(check_guards=False)
+    assert isinstance(module, GraphModule)
+    return module
+
+
+def _calibrate(
+    prepared: GraphModule, name: str, samples: Sequence[Sample], layout: str | None
+) -> None:
+    hint = "Give it finite samples, in the shapes that the model was exported for."
+    with (
+        attempting(f"{name} cannot be calibrated", hint),
+        step("calibrate", name, quiet=True) as advance,
+        torch.no_grad(),
+        restoring_state(prepared),
+    ):
+        for done, given in enumerate(samples, 1):
+            sample = cloned(_laid_out(given, layout))
+            prepared(*sample, **sample.kwargs)
+            advance(done / len(samples))
+
+
+def _require_finite_scales(module: GraphModule, name: str) -> None:
+    for node in operator_nodes(module):
+        scale = node.args[1] if short_name_of(node) == "quantize_per_tensor" else None
+        if isinstance(scale, float) and not math.isfinite(scale):
+            tensor = node.all_input_nodes[0]
+            raise Unsupported(
+                f"{name} cannot be calibrated: {_graphs.origin_text(tensor) or tensor} has NaN or "
+                "infinite values.",
+                hint="Give it samples that stay finite, or test it in the float flow.",
+            )
+
+
+def _strides(sample: Sample) -> list[tuple[int, ...]]:
+    return [value.stride() for value in flat(sample) if is_tensor(value)]
+
+
+def _laid_out(sample: Sample, layout: str | None) -> Sample:
+    if layout is None:
+        return sample
+    order = CHANNELS_LAST if layout == "channels-last" else None
+    moved = [to_torch(v, order) if is_tensor(v) and v.ndim == 4 else v for v in flat(sample)]
+    return refilled(sample, moved)
+
+
+def _replace_views(module: GraphModule) -> None:
+    """A view that was valid in the caller's layout may need a copy in another."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default
+    module.recompile()
+
+
+def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
+    """Removes the quantize after each input and the dequantize before each output.
+
+    ExecuTorch's own passes do that to the edge program, which would leave the quantized graph,
+    the reference, with other inputs and outputs than the program's.
+    """
+    graph = quantized.module.graph
+    grids: dict[str, float | int] = {}
+    inputs = flat(quantized.example)
+    for position, node in enumerate(graph.find_nodes(op="placeholder")):
+        users = [user for user in node.users if short_name_of(user) != "sym_size"]
+        quantizers: list[Any] = [u for u in users if short_name_of(u) == "quantize_per_tensor"]
+        if users == quantizers and len({user.args[1:] for user in quantizers}) == 1:
+            parameters = quantizers[0].args[1:]
+            steps = quantizers[0].target(inputs[position], *parameters)
+            inputs[position] = torch.empty_like(inputs[position], dtype=steps.dtype).copy_(steps)
+            names = grid_method_names(method, "input", position)
+            grids |= dict(zip(names, parameters[:4], strict=True))
+            for user in quantizers:
+                user.replace_all_uses_with(node)
+    output = graph.output_node()
+    results, nesting = _graphs.flatten(output.args)
+    for position, node in enumerate(results):
+        if short_name_of(node) == "dequantize_per_tensor":
+            results[position] = node.args[0]
+            names = grid_method_names(method, "output", position)
+            grids |= dict(zip(names, node.args[1:5], strict=True))
+    if not grids:
+        raise Unsupported(
+            f"quantized_io was asked for, but no input or output of {name} is quantized.",
+            hint="Leave quantized_io out: this flow keeps the first and last operators in float.",
+        )
+    output.args = _graphs.unflatten(results, nesting)
+    graph.eliminate_dead_code()
+    quantized.module.recompile()
+    return replace(quantized, example=refilled(quantized.example, inputs), grids=grids)

@@ -1,0 +1,55 @@
+"""Reads a .pte: its methods, values, instructions and MACs."""
+
+from harness.program.pte._bundle import BundledCase
+from harness.program.pte._file import MethodNames, PteFile, read_file, reporting_damage, unbundled
+from harness.program.pte._flatbuffer import Buffer
+from harness.program.pte._limits import MAX_DIMENSIONS, MAX_INPUT_FILE_BYTES, MAX_TENSOR_BYTES
+from harness.program.pte._macs import count_macs
+from harness.program.pte._plans import Plan, read_plans
+from harness.program.pte._quantization import grid_method_names
+from harness.program.pte._structure import (
+    DTYPE_CODES,
+    DTYPE_NAMES,
+    Array,
+    Engine,
+    Instruction,
+    ListSpec,
+    Method,
+    Quantization,
+    ScalarSpec,
+    TensorSpec,
+    numpy_dtype,
+)
+from harness.program.pte._tensors import from_bytes, is_tensor, to_numpy, to_torch
+
+__all__ = [
+    "DTYPE_CODES",
+    "DTYPE_NAMES",
+    "MAX_DIMENSIONS",
+    "MAX_INPUT_FILE_BYTES",
+    "MAX_TENSOR_BYTES",
+    "Array",
+    "Buffer",
+    "BundledCase",
+    "Engine",
+    "Instruction",
+    "ListSpec",
+    "Method",
+    "MethodNames",
+    "Plan",
+    "PteFile",
+    "Quantization",
+    "ScalarSpec",
+    "TensorSpec",
+    "count_macs",
+    "from_bytes",
+    "grid_method_names",
+    "is_tensor",
+    "numpy_dtype",
+    "read_file",
+    "read_plans",
+    "reporting_damage",
+    "to_numpy",
+    "to_torch",
+    "unbundled",
+]

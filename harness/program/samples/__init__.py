@@ -1,0 +1,47 @@
+"""Inputs: binding by name, batches and files."""
+
+from harness.program.samples._batches import LABEL_KEYS, LazySequence, StoredSamples, read_batches
+from harness.program.samples._data_files import load_batches, load_sample, sample_for
+from harness.program.samples._files import load_inputs
+from harness.program.samples._given import as_samples
+from harness.program.samples._inputs import prepare
+from harness.program.samples._random import (
+    inputs_for_model,
+    inputs_for_program,
+    parse_shapes,
+    shapes_in,
+)
+from harness.program.samples._sample import NamedArrays, Sample, keywords_of, leaves
+from harness.program.samples._signature import (
+    Signature,
+    has_keys,
+    nesting_of,
+    read_signatures,
+    value_names,
+)
+
+__all__ = [
+    "LABEL_KEYS",
+    "LazySequence",
+    "NamedArrays",
+    "Sample",
+    "Signature",
+    "StoredSamples",
+    "as_samples",
+    "has_keys",
+    "inputs_for_model",
+    "inputs_for_program",
+    "keywords_of",
+    "leaves",
+    "load_batches",
+    "load_inputs",
+    "load_sample",
+    "nesting_of",
+    "parse_shapes",
+    "prepare",
+    "read_batches",
+    "read_signatures",
+    "sample_for",
+    "shapes_in",
+    "value_names",
+]
