@@ -117,7 +117,7 @@ def test_a_backend_pass_that_is_one_step_off_is_named(broken_backend_pass, tmp_p
         verdict = check(board, program, INPUTS, failures=tmp_path)
         assert not replay(board, verdict.folder).passed
     assert (verdict.culprit, verdict.wrong_pass) == ("lowering", "AtenToCortexMPass")
-    assert "lowered edge program does not match the converted graph" in verdict.explanation
+    assert "lowered edge program does not match the quantized graph" in verdict.explanation
     assert verdict.diverging_operator == "aten::linear (module 0)"
     assert verdict.cause == Cause(
         "mismatch", "lowering", "lower", "AtenToCortexMPass", "aten::linear", "0"

@@ -255,7 +255,7 @@ def test_two_bounds_on_a_size_from_the_data_are_two_programs():
     def bounded(most):
         return Calling(lambda x: (kept := x.nonzero(), torch._check(kept.shape[0] <= most))[0])
 
-    assert compile_model(bounded(8), INPUTS).hash != compile_model(bounded(9), INPUTS).hash
+    assert compile_model(bounded(4), INPUTS).hash != compile_model(bounded(5), INPUTS).hash
 
 
 def test_symbolic_arithmetic_leaves_the_cache_on():
