@@ -1,5 +1,6 @@
 """What every package tells the user: figures, tables, near spellings and progress."""
 
+from harness._text._arguments import split_option
 from harness._text._json import json_text
 from harness._text._plain import (
     counted,
@@ -34,6 +35,7 @@ __all__ = [
     "printable",
     "shorten",
     "size",
+    "split_option",
     "step",
     "steps_taken",
 ]

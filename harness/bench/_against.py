@@ -51,7 +51,8 @@ def verdict_against(review: Review) -> str:
         word = "worse" if outcomes["regressed"] else "no proof"
         return f"Verdict: {word} ({', '.join(troubles)})."
     tally = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
-    return f"Verdict: {'better' if outcomes['improved'] else 'no change'} ({tally})."
+    word = "better" if outcomes["improved"] else "no slower" if outcomes["changed"] else "no change"
+    return f"Verdict: {word} ({tally})."
 
 
 def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
@@ -78,6 +79,7 @@ def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator
     figures = f"{percent(comparison.change)}, {old.count:,} -> {new.count:,} {unit}"
     yield f"{title}: {comparison.outcome}. {figures}; {_certainty(comparison, unit)}"
     yield from (f"  {each.text}" for each in comparison.findings if each.measure != "latency")
+    yield from (f"  {line}" for line in comparison.growth)
     yield from (f"  differs in {line}" for line in comparison.differences)
     yield _moves("operator", old.counts_by_operator(), new.counts_by_operator())
     if old.functions and new.functions:

@@ -13,7 +13,7 @@ from harness._system import try_lock, write_atomically
 from harness.errors import BenchFault
 from harness.record import Entry, Result, entry_from_json, entry_to_json
 
-# The results of version 1 have no causes.
+# Version 1 has no `visited`, and its results no causes.
 _VERSION = 2
 _FILE = "progress.json"
 
@@ -27,6 +27,8 @@ class Progress:
     unbuildable: list[str] = field(default_factory=list)
     runs: dict[str, list[list[str]]] = field(default_factory=dict)
     builds: int = 0
+    visited: list[str] = field(default_factory=list)
+    """The commits that the search checked out. Any other at HEAD is the user's."""
 
     def runs_of(self, commit: str) -> list[list[Result]]:
         return [[entry_from_json(each).result for each in run] for run in self.runs.get(commit, ())]
@@ -47,7 +49,7 @@ def kept_progress(folder: Path, request: list[str]) -> Iterator[Progress]:
             raise BenchFault("Another `et-hil bisect` is at work here.", hint="Wait for its end.")
         progress = _read(folder / _FILE)
         if progress.request != request:
-            progress = Progress(request, progress.head)
+            progress = Progress(request, progress.head, visited=progress.visited)
             shutil.rmtree(folder / "logs", ignore_errors=True)
         yield progress
         (folder / _FILE).unlink()

@@ -29,6 +29,14 @@ class Repository:
         branch = self._ask("symbolic-ref", "-q", "HEAD")
         return branch.removeprefix("refs/heads/") or self.resolve("HEAD")
 
+    def is_on_no_branch(self, commit: str) -> bool:
+        """Whether only HEAD and the search's own marks lead to it."""
+        kept = ("refs/heads", "refs/tags", "refs/remotes")
+        return not self._git("for-each-ref", "--count=1", "--contains", commit, *kept)
+
+    def add_branch(self, name: str, commit: str) -> None:
+        self._git("branch", name, commit)
+
     def describe(self, commit: str) -> str:
         return self._git("log", "-1", "--no-show-signature", "--format=%h %s", commit)
 

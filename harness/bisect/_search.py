@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness._text import counted, log
@@ -52,9 +52,10 @@ def find_culprit(
         progress.head = repository.head()
         progress.save(work)
         try:
-            return search.between(*ends)
+            found = search.between(*ends)
         finally:
             search.put_back()
+        return replace(found, text="\n".join([found.text, *search.notes]))
 
 
 class _CannotBeTested(Exception):
@@ -72,15 +73,30 @@ class _Search:
         self._progress = progress
         self._work = work
         self._built = ""
+        self.notes: list[str] = []
 
     def put_back(self) -> None:
         if head := self._progress.head:
+            self._keep_new_commits(head)
             self._repository.stop()
             # A branch means that the user has moved on since a search was killed.
             if self._repository.head() == self._repository.resolve("HEAD"):
                 self._repository.check_out(head)
             self._progress.head = ""
             self._progress.save(self._work)
+
+    def _keep_new_commits(self, home: str) -> None:
+        """Those that the user made while the search had the checkout on no branch."""
+        repository = self._repository
+        here = repository.resolve("HEAD")
+        if here not in (home, *self._progress.visited) and repository.is_on_no_branch(here):
+            branch = f"et-hil-kept-{here[:10]}"
+            repository.add_branch(branch, here)
+            note = (
+                f"Your commit {repository.describe(here)} was on no branch. It is now on {branch}."
+            )
+            log.info("bisect: %s", note)
+            self.notes.append(note)
 
     def between(self, good: str, bad: str) -> FirstBadCommit:
         bad_runs = self._end("bad", bad, 1)
@@ -177,6 +193,9 @@ class _Search:
         if self._built != commit and commit not in progress.unbuildable:
             log.info("bisect: building %s", self._repository.describe(commit))
             self._built = ""
+            self._keep_new_commits(progress.head)
+            progress.visited.append(commit)
+            progress.save(self._work)
             self._repository.check_out(commit)
             progress.builds += 1
             if self._tester.build(self._logs(commit)):

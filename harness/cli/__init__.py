@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from harness._text import bypass_lines, cache_bypasses, log
+from harness._text import bypass_lines, cache_bypasses, log, split_option
 from harness.errors import BenchFault, HarnessError
 
 __all__ = ["main"]
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name in given[:1]:  # Declaring a command's options imports what they belong to.
             module.add_arguments(command)
         command.set_defaults(execute=module.execute)
-    args = parser.parse_args(given)
+    args = _parse(parser, given)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under cron the locale may be ASCII, while names and paths are not.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -90,6 +90,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.removeHandler(progress)
         for line in bypass_lines(cache_bypasses - bypassed_before):
             print(line, file=sys.stderr)
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
+    args, unknown = parser.parse_known_args(arguments)
+    if unknown and "arguments" in args:
+        parser.error(f"{unknown[0]} is not an option of this command; pytest's come after `--`")
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if len(boards := split_option("--board", arguments)[0]) > 1:
+        parser.error(f"--board names {' and '.join(boards)}, and this command takes one board")
+    return args
 
 
 def _find_flows(args: argparse.Namespace) -> None:

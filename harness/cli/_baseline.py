@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument(
         "--prune",
         action="store_true",
-        help="drop the tests that are not in the run, or are now unsupported, skipped or xfail",
+        help="drop the tests that are not in the run, or are now unsupported, skipped or xfail; "
+        "nights without a baseline then stop missing them too",
     )
 
 
@@ -45,6 +46,7 @@ def execute(args: argparse.Namespace) -> int:
         BENCHMARKS,
         Baseline,
         History,
+        accept_losses,
         baseline_of,
         read_baseline,
         write_baseline,
@@ -74,7 +76,7 @@ def execute(args: argparse.Namespace) -> int:
     absent |= {name for name in merged.tests if merged.test_of(name) in lapsed}
     # A benchmark says nothing of which tests are gone, nor a run of tests of benchmarks.
     absent = {name for name in absent if name.startswith(BENCHMARKS) == run.is_benchmark}
-    if args.prune and (not run.finished or run.exit_status not in (0, 1)):
+    if args.prune and (not run.finished or run.cut_short or run.exit_status not in (0, 1)):
         raise BenchFault(
             f"{run.label.capitalize()} did not finish, so it cannot tell which tests are gone.",
             hint="Leave out --prune, or choose another run.",
@@ -82,8 +84,14 @@ def execute(args: argparse.Namespace) -> int:
     if args.prune:
         merged = replace(merged, tests={n: e for n, e in merged.tests.items() if n not in absent})
     write_baseline(args.out, merged)
+    given_up: tuple[str, ...] = ()
+    if args.prune and run.is_night:
+        with History(args.results, write=True) as history:
+            given_up = accept_losses(history, run)
 
     print(one_line(f"Wrote {counted(len(fresh.tests), 'result')} of {run.label} to {args.out}."))
+    if given_up:
+        print(f"Results of earlier nights that later ones will not miss: {len(given_up):,}.")
     if unprofiled := sum(not reference.operators for reference in fresh.tests.values()):
         print(
             f"Without per-operator counts, so that a regression cannot name operators: "

@@ -46,7 +46,12 @@ def execute(args: argparse.Namespace) -> int:
             run = history.find(args.before or "latest", args.board)
             baseline, against = record.read_baseline(args.baseline), f"the baseline {args.baseline}"
             found = record.review(
-                history, run, baseline, against=against, gate_native=args.gate_native
+                history,
+                run,
+                baseline,
+                against=against,
+                gate_native=args.gate_native,
+                baseline_file=str(args.baseline),
             )
         elif args.before:
             run = history.find(args.after or "latest", args.board)

@@ -32,6 +32,13 @@ def execute(args: argparse.Namespace) -> int:
     with History(args.results) as history:
         run = history.find(args.run, args.board)
         out = args.out or history.path.with_name("report.html")
-        found = write_report(out, history, run, baseline=baseline, nights=args.nights)
+        found = write_report(
+            out,
+            history,
+            run,
+            baseline=baseline,
+            nights=args.nights,
+            baseline_file=str(args.baseline or ""),
+        )
     print(f"Wrote {out} for {run.label}. {found.verdict}.")
     return 0

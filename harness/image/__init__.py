@@ -3,7 +3,7 @@
 from harness.image._image import Image, digest
 from harness.image._install import Install
 from harness.image._kernels import missing_kernels
-from harness.image._link_map import flash_by_object, kernel_objects
+from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects
 from harness.image._own_sources import own_sources
 from harness.image._project import render_project
 from harness.image._supplier import ImageSupplier
@@ -24,6 +24,7 @@ __all__ = [
     "digest",
     "flash_by_object",
     "kernel_addresses",
+    "kernel_flash",
     "kernel_objects",
     "locate",
     "missing_kernels",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -31,7 +33,7 @@ def flash_by_object(image: Image) -> Counter[tuple[str, str]]:
             for each in ELFFile(file).iter_sections()
             if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_type"] != "SHT_NOBITS"
         }
-    text, found = _read(image), Counter[tuple[str, str]]()
+    text, found = _read(image.elf), Counter[tuple[str, str]]()
     for output, following in pairwise([*_OUTPUT.finditer(text), None]):
         if output is None or output[1] not in stored:
             continue
@@ -50,7 +52,7 @@ def flash_by_object(image: Image) -> Counter[tuple[str, str]]:
 
 def kernel_objects(image: Image) -> dict[str, tuple[str, str]]:
     """For each operator of the image's table, the archive and member that define its kernel."""
-    text, found = _read(image), {}
+    text, found = _read(image.elf), {}
     for operator in image.kernels & listed_kernels().keys():
         listed = listed_kernels()[operator]
         plain = re.escape(f" {listed.namespace}::{listed.function}(")
@@ -60,12 +62,49 @@ def kernel_objects(image: Image) -> dict[str, tuple[str, str]]:
     return found
 
 
-def _read(image: Image) -> str:
+def kernel_flash(image: Image, operators: Iterable[str]) -> dict[str, int]:
+    """What each kernel takes in its own object file, without the libraries that it calls."""
     try:
-        return image.elf.with_name(LINK_MAP).read_text(errors="replace").partition(_START)[2]
+        sizes = {
+            name: _kernel_flash(image.elf, name) for name in image.kernels.intersection(operators)
+        }
+    except BenchFault:  # A board may link without a map, and the figure is an extra.
+        return {}
+    return {name: size for name, size in sizes.items() if size}
+
+
+@cache
+def _kernel_flash(elf: Path, operator: str) -> int:
+    """An object may hold several kernels. A section that is one's alone has it in its name."""
+    if not (own := listed_kernels().get(operator)):
+        return 0
+    names = {f"{len(each.function)}{each.function}" for each in listed_kernels().values()}
+    others = names - {name := f"{len(own.function)}{own.function}"}
+    for sections in _sections_by_file(elf):
+        if any(section.startswith(f".text.{own.symbol.decode()}") for section, _ in sections):
+            return sum(
+                size
+                for section, size in sections
+                if name in section or not any(other in section for other in others)
+            )
+    return 0
+
+
+@lru_cache(maxsize=1)
+def _sections_by_file(elf: Path) -> list[list[tuple[str, int]]]:
+    found = defaultdict(list)
+    for section, _, size, file in _INPUT.findall(_read(elf)):
+        if section.startswith((".text", ".rodata")):
+            found[file].append((section, int(size, 16)))
+    return list(found.values())
+
+
+def _read(elf: Path) -> str:
+    try:
+        return elf.with_name(LINK_MAP).read_text(errors="replace").partition(_START)[2]
     except OSError as error:
         raise BenchFault(
-            f"The build of {image.elf} left no {LINK_MAP}.",
+            f"The build of {elf} left no {LINK_MAP}.",
             hint="Link ${HIL_LIBRARIES} last in the board's CMakeLists.txt.",
         ) from error
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 # The attribute of a report that carries a test's results to the recorder, which removes it.
 CARRIED = "hil_carried"
 # What a pytest-xdist worker tells the recorder at its end.
-LEFT_OUT = "hil_left_out"
+DESELECTED = "hil_deselected"
 MEASURED = pytest.StashKey["list[Measurement]"]()
 
 
@@ -49,7 +48,7 @@ class Observer:
         self._baseline = baseline
         self._steps_reported = steps_taken.copy()
         self._bypassed_before = cache_bypasses.copy()
-        self.left_out: dict[str, list[str]] = {"tests": [], "paths": []}
+        self.deselected: set[str] = set()
 
     @cached_property
     def _commit(self) -> str:
@@ -58,17 +57,11 @@ class Observer:
         return commit_of(self._config.rootpath)
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self.left_out["tests"] += [item.nodeid for item in items]
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
-        if (ignored := (yield)) and not collection_path.name.startswith((".", "__")):
-            self.left_out["paths"].append(str(collection_path))
-        return ignored
+        self.deselected.update(item.nodeid for item in items)
 
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[LEFT_OUT] = self.left_out
+            self._config.workeroutput[DESELECTED] = sorted(self.deselected)
 
     # Outermost, so that the gate sees only tests that would otherwise pass.
     @pytest.hookimpl(wrapper=True, tryfirst=True)

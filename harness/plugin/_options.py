@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from harness._text import split_option
 from harness.errors import HarnessError
 from harness.flows import Flow, find_flow, is_registered
 
@@ -88,6 +89,12 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "flows(*flows): the flows, or their names, that the `flow` fixture may take"
     )
     option = config.option
+    boards, _ = split_option("--board", map(str, config.invocation_params.args))
+    if len(boards) > 1:
+        raise pytest.UsageError(
+            f"--board names {' and '.join(boards)}, and a pytest run has one board. "
+            "`et-hil nightly -- --board A --board B` runs each in turn."
+        )
     # In the environment, so that they reach every process that the tests start.
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)

@@ -17,11 +17,12 @@ import pytest
 from harness._text import bypass_lines, one_line, printable
 from harness.errors import HarnessError
 from harness.plugin._observations import our_fixtures
-from harness.plugin._observer import CARRIED, LEFT_OUT
-from harness.plugin._options import benches, chosen_flows
+from harness.plugin._observer import CARRIED, DESELECTED
+from harness.plugin._options import benches
+from harness.plugin._selection import selection_of
 
 if TYPE_CHECKING:
-    from harness.record import Baseline, Entry, History, Review, RunRecord, Selection
+    from harness.record import Baseline, Entry, History, Review, RunRecord
 
 _NO_BOARD = "No test reached a board, so this run proves nothing and is not a pass."
 _ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
@@ -98,8 +99,9 @@ class Recorder:
         self._steps: Counter[str] = Counter()
         self._bypasses: Counter[str] = Counter()
         self._measured: dict[str, str] = {}
-        self._left_out = config.pluginmanager.get_plugin("hil-observer").left_out  # type: ignore[union-attr]
-        self._needs_board = self._used_board = False
+        self._deselected: set[str] = config.pluginmanager.get_plugin("hil-observer").deselected  # type: ignore[union-attr]
+        self._needs_board = self._used_board = self._cut_short = False
+        self._other_failures = 0
 
     def pytest_sessionstart(self) -> None:
         if self._config.option.hil_require_board or self._config.option.hil_baseline:
@@ -116,6 +118,8 @@ class Recorder:
         if carried is None:
             if report.failed and report.when not in ("setup", "call", "teardown"):
                 self._record_crash(report)
+            elif report.failed and report.nodeid not in self._running:
+                self._other_failures += 1
         elif report.when == "setup":
             self._begin()
             self._running.add(report.nodeid)
@@ -135,8 +139,14 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        for kind, names in getattr(node, "workeroutput", {}).get(LEFT_OUT, {}).items():
-            self._left_out[kind] += names
+        self._deselected.update(getattr(node, "workeroutput", {}).get(DESELECTED, ()))
+
+    def pytest_keyboard_interrupt(self) -> None:
+        """Also called for pytest.exit, which may give any exit status."""
+        self._cut_short = True
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._other_failures += report.failed
 
     # After the JUnit file is written, and before the terminal's summary.
     @pytest.hookimpl(trylast=True)
@@ -154,12 +164,14 @@ class Recorder:
         run = replace(
             self._run,
             steps=dict(self._steps),
-            selection=self._selection(),
+            selection=selection_of(self._config, self._deselected),
+            cut_short=self._cut_short or bool(session.shouldfail),
+            other_failures=self._other_failures,
             needs_results=self._config.option.hil_require_board or unused,
         )
-        gate, deselected = None if stopped else self._baseline, set(self._left_out["tests"])
+        gate = None if stopped or self._cut_short else self._baseline
         with self._noting_faults():
-            self._review = finish_run(self._history, run, status, gate, deselected)
+            self._review = finish_run(self._history, run, status, gate, self._deselected)
             status = self._review.run.exit_status or 0
             if self._junit:
                 apart = self._junit.family == "xunit2"
@@ -244,25 +256,6 @@ class Recorder:
             message = printable(str(report.longrepr))
             result = Result(printable(report.nodeid), "failed", message=message)
             self._record(report, [Entry(result)])
-
-    def _selection(self) -> Selection:
-        from harness.record import Selection
-
-        config = self._config
-
-        def in_project(path: str) -> str:
-            whole = (config.invocation_params.dir / path).resolve()
-            return printable(os.path.relpath(whole, config.rootpath.resolve()))
-
-        # These drop tests without a word to other plugins.
-        resumed = any(config.getoption(name, False) for name in ("lf", "stepwise"))
-        paths = [] if resumed else [path for path in config.args if "::" not in path]
-        return Selection(
-            tuple(map(in_project, paths)),
-            tuple(sorted(set(map(in_project, self._left_out["paths"])))),
-            chosen_flows(config) if config.option.hil_flow else (),
-            narrowed=bool(self._left_out["tests"]),
-        )
 
     def _write_benchmarks(self) -> None:
         if self._measured:

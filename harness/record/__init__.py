@@ -9,6 +9,7 @@ from harness.record._gate import Comparison, GateFinding
 from harness.record._history import Entry, History, entry_from_json, entry_to_json
 from harness.record._junit import add_to_junit, junit_properties
 from harness.record._learning import baseline_from, baseline_of, is_chosen, recent_baseline
+from harness.record._losses import accept_losses
 from harness.record._matching import with_names
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
 from harness.record._observe import (
@@ -59,6 +60,7 @@ __all__ = [
     "RunRecord",
     "Selection",
     "Status",
+    "accept_losses",
     "add_to_junit",
     "advice",
     "as_markdown",

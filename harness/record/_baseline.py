@@ -11,7 +11,9 @@ from harness.record._gate import Comparison, compare
 from harness.record._history import Entry
 from harness.record._matching import Identity, match, split_name
 from harness.record._reference import HASH_DIGITS, BaselineEntry
-from harness.record._result import SOUND_STATUSES, Result
+from harness.record._result import Result
+
+_FAILED = ("failed", "bench fault")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ class Baseline:
         return entries
 
     def unmatched(self, results: Iterable[Result]) -> list[str]:
-        """The entries with no result. The later ones of a test that stopped early are not."""
+        """The entries with no result. Those of a test that failed are not: that is news already."""
         pairs = list(self._paired(results))
-        stopped = {result.test for result, _ in pairs if result.status not in SOUND_STATUSES}
+        stopped = {result.test for result, _ in pairs if result.status in _FAILED}
         left = self.tests.keys() - {name for _, name in pairs}
         return sorted(name for name in left if self.test_of(name) not in stopped)
 

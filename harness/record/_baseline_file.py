@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -19,7 +19,7 @@ from harness.record._checks import parse_thresholds
 from harness.record._reference import BaselineEntry, MeasuredOn
 from harness.record._result import to_plain
 
-_VERSION = 2
+_VERSION = 3
 _HEADER = """\
 # Written by `et-hil baseline`, which keeps the thresholds you set here but not your comments.
 # They are fractions: for all tests under [thresholds], for one as `thresholds.latency = 0.05`.
@@ -29,7 +29,6 @@ _END = "end"
 _TOP_KEYS = ("thresholds", "sources", "tests", _END)
 _SOURCE_KEYS = [field.name for field in fields(MeasuredOn)]
 _TEST_KEYS = [field.name for field in fields(BaselineEntry)]
-_LOWEST_METRIC = -sys.float_info.max
 # TOML forbids the first, and the reader takes the second for a space.
 _ESCAPES = {0x7F: "\\u007f", 0xA0: "\\u00a0"}
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
@@ -50,12 +49,18 @@ def write_baseline(path: str | os.PathLike[str], baseline: Baseline) -> None:
         ) from error
 
 
-def _lines(baseline: Baseline) -> Iterator[str]:
-    # Version 2 added labels and metrics. A file without them stays readable by earlier releases.
+def _version_needed(baseline: Baseline) -> int:
+    """The lowest, so that a file stays readable by every release that can make use of it."""
     entries = baseline.tests.values()
+    figures = (value for each in entries for value in (each.error or 0, *each.metrics.values()))
+    if any(each.kernels for each in entries) or any(map(math.isinf, figures)):
+        return 3
     limited = {*baseline.thresholds, *(name for each in entries for name in each.thresholds)}
-    needs_2 = limited & METRICS.keys() or any(each.label or each.metrics for each in entries)
-    yield f"{_HEADER}version = {2 if needs_2 else 1}"
+    return 2 if limited & METRICS.keys() or any(e.label or e.metrics for e in entries) else 1
+
+
+def _lines(baseline: Baseline) -> Iterator[str]:
+    yield f"{_HEADER}version = {_version_needed(baseline)}"
     yield from _table("thresholds", baseline.thresholds)
     tests = sorted(baseline.tests.items())
     numbers: dict[str, int] = {}
@@ -138,7 +143,7 @@ def _entry(table: TomlTable, sources: Mapping[str, MeasuredOn]) -> BaselineEntry
         seed=table.integer("seed", least=-(1 << 63), bits=64) if "seed" in table else None,
         count=table.integer("count", bits=64),
         noise=table.number("noise", 0),
-        error=table.number("error") if "error" in table else None,
+        error=_figure(table, "error", 0) if "error" in table else None,
         error_unit=table.text("error_unit", ""),
         error_noise=table.number("error_noise", 0),
         delegated=table.texts("delegated"),
@@ -147,8 +152,17 @@ def _entry(table: TomlTable, sources: Mapping[str, MeasuredOn]) -> BaselineEntry
         memory=counts("memory"),
         operators=counts("operators"),
         label=str(table.raw("label", "")),
-        metrics={n: each.number(n, least=_LOWEST_METRIC) for n, each in table.entries("metrics")},
+        metrics={n: _figure(each, n, -math.inf) for n, each in table.entries("metrics")},
+        kernels=counts("kernels"),
     )
+
+
+def _figure(table: TomlTable, key: str, least: float) -> float:
+    """Unlike a setting, what was measured may be infinite."""
+    value = table.raw(key)
+    if isinstance(value, float) and math.isinf(value) and value >= least:
+        return value
+    return table.number(key, least=least)
 
 
 def _thresholds(table: TomlTable) -> dict[str, float]:

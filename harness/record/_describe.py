@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from harness._text import counted, markdown_cell, one_line
+from harness._text import counted, markdown_cell, one_line, printable
 from harness.errors import BenchFault, ModelFailure
 from harness.record._gate import INVALID_COUNT
+from harness.record._growth import figures_of
 from harness.record._history import Entry
 from harness.record._review import Review
 
@@ -19,6 +22,8 @@ _LONGEST_MESSAGE = 300
 class _Section(NamedTuple):
     title: str
     items: list[tuple[str, list[str]]]
+    by_reason: bool = False
+    """Whether each item is a reason with its tests, and not a test with its reasons."""
 
 
 def headline(review: Review) -> str:
@@ -26,6 +31,7 @@ def headline(review: Review) -> str:
     numbers = {
         "regressed": outcomes["regressed"],
         "improved": outcomes["improved"],
+        "changed": outcomes["changed"],
         "unchanged": outcomes["unchanged"],
         "new": outcomes["new"],
         "vanished": len(review.vanished),
@@ -44,7 +50,7 @@ def _against(review: Review) -> str:
 def as_text(review: Review, *, most: int | None = None, failures: bool = True) -> str:
     """`most` bounds the length of each list."""
     lines = [one_line(_against(review))]
-    for title, items in _sections(review, failures=failures):
+    for title, items, _ in _sections(review, failures=failures):
         lines.append(one_line(f"{title} ({len(items):,}):"))
         for name, details in items[:most]:
             lines += [f"  {one_line(name)}", *(f"      {one_line(line)}" for line in details)]
@@ -61,11 +67,13 @@ def as_markdown(review: Review) -> str:
         markdown_cell(f"This is {review.run.label}. {_against(review)}."),
     ]
     room = _LONGEST_MARKDOWN
-    for title, items in _sections(review, failures=True):
+    for title, items, by_reason in _sections(review, failures=True):
         lines += ["", f"**{markdown_cell(title)} ({len(items):,})**", ""]
         explained = any(details for _, details in items)
         lines += ["| Test | What and why |", "|---|---|"] if explained else ["| Test |", "|---|"]
         for shown, (name, details) in enumerate(items):
+            if by_reason:
+                name, details = details[0], [name]
             why = f" {'<br>'.join(map(markdown_cell, details))} |" if explained else ""
             row = f"| {markdown_cell(name)} |{why}"
             if len(row) > room / 2:
@@ -73,20 +81,40 @@ def as_markdown(review: Review) -> str:
                 break
             room -= len(row) + 1
             lines.append(row)
+    for line in advice(review):
+        lines += ["", markdown_cell(line)]
     return "\n".join(lines)
 
 
 def advice(review: Review) -> list[str]:
     """What to do about the troubles that no failing test explains."""
-    lines = []
-    if review.strict and review.escaped():
-        lines.append(
-            "What passed before must still be compared. Restore the conditions that are named "
-            "above, or accept the new ones with `et-hil baseline --prune`."
-        )
-    if review.strict and review.vanished:
-        lines.append("If tests were renamed or removed, accept that: `et-hil baseline --prune`.")
-    return lines
+    run, escaped = review.run, review.escaped()
+    if review.strict and not review.is_against_baseline:
+        return []
+    own_file = f"baseline-{run.board}.toml"
+    others = {how.reference.source.board for _, how in escaped if how.reference} - {run.board}
+    if others:
+        return [
+            f"That baseline is for {min(others)}. Keep one for each board: "
+            f"`{_baseline_command(review, own_file)}`."
+        ]
+    file = review.baseline_file or ("baseline.toml" if review.is_against_baseline else own_file)
+    accept = f"`{_baseline_command(review, file)} --prune`"
+    if review.strict and escaped:
+        return [
+            "What passed before must still be compared. Restore what is named above, or accept "
+            f"this run with {accept}."
+        ]
+    if review.counts_vanished and (review.vanished or escaped):
+        return [f"If those results are meant to be gone, accept that: {accept}."]
+    return []
+
+
+def _baseline_command(review: Review, file: str) -> str:
+    words = ["et-hil", "baseline", "--run", str(review.run.number), "--out", file]
+    if review.results_folder and Path(review.results_folder) != Path("hil-results").absolute():
+        words += ["--results", review.results_folder]
+    return printable(shlex.join(words))
 
 
 def raise_if_worse(entries: Sequence[Entry], baseline_file: str) -> None:
@@ -142,7 +170,14 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
     yield _Section(
         "Moved, within the threshold", [(name, [move]) for name, move in review.small_moves()]
     )
-    yield _Section("New", [(result.name, []) for result, _ in review.changes("new")])
+    yield _Section(
+        "Changed in size or kernels",
+        [(new.name, how.explanation()) for new, how in review.changes("changed")],
+    )
+    yield _Section("New", [(new.name, [figures_of(new)]) for new, _ in review.changes("new")])
+    yield _Section(
+        "No number", [(result.name, result.undefined_metrics) for result in review.undefined()]
+    )
     yield _Section("Vanished", [(name, []) for name in review.vanished])
     yield _Section(
         "Not compared, in whole or in part",
@@ -150,4 +185,5 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
             (reason, [names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"])
             for reason, names in review.unchecked().items()
         ],
+        by_reason=True,
     )

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from harness._metrics import METRICS, TICKS, Metric
 from harness._text import percent
 from harness.record._checks import resolve_thresholds
+from harness.record._growth import kernel_changes, program_growth
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, is_exact
 from harness.record._reference import (
     HASH_DIGITS,
@@ -20,7 +21,9 @@ from harness.record._reference import (
 )
 from harness.record._result import Result, kernel_of, short_commit, to_plain
 
-GateOutcome: TypeAlias = Literal["regressed", "improved", "unchanged", "new", "not compared"]
+GateOutcome: TypeAlias = Literal[
+    "regressed", "improved", "changed", "unchanged", "new", "not compared"
+]
 
 INVALID_COUNT = "the board's counter disagreed with its second clock, so the count is invalid"
 NOISY_TIMES = "times in ns are too noisy to gate on (--gate-native does so all the same)"
@@ -58,10 +61,13 @@ class Comparison:
     differences: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     """Why something, or everything, was not compared."""
+    growth: tuple[str, ...] = ()
+    """What changed in the program's size and kernels, and is neither better nor worse."""
 
     def explanation(self) -> list[str]:
         return [
             *(finding.text for finding in self.findings),
+            *self.growth,
             *(f"operator {line}" for line in self.moved),
             *(f"differs in {line}" for line in self.differences),
         ]
@@ -84,6 +90,7 @@ def compare(
             "not compared",
             reference,
             differences=_differences(reference, result, commit),
+            growth=tuple(kernel_changes(reference, result)),
             unchecked=("its outputs were wrong",),
         )
     allowed = resolve_thresholds(thresholds, result.thresholds, reference.thresholds)
@@ -109,9 +116,14 @@ def compare(
         findings += _error(reference, result, allowed["error"])
     findings += _delegation(reference, result)
     for name, metric in METRICS.items():
-        if name not in reference.metrics or math.isinf(threshold := allowed[name]):
+        if name not in reference.metrics:
             continue
-        if name not in result.metrics:
+        if name in result.undefined_metrics:
+            figures = f"{metric.text(reference.metrics[name], reference.source.unit)} -> NaN"
+            findings.append(GateFinding(name, True, f"{metric.title}: {figures}"))
+        elif math.isinf(threshold := allowed[name]):
+            continue
+        elif name not in result.metrics:
             unchecked.append(f"the {metric.title} is no longer measured")
         elif metric.unit != TICKS:
             findings += _metric(metric, reference, result, threshold)
@@ -119,7 +131,10 @@ def compare(
             noisy = math.expm1(SIGMAS * _noise(reference, result))
             findings += _metric(metric, reference, result, max(threshold, noisy))
 
-    outcome: GateOutcome = "improved" if findings else "unchanged"
+    is_gated = any(finding.measure == "program_bytes" for finding in findings)
+    growth = [] if is_gated else list(program_growth(reference, result))
+    growth += kernel_changes(reference, result)
+    outcome: GateOutcome = "improved" if findings else "changed" if growth else "unchanged"
     if any(finding.worse for finding in findings):
         outcome = "regressed"
     elif result.count is None:
@@ -134,6 +149,7 @@ def compare(
         _moved(reference, result) if counts_moved else (),
         _differences(reference, result, commit) if findings else (),
         tuple(unchecked),
+        tuple(growth),
     )
 
 
@@ -211,7 +227,7 @@ def _error(reference: BaselineEntry, result: Result, limit: float) -> Iterator[G
     ceiling = old * (1 + limit) + slack
     text = f"largest error {old:.3g} -> {new:.3g} {result.error_unit}"
     if new > ceiling:
-        yield GateFinding("error", True, f"{text} (limit {ceiling:.3g})")
+        yield GateFinding("error", True, f"{text} (limit {ceiling:.3g})", gist=text)
     elif old > new * (1 + limit) + slack:
         yield GateFinding("error", False, text)
 
@@ -222,12 +238,14 @@ def _metric(
     old, new = reference.metrics[metric.name], result.metrics[metric.name]
     # The baseline keeps nine digits.
     room = (limit if metric.absolute else limit * abs(old)) + 1e-8 * abs(old)
-    if abs(new - old) > room:
+    if new != old and (math.isinf(old) or abs(new - old) > room):
         unit = reference.source.unit
         bound = metric.text(limit, unit) if metric.absolute else f"{limit:.2%}"
         figures = f"{metric.text(old, unit)} -> {metric.text(new, unit)}"
         worse = metric.is_worse(new, than=old)
-        yield GateFinding(metric.name, worse, f"{metric.title}: {figures} (limit {bound})")
+        yield GateFinding(
+            metric.name, worse, f"{metric.title}: {figures} (limit {bound})", gist=metric.title
+        )
 
 
 def _delegation(reference: BaselineEntry, result: Result) -> Iterator[GateFinding]:
@@ -235,7 +253,8 @@ def _delegation(reference: BaselineEntry, result: Result) -> Iterator[GateFindin
     fell_back = Counter(result.fallback) - Counter(reference.fallback)
     if lost := sorted({*(before - after), *(before & fell_back)}):
         instead = f"; now on portable kernels: {', '.join(fell_back)}" if fell_back else ""
-        yield GateFinding("delegation", True, f"no longer delegated: {', '.join(lost)}{instead}")
+        text = f"no longer delegated: {', '.join(lost)}{instead}"
+        yield GateFinding("delegation", True, text, gist="lost a delegated operator")
     elif not reference.fallback and reference.program == result.program_hash[:HASH_DIGITS]:
         return  # It has gained nothing: benchmarks of earlier releases list no operators at all.
     elif gained := after - before:
@@ -282,13 +301,6 @@ def _differences(reference: BaselineEntry, result: Result, commit: str) -> tuple
         ("bench", source.bench, origin.bench),
         ("seed", reference.seed, result.seed),
     ]
-    if reference.operators and result.operators:
-        before = set(map(kernel_of, reference.operators))
-        after = {operator.name for operator in result.operators}
-    else:
-        before = {*reference.delegated, *reference.fallback}
-        after = {*result.delegated, *result.fallback}
-    pairs.append(("kernels", ", ".join(sorted(before - after)), ", ".join(sorted(after - before))))
     return tuple(
         f"{name}: {_shown(old)} -> {_shown(new)}" for name, old, new in pairs if old != new
     )
@@ -312,5 +324,5 @@ def comparison_from_plain(plain: Mapping[str, Any]) -> Comparison:
         tuple(GateFinding(*item) for item in plain.get("findings", ())),
         plain.get("change"),
         plain.get("limit"),
-        *(tuple(plain.get(name, ())) for name in ("moved", "differences", "unchecked")),
+        *(tuple(plain.get(name, ())) for name in ("moved", "differences", "unchecked", "growth")),
     )

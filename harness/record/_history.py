@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -199,10 +199,12 @@ class History:
                     series.setdefault(name, []).append(point)
         return series
 
-    def names(self, run: RunRecord) -> set[str]:
-        query = "SELECT name FROM results WHERE run = ?"
+    def names(self, run: RunRecord, statuses: Collection[str] = ()) -> set[str]:
+        """Of all its results, or of those that ended in one of `statuses`."""
+        query = "SELECT name, status FROM results WHERE run = ?"
         with explained(self.path):
-            return {name for (name,) in self._connection.execute(query, [run.number])}
+            rows = self._connection.execute(query, [run.number])
+            return {name for name, status in rows if not statuses or status in statuses}
 
     def statuses(self, run: RunRecord) -> dict[str, int]:
         """How many tests of the run ended in each way."""

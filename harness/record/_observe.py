@@ -85,6 +85,7 @@ def observe(
         log=kept_text(run.log),
         metrics={name: float(value) for name, value in metrics.items()},
         functions=dict(functions),
+        kernels={printable(name): run.kernel_flash.get(name, 0) for name in program.operators},
     )
     if verdict is None:
         return result

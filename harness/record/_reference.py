@@ -52,6 +52,7 @@ class BaselineEntry:
     operators: Mapping[str, int] = field(default_factory=dict)
     label: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    kernels: Mapping[str, int] = field(default_factory=dict)
 
 
 def reference_of(result: Result, run: RunRecord) -> BaselineEntry:
@@ -80,8 +81,9 @@ def reference_of(result: Result, run: RunRecord) -> BaselineEntry:
         metrics={
             name: float(f"{value:.9g}")
             for name, value in result.metrics.items()
-            if name in METRICS and math.isfinite(value)
+            if name in METRICS and not math.isnan(value)
         },
+        kernels=result.kernels,
     )
 
 

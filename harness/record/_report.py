@@ -18,6 +18,7 @@ from harness._system import collecting_later, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._describe import advice, first_line, headline
+from harness.record._growth import figures_of
 from harness.record._history import Entry, History
 from harness.record._report_data import commands, result_data
 from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit
@@ -37,10 +38,14 @@ def write_report(
     *,
     baseline: Baseline | None = None,
     nights: int = NIGHTS,
+    baseline_file: str = "",
 ) -> Review:
     """Sets `run` against `baseline`; or else the one it was gated on; or else last results."""
     path = Path(path).expanduser()
-    found = review_of(history, run) if baseline is None else review(history, run, baseline)
+    if baseline is None:
+        found = review_of(history, run)
+    else:
+        found = review(history, run, baseline, baseline_file=baseline_file)
     with collecting_later():
         page = _page(history, found, history.runs_up_to(run, nights)).encode()
     try:
@@ -71,12 +76,15 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
     places = {run.number: place for place, run in enumerate(runs)}
     rows = {id(entry.result): row for row, entry in enumerate(found.entries)}
     trends: list[tuple[int, Trend]] = []
-    tests = []
-    for row, entry in enumerate(found.entries):
+    tests: list[dict[str, Any]] = []
+    tonight = {entry.result.name for entry in found.entries}
+    absent = [Entry(Result(name, "skipped")) for name in sorted(series.keys() - tonight)]
+    for entry in (*found.entries, *absent):
         points = series.get(entry.result.name, [])
         own = trends_of(entry.result.name, points, by_number)
-        trends += [(row, trend) for trend in own]
-        tests.append(result_data(entry, points, own, runs))
+        if own or entry.result.name in tonight:
+            trends += [(len(tests), trend) for trend in own]
+            tests.append(result_data(entry, points, own, runs))
     trends.sort(key=lambda each: (-places[each[1].first.number], -abs(each[1].change)))
     results = [entry.result for entry in found.entries]
     flows = _flows(results)
@@ -89,6 +97,7 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
     filters: dict[str, Any] = {
         "commit": short_commit,
         "first_line": first_line,
+        "figures": figures_of,
         "commands": lambda entry: list(commands(Entry(*entry), found.run)),
         "row": lambda result: rows[id(result)],
     }

@@ -16,6 +16,7 @@ from harness.record._result import BAD_STATUSES, BENCHMARKS, Result, RunRecord
 from harness.record._trends import Trend, comparable, last_conditions
 
 _EXECUTORCH_COMMIT = "executorch_commit"
+_METRIC_DIGITS = 7
 
 
 def result_data(
@@ -126,7 +127,10 @@ def _measures(
     for metric, column in zip(METRICS.values(), columns, strict=False):
         if column.count(None) < len(column):
             before = reference.metrics.get(metric.name) if reference else None
-            yield measure(metric.title, metric.unit_on(unit), _all_plottable(column, 7), before)
+            figures = _all_plottable(column, _METRIC_DIGITS)
+            yield measure(
+                metric.title, metric.unit_on(unit), figures, _plottable(before, _METRIC_DIGITS)
+            )
 
 
 def _measure_of(comparison: Comparison | None, result: Result) -> str:

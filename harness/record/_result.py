@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -113,6 +114,8 @@ class Result:
     """What happened, if the harness failed it."""
     count_of: CountOf = ""
     """What `count` is of. Earlier releases did not say."""
+    kernels: Mapping[str, int] = field(default_factory=dict)
+    """Those that the program needs, each with its bytes in flash, or 0 if that is not known."""
 
     @property
     def name(self) -> str:
@@ -125,11 +128,15 @@ class Result:
         return self.conditions is not None and self.count is None and not self.origin.stand_in
 
     @property
+    def undefined_metrics(self) -> list[str]:
+        return [name for name, value in self.metrics.items() if math.isnan(value)]
+
+    @property
     def cause_text(self) -> str:
         """Its kind, with the operator and layer where they are known."""
         if not (cause := self.cause):
             return ""
-        place = " in ".join(filter(None, (cause.operator, cause.layer)))
+        place = " in ".join(filter(None, (cause.operator, cause.layer and f"layer {cause.layer}")))
         return f"{cause.kind}: {place}" if place else cause.kind
 
     def counts_by_operator(self) -> dict[str, int]:
@@ -150,13 +157,21 @@ class Selection:
     flows: tuple[str, ...] = ()
     narrowed: bool = False
     """Whether single tests were left out too, as by -k."""
+    ignored_patterns: tuple[str, ...] = ()
+
+    @property
+    def is_everything(self) -> bool:
+        return self == Selection((".",))
 
     def covers(self, test: str) -> bool:
         file = PurePosixPath(test.partition("::")[0])
+        by_name = (test.startswith((f"{path}::", f"{path}[")) for path in self.paths)
+        places = list(map(str, (file, *file.parents[:-1])))
         return (
             str(file) != BENCHMARKS
-            and any(map(file.is_relative_to, self.paths))
+            and (any(map(file.is_relative_to, self.paths)) or any(by_name))
             and not any(map(file.is_relative_to, self.ignored))
+            and not any(fnmatch(at, pattern) for at in places for pattern in self.ignored_patterns)
         )
 
 
@@ -194,6 +209,19 @@ class RunRecord:
     """The options that run one of its tests again as it was run, from any folder."""
     merged_from: str = field(default="", compare=False)
     """Stands for the database that it came from, if that is not this one."""
+    held_to_nights: bool = False
+    """Whether `vanished` is what earlier nights had, which it must answer for."""
+    accepted: tuple[str, ...] = ()
+    """The results of earlier nights that it lacks, and that the user has given up."""
+    cut_short: bool = False
+    """Whether something ended pytest before its last test, whatever the exit status."""
+    other_failures: int = 0
+    """Of collection, and of tests that use nothing of the harness."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is neither gated nor a night."""
+        return not (self.baseline or self.gated_on_history or self.is_night)
 
     @property
     def is_night(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from harness.record._baseline import Baseline
 from harness.record._gate import Comparison, GateOutcome
 from harness.record._history import Entry, History
 from harness.record._learning import baseline_of, recent_baseline
+from harness.record._losses import vanished, vanished_since_last
 from harness.record._noise import is_exact
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
 
@@ -39,6 +39,10 @@ class Review:
     """Whether the user chose what to compare with, so that all of it must be accounted for."""
     is_against_baseline: bool = False
     """And not against an earlier run."""
+    baseline_file: str = ""
+    results_folder: str = ""
+    explains_exit: bool = False
+    """Whether only another gate made pytest fail, so that its exit status is no trouble here."""
 
     def changes(self, outcome: GateOutcome) -> list[Change]:
         """The largest change of count first."""
@@ -53,7 +57,7 @@ class Review:
         """The results whose exact count moved by less than the gate allows, and by how much."""
         return [
             (result.name, f"{percent(how.change)}: {old.count:,} -> {result.count:,}")
-            for outcome in ("regressed", "improved", "unchanged")
+            for outcome in ("regressed", "improved", "changed", "unchanged")
             for result, how in self.changes(outcome)
             if how.change and (old := how.reference) and is_exact(old.source.unit)
             if not any(finding.measure == "latency" for finding in how.findings)
@@ -69,6 +73,13 @@ class Review:
                 found.append("regressed")
             worst[result.test] = min(found, key=_WORST_FIRST.index)
         return worst
+
+    def status_of(self, entry: Entry) -> Status:
+        """Its test's, but that a result is not called regressed for another's sake."""
+        status, own = self.statuses[entry.result.test], entry.result.status
+        if status != "regressed" or (entry.comparison and entry.comparison.outcome == "regressed"):
+            return status
+        return "passed" if own == "regressed" else own
 
     @property
     def tally(self) -> Counter[str]:
@@ -102,13 +113,26 @@ class Review:
             and (self.strict or result.status == "unsupported")
         ]
 
+    def undefined(self) -> list[Result]:
+        """Results with a figure that is no number, and that are not bad in any other way."""
+        return [
+            result
+            for result, _ in self.entries
+            if result.undefined_metrics and self.statuses[result.test] not in BAD_STATUSES
+        ]
+
+    @property
+    def counts_vanished(self) -> bool:
+        """Whether a result that has vanished is a trouble, and not only news."""
+        return (self.strict and bool(self.against)) or self.run.held_to_nights
+
     @property
     def outcomes(self) -> Counter[str]:
         return Counter(entry.comparison.outcome for entry in self.entries if entry.comparison)
 
     @property
     def compared(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in ("regressed", "improved", "unchanged"))
+        return self.outcomes.total() - self.outcomes["new"] - self.outcomes["not compared"]
 
     @property
     def lacks_board(self) -> bool:
@@ -120,14 +144,18 @@ class Review:
         run, tally, escaped = self.run, self.tally, self.escaped()
         unsupported = sum(result.status == "unsupported" for result, _ in escaped)
         gated = self.strict and bool(self.against)
+        is_judged = gated or not run.is_plain
         numbers = {
-            ("regression", ""): tally["regressed"],
+            ("regression", ""): self.outcomes["regressed"],
             ("failure", ""): tally["failed"],
             ("bench fault", ""): tally["bench fault"],
             ("invalid count", ""): sum(result.count_is_invalid for result, _ in self.entries),
+            ("result", " with a figure that is no number"): len(self.undefined())
+            if is_judged
+            else 0,
             ("test", " no longer supported"): unsupported,
             ("result", " not compared"): len(escaped) - unsupported,
-            ("result", " vanished"): len(self.vanished) * gated,
+            ("result", " vanished"): len(self.vanished) if self.counts_vanished else 0,
         }
         troubles = [counted(n, noun) + rest for (noun, rest), n in numbers.items() if n]
         if self.lacks_board:
@@ -138,8 +166,10 @@ class Review:
             troubles.append("the run was killed, or is still going")
         elif run.exit_status == _INTERRUPTED:
             troubles.append("the run was interrupted")
-        elif run.exit_status and not troubles:
-            troubles += run.troubles or [f"pytest ended with exit status {run.exit_status}"]
+        elif run.cut_short and is_judged:
+            troubles.append("pytest was stopped early")
+        elif run.exit_status and not troubles and not self.explains_exit:
+            troubles.append(f"pytest ended with exit status {run.exit_status}")
         return troubles
 
     @property
@@ -153,7 +183,14 @@ def review_as_recorded(history: History, run: RunRecord) -> Review:
     against = f"the baseline {run.baseline}" if run.baseline else _RECENT * run.gated_on_history
     entries, has_file = tuple(history.entries(run)), bool(run.baseline)
     return Review(
-        run, entries, against, run.vanished, strict=has_file, is_against_baseline=has_file
+        run,
+        entries,
+        against,
+        run.vanished,
+        strict=has_file,
+        is_against_baseline=has_file,
+        baseline_file=run.baseline,
+        results_folder=str(history.path.parent.absolute()),
     )
 
 
@@ -163,7 +200,7 @@ def review_of(history: History, run: RunRecord, *, gate_native: bool = False) ->
     if gated or not (recent := recent_baseline(history, run)).tests:
         return review_as_recorded(history, run)
     found = review(history, run, recent, against=_RECENT, gate_native=gate_native)
-    gone = vanished_since_last(history, run, found.vanished)
+    gone = run.vanished if run.held_to_nights else vanished_since_last(history, run, found.vanished)
     return replace(found, vanished=gone, strict=False, is_against_baseline=False)
 
 
@@ -174,11 +211,26 @@ def review(
     *,
     against: str = "the baseline",
     gate_native: bool = False,
+    baseline_file: str = "",
 ) -> Review:
-    results = [entry.result for entry in history.entries(run)]
-    entries = baseline.judge(results, commit=run.commit, gate_native=gate_native)
+    """Judged anew: what the run's own gate said of it no longer counts."""
+    recorded = review_as_recorded(history, run)
+    results = [
+        replace(result, status="passed", message="", cause=None)
+        if result.status == "regressed"
+        else result
+        for result, _ in recorded.entries
+    ]
+    by_gate = replace(recorded, run=replace(run, exit_status=0)).troubles()
     return Review(
-        run, tuple(entries), against, vanished(baseline, run, results), is_against_baseline=True
+        run,
+        tuple(baseline.judge(results, commit=run.commit, gate_native=gate_native)),
+        against,
+        vanished(baseline, run, results),
+        is_against_baseline=True,
+        baseline_file=baseline_file,
+        results_folder=recorded.results_folder,
+        explains_exit=run.exit_status == 1 and bool(by_gate) and not run.other_failures,
     )
 
 
@@ -197,34 +249,3 @@ def compare_runs(
                 comparison = replace(comparison, unchecked=(f"it was fixed ({old.status} before)",))
         entries.append(Entry(result, comparison))
     return replace(found, entries=tuple(entries), is_against_baseline=False)
-
-
-def vanished(
-    baseline: Baseline,
-    run: RunRecord,
-    results: Iterable[Result],
-    deselected: Collection[str] | None = None,
-) -> tuple[str, ...]:
-    """The baseline's results that the run would have had, were they still there.
-
-    Only pytest knows which tests were `deselected`. Later, any of a narrowed run may have been.
-    """
-    results, selection = list(results), run.selection
-    ran = {result.test for result in results}
-
-    def was_selected(name: str) -> bool:
-        test = baseline.test_of(name)
-        if selection is None or name in run.vanished:
-            return True
-        if selection.flows and baseline.tests[name].flow not in selection.flows:
-            return False
-        left_out = selection.narrowed if deselected is None else test in deselected
-        return test in ran or (selection.covers(test) and not left_out)
-
-    return tuple(filter(was_selected, baseline.unmatched(results)))
-
-
-def vanished_since_last(history: History, run: RunRecord, names: Iterable[str]) -> tuple[str, ...]:
-    """Those of `names` that the run before still had, so that each is news only once."""
-    earlier = history.runs_up_to(run, 2)[:-1]
-    return tuple(sorted(history.names(earlier[0]).intersection(names))) if earlier else ()

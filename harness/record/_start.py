@@ -14,8 +14,9 @@ from pathlib import Path
 from harness._text import printable
 from harness.record._baseline import Baseline
 from harness.record._history import History
+from harness.record._losses import lost_since_whole_night, vanished
 from harness.record._result import RunRecord
-from harness.record._review import Review, review_as_recorded, vanished, vanished_since_last
+from harness.record._review import Review, review_as_recorded
 
 _GIT_SECONDS = 20
 
@@ -50,10 +51,13 @@ def finish_run(
     """
     run = replace(run, finished=now(), exit_status=exit_status)
     found = review_as_recorded(history, run)
-    if baseline:
-        gone = vanished(baseline, run, (entry.result for entry in found.entries), deselected)
-        gone = gone if run.baseline else vanished_since_last(history, run, gone)
-        found = replace(found, vanished=gone)
+    results = [entry.result for entry in found.entries]
+    if baseline and run.baseline:
+        found = replace(found, vanished=vanished(baseline, run, results, deselected))
+    elif baseline:
+        run, reported = replace(run, held_to_nights=True), [each.result for each in found.escaped()]
+        gone = lost_since_whole_night(history, run, results, deselected, reported=reported)
+        found = replace(found, run=run, vanished=gone)
     troubles = tuple(found.troubles())
     status = exit_status or int(bool(troubles))
     run = replace(run, vanished=found.vanished, troubles=troubles, exit_status=status)

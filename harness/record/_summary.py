@@ -52,7 +52,7 @@ def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Ton
         yield "", ""
     for line in _bench_lines(review, results, most):
         yield one_line(line), "yellow"
-    if review.against:
+    if review.against or review.undefined():
         yield as_text(review, most=most, failures=False), "red" if review.troubles() else ""
     yield _tally(review), ""
     yield _work(review.run, results), ""
@@ -113,6 +113,8 @@ def _tally(review: Review) -> str:
     always = ("passed", "failed")
     parts = {s: f"{statuses[s]:,} {s}" for s in get_args(Status) if statuses[s] or s in always}
     kinds = Counter(result.cause.kind for result, _ in review.tests("failed") if result.cause)
+    if "regressed" in parts and review.outcomes["regressed"] != statuses["regressed"]:
+        parts["regressed"] += f" (in {counted(review.outcomes['regressed'], 'result')})"
     if kinds:
         parts["failed"] += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
     return f"Verdicts: {', '.join(parts.values())}, {counted(faults, 'bench fault')}"

@@ -16,7 +16,7 @@ from harness._text import canonical
 from harness.device import Device, Transcript
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import Flow
-from harness.image import Image
+from harness.image import Image, kernel_flash
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
 from harness.program import Program, as_samples
 from harness.run import _failures
@@ -240,6 +240,9 @@ class Board:
                 log=log,
                 provenance=self._provenance,
                 output_names=program.output_names(name),
+                kernel_flash=kernel_flash(self._image, program.operators)
+                if profile and self._image and self._bench.type.flash
+                else {},
                 metrics=metrics,
                 is_cold=len(done.ticks) == 1 and call is calls[0],
             )

@@ -97,6 +97,8 @@ class Run:
     """The keys or fields that the model returned, or else `output0`, `output1` and so on."""
     is_cold: bool = False
     """Whether its one count is of the first execution since the program was loaded."""
+    kernel_flash: Mapping[str, int] = field(default_factory=dict)
+    """With a profile, on a board that has flash: the bytes of each kernel that the link map has."""
 
     @property
     def load_ticks(self) -> int:

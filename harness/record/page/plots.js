@@ -2,11 +2,12 @@
 
 const MOST_BARS = 12;
 
-function level(value, label, tone, dash) {
+// `anchor` is the side of the label that touches the line, so that near lines can keep theirs apart.
+function level(value, label, tone, dash, anchor) {
   return {
     type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, layer: "below",
     line: { color: color(tone), dash, width: 1 },
-    label: { text: `  ${label}`, textposition: "start", font: { color: color(tone), size: 11 } },
+    label: { text: `  ${label}`, textposition: "start", yanchor: anchor, font: { color: color(tone), size: 11 } },
   };
 }
 
@@ -29,13 +30,14 @@ function drawTrend(area, data, test, measure) {
   const { nights } = test;
   const unit = plain(measure.unit);
   const isCount = measure.name === "count";
-  const levels = measure.before === null ? [] : [level(measure.before, data.against, "faint", "dot")];
+  const levels = measure.before === null ? [] : [level(measure.before, data.against, "faint", "dot", "top")];
   if (isCount && measure.before !== null && test.limit !== null) {
-    levels.push(level(measure.before * (1 + test.limit), "limit", "bad", "dash"));
+    levels.push(level(measure.before * (1 + test.limit), "limit", "bad", "dash", "bottom"));
   }
   const values = [...measure.values, ...levels.map((line) => line.y0)].filter((value) => value !== null);
   const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 1];
-  const room = (high - low) * 0.15 || Math.abs(high) * 0.01 || 1;
+  // A difference in the last digits must not fill the chart.
+  const room = Math.max((high - low) * 0.15, Math.abs(high) * 0.002) || 1;
   const stride = Math.ceil(nights.length / Math.max(2, Math.floor(area.clientWidth / 110)));
   const ticks = nights.filter((_, index) => (nights.length - 1 - index) % stride === 0);
   const marks = isCount ? test.marks : [];
@@ -89,7 +91,7 @@ const PLOTS = {
   trend(parent, data, test) {
     if (!test.measures.length) return;
     const { caption, area } = figure(parent, "Trend");
-    let chosen = test.measures.find((measure) => measure.name === test.first) ?? test.measures[0];
+    let chosen = test.measures.find((measure) => measure.name === (parent.dataset.measure || test.first)) ?? test.measures[0];
     const buttons = test.measures.map((measure) => add(caption, "button", measure.name));
     const draw = () => {
       for (const button of buttons) button.setAttribute("aria-pressed", button.textContent === chosen.name);
@@ -97,6 +99,7 @@ const PLOTS = {
     };
     buttons.forEach((button, index) => button.addEventListener("click", () => {
       chosen = test.measures[index];
+      parent.dispatchEvent(new CustomEvent("measure", { bubbles: true, detail: { test, measure: chosen.name } }));
       draw();
     }));
     return draw;

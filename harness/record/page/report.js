@@ -1,9 +1,9 @@
 // Tables, filters and the page's address. It follows plots.js in one script.
 
 const FILTERS = ["search", "verdict", "flow"];
-const OUTCOMES = ["improved", "new", "not compared"];
+const OUTCOMES = ["regressed", "improved", "changed", "new", "not compared"];
 
-// The part after # holds the filters, the order and the open test, so that they can be sent on.
+// The part after # holds the filters, the order, the open test and its measure, so that they can be sent on.
 const address = () => new URLSearchParams(location.hash.slice(1));
 
 function remember(name, value) {
@@ -11,6 +11,7 @@ function remember(name, value) {
   state.delete("at");
   if (value) state.set(name, value);
   else state.delete(name);
+  if (name === "test") state.delete("measure");
   history.replaceState(null, "", `#${state}`);
 }
 
@@ -67,6 +68,17 @@ function listOperators(parent, data, test) {
   box.open = found.length > 0;
 }
 
+const linkTo = (test, measure) => `#${new URLSearchParams({ test: test.name, ...(measure && { measure }) })}`;
+
+function keepMeasure({ target, detail: { test, measure } }) {
+  const box = target.closest("tr.detail, details[data-test]");
+  box.querySelector("a.link, a.to-test").href = linkTo(test, measure);
+  if (box.matches("tr")) {
+    remember("test", test.name);
+    remember("measure", measure);
+  }
+}
+
 function closeDetail(row) {
   if (row.getAttribute("aria-expanded") !== "true") return false;
   removePlots(row.nextElementSibling.querySelector(".plots"));
@@ -75,7 +87,7 @@ function closeDetail(row) {
   return true;
 }
 
-function openDetail(row, data) {
+function openDetail(row, data, measure = "") {
   if (row.getAttribute("aria-expanded") === "true") return;
   const test = data.tests[row.dataset.test];
   const detail = Object.assign(document.createElement("tr"), { className: "detail" });
@@ -90,6 +102,7 @@ function openDetail(row, data) {
   }
   const plots = add(cell, "div", "", "plots");
   plots.dataset.plots = "trend operators profile";
+  plots.dataset.measure = measure;
   listOperators(cell, data, test);
   const facts = add(cell, "dl");
   for (const [name, value] of test.facts) {
@@ -97,7 +110,7 @@ function openDetail(row, data) {
     add(facts, "dd", value);
   }
   for (const text of [test.message, test.log]) if (text) add(cell, "pre", text);
-  add(cell, "a", "Link to this test").href = `#${new URLSearchParams({ test: test.name })}`;
+  add(cell, "a", "Link to this test", "to-test").href = linkTo(test, measure);
   drawPlots(plots, data, test);
 }
 
@@ -115,7 +128,7 @@ function toggleDetail(row, data) {
 function sortKey(cell) {
   const { value } = cell.dataset;
   if (value === undefined) return cell.textContent.trim() || null;
-  return value === "" ? null : Number(value.replace("inf", "Infinity"));
+  return ["", "nan"].includes(value) ? null : Number(value.replace("inf", "Infinity"));
 }
 
 // `order` is the column's number from 1, negative for descending.
@@ -173,11 +186,33 @@ function followAddress(rows, data) {
     if (control.value !== value) add(control, "option", value).selected = true;
   }
   filter(rows);
-  if (state.has("sort")) sort(document.querySelector("#tests table"), Number(state.get("sort")));
-  const chosen = rows.find(({ row }) => !row.hidden && data.tests[row.dataset.test].name === state.get("test"));
-  if (chosen) openDetail(chosen.row, data);
+  const table = document.querySelector("#tests table");
+  if (state.has("sort")) sort(table, Number(state.get("sort")));
+  else unsort(table, rows);
+  document.querySelectorAll("tr[aria-expanded]").forEach(closeDetail);
+  // A test that did not run this time may still have a row among the steps and drifts.
+  const candidates = [...rows.map(({ row }) => row), ...document.querySelectorAll("#trends tr[data-test]")];
+  const named = candidates.find((row) => data.tests[row.dataset.test].name === state.get("test"));
+  const chosen = named?.hidden ? undefined : named;
+  if (chosen) openDetail(chosen, data, state.get("measure") ?? "");
+  const notice = byId("notice");
+  notice.hidden = !state.has("test") || Boolean(chosen);
+  notice.textContent = `${named ? "The filters hide" : "This run has no result named"} ${state.get("test")}.`;
   const filtered = [...FILTERS, "sort", "test"].some((id) => state.has(id));
-  (chosen?.row ?? byId(state.get("at") ?? (filtered ? "tests" : "")))?.scrollIntoView();
+  const place = chosen ?? byId(state.get("at") ?? (filtered ? "tests" : ""));
+  if (!place) return;
+  place.scrollIntoView();
+  // So that Tab goes on from here.
+  if (place !== chosen) place.tabIndex = -1;
+  place.focus({ preventScroll: true });
+}
+
+function unsort(table, rows) {
+  const heading = table.querySelector("[aria-sort]");
+  if (!heading) return;
+  heading.removeAttribute("aria-sort");
+  rows.forEach(({ row }) => closeDetail(row));
+  table.tBodies[0].append(...rows.map(({ row }) => row));
 }
 
 start((data) => {
@@ -188,7 +223,7 @@ start((data) => {
   });
   for (const id of ["verdict", "flow"]) {
     const values = [...new Set(rows.map((each) => each[id]))].sort();
-    for (const value of id === "verdict" ? [...values, ...OUTCOMES] : values) if (value) add(byId(id), "option", value);
+    for (const value of new Set(id === "verdict" ? [...values, ...OUTCOMES] : values)) if (value) add(byId(id), "option", value);
   }
   for (const id of FILTERS) {
     byId(id).addEventListener("input", () => {
@@ -204,12 +239,23 @@ start((data) => {
     card.addEventListener("toggle", draw);
     draw();
   }
+  const links = [...document.links];
   document.addEventListener("click", ({ target }) => {
     if (target.matches(".command button")) copy(target);
+    const link = target.closest("a");
+    if (!link) return;
     // The browser tells of no change when a link leads to the address that it has already.
-    if (target.closest("a")?.hash === location.hash) followAddress(rows, data);
+    if (link.hash === location.hash) followAddress(rows, data);
+    else history.replaceState({ scrollY, link: links.indexOf(link) }, "");
   });
-  addEventListener("hashchange", () => followAddress(rows, data));
+  document.addEventListener("measure", keepMeasure);
+  addEventListener("hashchange", () => {
+    followAddress(rows, data);
+    // Back returns to where a link was taken from.
+    if (!history.state) return;
+    links[history.state.link]?.focus({ preventScroll: true });
+    scrollTo(0, history.state.scrollY);
+  });
   history.scrollRestoration = "manual";
   followAddress(rows, data);
 });

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -117,6 +118,41 @@ def test_bad_input_gets_one_message(tmp_path, monkeypatch, capsys, arguments, wo
     monkeypatch.chdir(tmp_path)
     assert main(["bisect", *arguments]) == 2
     assert words in capsys.readouterr().err
+    assert_untouched(tmp_path)
+
+
+def test_a_commit_made_after_a_kill_gets_a_branch(tmp_path):
+    commits = make_repository(tmp_path, 8, lambda n: behaving(wrong=n >= 5))
+
+    class Killed(MadeUpTester):
+        def build(self, logs):
+            if len(self.built) == 2:
+                shutil.copytree(tmp_path / ".git", tmp_path / "at the kill")
+                raise KeyboardInterrupt
+            return super().build(logs)
+
+    with pytest.raises(KeyboardInterrupt):
+        find_culprit(tmp_path, commits[0], "main", Killed(tmp_path))
+    shutil.rmtree(tmp_path / ".git")
+    (tmp_path / "at the kill").rename(tmp_path / ".git")
+    git(tmp_path, "reset", "-q", "--hard")
+    git(
+        tmp_path,
+        "-c",
+        "user.name=T",
+        "-c",
+        "user.email=t@example.invalid",
+        "commit",
+        "--allow-empty",
+        "-qm",
+        "My work",
+    )
+    mine = git(tmp_path, "rev-parse", "HEAD")
+
+    found = find_culprit(tmp_path, commits[0], "main", MadeUpTester(tmp_path))
+    branch = git(tmp_path, "branch", "--contains", mine)
+    assert branch and f"My work was on no branch. It is now on {branch}" in found.text
+    assert found.commits == (commits[5],) and len(git(tmp_path, "branch").splitlines()) == 2
     assert_untouched(tmp_path)
 
 

@@ -50,7 +50,7 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, content):
         ('{"tests": {}}', "not valid TOML"),
         ('version = 1\n[boards.one]\ntype = "rt700"\n', "boards is no known key"),
         ("SQLite format 3\x00\xff\xfe", "save it as UTF-8"),
-        (TEXT.replace("version = 1", "version = 3"), "version 3, and this release"),
+        (TEXT.replace("version = 1", "version = 4"), "version 4, and this release"),
         (TEXT[: TEXT.rindex("[tests.")], "cut short"),
         (TEXT + "thresholds.latency = 1\n", "no effect"),
         (TEXT.replace("[sources.1]", "<<<<<<< HEAD\n[sources.1]"), "merge conflict at line"),

@@ -2,9 +2,23 @@ import random
 from dataclasses import replace
 
 import pytest
+import torch
 
-from harness.record import Baseline, History, Operator, baseline_of, with_names
+from harness.image import flash_by_object, kernel_objects
+from harness.program import compile_model
+from harness.record import (
+    Baseline,
+    History,
+    Operator,
+    baseline_from,
+    baseline_of,
+    observe,
+    with_names,
+)
+from harness.run import open_board
+from tests.support.labs import needs_m33_runtime
 from tests.support.nights import CONV, EMULATOR, SILICON, SOFTMAX, record, result
+from tests.support.small_models import Calling
 
 
 @pytest.fixture
@@ -68,8 +82,8 @@ def test_a_regression_names_the_operators_and_what_differs(baseline):
     assert comparison.differences == (
         "commit: c000eeeeee -> 1234567890-dirty",
         "executorch: 1.5.1 -> 1.6.0",
-        f"kernels: {CONV.name} -> aten::convolution.out",
     )
+    assert comparison.growth == ("kernel aten::convolution.out: new", f"kernel {CONV.name}: gone")
 
 
 @pytest.mark.parametrize(
@@ -204,3 +218,19 @@ def test_an_error_seen_before_with_the_same_program_and_image_is_no_regression(b
     assert baseline.compare(result("same", error=1.0)).outcome == "unchanged"
     assert baseline.compare(result("same", error=2.0)).outcome == "regressed"
     assert baseline.compare(result("fixed", error=1.0)).outcome == "regressed"
+
+
+@needs_m33_runtime
+def test_a_new_kernel_is_listed_with_its_own_flash_and_not_its_siblings():
+    inputs = (torch.ones(4),)
+    layers = {"relu": torch.relu, "clamp": lambda x: x.clamp(min=-1.0)}
+    programs = [compile_model(Calling(layer), inputs) for layer in layers.values()]
+    with open_board("qemu-m33") as board:
+        board.expect([*programs, "aten::clamp.Tensor_out"])
+        old, new = (observe("t", each, board.run(each, inputs, profile=True)) for each in programs)
+        image = board._image
+    whole_file = flash_by_object(image)[kernel_objects(image)["aten::clamp.out"]]
+    own = new.kernels["aten::clamp.out"]
+    assert 0.2 * whole_file < own < 0.8 * whole_file
+    growth = baseline_from([old]).compare(new).growth
+    assert f"kernel aten::clamp.out: new, about {own:,} bytes of flash" in growth

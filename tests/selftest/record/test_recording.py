@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -173,7 +174,7 @@ def test_what_was_refused_has_its_model_flow_and_cause_everywhere(project):
 
     assert re.search(r"too_large +800\.pte +float +failed +does not fit", output)
     assert re.search(
-        r"Sorter +int8 +unsupported +missing kernel: aten::sort.values in head", output
+        r"Sorter +int8 +unsupported +missing kernel: aten::sort.values in layer head", output
     )
     assert "0 passed, 2 failed (1 does not fit, 1 bad request), 1 unsupported" in output
     assert '{}["planted"]' in output.partition("The cause")[2]
@@ -267,6 +268,77 @@ def test_a_night_without_a_baseline_is_gated_on_the_last_one_and_uses_the_cores(
     output = project.nightly(status=1, workers=())
     assert "Worse than its last result" in output
     assert (f"{_workers()} workers" in output) == (_workers() > 1)
+
+
+LOSING = """
+LOSS = os.environ.get("LOSS")
+
+def test_three(board):
+    run(board)
+    if LOSS == "skip":
+        pytest.skip("The data set is not mounted.")
+    run(board)
+    run(board)
+
+def test_last(board):
+    if LOSS == "exit":
+        pytest.exit("The bench is closed.", returncode=0)
+    run(board)
+"""
+
+
+def test_only_the_command_line_excuses_a_result_that_is_missing(project, monkeypatch):
+    project.write(LOSING)
+    (project.folder / "more").mkdir()
+    shutil.copy(project.folder / "test_it.py", project.folder / "more/test_more.py")
+    settings = project.folder / "pytest.ini"
+    settings.write_text("[pytest]")
+    project.pytest()
+    project.accept()
+    assert "vanished" not in project.pytest("--baseline=b.toml", "--ignore-glob=m*", "-k", "three")
+
+    settings.write_text("[pytest]\ntestpaths = test_it.py\naddopts = -k three")
+    monkeypatch.setenv("LOSS", "skip")
+    assert "Not a good run: 7 results vanished" in project.pytest("--baseline=b.toml", status=1)
+
+
+def test_a_night_that_pytest_exit_ends_is_red_and_a_plain_run_keeps_its_status(
+    project, monkeypatch
+):
+    project.write(LOSING)
+    monkeypatch.setenv("LOSS", "exit")
+    project.pytest()
+    assert "Not a good night: pytest was stopped early" in project.nightly(status=1)
+    assert main(["baseline", "--prune", "--results", str(project.results)]) == 2
+
+
+def test_a_night_on_two_boards_keeps_the_files_of_both_and_has_one_verdict(project, capsys):
+    project.write("def test(board): run(board, 800)")
+    small = {"type": "native", "pools": {"input": 1024}}
+    write_lab(project.folder, small=small, large={"type": "native"})
+    boards = ["--lab=lab.toml", "--board", "small", "--board=large"]
+    verdict = "Not a good night: on small, no test reached a board, 1 failure"
+    assert project.nightly(*boards, status=1).rstrip().endswith(f"{verdict}.")
+
+    for board, heading in {"small": "Not a good night", "large": "A good night"}.items():
+        own = project.results / "boards" / board
+        assert f"<h1>{heading}" in (own / "report.html").read_text()
+        assert (own / "junit.xml").exists() and (own / "summary.md").exists()
+    assert "<h1>Not a good night" in (project.results / "report.html").read_text()
+    assert (project.results / "summary.md").read_text().startswith(f"## {verdict}\n")
+    suites = ElementTree.parse(project.results / "junit.xml").iter("testsuite")
+    assert {each.get("name"): each.get("failures") for each in suites} == {
+        "small": "1",
+        "large": "0",
+    }
+
+    assert "a pytest run has one board" in project.pytest(*boards, status=4)
+    assert main(["nightly", "--", *boards, "--baseline=b.toml"]) == 2
+    for wrong in (["nightly", "--board", "x"], ["history", *boards[1:]]):
+        with pytest.raises(SystemExit):
+            main(wrong)
+    said = capsys.readouterr().err
+    assert "{board}" in said and "come after `--`" in said and "takes one board" in said
 
 
 def test_a_wrong_answer_counts_though_a_plugin_retries_it_unseen(project):

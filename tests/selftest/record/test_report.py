@@ -113,6 +113,58 @@ def test_filters_order_and_the_open_test_survive_a_reload(open_report, bad_night
     expect(page.locator("#tests [aria-expanded=true] .name")).to_have_text("slow")
 
 
+def test_back_and_the_keyboard_follow_tiles_and_links(open_report, bad_night):
+    page = open_report(bad_night)
+    tile = page.locator(".tile", has_text="bench faults")
+    tile.press("Enter")
+    expect(page.locator("#tests")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#search")).to_be_focused()
+    page.go_back()
+    expect(tile).to_be_focused()
+    expect(tile).to_be_in_viewport()
+    expect(shown_names(page)).to_have_count(6)
+
+    page.locator("#regressions .link").press("Enter")
+    expect(page.locator("#tests [aria-expanded=true]")).to_be_focused()
+    page.go_back()
+    expect(page.locator("#tests .detail")).to_have_count(0)
+    expect(page.locator("#regressions .link")).to_be_in_viewport()
+
+
+def test_a_link_keeps_its_measure_and_one_to_a_missing_test_says_so(open_report, bad_night):
+    page = open_report(bad_night)
+    page.locator("#regressions").get_by_role("button", name="memory").click()
+    page.locator("#regressions .link").click()
+    pressed = page.locator("#tests .detail [aria-pressed=true]")
+    expect(pressed).to_have_text("memory")
+    page.locator("#tests .detail").get_by_role("button", name="method pool").click()
+    reloaded(page)
+    expect(pressed).to_have_text("method pool")
+    expect(page.locator("#notice")).to_be_hidden()
+
+    page.evaluate("location.hash = 'test=<b>gone'")
+    expect(page.locator("#notice")).to_have_text("This run has no result named <b>gone.")
+    expect(page.locator("#notice")).to_be_in_viewport()
+
+
+def test_charts_keep_labels_apart_and_what_is_unchanged_together(open_report, tmp_path):
+    snr = {"float_snr_db": 42.6242035509047}
+    record(tmp_path, *([result("a", metrics=snr), result("absent", n)] for n in (1, 1, 9**6, 9**6)))
+    record(tmp_path, [result("a", 2_000_000, metrics=snr), Result("b", "bench fault")])
+    page = open_report(tmp_path)
+    trend = page.locator("#regressions .js-plotly-plot").first
+    below, above = (each.bounding_box() for each in trend.locator(".shape-label-text").all())
+    assert above["y"] + above["height"] <= below["y"] + 1
+
+    page.locator("#regressions").get_by_role("button", name="SNR against float").click()
+    assert trend.evaluate("plot => plot.layout.shapes[0].y0") == plotted(trend, "y")[0][-1]
+    expect(page.locator(".tile", has_text="bench fault")).to_have_text("1bench fault")
+    page.locator("#trends tr", has_text="absent").click()
+    counts = plotted(page.locator("#trends .js-plotly-plot").first, "y")
+    assert counts == [[200_001, 200_001, 731_441, 731_441]]
+
+
 def test_header_tiles_strip_and_table_agree(open_report, tmp_path):
     record(tmp_path, [result("a"), result("b")], [result("a", 900_000), result("b", 1)])
     page = open_report(tmp_path)

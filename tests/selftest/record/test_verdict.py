@@ -1,5 +1,8 @@
 """One verdict, whoever shows it. The nights are made up; test_recording.py has real ones."""
 
+import math
+import re
+import shlex
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -18,7 +21,7 @@ from harness.record import (
     with_names,
     write_baseline,
 )
-from tests.support.nights import EMULATOR, record, result
+from tests.support.nights import EMULATOR, SILICON, record, result
 from tests.support.projects import ET_HIL, environment
 
 RESULTS = "hil-results"
@@ -84,6 +87,7 @@ def test_whatever_passed_in_the_baseline_is_accounted_for(gated, other, troubles
     [
         Selection(("a.py",)),
         Selection((".",), ignored=("b.py",)),
+        Selection((".",), ignored_patterns=("b*",)),
         Selection((".",), narrowed=True),
         Selection((".",), flows=("float",)),
     ],
@@ -139,6 +143,70 @@ def test_without_a_baseline_a_loss_of_support_is_red_once(shown):
     assert shown() == "1 test no longer supported"
     record(RESULTS, [result(A), Result(B, "unsupported")])
     assert shown() == ""
+
+
+def test_a_baseline_that_was_accepted_leaves_no_regression_behind(shown):
+    both = with_names([result(A), result(A)])
+    first = record(RESULTS, [*both, result(B)])
+    with History(RESULTS) as history:
+        baseline = baseline_of(history, first)
+    slower = [replace(each, count=2_000_000, status="regressed") for each in both]
+    record(RESULTS, [*slower, result(B)], baseline=baseline)
+    assert shown() == "2 regressions"
+    main(["baseline"])
+    assert shown("--baseline", "baseline.toml") == ""
+
+    record(RESULTS, [*slower, result(B)], baseline=baseline, other_failures=1)
+    assert shown("--baseline", "baseline.toml") == "pytest ended with exit status 1"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "troubles"),
+    [
+        (0.9, math.nan, "1 regression"),
+        (0.9, -math.inf, "1 regression"),
+        (math.inf, 80.0, "1 regression"),
+        (0.9, math.inf, ""),
+        (math.inf, math.inf, ""),
+        (-math.inf, -math.inf, ""),
+        (math.nan, 0.9, ""),
+        (math.nan, math.nan, "1 result with a figure that is no number"),
+    ],
+)
+def test_figures_that_are_not_finite_are_kept_and_judged(shown, before, after, troubles):
+    record(RESULTS, [result(A, metrics={"accuracy": before}, error=math.inf)])
+    assert main(["baseline"]) == 0
+    record(RESULTS, [result(A, metrics={"accuracy": after}, error=math.inf)])
+    assert shown("--baseline", "baseline.toml") == troubles
+
+
+def test_growth_is_listed_and_changes_no_verdict(shown, capsys):
+    def sized(test, program, **kernels):
+        return result(test, metrics={"program_bytes": program}, kernels=kernels)
+
+    record(RESULTS, [sized(A, 44_000, relu=900, add=0), sized(B, 100, add=0)])
+    main(["baseline"])
+    grown = sized(A, 1_042_000, clamp=30_000, add=0)
+    record(RESULTS, [grown, sized(B, 100, add=0), sized("new.py::test", 757_760)])
+    assert shown("--baseline", "baseline.toml") == ""
+    main(["compare", "--baseline", "baseline.toml"])
+    for text in (capsys.readouterr().out, Path(RESULTS, "report.html").read_text()):
+        assert "1 changed, 1 unchanged, 1 new" in text and "1,042,000 bytes" in text
+        assert (
+            "kernel clamp: new, about 30,000 bytes of flash" in text
+            and "relu: gone, about 900" in text
+        )
+        assert re.search(r"1,000,000 instructions, memory [^,]+, program 740(\.0)? KiB", text)
+
+
+def test_markdown_has_the_test_under_test_and_advice_for_another_board_works(gated, capsys):
+    elsewhere = [result(A, conditions=SILICON), result(B, conditions=SILICON)]
+    record(RESULTS, elsewhere, board="rt700")
+    main(["compare", "--baseline", "baseline.toml", "--markdown"])
+    assert re.search(r"\| a\S*test and 1 more \| the board was", capsys.readouterr().out)
+    main(["compare", "--baseline", "baseline.toml"])
+    (advised,) = re.findall("`et-hil (.*)`", capsys.readouterr().out)
+    assert main(shlex.split(advised)) == main(["compare", "--baseline", "baseline-rt700.toml"]) == 0
 
 
 def test_a_clock_set_back_does_not_reverse_the_runs(shown):
