@@ -1,18 +1,24 @@
 """Latency of models and operators, side by side over shapes and flows."""
 
-from harness.bench._against import changes_table, judge_against, verdict_against
+from harness.bench._against import Against, changes_table, judge_against, verdict_against
 from harness.bench._etdump import etdump_of
+from harness.bench._fairness import unfairness
 from harness.bench._files import dated_folder, write_results, writing_in
+from harness.bench._grid import family_names, subjects_on_grid
 from harness.bench._json import from_json, read_json, to_json
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._meter import Outcome
+from harness.bench._parameters import as_point
 from harness.bench._results import as_results
+from harness.bench._showing import shown
 from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, subjects_named, subjects_of
-from harness.bench._sweep import Outcome, SweepOptions, sweep
+from harness.bench._sweep import SweepOptions, sweep
 from harness.bench._table import operator_table, table
 from harness.program import inputs_for_model, load_model, load_named, sample_for
 
 __all__ = [
+    "Against",
     "EventTiming",
     "Measurement",
     "OperatorTiming",
@@ -20,10 +26,12 @@ __all__ = [
     "Statistics",
     "Subject",
     "SweepOptions",
+    "as_point",
     "as_results",
     "changes_table",
     "dated_folder",
     "etdump_of",
+    "family_names",
     "from_json",
     "inputs_for_model",
     "judge_against",
@@ -32,12 +40,15 @@ __all__ = [
     "operator_table",
     "read_json",
     "sample_for",
+    "shown",
     "subjects_named",
     "subjects_of",
+    "subjects_on_grid",
     "summarize",
     "sweep",
     "table",
     "to_json",
+    "unfairness",
     "verdict_against",
     "write_results",
     "writing_in",

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from harness._text import format_table, percent
 from harness.record import (
@@ -22,6 +23,23 @@ from harness.record import (
 _MOST_FUNCTIONS = 15
 
 
+@dataclass(frozen=True)
+class Against:
+    """A sweep set against old results."""
+
+    label: str
+    old: Sequence[Result]
+    entries: Sequence[Entry]
+    """One for each of the sweep's measurements."""
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def earlier(self) -> dict[str, Result]:
+        """The old results, by the names of the new ones."""
+        new = [entry.result for entry in self.entries]
+        return {result.name: result for result in _renamed(self.old, new)}
+
+
 def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
     """By the gate's rule. Results of a pytest run are found by their model and flow."""
     references = baseline_from(_renamed(old, new)).tests
@@ -37,7 +55,7 @@ def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
 
 
 def changes_table(old: Sequence[Result], entries: Sequence[Entry]) -> str:
-    earlier = {result.name: result for result in _renamed(old, [each.result for each in entries])}
+    earlier = Against("", old, entries).earlier
     return "\n\n".join(
         "\n".join(_change(earlier.get(result.name), result, comparison))
         for result, comparison in entries
@@ -51,12 +69,16 @@ def verdict_against(review: Review) -> str:
         word = "worse" if outcomes["regressed"] else "no proof"
         return f"Verdict: {word} ({', '.join(troubles)})."
     tally = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
+    if moves := len(review.small_moves()):
+        tally += f"; {moves} moved within the threshold"
     word = "better" if outcomes["improved"] else "no slower" if outcomes["changed"] else "no change"
     return f"Verdict: {word} ({tally})."
 
 
 def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
     def is_alike(one: Result, other: Result) -> bool:
+        if "warm operator" in (one.count_of, other.count_of):
+            return False  # Points of a grid may differ in nothing but their names.
         same_start = bool(one.operators) and one.operators[0] in other.operators[:1]
         same_program = one.program_hash == other.program_hash != ""
         return (one.model, one.flow) == (other.model, other.flow) and (same_start or same_program)
@@ -64,7 +86,7 @@ def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
     by_name = {result.name: result for result in old}
     found = []
     for result in new:
-        alike = [each for each in old if is_alike(each, result)]
+        alike = [] if result.name in by_name else [x for x in old if is_alike(x, result)]
         if match := by_name.get(result.name) or (alike[0] if len(alike) == 1 else None):
             found.append(replace(match, test=result.test, part=1, suffix="", label=""))
     return found
@@ -77,6 +99,9 @@ def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator
         return
     unit = new.conditions.unit
     figures = f"{percent(comparison.change)}, {old.count:,} -> {new.count:,} {unit}"
+    if new.count_of:
+        kinds = dict.fromkeys(filter(None, (old.count_of, new.count_of)))
+        figures += f" ({' -> '.join(kinds)})"
     yield f"{title}: {comparison.outcome}. {figures}; {_certainty(comparison, unit)}"
     yield from (f"  {each.text}" for each in comparison.findings if each.measure != "latency")
     yield from (f"  {line}" for line in comparison.growth)
@@ -85,7 +110,7 @@ def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator
     if old.functions and new.functions:
         yield _moves("function (sampled)", old.functions, new.functions, _MOST_FUNCTIONS)
     elif new.functions:
-        yield "The old side was measured without --functions."
+        yield "The old side has no counts by function, which --functions records."
 
 
 def _certainty(comparison: Comparison, unit: str) -> str:

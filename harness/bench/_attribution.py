@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from harness._graphs import is_glue
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._statistics import summarize
 
 if TYPE_CHECKING:
     from harness.program import Instruction, Program
+    from harness.record import Operator
     from harness.run import DelegateEvent, OpCount, Run
 
 # The code in an event's metadata that is no kind of kernel.
@@ -28,21 +31,40 @@ def with_counts(
     if profiled and [op.name for op in profiled.ops] == [op.name for op in run.ops]:
         pairs = zip(run.ops, profiled.ops, strict=True)
         run = replace(run, ops=tuple(replace(op, events=_kernels(twin)) for op, twin in pairs))
-    instructions = program.method().instructions
-    ran = [instructions[index] for index in dict.fromkeys(op.index for op in run.ops)]
+    timed = with_operators(blank, program, run.ops, module)
+    return replace(timed, total=summarize(run))
+
+
+def with_operators(
+    blank: Measurement, program: Program, ops: Sequence[OpCount], module: str
+) -> Measurement:
+    """`ops` are all that ran for the subject."""
+    method = program.method()
+    ran = [method.instructions[index] for index in dict.fromkeys(op.index for op in ops)]
     own = _own(ran, module)
     counted = {instruction.index for instruction in own}
+    working = [op for op in ops if op.index in counted]
     others = {name for each in own for name in _modules(each) if not _within(name, module)}
+    scratch = [method.values[index] for each in own for index in each.scratch]
+    tensors = (spec for op in working for spec in (*op.inputs, *op.outputs) if spec not in scratch)
+    macs = sum(op.macs for op in working)
     measurement = replace(
         blank,
-        total=summarize(run),
-        operators=tuple(timing_of(op, op.index in counted) for op in run.ops),
+        operators=tuple(timing_of(op, op.index in counted) for op in ops),
         fused_with=tuple(sorted(others)) if module else (),
+        work=macs or max((math.prod(spec.shape) for spec in tensors), default=0),
+        work_unit="MAC" if macs else "element",
+        working_engines=working_engines(working),
     )
     if blank.accelerator and (portable := _fallen_back(own)):
         reason = f"On portable kernels: {', '.join(portable)}."
         return replace(measurement, status="fallback", reason=reason)
     return measurement
+
+
+def working_engines(ops: Iterable[OpCount | Operator]) -> tuple[str, ...]:
+    """A copy beside an accelerated kernel does not make it any less so."""
+    return tuple(sorted({op.engine for op in ops if not is_glue(op.name)} - {"control"}))
 
 
 def _own(ran: Sequence[Instruction], module: str) -> list[Instruction]:

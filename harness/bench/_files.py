@@ -2,53 +2,54 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, fields
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from harness._system import write_atomically
+from harness.bench import _csv
+from harness.bench._against import Against
 from harness.bench._etdump import to_etdump
 from harness.bench._json import to_json
+from harness.bench._map_page import map_page
+from harness.bench._maps_of import maps_of
 from harness.bench._measurement import Measurement
 from harness.bench._perfetto import to_trace
-from harness.bench._statistics import Statistics
 from harness.errors import BenchFault, ModelFailure
 from harness.program import Program
-from harness.record import csv_cell
 
-_KEY = ("name", "inputs", "flow", "board", "unit", "status")
-_FIGURES = ("ticks", "macs", "macs_per_tick", "largest_error", "error_unit")
-_SIZES = ("program_bytes", "ram_bytes")
-_ORIGIN = ("clock_hz", "placement", "image_flash_bytes", "image_ram_bytes", "image_hash")
-_OPERATOR = ("index", "name", "engine", "ticks", "counted", "macs", "module", "source")
-_FUNCTION = ("function", "source", "samples", "ticks")
 _LONGEST_STEM = 100
 
 
-def write_results(measurements: Sequence[Measurement], folder: Path | str) -> None:
-    """Write bench.json, bench.csv, operators.csv, trace.json (for Perfetto) and functions.csv."""
+def write_results(
+    measurements: Sequence[Measurement], folder: Path | str, against: Against | None = None
+) -> None:
+    """Write bench.json, bench.csv, operators.csv and trace.json (for Perfetto).
+
+    Samples add functions.csv, and grids cliffs.csv and bench.html.
+    """
     files = {
         "bench.json": to_json(measurements),
-        "bench.csv": _csv(_measurement_rows(measurements)),
-        "operators.csv": _csv(_operator_rows(measurements)),
+        "bench.csv": _csv.measurements_csv(measurements, against),
+        "operators.csv": _csv.operators_csv(measurements),
         "trace.json": to_trace(measurements),
     }
     if any(op.functions for m in measurements for op in m.operators):
-        files["functions.csv"] = _csv(_function_rows(measurements))
+        files["functions.csv"] = _csv.functions_csv(measurements)
+    if maps := maps_of(measurements, against):
+        files |= {"cliffs.csv": _csv.cliffs_csv(maps), "bench.html": map_page(maps, against)}
     with writing_in(Path(folder)) as target:
-        (target / "functions.csv").unlink(missing_ok=True)
+        for name in ("functions.csv", "cliffs.csv", "bench.html"):
+            (target / name).unlink(missing_ok=True)
         for name, text in files.items():
             write_atomically(target / name, text.encode())
 
 
 def write_for_inspector(measurement: Measurement, program: Program, folder: Path) -> None:
-    label = f"{measurement.name} {measurement.inputs}"
+    label = f"{measurement.name} {measurement.case}"
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", label)[:_LONGEST_STEM].strip("-")
     content = to_etdump(measurement)
     with writing_in(folder):
@@ -79,49 +80,3 @@ def writing_in(folder: Path) -> Iterator[Path]:
             f"Results cannot be written in {folder}: {error.strerror}.",
             hint="Choose a folder that you can write to.",
         ) from error
-
-
-def _csv(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([csv_cell(cell) for cell in row] for row in rows)
-    return text.getvalue()
-
-
-def _pick(source: object, names: Sequence[str]) -> list[object]:
-    return [getattr(source, name) for name in names]
-
-
-def _measurement_rows(measurements: Sequence[Measurement]) -> Iterator[list[object]]:
-    totals = [field.name for field in fields(Statistics)]
-    yield [
-        *(*_KEY, "engines", "fused_with", *_FIGURES, *_SIZES),
-        *(f"total_{name}" for name in totals),
-        *(*_ORIGIN, "reason"),
-    ]
-    for m in measurements:
-        yield [
-            *_pick(m, _KEY),
-            " ".join(m.engines),
-            " ".join(m.fused_with),
-            *_pick(m, _FIGURES + _SIZES),
-            *(asdict(m.total).values() if m.total else [None] * len(totals)),
-            *_pick(m.provenance, _ORIGIN),
-            m.reason,
-        ]
-
-
-def _operator_rows(measurements: Sequence[Measurement]) -> Iterator[list[object]]:
-    yield [*_KEY, *(f"operator_{name}" for name in (*_OPERATOR, "inputs", "outputs")), "placement"]
-    for m in measurements:
-        for op in m.operators:
-            shapes = map(" ".join, (op.inputs, op.outputs))
-            yield [*_pick(m, _KEY), *_pick(op, _OPERATOR), *shapes, m.provenance.placement]
-
-
-def _function_rows(measurements: Sequence[Measurement]) -> Iterator[list[object]]:
-    yield [*_KEY, "placement", "operator_index", "operator_name", *_FUNCTION]
-    for m in measurements:
-        where = [*_pick(m, _KEY), m.provenance.placement]
-        for op in m.operators:
-            for line in op.functions:
-                yield [*where, op.index, op.name, *_pick(line, _FUNCTION)]

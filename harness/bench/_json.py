@@ -17,7 +17,7 @@ from harness.run import FunctionCount, Provenance
 
 _KIND = "et-hil bench"
 # In version 1 there were no functions or metrics, and the spread was (max - min) / median.
-# Version 2 had no `result`.
+# Version 2 had no `result`, and no grids.
 _VERSION = 3
 _T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance, FunctionCount)
 
@@ -58,6 +58,7 @@ def from_json(text: str | bytes) -> list[Measurement]:
             total=entry["total"] and _build(Statistics, entry["total"]),
             operators=tuple(map(_operator, entry["operators"])),
             fused_with=tuple(entry["fused_with"]),
+            working_engines=tuple(entry.get("working_engines", ())),
             provenance=_build(Provenance, entry["provenance"]),
             result=_result(entry.get("result")),
         )

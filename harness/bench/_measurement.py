@@ -6,14 +6,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from harness.bench._axes import Value, point_text
 from harness.bench._statistics import Statistics
 from harness.errors import Cause
 from harness.record import Result
 from harness.run import FunctionCount, Provenance
 
 MeasurementStatus: TypeAlias = Literal[
-    "ok", "fallback", "invalid", "mismatch", "failed", "unsupported", "stand-in", "profiled"
+    "ok",
+    "fallback",
+    "invalid",
+    "mismatch",
+    "failed",
+    "unsupported",
+    "stand-in",
+    "profiled",
+    "invalid point",
+    "does not fit",
 ]
+# What a table shows in place of a count, where that is not the status itself.
+NO_COUNT = {"invalid": "invalid count", "mismatch": "WRONG OUTPUT", "failed": "FAILED"}
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,21 @@ class Measurement:
     """The one that was asked for, by name. `provenance` says what it came to."""
     result: Result | None = field(default=None, compare=False, repr=False)
     """What the history keeps of it, as of a test."""
+    grid: str = ""
+    """The name of the grid that it is a point of, if any."""
+    point: Mapping[str, Value] = field(default_factory=dict)
+    is_shared: bool = False
+    """Whether other points were in its program. It then has no `total`, sizes or memory."""
+    work: int = 0
+    work_unit: str = ""
+    """`MAC`; or `element`, of the largest tensor that its operators read or write."""
+    working_engines: tuple[str, ...] = ()
+    """Those that computed it, also where it has no count."""
+
+    @property
+    def case(self) -> str:
+        """What tells it from the others of its name."""
+        return " ".join(filter(None, (self.inputs, point_text(self.point))))
 
     @property
     def cause(self) -> Cause | None:
@@ -92,10 +119,16 @@ class Measurement:
 
     @property
     def ticks(self) -> int | None:
-        """The count of the subject's own operators."""
-        if self.total is None:
+        """The count of the subject's own operators, warm."""
+        if self.total is None and not self.is_shared:
             return None
         return sum(operator.ticks for operator in self.operators if operator.counted)
+
+    @property
+    def portable_share(self) -> float:
+        """Of `ticks`, the part that portable kernels took."""
+        own = (op.ticks for op in self.operators if op.counted and op.engine == "portable")
+        return sum(own) / (self.ticks or 1)
 
     @property
     def macs(self) -> int:

@@ -13,7 +13,7 @@ _HZ_WITHOUT_A_CLOCK = 10**9
 
 
 def to_trace(measurements: Sequence[Measurement]) -> str:
-    timed = [measurement for measurement in measurements if measurement.total]
+    timed = [measurement for measurement in measurements if measurement.ticks is not None]
     events = [
         {"pid": process, "tid": process, **event}
         for process, measurement in enumerate(timed, start=1)
@@ -24,7 +24,7 @@ def to_trace(measurements: Sequence[Measurement]) -> str:
 
 def _events(measurement: Measurement) -> Iterator[dict[str, Any]]:
     unit, clock_hz = measurement.unit, measurement.provenance.clock_hz
-    title = f"{measurement.name} {measurement.inputs}, {measurement.flow} on {measurement.board}"
+    title = f"{measurement.name} {measurement.case}, {measurement.flow} on {measurement.board}"
     if measurement.placement:
         title += f", {measurement.provenance.placement}"
     if measurement.status == "fallback":

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from harness._graphs import import_compiler
+from harness._text import cache_bypasses
 from harness.bench._placement import PlacementChoice
 from harness.bench._subject import Subject
 from harness.bench._workers import run_jobs
@@ -36,13 +37,15 @@ class Prepared:
 
 
 def prepare(job: Combination, board: BoardType, **overrides: Any) -> Prepared:
+    if job.subject._invalid:
+        return Prepared(error=ModelFailure(job.subject._invalid))
     request, described = job.subject._request, ""
     if job.flow:
         # What falls back is marked in the table, unless the caller has said it must not.
         settings = {"flow": job.flow, "accelerated": request.accelerated or False, **overrides}
         request = replace(request, board=board, weights=job.placement.weights or "sram", **settings)
     try:
-        described = _described(request.samples[-1])
+        described = describe_inputs(request.samples[-1])
         return Prepared(
             described, request.program.operators, None, request.program, request.samples
         )
@@ -50,7 +53,7 @@ def prepare(job: Combination, board: BoardType, **overrides: Any) -> Prepared:
         return Prepared(described, error=error.with_traceback(None))
 
 
-def _described(sample: tuple[Any, ...]) -> str:
+def describe_inputs(sample: tuple[Any, ...]) -> str:
     return " ".join(
         f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
         for value in (*sample, *getattr(sample, "kwargs", {}).values())
@@ -60,13 +63,21 @@ def _described(sample: tuple[Any, ...]) -> str:
 
 def prepare_all(jobs: Sequence[Combination], board: BoardType, workers: int) -> list[Prepared]:
     """A program's reference cannot pass between processes, so workers only fill the cache."""
-    shared = [n for n, job in enumerate(jobs) if job.flow and not job.flow.runs_foreign_code]
     done: dict[int, Prepared] = {}
-    if min(workers, len(shared)) > 1:
+    is_cached: dict[Flow, bool] = {}
+    for_workers = []
+    for number, job in enumerate(jobs) if workers > 1 else ():
+        if job.flow in is_cached:
+            for_workers += [number] if is_cached[job.flow] else []
+        elif job.flow and not job.subject._invalid:
+            # A flow's first program shows whether the cache takes them, and loads its compiler.
+            bypasses = cache_bypasses.total()
+            done[number] = prepare(job, board)
+            is_cached[job.flow] = cache_bypasses.total() == bypasses
+    if for_workers[1:]:
         import_compiler(Backend.modules, Backend.install_hint)  # Here, and not in every worker.
-
-        work = [partial(_into_cache, jobs[number], board) for number in shared]
-        done = dict(zip(shared, run_jobs(work, workers), strict=True))
+        work = [partial(_into_cache, jobs[number], board) for number in for_workers]
+        done |= zip(for_workers, run_jobs(work, workers), strict=True)
     return [done.get(number) or prepare(job, board) for number, job in enumerate(jobs)]
 
 

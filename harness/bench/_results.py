@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from harness._graphs import is_glue
 from harness._text import printable
+from harness.bench._axes import point_text
 from harness.bench._measurement import Measurement
 from harness.record import (
     BENCHMARKS,
@@ -32,12 +34,38 @@ def as_results(measurements: Sequence[Measurement]) -> list[Result]:
     results = []
     for m in measurements:
         placement = "" if m.placement == "product" else m.placement
-        case = ", ".join(filter(None, (m.inputs, m.flow, placement)))
+        # In any order of the axes, a point is the same.
+        place = point_text(dict(sorted(m.point.items()))) or m.inputs
+        case = ", ".join(filter(None, (place, m.flow, placement)))
         test = printable(f"{BENCHMARKS}::{m.name}[{case}]")
         seen[test] += 1
         again = f" ({seen[test]})" if seen[test] > 1 else ""
         results.append(replace(m.result or _of_earlier_release(m), test=test + again))
     return results
+
+
+def result_of_point(m: Measurement, whole: Result) -> Result:
+    """Only what does not depend on the other points in its program: its operators and counts."""
+    own = [op for op in m.operators if op.counted]
+    working = [op for op in own if m.accelerator and not is_glue(op.name)]
+    return Result(
+        whole.test,
+        model=printable(m.name),
+        flow=whole.flow,
+        delegated=tuple(sorted({op.name for op in working if op.engine != "portable"})),
+        fallback=tuple(sorted({op.name for op in working if op.engine == "portable"})),
+        conditions=whole.conditions,
+        origin=whole.origin,
+        count=m.ticks,
+        count_of="warm operator",
+        repetitions=whole.repetitions,
+        spread=whole.spread,
+        operators=tuple(map(Operator.of, own)),
+        operator_counts=tuple(op.ticks for op in own),
+        resends=whole.resends,
+        recoveries=whole.recoveries,
+        matched=True,
+    )
 
 
 def _of_earlier_release(m: Measurement) -> Result:

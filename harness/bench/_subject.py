@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from harness._text import did_you_mean
+from harness.bench._axes import Value
 from harness.errors import ModelFailure
 from harness.flows import Flow, built_in_flows
 from harness.program import (
@@ -21,6 +22,7 @@ from harness.program import (
 )
 
 if TYPE_CHECKING:
+    from harness.bench._sharing import Rehearsal
     from harness.models.catalogue import Case
 
 
@@ -35,6 +37,12 @@ class Subject:
     _module: str = ""
     """The submodule to time, if not all of the model."""
     _expected: Any = None
+    _point: Mapping[str, Value] = field(default_factory=dict)
+    """Its place in a grid, if it is in one."""
+    _invalid: str = ""
+    """Why that place has no model that PyTorch runs."""
+    _rehearsal: Rehearsal | None = field(default=None, repr=False)
+    """Only a point that has one may share a program."""
 
     def flows_among(self, wanted: Sequence[Flow]) -> Sequence[Flow | None]:
         """None stands for the flow that it was compiled in."""
@@ -102,7 +110,8 @@ def subjects_named(
             guess = did_you_mean(pattern, [case.name for case in every])
             raise ModelFailure(
                 f"Neither the catalogue nor the zoo has {pattern!r}.",
-                hint=f"{guess} `et-hil bench --list` shows them all.",
+                hint=f"{guess} `et-hil bench --list` shows them all. A family of operators "
+                "needs --grid.",
             )
         chosen |= {case.name: case for case in found}
     return [

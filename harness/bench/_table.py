@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from harness._text import format_table
-from harness.bench._measurement import Measurement, OperatorTiming
+from harness.bench._measurement import NO_COUNT, Measurement, OperatorTiming
 from harness.flows import built_in_flows
 
-_NO_COUNT = {"invalid": "invalid count", "mismatch": "WRONG OUTPUT", "failed": "FAILED"}
 _MOST_FUNCTIONS = 8
 _WIDEST_FUNCTION = 70
 _MOST_LINES = 3
@@ -21,9 +20,13 @@ def table(measurements: Sequence[Measurement], *, details: bool = True) -> str:
     sections = []
     for board, unit in dict.fromkeys((m.board, m.unit) for m in measurements):
         own = [m for m in measurements if (m.board, m.unit) == (board, unit)]
-        sections += [f"Operators alone, in {unit} on {board}\n{_side_by_side(own)}"]
+        title = f"Operators alone, in {unit} on {board}: warm, without quantizing and dequantizing"
+        sections += [f"{title}\n{_side_by_side(own)}"]
         if details and (timed := [m for m in own if m.total]):
-            sections += [f"Whole calls, in {unit}; sizes in bytes\n{_whole_calls(timed)}"]
+            title = (
+                f"Whole calls, in {unit}: with all of that, and warm but for `cold`; sizes in bytes"
+            )
+            sections += [f"{title}\n{_whole_calls(timed)}"]
         sections += ["\n".join([*_placements(own), *_images(own), *_notes(own)])]
     return "\n\n".join(filter(None, sections))
 
@@ -63,7 +66,7 @@ def _side_by_side(measurements: Sequence[Measurement]) -> str:
         columns.setdefault((m.flow, m.placement), []).append(m)
     rows: dict[tuple[str, str], list[dict[tuple[str, str], Measurement]]] = {}
     for m in measurements:
-        lines = rows.setdefault((m.name, m.inputs), [{}])
+        lines = rows.setdefault((m.name, m.case), [{}])
         if (m.flow, m.placement) in lines[-1]:
             lines.append({})
         lines[-1][m.flow, m.placement] = m
@@ -92,12 +95,12 @@ def _cell(measurement: Measurement | None, baseline: Measurement | None) -> str:
     if measurement is None:
         return "-"
     if measurement.ticks is None:
-        return _NO_COUNT.get(measurement.status, measurement.status)
+        return NO_COUNT.get(measurement.status, measurement.status)
     text = f"{measurement.ticks:,}"
     if measurement.fused_with:
         text = f"with `{'`, `'.join(measurement.fused_with)}`: {text}"
     if measurement.status == "fallback":
-        return f"fell back: {text}"
+        return f"{_fell_back(measurement.portable_share)}: {text}"
     if not baseline or baseline is measurement or measurement.fused_with:
         return text
     if baseline.ticks and measurement.ticks:
@@ -105,13 +108,17 @@ def _cell(measurement: Measurement | None, baseline: Measurement | None) -> str:
     return text
 
 
+def _fell_back(share: float) -> str:
+    return "fell back" if share == 1 else f"fell back for {share:.1%} of it"
+
+
 def _whole_calls(measurements: Sequence[Measurement]) -> str:
     several = len({m.placement for m in measurements}) > 1
     rows = [
         [
             m.name,
-            m.inputs,
-            m.flow + f", {m.placement}" * several + " (fell back)" * (m.status == "fallback"),
+            m.case,
+            f"{m.flow}, {m.placement}" if several else m.flow,
             *(f"{ticks:,.0f}" for ticks in (total.min, total.median, total.p90, total.cold)),
             f"{m.metrics['load']:,.0f}" if "load" in m.metrics else "-",
             f"{total.spread:.1%}",
@@ -151,7 +158,7 @@ def _notes(measurements: Sequence[Measurement]) -> list[str]:
 
 def _label(measurement: Measurement) -> str:
     placement = measurement.placement if measurement.placement != "product" else ""
-    words = (measurement.name, measurement.inputs, f"in {measurement.flow}", placement)
+    words = (measurement.name, measurement.case, f"in {measurement.flow}", placement)
     return " ".join(filter(None, words))
 
 

@@ -8,8 +8,9 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, board_from
@@ -43,9 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="SUBJECT",
         help="a case, operator or wildcard of the catalogue or zoo; quick (the default), "
-        "catalogue or zoo; a .pt2, .pte or .bpte; or FILE.py:NAME or MODULE:NAME for your own",
+        "catalogue or zoo; a .pt2, .pte or .bpte; or FILE.py:NAME or MODULE:NAME for your own. "
+        "With --grid, a family of operators or a function of your own",
     )
-    add("--list", action="store_true", help="print the names of the cases, and measure nothing")
+    add(
+        "--grid",
+        action="append",
+        metavar="NAME=VALUES",
+        help="a keyword of the subject's function and its values, such as channels=4..32, "
+        "size=8..64:8 or kernel=1,3,5; repeat it for each; `default` is a family's own grid",
+    )
+    add("--markdown", action="store_true", help="print Markdown, for a pull request")
+    add(
+        "--list",
+        action="store_true",
+        help="print the names of the cases, or with --grid the families, and measure nothing",
+    )
     add("--flow", action="append", help="may be repeated (default: each flow of the board)")
     add(
         "--shape",
@@ -82,88 +96,98 @@ def execute(args: argparse.Namespace) -> int:
     from harness import bench, record
 
     if args.list:
-        print(*(s.name for s in bench.subjects_named(args.subjects or ["*"])), sep="\n")
+        cases = () if args.grid else bench.subjects_named(args.subjects or ["*"])
+        print(*([each.name for each in cases] or bench.family_names()), sep="\n")
         return 0
-    subjects = _subjects(args)
     out = args.out or bench.dated_folder(args.results)
+    measure = _Measuring(args, _subjects(args))
     done: list[Measurement] = []
+    # Only the Markdown goes to the standard output, so that it can be piped.
+    aside = partial(print, file=sys.stderr if args.markdown else sys.stdout)
     with record.History(args.results, write=True) as history:
         with bench.writing_in(out):
             pass  # A folder that cannot be made is reported before the sweep, not after it.
-        against, old = _old_results(args, history, subjects, out) if args.against else ("", [])
+        label, old = _old_results(args, history, measure, out) if args.against else ("", [])
         arguments = shlex.join(sys.argv[1:])
         status = _INTERRUPTED
         with board_from(args) as board:
             run = record.new_run(
-                board.name, project=Path.cwd(), arguments=arguments, baseline=against
+                board.name, project=Path.cwd(), arguments=arguments, baseline=label
             )
             run = replace(run, selection=record.Selection(), is_benchmark=True)
             try:
-                _sweep(args, board, subjects, out, done.append)
+                measure(board, out, done.append)
                 status = 0
             finally:
                 if done:  # Also after a bench fault or an interrupt.
-                    results = bench.as_results(done)
-                    entries = bench.judge_against(old, results) if against else None
+                    results, against = bench.as_results(done), None
+                    if label:
+                        warnings = bench.unfairness(old, done, board.evidence().image)
+                        against = bench.Against(
+                            label, old, bench.judge_against(old, results), warnings
+                        )
                     run = history.save_run(run)
-                    history.add(run, entries or map(record.Entry, results))
+                    history.add(run, against.entries if against else map(record.Entry, results))
                     review = record.finish_run(history, run, status)
-                    _show(args, done, out)
-    print(f"Recorded as run {run.number} in {history.path}")
-    if entries:
-        print(f"\nAgainst {against}\n\n{bench.changes_table(old, entries)}\n")
-        print(bench.verdict_against(review))
+                    operators = args.operators or args.functions
+                    print(bench.shown(done, against, operators=operators, markdown=args.markdown))
+                    bench.write_results(done, out, against)
+                    aside(f"\nResults: {out}")
+    aside(f"Recorded as run {run.number} in {history.path}")
+    if label:
+        print(f"\n{bench.verdict_against(review)}")
     return 2 if any(m.status == "invalid" for m in done) else int(bool(review.troubles()))
 
 
-def _sweep(
-    args: argparse.Namespace,
-    board: Board,
-    subjects: list[Subject],
-    out: Path,
-    keep: Callable[[Measurement], None],
-) -> None:
-    from harness.bench import SweepOptions, sweep
-    from harness.verdict import Tolerance
+class _Measuring:
+    """The command's sweep, on either side of a comparison."""
 
-    placements = [name for listed in args.placement or () for name in listed.split(",")]
-    if args.weights or args.cached_pools:
-        placements.append((args.weights or "sram") + "-cached" * args.cached_pools)
-    sweep(
-        board,
-        subjects,
-        flows=[flow for listed in args.flow or () for flow in listed.split(",")],
-        # An embedded program lies in the image, wherever that is.
-        placements=placements or (None if args.embed else ["product"]),
-        tolerance=Tolerance(**from_flags(args, Tolerance)),
-        failures=out / "failures",
-        inspector=out / "inspector" if args.etdump else None,
-        on_outcome=lambda outcome: keep(outcome.measurement),
-        **from_flags(args, SweepOptions),
-    )
+    def __init__(self, args: argparse.Namespace, subjects: list[Subject]) -> None:
+        self._args, self._subjects = args, subjects
+        self._kept: dict[Any, Any] | None = {} if _is_lab(args.against or "") else None
+
+    def __call__(self, board: Board, out: Path, keep: Callable[[Measurement], None]) -> None:
+        from harness.bench import SweepOptions, sweep
+        from harness.verdict import Tolerance
+
+        args = self._args
+        placements = [name for listed in args.placement or () for name in listed.split(",")]
+        if args.weights or args.cached_pools:
+            placements.append((args.weights or "sram") + "-cached" * args.cached_pools)
+        # Samples name the functions at a cliff, and show which of the lab's own sources ran.
+        wants_samples = args.grid or (args.against and board.benches[0].extra_sources)
+        sampling = {"functions": bool(wants_samples) and board.cpu != "host"}
+        sweep(
+            board,
+            self._subjects,
+            flows=[flow for listed in args.flow or () for flow in listed.split(",")],
+            # An embedded program lies in the image, wherever that is.
+            placements=placements or (None if args.embed else ["product"]),
+            tolerance=Tolerance(**from_flags(args, Tolerance)),
+            failures=out / "failures",
+            inspector=out / "inspector" if args.etdump else None,
+            on_outcome=lambda outcome: keep(outcome.measurement),
+            kept=self._kept,
+            **sampling | from_flags(args, SweepOptions),
+        )
 
 
-def _show(args: argparse.Namespace, done: list[Measurement], out: Path) -> None:
-    from harness import bench
-
-    timed = [m for m in done if m.total and (args.operators or args.functions)]
-    print(*map(bench.operator_table, timed), bench.table(done), sep="\n\n")
-    bench.write_results(done, out)
-    print(f"\nResults: {out}")
+def _is_lab(against: str) -> bool:
+    return against.lower().endswith(".toml")
 
 
 def _old_results(
-    args: argparse.Namespace, history: History, subjects: list[Subject], out: Path
+    args: argparse.Namespace, history: History, measure: _Measuring, out: Path
 ) -> tuple[str, list[Result]]:
     """What --against names, in words and as results."""
     from harness.bench import as_results, read_json, write_results
     from harness.record import History
 
     path = Path(args.against).expanduser()
-    if path.suffix.lower() == ".toml":
+    if _is_lab(args.against):
         measured: list[Measurement] = []
         with board_from(argparse.Namespace(**vars(args) | {"lab": path})) as board:
-            _sweep(args, board, subjects, out / "against", measured.append)
+            measure(board, out / "against", measured.append)
         write_results(measured, out / "against")
         return f"the lab {path}", as_results(measured)
     file = path / "bench.json" if path.is_dir() else path
@@ -191,11 +215,20 @@ def _old_results(
 
 
 def _subjects(args: argparse.Namespace) -> list[Subject]:
-    from harness.bench import subjects_named, subjects_of
+    from harness.bench import subjects_named, subjects_of, subjects_on_grid
     from harness.program import ModelAndInputs, is_code, load_inputs
 
     expected = tuple(array for path in args.expected or () for array in load_inputs(path)) or None
     options = {"shapes": args.shape, **from_flags(args, ModelAndInputs, but=_SWEPT)}
+    if args.grid:
+        if args.input or expected or not args.subjects:
+            raise ModelFailure(
+                "--grid takes a subject, and neither --input nor --expected.",
+                hint="Name a function that makes the inputs too, or a family of operators: "
+                "`et-hil bench --grid default --list` shows them.",
+            )
+        named = dict.fromkeys(args.subjects)
+        return [each for text in named for each in subjects_on_grid(text, args.grid, **options)]
     subjects, names = [], []
     for text in args.subjects or ["quick"]:
         if is_code(text) or Path(text).suffix:

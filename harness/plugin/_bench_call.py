@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from harness._options import given, method_takes, option
-from harness.bench import Measurement, Outcome, SweepOptions, subjects_of, sweep
+from harness.bench import Measurement, Outcome, SweepOptions, as_point, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
 from harness.flows import Flow
 from harness.plugin._observations import Observation
@@ -47,8 +47,13 @@ class BenchModel:
     @method_takes(BenchArguments)
     def __call__(self, arguments: BenchArguments) -> list[Measurement]:
         item, subject = self._item, given(arguments, ModelAndInputs)
+        # A cliff names the functions on either side of it.
+        sampling: dict[str, Any] = {
+            "functions": bool(_parameters(item)) and self._board.cpu != "host"
+        }
+        first = len(item.stash[MEASURED])
         with judging(item.config):
-            measurements = sweep(
+            sweep(
                 self._board,
                 subjects_of(
                     **subject | {"flow": None}, shapes=arguments.shapes, expected=arguments.expected
@@ -59,8 +64,9 @@ class BenchModel:
                 tolerance=Tolerance(**given(arguments, Tolerance)),
                 failures=results_folder(item.config) / "failures",
                 on_outcome=self._keep,
-                **given(arguments, SweepOptions),
+                **sampling | given(arguments, SweepOptions),
             )
+        measurements = item.stash[MEASURED][first:]
         for status, kind in _ERRORS.items():
             if failed := [each for each in measurements if each.status == status]:
                 raise _as_error(kind, failed)
@@ -69,10 +75,26 @@ class BenchModel:
         return measurements
 
     def _keep(self, outcome: Outcome) -> None:
-        self._item.stash[MEASURED].append(m := outcome.measurement)
+        self._item.stash[MEASURED].append(m := self._in_grid(outcome.measurement))
         if (program := outcome.program) and (verdict := outcome.verdict):
             name = " ".join(filter(None, (m.name, m.inputs, m.placement)))
             observe(self._item.config, Observation(program, verdict.runs[-1], verdict, name))
+
+    def _in_grid(self, m: Measurement) -> Measurement:
+        """A test that measures several subjects in one flow has a point in as many grids."""
+        item = self._item
+        if not (own := _parameters(item)):
+            return m
+        function = item.nodeid.partition("[")[0]
+        earlier = sum((x.flow, x.placement) == (m.flow, m.placement) for x in item.stash[MEASURED])
+        others = [_parameters(x) for x in item.session.items if x.nodeid.startswith(f"{function}[")]
+        return as_point(m, f"{function} #{earlier + 1}" if earlier else function, own, others)
+
+
+def _parameters(item: pytest.Item) -> dict[str, Any]:
+    """Flows stand side by side, and are no axis."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    return {name: value for name, value in parameters.items() if name != "flow"}
 
 
 def _as_error(kind: type[HarnessError], failed: Sequence[Measurement]) -> HarnessError:

@@ -259,10 +259,12 @@ class Recorder:
 
     def _write_benchmarks(self) -> None:
         if self._measured:
-            from harness.bench import dated_folder, from_json, table, write_results
+            from harness.bench import dated_folder, from_json, shown, table, write_results
 
             texts = [text for _, text in sorted(self._measured.items())]
             measurements = [each for text in texts for each in from_json(text)]
             self._benchmarks = table(measurements)
+            if points := [each for each in measurements if each.point]:
+                self._benchmarks += f"\n\n{shown(points)}"
             write_results(measurements, folder := dated_folder(results_folder(self._config)))
             self._benchmarks += f"\n\nResults: {folder}"

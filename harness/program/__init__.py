@@ -10,7 +10,14 @@ from harness.program._contents import (
     stored_data,
     why_fell_back,
 )
-from harness.program._models import exported_example, find_case, is_code, load_model, load_named
+from harness.program._models import (
+    exported_example,
+    find_case,
+    is_code,
+    load_model,
+    load_named,
+    model_and_example,
+)
 from harness.program._options import CompileOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
 from harness.program._request import Request, compile_model
@@ -98,6 +105,7 @@ __all__ = [
     "load_model",
     "load_named",
     "load_sample",
+    "model_and_example",
     "numpy_dtype",
     "parse_shapes",
     "placed_operators",

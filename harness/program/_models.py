@@ -106,9 +106,16 @@ def load_model(text: str) -> tuple[Any, Any]:
     import torch
 
     found = load_named(text, "a model", _HINT, lambda it: not isinstance(it, torch.nn.Module))
+    return model_and_example(found, text, _HINT)
+
+
+def model_and_example(found: Any, text: str, hint: str) -> tuple[Any, Any]:
+    """From what the user's code that `text` names has given."""
+    import torch
+
     model, example = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
     if not isinstance(model, torch.nn.Module):
-        raise ModelFailure(f"{text} gives a {type(model).__name__}.", hint=_HINT)
+        raise ModelFailure(f"{text} gives a {type(model).__name__}.", hint=hint)
     # An exported module refuses eval(): its mode is part of its graph.
     return model if isinstance(model, torch.fx.GraphModule) else model.eval(), example
 

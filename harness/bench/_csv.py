@@ -1,0 +1,120 @@
+"""Measurements and cliffs as CSV. Each axis of a grid has a column, after all others."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import TypeAlias
+
+from harness._text import csv_cell
+from harness.bench._against import Against
+from harness.bench._axes import Value
+from harness.bench._map import Map
+from harness.bench._maps_of import points_of
+from harness.bench._measurement import Measurement
+from harness.bench._statistics import Statistics
+
+_Row: TypeAlias = tuple[Sequence[object], Mapping[str, Value]]
+
+_KEY = ("name", "inputs", "flow", "board", "unit", "status")
+_FIGURES = ("ticks", "macs", "macs_per_tick", "largest_error", "error_unit")
+_SIZES = ("program_bytes", "ram_bytes")
+_ORIGIN = ("clock_hz", "placement", "image_flash_bytes", "image_ram_bytes", "image_hash")
+_OPERATOR = ("index", "name", "engine", "ticks", "counted", "macs", "module", "source")
+_FUNCTION = ("function", "source", "samples", "ticks")
+
+
+def measurements_csv(measurements: Sequence[Measurement], against: Against | None) -> str:
+    totals = [field.name for field in fields(Statistics)]
+    header = [
+        *(*_KEY, "engines", "fused_with", *_FIGURES, *_SIZES),
+        *(f"total_{name}" for name in totals),
+        *(*_ORIGIN, "reason", "grid", "work", "work_unit", "ticks_per_work", "dearest_function"),
+        *("old_ticks", "ratio", "has_moved"),
+    ]
+    rows = [
+        [
+            *_pick(m, _KEY),
+            " ".join(m.engines or m.working_engines),
+            " ".join(m.fused_with),
+            *_pick(m, _FIGURES),
+            *([None] * len(_SIZES) if m.is_shared else _pick(m, _SIZES)),
+            *(asdict(m.total).values() if m.total else [None] * len(totals)),
+            *_pick(m.provenance, _ORIGIN),
+            *(m.reason, m.grid, m.work or None, m.work_unit, point.unit_cost, point.function),
+            *((point.old.count, point.ratio, point.has_moved) if point.old else [None] * 3),
+        ]
+        for m, point in zip(measurements, points_of(measurements, against), strict=True)
+    ]
+    return _text(header, zip(rows, (m.point for m in measurements), strict=True))
+
+
+def operators_csv(measurements: Sequence[Measurement]) -> str:
+    names = (f"operator_{name}" for name in (*_OPERATOR, "inputs", "outputs"))
+    rows = (
+        (
+            [
+                *_pick(m, _KEY),
+                *_pick(op, _OPERATOR),
+                *map(" ".join, (op.inputs, op.outputs)),
+                m.provenance.placement,
+            ],
+            m.point,
+        )
+        for m in measurements
+        for op in m.operators
+    )
+    return _text([*_KEY, *names, "placement"], rows)
+
+
+def functions_csv(measurements: Sequence[Measurement]) -> str:
+    rows = (
+        (
+            [*_pick(m, _KEY), m.provenance.placement, op.index, op.name, *_pick(line, _FUNCTION)],
+            m.point,
+        )
+        for m in measurements
+        for op in m.operators
+        for line in op.functions
+    )
+    return _text([*_KEY, "placement", "operator_index", "operator_name", *_FUNCTION], rows)
+
+
+def cliffs_csv(maps: Sequence[Map]) -> str:
+    header = [
+        *("grid", "flow", "placement", "board", "unit", "cliff", "along", "neighbour", "excess"),
+        *("ticks", "neighbour_ticks", "dearest_function", "neighbour_function", "is_new", "reason"),
+    ]
+    rows = (
+        (
+            [
+                *(found.name, series.flow, series.placement, found.board, found.unit),
+                *(cliff.kind, cliff.axis, cliff.neighbour.values[cliff.axis], cliff.excess),
+                *(cliff.point.count, cliff.neighbour.count),
+                *(cliff.point.function, cliff.neighbour.function, cliff.is_new, str(cliff)),
+            ],
+            cliff.point.values,
+        )
+        for found in maps
+        for series in found.series
+        for cliff in series.cliffs
+    )
+    return _text(header, rows, [name for found in maps for name in found.axes])
+
+
+def _text(header: Sequence[str], rows: Iterable[_Row], known_axes: Sequence[str] = ()) -> str:
+    rows = list(rows)
+    axes = dict.fromkeys([*known_axes, *(name for _, point in rows for name in point)])
+    lines: list[list[object]] = [
+        [*header, *(f"grid_{name}" if name in header else name for name in axes)],
+        *([*cells, *map(point.get, axes)] for cells, point in rows),
+    ]
+    text = io.StringIO()
+    csv.writer(text).writerows(map(csv_cell, line) for line in lines)
+    return text.getvalue()
+
+
+def _pick(source: object, names: Sequence[str]) -> list[object]:
+    return [getattr(source, name) for name in names]
