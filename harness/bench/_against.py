@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness._text import format_table, percent
+from harness.bench._statistics import least_noise
 from harness.record import (
     SIGMAS,
     Baseline,
@@ -15,7 +16,6 @@ from harness.record import (
     Entry,
     Result,
     Review,
-    assumed_noise,
     baseline_from,
     is_exact,
 )
@@ -43,11 +43,11 @@ class Against:
 def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
     """By the gate's rule. Results of a pytest run are found by their model and flow."""
     references = baseline_from(_renamed(old, new)).tests
-    # A host's load moves its times by more than calls in a row can show.
-    floor = assumed_noise("ns")
     baseline = Baseline(
         {
-            name: replace(each, noise=max(each.noise, floor)) if each.source.unit == "ns" else each
+            name: replace(each, noise=max(each.noise, least_noise(each.count, "ns")))
+            if each.source.unit == "ns"
+            else each
             for name, each in references.items()
         }
     )

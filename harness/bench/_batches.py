@@ -42,7 +42,8 @@ class Batch:
             return first
         from harness.bench._sharing import Together
 
-        requests = [each.subject._request for each in self.members]
+        # The first point comes again at the end: see `split`.
+        requests = [each.subject._request for each in (*self.members, first)]
         samples = [request.samples[0] for request in requests]
         model = Together([request.model for request in requests], list(map(len, samples)))
         inputs = tuple(tensor for sample in samples for tensor in sample)

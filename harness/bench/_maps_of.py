@@ -11,7 +11,8 @@ from harness.bench._attribution import working_engines
 from harness.bench._cliffs import Point
 from harness.bench._map import Map, Series
 from harness.bench._measurement import Measurement
-from harness.record import Comparison, Result, assumed_noise, is_exact
+from harness.bench._statistics import least_noise
+from harness.record import Comparison, Result, is_exact
 
 # From fewer samples, the function that has the most may be any.
 _FEWEST_SAMPLES = 5
@@ -56,7 +57,7 @@ def _point(m: Measurement) -> Point:
         m.status,
         m.reason,
         m.ticks,
-        max(assumed_noise(m.unit), m.total.spread if m.total else 0.0),
+        max(least_noise(m.ticks, m.unit), m.total.spread if m.total else 0.0),
         m.work,
         m.work_unit,
         m.working_engines,

@@ -60,20 +60,19 @@ class Meter:
 
     def together(self, batch: Batch, prepared: Prepared) -> list[Outcome]:
         """Nothing unless every point is right and has counts of its own. Alone, each shows why."""
-        from harness.bench._sharing import as_if_alone, instructions_by_point
+        from harness.bench._sharing import split
 
-        program, outputs = prepared.program, [each.outputs for each in batch.rehearsals]
-        owned = program and instructions_by_point(program.method(), outputs)
-        if not (program and owned):
-            return []
         try:
             verdict, run = replace(self, failures=None)._checked(batch.members[0], prepared)
         except ModelFailure:
             return []
-        if not (verdict.passed and run.ticks_valid):
+        program, outputs = prepared.program, [each.outputs for each in batch.rehearsals]
+        assert program is not None
+        parts = verdict.passed and run.ticks_valid and split(program.method(), run.ops, outputs)
+        if not parts:
             return []
         whole, outcomes = observe("", program, run, verdict), []
-        for job, own in zip(batch.members, owned, strict=True):
+        for job, ops in zip(batch.members, parts, strict=True):
             blank = replace(
                 self._blank(job, Prepared(describe_inputs(job.subject._request.samples[0]))),
                 is_shared=True,
@@ -81,7 +80,6 @@ class Meter:
                 error_unit=verdict.error_unit,
                 provenance=replace(run.provenance, versions=whole.origin.versions),
             )
-            ops = [as_if_alone(op) for op in run.ops if op.index in own]
             m = with_operators(blank, program, ops, "")
             outcomes.append(Outcome(replace(m, result=result_of_point(m, whole))))
             whole = replace(whole, resends=0, recoveries=())  # They happened once.
@@ -173,13 +171,15 @@ class Meter:
         return Outcome(found, program, verdict)
 
     def _refined(self, run: Run, program: Program, sample: tuple[Any, ...]) -> Run:
-        """Where counts vary, each instruction gets the median of several passes."""
+        """Where counts vary, each instruction gets its count from several passes."""
         path = [op.index for op in run.ops]
         if not is_exact(run.unit):
             again = self.board.run_sequence(program, [sample] * (_PASSES - 1), profile=True)
             passes = [run, *(other for other in again if [op.index for op in other.ops] == path)]
+            # A host's other work only ever adds time, so there the least is the steadiest.
+            rank = 0 if self.board.cpu == "host" else len(passes) // 2
             ops = tuple(
-                sorted(same, key=lambda op: op.ticks)[len(same) // 2]
+                sorted(same, key=lambda op: op.ticks)[rank]
                 for same in zip(*(each.ops for each in passes), strict=True)
             )
             run = replace(run, ops=ops, ticks_valid=all(each.ticks_valid for each in passes))

@@ -60,7 +60,7 @@ class Together(nn.Module):
 
     def __init__(self, models: Sequence[nn.Module], inputs: Sequence[int]) -> None:
         super().__init__()
-        self.points = nn.ModuleList(models)
+        self.points = nn.ModuleList(map(copy.deepcopy, models))
         self._inputs = inputs
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -72,14 +72,28 @@ class Together(nn.Module):
         ]
 
 
-def instructions_by_point(method: Method, outputs: Sequence[int]) -> list[set[int]] | None:
-    """Those that each point's outputs depend on. None unless each belongs to just one point."""
+def split(
+    method: Method, ops: Sequence[OpCount], outputs: Sequence[int]
+) -> list[list[OpCount]] | None:
+    """Each point's operators, as it has them alone. None if they cannot be told for sure.
+
+    `outputs` says how many each point has. The program ends with a twin of the first point. A
+    method's last step also ends the method, and the twin shows how many counts that takes.
+    """
+    outputs = [*outputs, outputs[0]]
     if len(method.outputs) != sum(outputs) or method.state:
         return None
     left = iter(method.outputs)
     owned = [set(_leading_to(method, set(islice(left, number)))) for number in outputs]
-    listed = sorted(index for own in owned for index in own)
-    return owned if listed == list(range(len(method.instructions))) else None
+    if sorted(index for own in owned for index in own) != [op.index for op in ops]:
+        return None
+    *points, twin = ([_renamed(op) for op in ops if op.index in own] for own in owned)
+    if not (all(points) and twin and twin[-1].index == ops[-1].index):
+        return None
+    if [op.ticks for op in twin[:-1]] != [op.ticks for op in points[0][:-1]]:
+        return None
+    ending = twin[-1].ticks - points[0][-1].ticks
+    return [[*before, replace(last, ticks=last.ticks + ending)] for *before, last in points]
 
 
 def _leading_to(method: Method, values: set[int]) -> Iterator[int]:
@@ -91,7 +105,7 @@ def _leading_to(method: Method, values: set[int]) -> Iterator[int]:
             yield instruction.index
 
 
-def as_if_alone(op: OpCount) -> OpCount:
+def _renamed(op: OpCount) -> OpCount:
     """With the names of its modules as the point's own model has them."""
     names = (".".join(name.split(".")[2:]) for name in op.module.split(", "))
     return replace(op, module=", ".join(filter(None, names)))

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
 
-from harness.record import relative_spread
+from harness.record import SIGMAS, assumed_noise, relative_spread
 
 if TYPE_CHECKING:
     from harness.run import Run
+
+# What a host may add to any time, however short.
+_JITTER_NS = 500
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,9 @@ def summarize(run: Run) -> Statistics:
         cold=run.cold_ticks,
         seconds=middle / clock_hz if clock_hz else None,
     )
+
+
+def least_noise(count: int | None, unit: str) -> float:
+    """A host's load moves its times by more than calls in a row can show."""
+    jitter = math.log1p(_JITTER_NS / count) if count and unit == "ns" else 0.0
+    return assumed_noise(unit) + jitter / (SIGMAS * math.sqrt(2))

@@ -235,7 +235,11 @@ class Execution:
 
     def _step(self, *, from_start: bool, limit: int, timed: bool = False) -> _Stepped:
         request = self._step_request(from_start=from_start, limit=limit, timed=timed)
-        fields = Fields(self.requester.ask(request)[0].body)
+        # A process that slept between requests has cold caches, and a small operator then takes
+        # ten times as long. So a call travels ahead of the timed steps.
+        is_asleep = timed and from_start and self._device.bench.type.cpu == "host"
+        ahead = [self._run_request(0, 2)] if is_asleep else []
+        fields = Fields(self.requester.ask(*ahead, request)[-1].body)
         counts = list(struct.iter_unpack("<IQB", fields.take_bytes(fields.left - 8)))
         return _Stepped(counts, *fields.take("iI"))
 
