@@ -46,7 +46,7 @@ import pytest, small_models
 def test_model(check_model, number):
     check_model(*small_models.make(number), flow="cmsis-nn")
 """
-_PLAIN_RECIPE = """
+PLAIN_RECIPE = """
 import torch, small_models
 from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
 from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
@@ -136,7 +136,7 @@ def cold_night(folder: Path) -> None:
     """The compiler has changed, so nothing is compiled. The image is last night's."""
     (folder / "small_models.py").write_text(_SMALL_MODELS)
     (folder / "test_models.py").write_text(_SMALL_MODEL_TESTS)
-    (folder / "plain.py").write_text(_PLAIN_RECIPE)
+    (folder / "plain.py").write_text(PLAIN_RECIPE)
     cache, et_hil = folder / "cache", Path(sys.executable).with_name("et-hil")
     night = [et_hil, "nightly", "--", "--board", "qemu-m33"]
     run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="3")

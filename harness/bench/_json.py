@@ -67,7 +67,8 @@ def from_json(text: str | bytes) -> list[Measurement]:
 
 
 def _result(entry: dict[str, Any] | None) -> Result | None:
-    return entry_from_json(json_text([entry, None])).result if entry else None
+    # It gets its test's name only in the history, and empty fields are not stored.
+    return entry_from_json(json_text([{"test": "", **entry}, None])).result if entry else None
 
 
 def _operator(entry: dict[str, Any]) -> OperatorTiming:

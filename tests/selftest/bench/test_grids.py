@@ -84,6 +84,7 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
         6: "mismatch",
     }
     assert "n must be positive" in found[0]["reason"]
+    assert [m.point["n"] for m in bench.read_json("out/bench.json")] == list(found)
     assert found[1]["grid_name"] == "'+1+1"
     moved = {n: float(row["ratio"]) > 1 for n, row in found.items() if row["has_moved"] == "True"}
     assert moved == {2: False, 4: True}
