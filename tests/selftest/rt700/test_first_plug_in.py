@@ -63,11 +63,32 @@ def upload(device, content):
 
 
 def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in):
-    chip, board = plug_in(flashed=False)
+    chip, board = plug_in(state="blank")
     device = started(board)
     assert holds_image(chip, device)
     assert device.greeting.counts_are_real
     assert chip.resets[-2:] == ["mailbox", "system"], "no reset while there is nothing to boot"
+
+
+@pytest.mark.parametrize(
+    ("state", "resets"),
+    [
+        ("factory-demo", ["system", "system"]),
+        ("rtos", ["system", "system"]),
+        ("secure-rtos", ["pin", "pin"]),
+        ("ram-image", ["system", "system"]),
+        ("rtos-in-ram", ["system"]),
+        ("locked-up", ["system", "system"]),
+        ("asleep", ["pin", "system", "system"]),
+        ("silent-debug-port", ["pin", "system", "system"]),
+    ],
+)
+def test_a_board_with_other_firmware_is_taken_over_at_the_first_attempt(plug_in, state, resets):
+    chip, board = plug_in(state=state)
+    device = started(board)
+    assert holds_image(chip, device)
+    assert device.greeting.counts_are_real
+    assert chip.resets == ["power", *resets]
 
 
 def test_running_firmware_is_stopped_by_a_system_reset_before_it_starts_again(plug_in):
@@ -92,9 +113,9 @@ def test_a_chip_whose_flashing_was_interrupted_is_flashed_again(plug_in, erased_
     assert holds_image(chip, started(board))
 
 
-@pytest.mark.parametrize("flashed", [False, True], ids=["blank", "flashed"])
-def test_in_serial_download_mode_the_probe_starts_the_image_and_no_count_is_real(plug_in, flashed):
-    chip, board = plug_in(flashed=flashed, serial_download=True)
+@pytest.mark.parametrize("state", ["blank", None], ids=["blank", "flashed"])
+def test_in_serial_download_mode_the_probe_starts_the_image_and_no_count_is_real(plug_in, state):
+    chip, board = plug_in(state=state, serial_download=True)
     device = started(board)
     assert device.greeting.facts["started_by"] == "debugger"
     assert not device.greeting.counts_are_real
@@ -152,19 +173,19 @@ def test_a_core_that_never_opens_is_a_bench_fault_that_says_so(plug_in, monkeypa
         reflash(device)
 
 
-@pytest.mark.parametrize("flashed", [False, True], ids=["blank", "flashed"])
-def test_with_a_pack_its_own_reset_sequence_runs(plug_in, tmp_path, bare, flashed):
+@pytest.mark.parametrize("state", ["blank", None], ids=["blank", "flashed"])
+def test_with_a_pack_its_own_reset_sequence_runs(plug_in, tmp_path, bare, state):
     chip, board = plug_in()
     pack = tmp_path / "pack"
     pack.mkdir()
     shutil.copy(started(board).image.elf.with_name("flash_algorithm.flm"), pack)
     shutil.copy(device_of(board).bench.type.folder / "chip.pdsc", pack)
-    chip, board = plug_in('[settings]\npack = "pack"', flashed=flashed)
+    chip, board = plug_in('[settings]\npack = "pack"', state=state)
     touched = []
     chip.debug.meddle = lambda address, size: touched.append(address)
     assert holds_image(chip, started(board, reflash))
     assert touched.count(PACK_S_MARK) == chip.resets.count("system") >= 2
-    assert ("pin" in chip.resets) != flashed
+    assert ("pin" in chip.resets) == (state == "blank")
 
 
 def test_weights_are_stored_at_the_top_of_the_flash_and_the_image_runs_again(plug_in):

@@ -48,7 +48,7 @@ def test_it_boots_and_runs_cifarnet_on_cmsis_nn(tmp_path):
 
 
 def test_a_blank_chip_is_flashed_with_the_sdk_s_algorithm(tmp_path):
-    with rehearsal(tmp_path, flashed=False) as (chip, lab), open_board("rt700", lab=lab) as board:
+    with rehearsal(tmp_path, state="blank") as (chip, lab), open_board("rt700", lab=lab) as board:
         flashes = steps_taken["flash"]
         greeting = greeting_of(board)
         image = device_of(board).image

@@ -15,6 +15,7 @@ from harness import HarnessError
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import STAND_IN_COMPILER, stand_in_neutron_libraries
 from tests.support.rt700.npu import FAULTS, ROUNDINGS
+from tests.support.rt700.states import STATES
 
 
 def main():
@@ -27,7 +28,10 @@ def main():
     parser.add_argument(
         "--set", action="append", default=[], metavar="LINE", help="for the board in the lab file"
     )
-    parser.add_argument("--blank", action="store_true", help="start with nothing in the flash")
+    parser.add_argument("--state", choices=STATES, help="what the board does at first")
+    parser.add_argument(
+        "--blank", action="store_const", const="blank", dest="state", help="--state blank"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     if not options.command:
@@ -44,7 +48,7 @@ def _run(options):
     os.environ["NEUTRON_LIB_DIR"] = str(stand_in_neutron_libraries())
     with tempfile.TemporaryDirectory(prefix="rt700-") as folder:
         more = "\n".join(options.set)
-        with rehearsal(Path(folder), more, flashed=not options.blank, npu=options.npu) as (_, lab):
+        with rehearsal(Path(folder), more, state=options.state, npu=options.npu) as (_, lab):
             path = filter(None, [str(STAND_IN_COMPILER), os.environ.get("PYTHONPATH")])
             variables = {"ET_HIL_LAB": str(lab), "PYTHONPATH": os.pathsep.join(path)}
             with subprocess.Popen(options.command, env=os.environ | variables) as command:

@@ -8,16 +8,23 @@ import select
 import struct
 import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager
 
 import unicorn
 from unicorn import arm_const as arm
 
-from tests.support.rt700.debug_port import DCRDR, DebugPort
+from tests.support.rt700.debug_port import (
+    CONTROL_REGISTERS,
+    DCRDR,
+    MAIN_STACK_LIMIT,
+    PROCESS_STACK_LIMIT,
+    DebugPort,
+)
 from tests.support.rt700.npu import DOORBELL, Npu
 from tests.support.rt700.peripherals import LPUART0, OSTIMER, Registers, SerialLine, SysTick
-from tests.support.rt700.sram import MPU_RBAR, MPU_RLAR, Sram
-from tests.support.rt700.xspi import FLASH, FLASH_SIZE, XSPI0, NorFlash
+from tests.support.rt700.sram import MPU_CTRL, MPU_RBAR, MPU_RLAR, SRAM_SIZE, Sram
+from tests.support.rt700.xspi import FLASH, FLASH_SIZE, SECURE_FLASH, XSPI0, NorFlash
 
 ROM = 0x03000000
 SYST_CSR, SYST_RVR, SYST_CVR = 0xE000E010, 0xE000E014, 0xE000E018
@@ -61,6 +68,8 @@ class Chip:
         self.serial_interrupts = 0
         # Called after every slice, for a test to disturb the chip.
         self.meddle = lambda: None
+        # Called when the boot ROM hands over, for states.py to play other firmware.
+        self.on_boot = lambda: None
         self._lock, self._turnstile = threading.RLock(), threading.Lock()
         self._woken = threading.Event()
         self._closing = False
@@ -84,6 +93,8 @@ class Chip:
             self._lock.acquire()
         try:
             self._run_boot_rom()
+            if self._about_to_boot:
+                self._advance()
             yield
         finally:
             self._lock.release()
@@ -99,8 +110,11 @@ class Chip:
         self.flash.readable = False
         self.cycles = self._enabled_irqs = self._fault = 0
         self._os_timer = 0.0
-        self._reset_wanted = None
-        self.halted = self._locked_up = self._in_fault_handler = self._about_to_boot = False
+        self._reset_wanted = self.waits_at = None
+        # Those that Unicorn does not offer, by their numbers in DCRSR.
+        self.core_registers = defaultdict(int)
+        self.mpu_forbids_code_in_ram = False
+        self.halted = self.locked_up = self._in_fault_handler = self._about_to_boot = False
         self.cpu.context_restore(self._at_reset)
         self.cpu.reg_write(arm.UC_ARM_REG_PC, _ROM_LOOP | 1)
         self._rom_ends = time.monotonic() + _ROM_SECONDS
@@ -109,10 +123,11 @@ class Chip:
 
     @property
     def has_valid_image(self):
-        """A plain image that runs in place, behind a flash configuration block."""
+        """A plain image for the flash or for the SRAM, behind a flash configuration block."""
         vectors = struct.unpack("<14I", self.cpu.mem_read(FLASH + 0x4000, 56))
-        plain_in_place = vectors[9] == 0 and vectors[13] == FLASH + 0x4000
-        return self.cpu.mem_read(FLASH, 4) == b"FCFB" and plain_in_place
+        in_place = vectors[13] in (FLASH + 0x4000, SECURE_FLASH + 0x4000)
+        loadable = in_place or 0 < vectors[13] < SRAM_SIZE
+        return self.cpu.mem_read(FLASH, 4) == b"FCFB" and vectors[9] == 0 and loadable
 
     @property
     def in_boot_rom(self):
@@ -122,8 +137,20 @@ class Chip:
     def pc(self):
         return self.cpu.reg_read(arm.UC_ARM_REG_PC)
 
+    def finish_booting(self):
+        self._rom_ends = 0
+        self._advance()
+
+    def _faults_at_once(self):
+        """Whether what other firmware left behind stops the code that a debugger starts."""
+        on_process_stack = self.core_registers[CONTROL_REGISTERS] >> 24 & 2
+        limit = self.core_registers[PROCESS_STACK_LIMIT if on_process_stack else MAIN_STACK_LIMIT]
+        forbidden = self.mpu_forbids_code_in_ram and self.registers[MPU_CTRL] & 1
+        return bool(forbidden or self.cpu.reg_read(arm.UC_ARM_REG_SP) < limit)
+
     def resume(self):
-        self.halted = self._locked_up = False
+        self.halted = False
+        self.locked_up = self.pc != self.waits_at and self._faults_at_once()
         # Most calls of a flash algorithm end within this, which saves waking the thread.
         self._advance()
         self._woken.set()
@@ -163,15 +190,16 @@ class Chip:
     def _advance(self):
         """Returns whether the core has more to do."""
         self._run_boot_rom()
-        if self.halted or self._locked_up or self.error:
+        if self.halted or self.locked_up or self.error:
             return False
         if self.pc == _ROM_LOOP and self._about_to_boot:
             stack, entry = struct.unpack("<2I", self.cpu.mem_read(FLASH + 0x4000, 8))
             self.registers[VTOR] = FLASH + 0x4000
             self.cpu.reg_write(arm.UC_ARM_REG_SP, stack)
             self.cpu.reg_write(arm.UC_ARM_REG_PC, entry)
+            self.on_boot()
         self._about_to_boot = False
-        if self.pc == _ROM_LOOP:
+        if self.pc in (_ROM_LOOP, self.waits_at):
             return False
         try:
             self._run_slice()
@@ -189,7 +217,7 @@ class Chip:
 
     def _run_slice(self):
         if 0 <= self.pc - FLASH < FLASH_SIZE and not self.flash.readable:
-            self._locked_up = True
+            self.locked_up = True
             return
         self._execute(SLICE)
         self.pass_time(SLICE)
@@ -211,7 +239,7 @@ class Chip:
             self._fault = self._fault or _EXCEPTIONS[1]
         if self._fault:
             self.registers[CFSR], self._fault = self._fault, 0
-            self._locked_up = self._in_fault_handler or not self._enter(_HARD_FAULT_VECTOR)
+            self.locked_up = self._in_fault_handler or not self._enter(_HARD_FAULT_VECTOR)
             self._in_fault_handler = True
 
     def _idle(self):

@@ -25,7 +25,9 @@ _POWER_REQUESTS, _SYSTEM_ACK, _DEBUG_ACK, _LANE_MASK = 0x50000000, 1 << 31, 1 <<
 _CONTROL, _REQUEST, _RETURN, _IDENTITY = (2 << 24 | each for each in (0, 4, 8, 0xFC))
 _CORE_REGISTERS = {n: getattr(arm, f"UC_ARM_REG_R{n}") for n in range(15)}
 _CORE_REGISTERS |= {15: arm.UC_ARM_REG_PC, 16: arm.UC_ARM_REG_XPSR}
-_SPECIAL = 20  # DCRSR's number for CONTROL, FAULTMASK, BASEPRI and PRIMASK.
+# DCRSR's numbers. The first holds CONTROL, FAULTMASK, BASEPRI and PRIMASK.
+CONTROL_REGISTERS, MAIN_STACK_LIMIT, PROCESS_STACK_LIMIT = 20, 28, 29
+_IDENTIFICATION = IDENTIFICATION | {0xE000ED44: 0x210}  # ID_PFR1: it has a secure state.
 
 
 class DebugPort:
@@ -37,10 +39,16 @@ class DebugPort:
         self._control = self._ap_control = 0
         self._powered = self._core_is_open = self._request_pending = self._was_reset = False
         self._after_mailbox_reset = False
+        # Until the next reset: "core", whose clock is off in deep sleep, or "all" of the port.
+        self.out_of_reach = None
+
+    def open_as_a_debugger_left_it(self):
+        self._core_is_open = True
 
     def note_reset(self, cause):
         self._core_is_open = self._request_pending = False
         self._was_reset = True
+        self.out_of_reach = None
         self._after_mailbox_reset = cause == "mailbox"
         if cause in ("power", "pin"):
             self.registers.clear()
@@ -123,17 +131,22 @@ class DebugPort:
 
     def _require_access(self, address, size):
         self.meddle(address, size)
+        if self.out_of_reach:
+            raise exceptions.TransferTimeoutError("WAIT")
         if not (self._powered and self._core_is_open):
             raise exceptions.TransferFaultError(fault_address=address)
 
     def _read_register(self, address):
         if address == DHCSR:
             was_reset, self._was_reset = self._was_reset, False
-            halted = 0x20002 * self._chip.halted
-            return self.registers[DHCSR] & 1 | 1 << 16 | halted | was_reset << 25
+            chip = self._chip
+            state = (
+                0x20002 if chip.halted else chip.locked_up << 19 or (chip.pc == chip.waits_at) << 18
+            )
+            return self.registers[DHCSR] & 1 | 1 << 16 | state | was_reset << 25
         if address in (DEMCR, DWT_COMP0, DWT_FUNCTION0):
             return self.registers[address]
-        return IDENTIFICATION.get(address) or self._chip.read_register(address)
+        return _IDENTIFICATION.get(address) or self._chip.read_register(address)
 
     def _write_register(self, address, value):
         chip = self._chip
@@ -160,12 +173,20 @@ class DebugPort:
 
     def _transfer_core_register(self, number, write):
         assert self._chip.halted, "the registers of a running core were used"
-        cpu, value = self._chip.cpu, self.registers[DCRDR]
-        register = arm.UC_ARM_REG_PRIMASK if number == _SPECIAL else _CORE_REGISTERS.get(number)
-        if not write:
-            self.registers[DCRDR] = cpu.reg_read(register) if register else 0
-        elif register:
-            cpu.reg_write(register, value & 1 if number == _SPECIAL else value | (number == 15))
+        cpu, others, value = self._chip.cpu, self._chip.core_registers, self.registers[DCRDR]
+        if number in _CORE_REGISTERS and write:
+            cpu.reg_write(_CORE_REGISTERS[number], value | (number == 15))
+        elif number in _CORE_REGISTERS:
+            self.registers[DCRDR] = cpu.reg_read(_CORE_REGISTERS[number])
+        elif number == CONTROL_REGISTERS and write:
+            others[number] = value & ~1
+            cpu.reg_write(arm.UC_ARM_REG_PRIMASK, value & 1)
+        elif number == CONTROL_REGISTERS:
+            self.registers[DCRDR] = others[number] | cpu.reg_read(arm.UC_ARM_REG_PRIMASK)
+        elif write:
+            others[number] = value
+        else:
+            self.registers[DCRDR] = others[number]
 
 
 class _Probe(QemuProbe):
@@ -179,6 +200,8 @@ class _Probe(QemuProbe):
 
     def _call(self, method, *arguments):
         with self._chip.between_slices():
+            if self._chip.debug.out_of_reach == "all":
+                raise exceptions.TransferError("no ACK")
             return getattr(self._chip.debug, method)(*arguments)
 
     def open(self):

@@ -1,7 +1,7 @@
 """XSPI0 and the octal NOR flash behind it, as far as a flash algorithm uses them."""
 
 XSPI0 = 0x40184000
-FLASH, FLASH_SIZE = 0x28000000, 64 << 20
+FLASH, SECURE_FLASH, FLASH_SIZE = 0x28000000, 0x38000000, 64 << 20
 
 _ADDRESS, _COMMAND, _SEQUENCES, _TRANSMIT = 0x95C, 0x958, 0x310, 0x154
 # Status registers that say: the bus is granted, the data is there, the transfer is over.
