@@ -11,6 +11,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/hil.cmake)
 set(runner ${MCUX_SDK_PROJECT_NAME})
 
 mcux_add_source(SOURCES chip.cpp chip.h counter.cpp counter.h hardware_init.c hardware_init.h port.cpp)
+# As in NXP's applications. The C library's makes unaligned accesses, which fault in device memory.
+mcux_add_source(BASE_PATH ${SdkRootDirPath} SOURCES components/misc_utilities/fsl_memcpy.S)
 target_sources(${runner} PRIVATE ${HIL_SOURCES})
 set_property(SOURCE chip.cpp counter.cpp port.cpp ${HIL_SOURCES}
              PROPERTY COMPILE_OPTIONS ${HIL_COMPILE_OPTIONS})

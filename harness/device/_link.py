@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import serial
 
 from harness.device._faults import Crashed, Fault, Silence, StillBusy
+from harness.device._port import Port
 from harness.device._protocol import Fields, FrameParser, Kind, Message, ReplyStatus, Stray, encode
 from harness.device._transcript import Transcript
 from harness.errors import BenchFault
@@ -35,7 +36,7 @@ class Link:
 
     def __init__(
         self,
-        port: serial.Serial,
+        port: Port,
         transcript: Transcript,
         reply_seconds: float,
         watch: Callable[[], None] = lambda: None,

@@ -7,11 +7,14 @@ import os
 import termios
 import time
 import tty
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeAlias
 
 import serial
+from serial import rfc2217
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
@@ -23,12 +26,18 @@ _READ_SECONDS = 0.02
 _WRITE_SECONDS = 2
 # On an MCU-Link, the board's console is this USB interface.
 _CONSOLE_INTERFACE = ".2"
+_SEGGER = 0x1366
+
+Port: TypeAlias = serial.Serial | rfc2217.Serial
 
 
 def attached_probes(usb_ids: Collection[str]) -> list[str]:
-    """The serial numbers of the probes of these kinds, going by their serial ports."""
-    ports = [port for port in _usb_ports() if f"{port.vid:04x}:{port.pid:04x}" in usb_ids]
-    return sorted({str(port.serial_number) for port in ports})
+    """The ids of the probes of these kinds, going by their serial ports."""
+    return _ids(
+        port
+        for port in _usb_ports()
+        if any(fnmatchcase(f"{port.vid:04x}:{port.pid:04x}", each) for each in usb_ids)
+    )
 
 
 def choose_probe(usb_ids: Collection[str], named: str, port: str) -> str:
@@ -36,14 +45,18 @@ def choose_probe(usb_ids: Collection[str], named: str, port: str) -> str:
     if ":" in named:
         return named
     if named:
-        numbers = {str(each.serial_number) for each in _usb_ports()}
-        found = sorted(number for number in numbers if named.casefold() in number.casefold())
+        ports = [
+            each for each in _usb_ports() if named.casefold() in str(each.serial_number).casefold()
+        ]
+        found = _ids(ports)
         if named in found or not found:
             return named
     else:
         device = os.path.realpath(port) if port else ""
-        found = [str(each.serial_number) for each in _usb_ports() if each.device == device]
+        found = _ids(each for each in _usb_ports() if each.device == device)
         found = [number for number in found if number in attached_probes(usb_ids)]
+        # The board's own kind of probe comes before one that a pattern admits.
+        found = found or attached_probes([each for each in usb_ids if "*" not in each])
         found = found or attached_probes(usb_ids)
     if not found:
         raise Unrecoverable(
@@ -60,9 +73,9 @@ def choose_probe(usb_ids: Collection[str], named: str, port: str) -> str:
 
 
 def port_of_probe(probe: str) -> str:
-    ports = [
-        each for each in _usb_ports() if str(each.serial_number).casefold() == probe.casefold()
-    ]
+    # An id may begin with the kind of probe, as in "jlink:261002616".
+    wanted = probe.rpartition(":")[2].casefold()
+    ports = [each for each in _usb_ports() if _id_of(each).casefold() == wanted]
     ports = [each for each in ports if (each.location or "").endswith(_CONSOLE_INTERFACE)] or ports
     if len(ports) > 1:
         raise Unrecoverable(
@@ -74,7 +87,7 @@ def port_of_probe(probe: str) -> str:
     return str(ports[0].device)
 
 
-def open_port(locate: Callable[[], str], seconds: float) -> serial.Serial:
+def open_port(locate: Callable[[], str], seconds: float) -> Port:
     """Wait for the port: it comes late after a reset, and its access rights later still."""
     deadline = time.monotonic() + seconds
     while True:
@@ -97,11 +110,16 @@ def open_port(locate: Callable[[], str], seconds: float) -> serial.Serial:
             ) from error
 
 
-def _open(name: str) -> serial.Serial:
+class _Rfc2217Port(rfc2217.Serial):
+    def rfc2217_send_purge(self, value: bytes) -> None:
+        """Some ser2net 4.6 never acknowledge one. The link needs none: it skips stale bytes."""
+
+
+def _open(name: str) -> Port:
     if name.startswith("rfc2217://"):
         # ser2net does not acknowledge modem-line changes on every kind of port.
         url = name if "?" in name else f"{name}?ign_set_control"
-        return serial.serial_for_url(url, BOOT_BAUD, timeout=_READ_SECONDS)
+        return _Rfc2217Port(url, BOOT_BAUD, timeout=_READ_SECONDS)
     return serial.serial_for_url(
         name, BOOT_BAUD, timeout=_READ_SECONDS, write_timeout=_WRITE_SECONDS
     )
@@ -109,6 +127,16 @@ def _open(name: str) -> serial.Serial:
 
 def _usb_ports() -> list[ListPortInfo]:
     return [port for port in list_ports.comports() if port.vid is not None and port.serial_number]
+
+
+def _ids(ports: Iterable[ListPortInfo]) -> list[str]:
+    return sorted(set(map(_id_of, ports)))
+
+
+def _id_of(port: ListPortInfo) -> str:
+    """What pyOCD calls its probe: USB pads a J-Link's serial number with zeros."""
+    number = str(port.serial_number)
+    return number.lstrip("0") if port.vid == _SEGGER else number
 
 
 class PseudoTerminal:

@@ -8,7 +8,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -30,6 +30,7 @@ class SessionSpec:
     algorithm: Path
     pack: Path | None
     emulated: bool
+    options: Mapping[str, str]
 
 
 class Probe:

@@ -19,16 +19,18 @@ from harness.device._probe import SessionSpec
 from harness.device._pyocd_session import open_session
 from harness.device._sequences import reset_and_halt
 from harness.errors import BenchFault
-from harness.lab import Flash
+from harness.lab import Flash, HeaderField
 
 _BLOCK = 64 << 10
 _PROGRAMMED_AT_ONCE = 256 << 10
 _FAULT_STATUS = {"CFSR": 0xE000ED28, "HFSR": 0xE000ED2C}
-_THUMB = 1 << 24
+# Privileged, on the main stack, without a limit and with interrupts masked. `cfbp` has CONTROL.
+_CORE_FOR_ALGORITHM = {"cfbp": 1, "msplim_s": 0, "psplim_s": 0, "xpsr": 1 << 24}
+_NOTHING_THERE = (b"", bytes(4), b"\xff" * 4)
 _VTOR = 0xE000ED08
 # The firmware finds this word in DCRDR, and reports who started it.
 _DEBUGGER_DATA, _STARTED_BY_DEBUGGER = 0xE000EDF8, 0x44424753
-_CACHE_ENABLED, _PUSH_BOTH_WAYS, _GO = 1, 0x0A000000, 1 << 31
+_CACHE_ENABLED, _PUSH_AND_INVALIDATE, _GO = 1, 0x0F000000, 1 << 31
 _CACHE_LOOKS = 100
 
 
@@ -63,7 +65,7 @@ class Operations:
         """The core is left halted."""
         assert self._spec
         # With nothing to boot, a reset would take the whole debug port down.
-        if self._spec.flash.boot_rom_end is None or self._shows_boot_header():
+        if self._spec.flash.boot_rom_end is None or self._has_something_to_boot():
             reset_and_halt(self._target, self._spec.flash)
         flash = self._take_over(address)
         self._program(address, content, max(_PROGRAMMED_AT_ONCE, flash.region.sector_size))
@@ -74,25 +76,32 @@ class Operations:
         finally:
             flash.cleanup()
 
-    def _shows_boot_header(self) -> bool:
+    def other_board(self) -> str | None:
+        """What the flash shows this board to be, if not the one meant. None if it shows nothing."""
         assert self._spec
-        flash = self._spec.flash
+        if not self._has_something_to_boot():
+            return None
+        return next((each.what for each in self._spec.flash.other_boards if self._holds(each)), "")
+
+    def _has_something_to_boot(self) -> bool:
+        """Anybody's firmware counts. Without any, the boot ROM leaves the flash unreadable."""
+        return self._read_flash(0, 4) not in _NOTHING_THERE
+
+    def _holds(self, field: HeaderField) -> bool:
+        return self._read_flash(field.offset, len(field.content)) == field.content
+
+    def _read_flash(self, offset: int, size: int) -> bytes:
+        assert self._spec
         try:
-            return all(
-                bytes(
-                    self._target.read_memory_block8(flash.start + field.offset, len(field.content))
-                )
-                == field.content
-                for field in flash.header
-            )
+            return bytes(self._target.read_memory_block8(self._spec.flash.start + offset, size))
         except exceptions.TransferFaultError:
-            return False
+            return b""
 
     def _take_over(self, address: int) -> Any:
         """Readies the core for the flash algorithm, which is returned, whatever it was doing."""
         assert self._spec
         self._target.halt()
-        for register, value in (("primask", 1), ("msplim_s", 0), ("xpsr", _THUMB)):
+        for register, value in _CORE_FOR_ALGORITHM.items():
             if register in self._target.core_registers.by_name:
                 self._target.write_core_register(register, value)
         for register_address, word in self._spec.flash.before:
@@ -138,7 +147,7 @@ class Operations:
             return False
         reset_and_halt(target, flash, by_pin=by_pin)
         target.set_vector_catch(0)
-        if self._shows_boot_header():
+        if self._has_something_to_boot():
             target.resume()
             return False
         return self._start_without_boot_rom(flash)
@@ -147,7 +156,7 @@ class Operations:
         """In serial-download mode the boot ROM does not even set up the flash controller."""
         target, algorithm = self._target, self._take_over(flash.start)
         algorithm.init(algorithm.Operation.VERIFY)
-        if not self._shows_boot_header():
+        if not all(map(self._holds, flash.header)):
             algorithm.cleanup()
             return False
         stack, entry = target.read_memory_block32(flash.vectors, 2)
@@ -158,22 +167,23 @@ class Operations:
         target.resume()
         return True
 
-    def _clean_cache(self) -> None:
+    def _switch_cache_off(self) -> None:
+        """For a halted core, so that the probe and the core see one memory until the reset."""
         assert self._spec
         if (control := self._spec.flash.xcache) is None:
             return
         settings = self._target.read32(control)
         if settings & _CACHE_ENABLED:
-            self._target.write32(control, settings | _PUSH_BOTH_WAYS | _GO)
+            self._target.write32(control, settings | _PUSH_AND_INVALIDATE | _GO)
             for _ in range(_CACHE_LOOKS):
                 if not self._target.read32(control) & _GO:
                     break
-            self._target.write32(control, settings)
+            self._target.write32(control, settings & ~_CACHE_ENABLED)
 
     def halt(self, running_instruction: int) -> Fault:
         target = self._target
         target.halt()
-        self._clean_cache()
+        self._switch_cache_off()
         registers = {name.upper(): target.read_core_register(name) for name in ("pc", "lr", "sp")}
         registers |= {name: target.read32(address) for name, address in _FAULT_STATUS.items()}
         instruction = IDLE
@@ -191,7 +201,10 @@ class Operations:
         """The server's port and the core's PC, once the core has stopped."""
         assert self._gdb
         port = self._gdb.start_if_stopped()
-        return (port, self._target.read_core_register("pc")) if port else None
+        if not port:
+            return None
+        self._switch_cache_off()
+        return port, self._target.read_core_register("pc")
 
     def is_serving_gdb(self) -> bool:
         return bool(self._gdb and self._gdb.is_serving())

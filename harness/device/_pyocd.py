@@ -67,6 +67,7 @@ class PyocdAdapter(Adapter):
             algorithm=_flash_algorithm(self.bench, image.elf.parent),
             pack=self.bench.settings.get("pack") if self._flash.pack_targets else None,
             emulated=self.bench.type.emulator is not None,
+            options=self.bench.pyocd,
         )
         self.probe.connect(spec, to_flash=to_flash)
 
@@ -79,8 +80,28 @@ class PyocdAdapter(Adapter):
     def _program(self, kind: str, image: Image, address: int, content: bytes) -> None:
         with step(kind, f"{self.bench.name}, {len(content):,} bytes") as advance:
             self.attach(image, to_flash=True)
+            if self._flash.other_boards:
+                self._require_this_board()
             self.probe.call("flash", address, content, progress=advance)
         self.reset(image)
+
+    def _require_this_board(self) -> None:
+        """Another board with the same chip and probe needs another flash algorithm."""
+        name, meant = self.bench.name, self.bench.type.description or self.bench.type.name
+        other = self.probe.call("other_board")
+        if other:
+            raise Unrecoverable(
+                f"{name} was not programmed: its boot header shows {other}, and the flash "
+                f"algorithm is for another board ({meant}).",
+                hint="Give it a board folder of its own, as docs/rt700.md describes.",
+            )
+        if other is None:
+            others = " or ".join(each.what for each in self._flash.other_boards)
+            log.warning(
+                "warning: %s booted nothing that would identify it. It is programmed as: %s. "
+                "That is wrong for %s",
+                *(name, meant, others),
+            )
 
     def reset(self, image: Image, *, by_pin: bool = False) -> None:
         self.attach(image, to_flash=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +13,103 @@ from elftools.common.exceptions import ELFError
 from pyocd.core import exceptions
 from pyocd.core.helpers import ConnectHelper
 from pyocd.core.memory_map import FlashRegion, MemoryMap, RamRegion, RomRegion
+from pyocd.core.options import OPTIONS_INFO
 from pyocd.core.session import Session
 from pyocd.coresight.coresight_target import CoreSightTarget
 from pyocd.target import TARGET
 from pyocd.target.pack.flash_algo import PackFlashAlgo
 from pyocd.target.pack.pack_target import ManagedPacks, PackTargets
+from pyocd.utility.cmdline import convert_one_session_option
 
+from harness._text import did_you_mean
 from harness.device._faults import Unrecoverable
 from harness.device._probe import SessionSpec
-from harness.device._sequences import open_core, power_up
+from harness.device._sequences import open_core, power_up, wake_by_reset_pin
 from harness.errors import BenchFault
 from harness.lab import Flash
 
+_log = logging.getLogger(__name__)
+
 _OWN_TARGET = "et_hil_board"
-# Asking pyOCD for no more than this keeps it from prompting, waiting or erasing the chip.
-_OPTIONS = {
+_DEFAULTS = {"frequency": 4_000_000, "connect_mode": "halt", "smart_flash": True}
+# These keep pyOCD from prompting, waiting or erasing the chip, so a lab file cannot change them.
+_FIXED = {
     "no_config": True,
+    "user_script": None,
+    # pyOCD runs the pyocd_user.py of its project folder. This one has none.
+    "project_dir": str(Path(__file__).parent),
     "auto_unlock": False,
     "chip_erase": "sector",
-    "smart_flash": True,
     "hide_programming_progress": True,
     # Resuming on disconnect would clear DEMCR, and with it a running cycle counter.
     "resume_on_disconnect": False,
     "cache.enable_memory": False,
     "cache.enable_register": False,
-    "frequency": 4_000_000,
 }
+_FROM_OUR_FILES = ("target_override", "reset_type", "pack")
 
 
 def open_session(spec: SessionSpec, *, to_flash: bool) -> Any:
     """A session that is not `to_flash` attaches without disturbing the running firmware."""
-    probes = ConnectHelper.get_all_connected_probes(blocking=False, unique_id=spec.probe)
-    if len(probes) != 1:
-        raise BenchFault(
-            f"pyOCD finds {len(probes) or 'no'} probes with the id {spec.probe}.",
-            hint="Check the cable, and with `pyocd list` that this user may open the probe.",
-        )
     from_pack = pack_target(spec.pack, spec.flash.pack_targets) if to_flash else None
-    options = _OPTIONS | {
-        "target_override": from_pack or _own_target(spec, to_flash),
-        "connect_mode": "halt" if to_flash else "attach",
-        "reset_type": spec.flash.reset,
-        # pyOCD runs the pyocd_user.py of its project folder. This one has none.
-        "project_dir": str(Path(__file__).parent),
-    }
+    options = _DEFAULTS | _lab_options(spec.options) | _FIXED
+    options["target_override"] = from_pack or _own_target(spec, to_flash)
+    options["reset_type"] = spec.flash.reset
+    if not to_flash:
+        options["connect_mode"] = "attach"
     if spec.emulated:
         options |= {"reset.post_delay": 0.0, "reset.hold_time": 0.0}
+    connecting = _Connecting(spec.flash, to_flash=to_flash, from_pack=bool(from_pack))
+    try:
+        return _open(spec.probe, options, connecting)
+    except exceptions.Error as error:
+        if not to_flash or isinstance(error, exceptions.ProbeError):
+            raise
+        # Firmware can put the core, or the whole debug port, to sleep.
+        _log.warning("The chip did not answer, so the reset pin is tried: %s", error)
+    return _open(spec.probe, options, replace(connecting, after_reset_pin=True))
+
+
+def _open(probe: str, options: Mapping[str, object], connecting: _Connecting) -> Any:
+    probes = ConnectHelper.get_all_connected_probes(blocking=False, unique_id=probe)
+    if len(probes) != 1:
+        raise BenchFault(
+            f"pyOCD finds {len(probes) or 'no'} probes with the id {probe}.",
+            hint="Check the cable, and that `pyocd list` shows this id to this user. A J-Link "
+            "needs SEGGER's J-Link software.",
+        )
     session = Session(probes[0], options=options)
-    session.delegate = _Connecting(spec.flash, to_flash=to_flash, from_pack=bool(from_pack))
+    session.delegate = connecting
     try:
         session.open()
     except BaseException:
         session.close()
         raise
     return session
+
+
+def _lab_options(texts: Mapping[str, str]) -> dict[str, object]:
+    """pyOCD would only log a warning about a name or a value that it does not know."""
+    options = {}
+    for name, text in texts.items():
+        if name in _FIXED or name in _FROM_OUR_FILES:
+            raise Unrecoverable(
+                f"The lab file sets pyocd.{name}, which the harness sets itself.", hint="Remove it."
+            )
+        if name not in OPTIONS_INFO:
+            raise Unrecoverable(
+                f"The lab file sets pyocd.{name}, which is no option of pyOCD.",
+                hint=did_you_mean(name, OPTIONS_INFO).partition("Known:")[0]
+                + "pyOCD's manual lists its session options.",
+            )
+        with suppress(ValueError, IndexError):
+            options[name] = convert_one_session_option(name, text)[1]
+        if options.get(name) is None:
+            raise Unrecoverable(
+                f"The lab file sets pyocd.{name} to {text!r}, which pyOCD does not take.",
+                hint=f"pyOCD says of it: {OPTIONS_INFO[name].help}",
+            )
+    return options
 
 
 @dataclass(frozen=True)
@@ -74,8 +119,11 @@ class _Connecting:
     flash: Flash
     to_flash: bool
     from_pack: bool
+    after_reset_pin: bool = False
 
     def will_init_target(self, target: Any, init_sequence: Any) -> None:
+        if self.after_reset_pin:
+            init_sequence.insert_before("dp_init", ("wake", lambda: wake_by_reset_pin(target.dp)))
         if not self.from_pack:
             init_sequence.wrap_task(
                 "dp_init",

@@ -13,7 +13,7 @@ from typing import Any
 
 from pyocd.core import exceptions
 from pyocd.core.target import Target
-from pyocd.coresight.dap import DPConnector
+from pyocd.coresight.dap import DPConnector, ProbeConnector
 
 from harness.errors import BenchFault
 from harness.lab import Flash
@@ -33,6 +33,13 @@ _NEVER_EXECUTED = 0xFFFFFFF0
 _BOOT_SECONDS = 0.1
 _BOOT_LOOKS = 4
 _POWER_SECONDS = 1
+
+
+def wake_by_reset_pin(debug_port: Any) -> None:
+    """Before connecting. A probe drives its pins only once it has a wire protocol."""
+    ProbeConnector(debug_port.probe).connect()
+    debug_port.probe.reset()
+    time.sleep(_BOOT_SECONDS)
 
 
 def power_up(debug_port: Any) -> None:

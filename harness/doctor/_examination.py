@@ -128,7 +128,8 @@ class _Walk:
     def _speed(self) -> str:
         published = self._bench.type.published
         assert published
-        run = self._checked_run(published.case, find_flow(published.flow), repeat=5)
+        flow = find_flow(published.flow)
+        run = self._checked_run(published.case, flow, 5, quantized_io=published.quantized_io)
         theirs = (
             f"{published.by} publishes {published.microseconds:,} µs at "
             f"{published.clock_hz / 1e6:g} MHz"
@@ -147,14 +148,22 @@ class _Walk:
         ours = f"{ticks / clock_hz * 1e6:,.0f} µs at {clock_hz / 1e6:g} MHz"
         return f"{subject} takes {ours}; {theirs}. That is {ratio:.2f} times the {run.unit}"
 
-    def _checked_run(self, name: str, flow: Flow, repeat: int = 1) -> Run:
+    def _checked_run(
+        self, name: str, flow: Flow, repeat: int = 1, quantized_io: bool = False
+    ) -> Run:
         from harness.models import zoo
         from harness.program import Request
         from harness.verdict import check
 
         self._stack.close()
         case = zoo.case(name)
-        request = Request(case, flow=flow, calibration=case.samples(8), board=self._bench.type)
+        request = Request(
+            case,
+            flow=flow,
+            calibration=case.samples(8),
+            board=self._bench.type,
+            quantized_io=quantized_io,
+        )
         with Board([self._bench]) as board:
             verdict = check(board, request.program, request.samples, repeat=repeat)
         verdict.raise_on_mismatch()

@@ -12,6 +12,7 @@ from pathlib import Path
 from harness._system import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.doctor._finding import Finding, attempt
+from harness.doctor._vendor_parts import check_neutron_driver, refuse_sdk_executorch
 from harness.errors import BenchFault
 from harness.flows import Backend, find_flow
 from harness.image import Install
@@ -36,6 +37,10 @@ def check_installs(bench: Bench) -> Iterator[Finding]:
     for backend in (find_flow(name).backend for name in bench.type.flows):
         if backend.distribution:
             yield attempt(backend.name, partial(_backend, bench, backend), "note")
+        needs = bench.type.flow_needs.get(backend.name, ())
+        if "neutron_lib_dir" in needs and "neutron_lib_dir" in bench.settings:
+            check_driver = partial(check_neutron_driver, bench, backend.distribution)
+            yield attempt("driver", check_driver, "note")
     if bench.type.flash and bench.type.flash.pack_targets:
         yield attempt("pack", partial(describe_flashing, bench), "MISSING")
     if not bench.emulated_here:
@@ -72,7 +77,11 @@ def _toolchain(bench: Bench) -> str:
 
 
 def _runtime(bench: Bench) -> str:
-    install = Install(bench)
+    try:
+        install = Install(bench)
+    except BenchFault:
+        refuse_sdk_executorch(bench)
+        raise
     install.require_abi()
     return f"ExecuTorch {install.version} in {install.prefix}, content {install.content_hash()}"
 

@@ -25,6 +25,7 @@ _KEYS = (
 _FLASH_KEYS = (
     *("start", "size", "vectors", "algorithm", "ram"),
     *("pack_targets", "reset", "usb_ids", "before", "header", "boot_rom_end", "xcache"),
+    "other_boards",
 )
 
 Option: TypeAlias = bool | int | str
@@ -59,7 +60,7 @@ class Region:
 
 @dataclass(frozen=True)
 class HeaderField:
-    """Bytes that the boot ROM requires, by offset from the start of flash."""
+    """Bytes of the boot header, by offset from the start of flash."""
 
     offset: int
     content: bytes
@@ -84,6 +85,8 @@ class Flash:
     """The last address that a boot ROM touches, if it shuts debuggers out while it runs."""
     xcache: int | None = None
     """The control register of an NXP write-back cache that the probe cannot see into."""
+    other_boards: tuple[HeaderField, ...] = ()
+    """Bytes of a boot header that give away a similar board, which must not be programmed."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class PublishedTime:
     microseconds: int
     clock_hz: int
     by: str
+    quantized_io: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,6 +219,7 @@ def _read_published(top: TomlTable) -> PublishedTime:
         microseconds=table.integer("microseconds", least=1),
         clock_hz=table.integer("clock_hz", least=1),
         by=table.text("by"),
+        quantized_io=table.flag("quantized_io", False),
     )
 
 
@@ -240,16 +245,22 @@ def _read_flash(table: TomlTable) -> Flash:
             (each.integer("address"), each.integer("value"))
             for each in table.tables("before", ("address", "value"))
         ),
-        header=tuple(
-            HeaderField(
-                each.integer("offset"),
-                each.text("text").encode()
-                if "text" in each
-                else each.integer("word").to_bytes(4, "little"),
-                each.text("what"),
-            )
-            for each in table.tables("header", ("offset", "text", "word", "what"))
-        ),
+        header=_read_header_fields(table, "header"),
+        other_boards=_read_header_fields(table, "other_boards"),
         boot_rom_end=table.integer("boot_rom_end") if "boot_rom_end" in table else None,
         xcache=table.integer("xcache") if "xcache" in table else None,
+    )
+
+
+def _read_header_fields(table: TomlTable, key: str) -> tuple[HeaderField, ...]:
+    def content(field: TomlTable) -> bytes:
+        if "text" in field:
+            return field.text("text").encode()
+        if "byte" in field:
+            return bytes([field.integer("byte", bits=8)])
+        return field.integer("word").to_bytes(4, "little")
+
+    return tuple(
+        HeaderField(each.integer("offset"), content(each), each.text("what"))
+        for each in table.tables(key, ("offset", "text", "byte", "word", "what"))
     )

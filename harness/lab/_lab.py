@@ -26,7 +26,7 @@ from harness.lab._settings import SETTINGS, default_settings, require_setting
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
     *("coordinator", "pools", "options", "timeouts", "extra_sources", "runtime"),
-    *("include_dirs", "definitions", "libraries", "compile_options"),
+    *("include_dirs", "definitions", "libraries", "compile_options", "pyocd"),
 )
 
 
@@ -61,6 +61,8 @@ class Bench:
     """The lab file that gave its settings, if that file does not list it."""
     compile_options: tuple[str, ...] = ()
     """For `extra_sources`, after all others."""
+    pyocd: Mapping[str, str] = field(default_factory=dict)
+    """pyOCD's session options, written as on its command line."""
 
     @property
     def emulated_here(self) -> bool:
@@ -197,7 +199,20 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
         definitions=_read_definitions(table),
         libraries=_read_paths(table, "libraries"),
         compile_options=read_compile_options(table),
+        pyocd=_read_pyocd_options(table.table("pyocd")),
     )
+
+
+def _read_pyocd_options(table: TomlTable, prefix: str = "") -> dict[str, str]:
+    """Their names have dots, of which TOML makes tables unless they are in quotes."""
+    options: dict[str, str] = {}
+    for name in table.names:
+        value, full_name = table.raw(name), prefix + name.strip().casefold()
+        if isinstance(value, dict):
+            options |= _read_pyocd_options(table.table(name), f"{full_name}.")
+        else:
+            options[full_name] = str(value).strip()
+    return options
 
 
 def _read_paths(table: TomlTable, key: str, *, folders: bool = False) -> tuple[Path, ...]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
+from harness._text import log as progress
 from harness.device import LOADING, Device, Fault, Trouble
 from harness.errors import BenchFault, FailureKind, ModelFailure, Unsupported
 from harness.lab import Bench, boards_with, release_gap
@@ -151,11 +153,22 @@ def require_neutron_match(device: Device, program: Program) -> None:
             hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
         )
     compiler, driver = program.versions.get("neutron_compiler"), facts.get("neutron_driver")
-    if compiler and driver and compiler != driver:
+    if not driver:
+        _warn_of_unknown_driver(device.bench.name)
+    elif compiler and compiler != driver:
         raise NotToBeRetried(
             f"{program.name} is from Neutron compiler {compiler}, and the driver is {driver}.",
             hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
         )
+
+
+@cache
+def _warn_of_unknown_driver(bench: str) -> None:
+    progress.warning(
+        "warning: the Neutron driver of %s is not from an eiq_neutron_sdk package, so its release "
+        "is not checked against the compiler's. `et-hil doctor` says more",
+        bench,
+    )
 
 
 def require_matching_microcode(log: str) -> None:

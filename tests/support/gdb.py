@@ -2,6 +2,14 @@
 
 import subprocess
 
+from elftools.elf.elffile import ELFFile
+
+
+def start_of_spin(device):
+    with device.image.elf.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".symtab")
+        return [symbols.get_symbol_by_name("_ZN3hil4port4spinEm")[0]["st_value"] & ~1]
+
 
 def run_gdb(elf, port, *commands):
     """Attaches, gives the commands and leaves. Returns what it printed."""

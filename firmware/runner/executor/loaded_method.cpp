@@ -26,6 +26,8 @@ et::Error LoadedMethod::load(et::Program& program, Reader& request, port::Count&
   if (!request.ok()) return et::Error::InvalidArgument;
   const auto meta = program.method_meta(name);
   if (!meta.ok()) return meta.error();
+  // NXP says that the NPU's scratch must not start with random content.
+  if (meta->uses_backend("NeutronBackend")) memory_.temp.fill_only_with_zeros();
 
   uint8_t* const first_byte = memory_.guard().data();
   ET_CHECK_OK_OR_RETURN_ERROR(plan_memory(*meta));

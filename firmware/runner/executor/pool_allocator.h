@@ -15,7 +15,7 @@ namespace hil {
 class PoolAllocator final : public executorch::runtime::MemoryAllocator {
  public:
   explicit PoolAllocator(PoolId id) : MemoryAllocator(pool(id).size, pool(id).data), id_(id) {}
-  ~PoolAllocator() override { left_dirty() = std::max(left_dirty(), peak_); }
+  ~PoolAllocator() override { left_dirty() = zeroed_ ? UINT32_MAX : std::max(left_dirty(), peak_); }
 
   void* allocate(size_t size, size_t alignment = kDefaultAlignment) override {
     auto* block = static_cast<uint8_t*>(MemoryAllocator::allocate(size, alignment));
@@ -38,10 +38,17 @@ class PoolAllocator final : public executorch::runtime::MemoryAllocator {
   uint8_t* allocate_bytes(size_t size) { return static_cast<uint8_t*>(allocate(size, kAlignment)); }
   uint32_t peak() const { return peak_; }
 
+  // From now on the whole pool is filled with zeros, whatever byte is asked for.
+  void fill_only_with_zeros() {
+    zeroed_ = true;
+    left_dirty() = UINT32_MAX;
+  }
+  uint8_t filler(uint8_t asked) const { return zeroed_ ? 0 : asked; }
+
   // Fills all that has been used since the last fill, and the guard behind it.
   void fill(uint8_t byte) {
     const uint32_t dirty = std::max(std::exchange(left_dirty(), 0), peak_ + kGuardBytes);
-    std::fill_n(base_address(), std::min(dirty, size()), byte);
+    std::fill_n(base_address(), std::min(dirty, size()), filler(byte));
   }
 
   // The bytes behind the first `used`, where a write past the last block lands.
@@ -70,6 +77,7 @@ class PoolAllocator final : public executorch::runtime::MemoryAllocator {
   PoolId id_;
   uint32_t used_ = 0;
   uint32_t peak_ = 0;
+  bool zeroed_ = false;
 };
 
 }  // namespace hil

@@ -102,7 +102,9 @@ et::Error step(LoadedProgram& program, Bytes uses, uint8_t poison, Findings& fin
   findings = {};
   if (watches.sum_planned() != planned_before) findings.flags |= Findings::kChangedOther;
   if (checksum(program.pte()) != program_before) findings.flags |= Findings::kChangedProgram;
-  if (!is_filled(bytes_in(temp.guard(scratch)), poison)) findings.flags |= Findings::kPastScratch;
+  if (!is_filled(bytes_in(temp.guard(scratch)), temp.filler(poison))) {
+    findings.flags |= Findings::kPastScratch;
+  }
   for (const Watch& each : watches) {
     if (watches.sum(each) != each.checksum && each.has(Use::kWritten)) {
       findings.flags |= Findings::kPastOutput;

@@ -87,6 +87,46 @@ def test_an_install_s_abi_and_parts_are_checked_before_anything_is_linked(
     assert re.search(r"note +kernels .*lacks .*libcmsis-nn\.a \(for CMSIS-NN", findings("hard"))
 
 
+def touch(file, content=b""):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+    return file.parent
+
+
+def finding(check):
+    (bench,) = load_lab().benches("rt700")
+    return next(each for each in _installs.check_installs(bench) if each.check == check)
+
+
+@pytest.mark.parametrize("named", [None, "", "lib/cm33/armgcc"])
+def test_it_says_why_the_sdk_s_own_executorch_will_not_do(
+    no_installs, tmp_path, monkeypatch, named
+):
+    executorch = tmp_path / "middleware/eiq/executorch"
+    monkeypatch.setenv("MCUX_SDK_DIR", str(tmp_path))
+    if named is not None:
+        monkeypatch.setenv("EXECUTORCH_M33_PREFIX", str(executorch / named))
+    assert "SDK's own" not in finding("runtime").detail
+    touch(executorch / "lib/cm33/armgcc/libexecutorch.a")
+    assert finding("runtime").state == "MISSING"
+    assert re.search(r"(?s)SDK's own ExecuTorch.*Build ExecuTorch 1\.", finding("runtime").detail)
+
+
+def test_it_says_when_the_neutron_driver_is_not_the_compiler_s(no_installs, tmp_path, monkeypatch):
+    own = tmp_path / "packages/eiq_neutron_sdk/target/imxrt700/rt700/cm33"
+    for folder, release in ((tmp_path / "sdk", b"3.1.1"), (own, b"3.2.0")):
+        touch(folder / "libNeutronDriver.a", release)
+        touch(folder / "libNeutronFirmware.a")
+    monkeypatch.setenv("NEUTRON_LIB_DIR", str(tmp_path / "sdk"))
+    assert "of no use without the compiler" in finding("driver").detail
+    touch(tmp_path / "packages/eiq_neutron_sdk-3.2.0.dist-info/METADATA", b"Version: 3.2.0")
+    monkeypatch.syspath_prepend(tmp_path / "packages")
+    assert finding("driver").state == "note"
+    assert f"Set NEUTRON_LIB_DIR to {own}." in finding("driver").detail
+    monkeypatch.setenv("NEUTRON_LIB_DIR", str(own))
+    assert finding("driver").state == "ok"
+
+
 def test_a_probe_that_may_not_be_opened_gets_its_udev_rule(et_hil, tmp_path, monkeypatch):
     (tmp_path / "1-1").mkdir()
     for name, value in {"idVendor": "1fc9", "idProduct": "0143", "busnum": 1, "devnum": 9}.items():

@@ -1,11 +1,16 @@
 """No USB device can be had here, so pyserial's list of ports is a double."""
 
+import socket
+import threading
+
 import pytest
+from serial import rfc2217, serial_for_url
 from serial.tools.list_ports_common import ListPortInfo
 
 from harness import BenchFault
 from harness._text import steps_taken
 from harness.device import _port
+from harness.lab import load_lab
 from harness.run import open_board
 from tests.support.projects import PYTEST, run
 from tests.support.rt700.bench import bare_board
@@ -44,6 +49,42 @@ def test_with_several_it_refuses_to_guess(plug):
     assert _port.choose_probe(MCU_LINK, "", "/dev/ttyACM0") == "AAA1"
 
 
+def test_a_j_link_is_found_by_the_id_that_pyocd_gives_it_unless_there_is_an_mcu_link(plug):
+    kinds = load_lab().benches("rt700")[0].type.flash.usb_ids
+    plug("/dev/ttyACM0", "000261002616", interface=0, vid=0x1366)
+    for named in ("", "000261002616", "261002616", "2616"):
+        assert _port.choose_probe(kinds, named, "") == "261002616"
+    assert _port.port_of_probe("261002616") == "/dev/ttyACM0"
+    plug("/dev/ttyACM1", "0AA")
+    assert _port.choose_probe(kinds, "", "") == "0AA"
+    assert _port.choose_probe(kinds, "", "/dev/ttyACM0") == "261002616"
+
+
+def test_a_probe_that_is_named_with_its_kind_has_its_port(plug):
+    plug("/dev/ttyACM0", "066CFF", vid=0x0483)
+    assert _port.port_of_probe(_port.choose_probe(MCU_LINK, "stlink:066cff", "")) == "/dev/ttyACM0"
+
+
+def test_a_port_opens_although_its_server_never_acknowledges_a_purge():
+    class Unanswering(rfc2217.PortManager):
+        def rfc2217_send_subnegotiation(self, option, value=b""):
+            if option != rfc2217.SERVER_PURGE_DATA:
+                super().rfc2217_send_subnegotiation(option, value)
+
+    def echo():
+        with listener.accept()[0] as client, client.makefile("wb", buffering=0) as writer:
+            server = Unanswering(serial_for_url("loop://"), writer)
+            while data := client.recv(1024):
+                writer.write(b"".join(server.filter(data)))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=echo, daemon=True).start()
+        with _port.open_port(lambda: f"rfc2217://127.0.0.1:{listener.getsockname()[1]}", 0) as port:
+            port.timeout = 10
+            port.write(b"there")
+            assert port.read(5) == b"there"
+
+
 def test_two_ports_that_cannot_be_told_apart(plug):
     plug("/dev/ttyACM0", "AAA", interface=0)
     plug("/dev/ttyACM1", "AAA", interface=1)
@@ -66,7 +107,9 @@ def unplugged_lab(tmp_path):
     """Its board has a kind of probe that nobody makes."""
     keys = bare_board(tmp_path)
     settings = tmp_path / "bare-rt700/board.toml"
-    settings.write_text(settings.read_text().replace(MCU_LINK[0], "0000:0000"))
+    settings.write_text(
+        settings.read_text().replace(MCU_LINK[0], "0000:0000").replace("1366:*", "0000:*")
+    )
     (tmp_path / "lab.toml").write_text(f"[boards.unplugged]\n{keys}")
     return tmp_path / "lab.toml"
 

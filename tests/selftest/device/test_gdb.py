@@ -9,7 +9,6 @@ from contextlib import ExitStack
 
 import pytest
 import torch
-from elftools.elf.elffile import ELFFile
 
 from harness import BenchFault, ModelFailure
 from harness._text import steps_taken
@@ -18,7 +17,7 @@ from harness.run import open_board
 from harness.verdict import check, replay_under_gdb
 from tests.support.delegate import delegating_program
 from tests.support.faults import Order, device_of, misbehaving_lab, ordering, tanh_program
-from tests.support.gdb import run_gdb
+from tests.support.gdb import run_gdb, start_of_spin
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
 from tests.support.remote import is_listening
 from tests.support.rt700.bench import bare_board, rehearsal
@@ -36,12 +35,6 @@ def device(request, tmp_path):
         board = stack.enter_context(open_board(request.param, lab=lab))
         board._on_device(lambda device: None)
         yield device_of(board)
-
-
-def start_of_spin(device):
-    with device.image.elf.open("rb") as file:
-        symbols = ELFFile(file).get_section_by_name(".symtab")
-        return [symbols.get_symbol_by_name("_ZN3hil4port4spinEm")[0]["st_value"] & ~1]
 
 
 def assert_usable_without_flashing(device):

@@ -11,10 +11,12 @@ from pyocd.core import exceptions
 from harness import BenchFault
 from harness._text import steps_taken
 from harness.device import Crashed, Kind, Remedy, ReplyStatus, StillBusy
-from harness.lab import POOLS
+from harness.device._pyocd_session import _lab_options
+from harness.lab import POOLS, load_lab
 from harness.run import open_board
 from harness.run._recovery import Job
 from tests.support.faults import device_of
+from tests.support.gdb import run_gdb, start_of_spin
 from tests.support.rt700.bench import bare_board, rehearsal
 from tests.support.rt700.sram import SRAM
 from tests.support.rt700.xspi import FLASH
@@ -62,12 +64,14 @@ def upload(device, content):
     assert device.with_content("input", content, check).status == ReplyStatus.OK
 
 
-def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in):
+def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in, caplog):
     chip, board = plug_in(state="blank")
     device = started(board)
     assert holds_image(chip, device)
     assert device.greeting.counts_are_real
     assert chip.resets[-2:] == ["mailbox", "system"], "no reset while there is nothing to boot"
+    (warning,) = (each.message for each in caplog.records if each.levelname == "WARNING")
+    assert "wrong for a board with quad flash, such as the FRDM-IMXRT700" in warning
 
 
 @pytest.mark.parametrize(
@@ -83,12 +87,22 @@ def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in):
         ("silent-debug-port", ["pin", "system", "system"]),
     ],
 )
-def test_a_board_with_other_firmware_is_taken_over_at_the_first_attempt(plug_in, state, resets):
+def test_a_board_with_other_firmware_is_taken_over_at_the_first_attempt(
+    plug_in, caplog, state, resets
+):
     chip, board = plug_in(state=state)
     device = started(board)
     assert holds_image(chip, device)
     assert device.greeting.counts_are_real
     assert chip.resets == ["power", *resets]
+    assert ("FRDM" in caplog.text) == (state == "rtos-in-ram"), "only a blank flash is in doubt"
+
+
+def test_a_board_with_the_frdm_s_flash_is_refused_before_anything_is_erased(plug_in):
+    chip, board = plug_in(state="frdm")
+    with pytest.raises(BenchFault, match=r"was not programmed.*FRDM-IMXRT700"):
+        started(board)
+    assert (chip.flash.erased_sectors, chip.resets) == ([], ["power"])
 
 
 def test_running_firmware_is_stopped_by_a_system_reset_before_it_starts_again(plug_in):
@@ -174,18 +188,56 @@ def test_a_core_that_never_opens_is_a_bench_fault_that_says_so(plug_in, monkeypa
 
 
 @pytest.mark.parametrize("state", ["blank", None], ids=["blank", "flashed"])
-def test_with_a_pack_its_own_reset_sequence_runs(plug_in, tmp_path, bare, state):
+def test_with_a_pack_its_own_reset_sequence_runs_with_the_lab_s_variables(
+    plug_in, tmp_path, bare, state
+):
     chip, board = plug_in()
     pack = tmp_path / "pack"
     pack.mkdir()
     shutil.copy(started(board).image.elf.with_name("flash_algorithm.flm"), pack)
     shutil.copy(device_of(board).bench.type.folder / "chip.pdsc", pack)
-    chip, board = plug_in('[settings]\npack = "pack"', state=state)
+    option = 'pyocd.pack.debug_sequences.debugvars = "Mark = 0x404F2000;"'
+    chip, board = plug_in(f'{option}\n[settings]\npack = "pack"', state=state)
     touched = []
     chip.debug.meddle = lambda address, size: touched.append(address)
     assert holds_image(chip, started(board, reflash))
     assert touched.count(PACK_S_MARK) == chip.resets.count("system") >= 2
     assert ("pin" in chip.resets) == (state == "blank")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("pyocd.frequenzy = 1", "no option of pyOCD.*frequency"),
+        ('pyocd.frequency = "fast"', "'fast', which pyOCD does not take"),
+        ('pyocd."Reset.Hold_Time" = "long"', "'long', which pyOCD does not take"),
+        ('pyocd.chip_erase = "chip"', "which the harness sets itself"),
+    ],
+)
+def test_an_option_that_pyocd_would_ignore_or_must_not_get_is_refused(tmp_path, line, said):
+    (tmp_path / "lab.toml").write_text(f"[boards.rt700]\n{line}")
+    (bench,) = load_lab(tmp_path / "lab.toml").benches("rt700")
+    with pytest.raises(BenchFault, match=f"(?s){said}"):
+        _lab_options(bench.pyocd)
+
+
+def test_gdb_sees_and_changes_what_the_core_holds_in_its_cache(plug_in):
+    chip, board = plug_in()
+    device = started(board)
+    chip.registers[ORDER] = CACHE_POOLS
+    device.spin(1)
+    upload(device, b"new!")
+    pool, said = device.greeting.pool_addresses["input"], []
+    assert chip.sram.read_past_cache(pool - SRAM, 4) != b"new!"
+
+    def attach(port, _):
+        commands = f"output *(char(*)[4]){pool}", f"set *(char*){pool} = 'f'"
+        said.append(run_gdb(device.image.elf, port, *commands))
+        said.append(bytes(chip.cpu.mem_read(pool, 4)))
+
+    device.debug((Kind.SPIN, bytes([1, 0, 0, 0])), start_of_spin(device), attach)
+    assert '"new!"' in said[0]
+    assert said[1] == b"few!"
 
 
 def test_weights_are_stored_at_the_top_of_the_flash_and_the_image_runs_again(plug_in):

@@ -10,7 +10,7 @@ from harness.models import zoo
 from harness.program import compile_model, read_program
 from harness.run import open_board
 from harness.verdict import check
-from tests.support.faults import device_of
+from tests.support.faults import assert_sound, device_of
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import (
     STAND_IN_COMPILER,
@@ -66,6 +66,17 @@ def test_a_network_passes_and_is_marked_as_run_by_a_stand_in_with_no_count(bench
     assert verdict.passed, verdict.explanation
     assert chip.npu.runs >= runs_before + len(samples)
     assert {(run.provenance.stand_in, run.ticks_valid) for run in verdict.runs} == {("NPU", False)}
+
+
+@pytest.mark.parametrize("sanitize", [False, True])
+def test_the_npu_s_scratch_starts_as_zeros_even_after_a_poisoned_program(
+    bench, digits, monkeypatch, sanitize
+):
+    (chip, board), (compiled, samples) = bench, digits
+    assert_sound(board)
+    monkeypatch.setattr(board, "sanitize", sanitize)
+    board.run(compiled(), samples[0], warmup=0)
+    assert set(chip.npu.scratch_found) == {0}
 
 
 @pytest.mark.parametrize("fault", ["dropped-bias", "wrong-channel", "flipped-kernel"])

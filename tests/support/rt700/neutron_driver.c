@@ -12,6 +12,11 @@ typedef struct {
 } Model;
 
 typedef struct {
+  Model model;
+  int is_on_heap;
+} Context;
+
+typedef struct {
   const void** inputs;
   void** outputs;
   void *scratch, *scratch_weights;
@@ -50,27 +55,30 @@ int32_t neutronInit(void) {
   return npu_powered && code_in_sram && stand_in_npu_code[3] == 4 ? 0 : driver_error(kGeneric);
 }
 
-size_t neutronGetModelContextSize(void) { return sizeof(Model); }
+size_t neutronGetModelContextSize(void) { return sizeof(Context); }
 
 int32_t neutronSetConfig(const Copier* config) {
   copier = config;
   return 0;
 }
 
-// Like the real driver, it takes a context from the heap, so a missing Unprepare shows.
-int32_t neutronModelPrepare(const Model* model, Model** handle) {
+// Like the real driver, it takes a context from the heap unless given one. A missing Unprepare
+// shows.
+int32_t neutronModelPrepare(const Model* model, Context** handle) {
   const int aligned = ((uintptr_t)model->microcode | (uintptr_t)model->weights) % 16 == 0;
   const size_t size = sizeof hil_stand_in_driver - 1;
   if (!aligned || memcmp(model->microcode + kMarker, hil_stand_in_driver, size) != 0) {
     return driver_error(kBadMicrocode);
   }
-  if ((*handle = malloc(sizeof *model)) == NULL) return driver_error(kGeneric);
-  **handle = *model;
+  const Context context = {*model, *handle == NULL};
+  if (context.is_on_heap) *handle = malloc(sizeof context);
+  if (*handle == NULL) return driver_error(kGeneric);
+  **handle = context;
   return 0;
 }
 
-int32_t neutronModelUnprepare(Model* handle) {
-  free(handle);
+int32_t neutronModelUnprepare(Context* handle) {
+  if (handle->is_on_heap) free(handle);
   return 0;
 }
 

@@ -25,6 +25,7 @@ class Npu:
         self._chip = chip
         self.behaviour = behaviour
         self.runs = 0
+        self.scratch_found = b""
 
     def reset(self):
         self.status = _DONE
@@ -41,6 +42,7 @@ class Npu:
         elif offset == _WEIGHTS:
             self._weights.append(self._read(value, self._size))
         elif offset == _SCRATCH:
+            self.scratch_found = self._read(value, self._size)
             self._write(value, b"\xa5" * self._size)
         elif offset == _PROFILE:
             self._profile = value
