@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def _expect_known_bugs(request, board):
-    if mark := known_bugs.mark_for(request.node.name, board.cpu):
+    if mark := known_bugs.mark_for(request.node.name, board.benches[0]):
         request.applymarker(mark)
 
 

@@ -11,11 +11,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness import ModelFailure, Unsupported
+from harness.image import Install
 
 FILE = Path(__file__).parents[1] / "suites" / "known_bugs.toml"
 UNSUPPORTED = "unsupported: "
 
 _REQUIRED = {"reason", "executorch", "message", "tests"}
+_OPTIONAL = {"runtime", "mended_in_runtime"}
 _RUNTIMES = {"any", "host", "cortex-m"}
 
 
@@ -25,22 +27,23 @@ def entries(path=FILE):
     tables = tomllib.loads(path.read_text())
     found = [(kind != "bug", e) for kind in ("bug", "unsupported") for e in tables.get(kind, [])]
     for _, entry in found:
-        if set(entry) - {"runtime"} != _REQUIRED or entry.get("runtime", "any") not in _RUNTIMES:
+        if set(entry) - _OPTIONAL != _REQUIRED or entry.get("runtime", "any") not in _RUNTIMES:
             raise pytest.UsageError(
-                f"In {path}, an entry needs {sorted(_REQUIRED)}, and may have a runtime out of "
-                f"{sorted(_RUNTIMES)}. This one does not: {entry}"
+                f"In {path}, an entry needs {sorted(_REQUIRED)}, and may have {sorted(_OPTIONAL)}. "
+                f"A runtime is one of {sorted(_RUNTIMES)}. This one does not: {entry}"
             )
     return found
 
 
-def mark_for(test, cpu, path=FILE):
+def mark_for(test, bench, path=FILE):
     """The mark passes only the failure that the entry describes, and fails a test that passes."""
-    runtime = "cortex-m" if (cpu or "").startswith("cortex-m") else "host"
+    runtime = "cortex-m" if bench.type.cpu.startswith("cortex-m") else "host"
     for unsupported, entry in entries(path):
         if (
             entry.get("runtime", "any") in ("any", runtime)
             and any(_matches(test, pattern) for pattern in entry["tests"])
             and SpecifierSet(entry["executorch"]).contains(_executorch(), prereleases=True)
+            and not _is_mended(entry, bench)
         ):
             kind = Unsupported if unsupported else ModelFailure
             return pytest.mark.xfail(
@@ -49,6 +52,12 @@ def mark_for(test, cpu, path=FILE):
                 strict=True,
             )
     return None
+
+
+def _is_mended(entry, bench):
+    """A kernel's bug goes with the board's runtime, which need not be of the exporter's release."""
+    release = "mended_in_runtime" in entry and re.match(r"\d+\.\d+", Install(bench).version)
+    return release and Version(release[0]) >= Version(entry["mended_in_runtime"])
 
 
 @cache
