@@ -1,4 +1,4 @@
-"""Plants faults in kernels and in lowered graphs, over the catalogue and the zoo, and counts them.
+"""Plants faults in kernels, in graphs before and after quantization and in state, and counts them.
 
 Run from the checkout: python -m benchmarks.mutations --board qemu-m33
 """
@@ -9,32 +9,70 @@ import argparse
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 
 from harness import ModelFailure
 from harness._text import format_table
 from harness.models import catalogue, zoo
-from harness.run import open_board
+from harness.run import Board, open_board
+from tests.support import float_mutations
 from tests.support.mutations import Outcome, Subject, mutating_lab
+from tests.support.rewrite_mutations import STATEFUL, in_rewrite
+
+Found = Iterator[Outcome | None]
 
 
 def outcomes(args: argparse.Namespace) -> Iterator[Outcome]:
-    generator = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as folder:
         lab = mutating_lab(folder, args.board)
         with open_board("mutating", lab=lab, sanitize=True) as board:
-            # The last flow is the most quantized, and has the most arguments to get wrong.
-            flows = [*board.flows, *board.flows[-1:] * 2]
-            operators = generator.sample(catalogue.cases(), args.operators)
-            plan = [(case, generator.choice(flows), 3, 2) for case in operators]
-            plan += [(case, board.flows[-1], 8, 1) for case in zoo.cases()]
-            plan += [(case, flow, 5, 2) for case in zoo.cases()[:2] for flow in board.flows[:-1]]
-            for case, flow, in_kernels, in_graph in plan:
-                try:
-                    subject = Subject(board, case, flow)
-                except ModelFailure:
-                    continue  # One of tests/suites/known_bugs.toml, which fails without a fault.
-                yield from (subject.in_kernel(generator) for _ in range(in_kernels))
-                yield from filter(None, (subject.in_graph(generator) for _ in range(in_graph)))
+            for name, part in PARTS.items():
+                if args.only in (None, name):
+                    yield from filter(None, part(board, random.Random(args.seed), args))
+
+
+def lowered(board: Board, generator: random.Random, args: argparse.Namespace) -> Found:
+    # The last flow is the most quantized, and has the most arguments to get wrong.
+    flows = [*board.flows, *board.flows[-1:] * 2]
+    operators = generator.sample(catalogue.cases(), args.operators)
+    plan = [(case, generator.choice(flows), 3, 2) for case in operators]
+    plan += [(case, board.flows[-1], 8, 1) for case in zoo.cases()]
+    plan += [(case, flow, 5, 2) for case in zoo.cases()[:2] for flow in board.flows[:-1]]
+    for case, flow, in_kernels, in_graph in plan:
+        try:
+            subject = Subject(board, case, flow)
+        except ModelFailure:
+            continue  # One of tests/suites/known_bugs.toml, which fails without a fault.
+        yield from (subject.in_kernel(generator) for _ in range(in_kernels))
+        yield from (subject.in_graph(generator) for _ in range(in_graph))
+
+
+def rewrites(board: Board, generator: random.Random, _: argparse.Namespace) -> Found:
+    layers = [case for case in catalogue.cases() if case.name.endswith("after-conv")]
+    for case in [*zoo.cases()[:4] * 4, *generator.sample(layers, 30)]:
+        flow = generator.choice(board.flows[1:])
+        with suppress(ModelFailure):  # A known bug, as above.
+            Subject(board, case, flow)
+            yield in_rewrite(board, case, flow, generator)
+
+
+def state(board: Board, generator: random.Random, _: argparse.Namespace) -> Found:
+    for case, flow in product(STATEFUL * 3, board.flows[1:]):
+        yield in_rewrite(board, case, flow, generator, "state")
+    for case in STATEFUL:
+        subject = Subject(board, case, "float")
+        yield from (replace(subject.in_kernel(generator), where="state") for _ in range(4))
+
+
+def floats(board: Board, generator: random.Random, _: argparse.Namespace) -> Found:
+    for case in float_mutations.CASES:
+        subject = float_mutations.WideSubject(board, case)
+        yield from (subject.in_float_kernel(generator) for _ in range(6))
+
+
+PARTS = {part.__name__: part for part in (lowered, rewrites, state, floats)}
 
 
 def row(title: Sequence[str], found: Sequence[Outcome]) -> list[object]:
@@ -47,6 +85,7 @@ def row(title: Sequence[str], found: Sequence[Outcome]) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--board", default="native")
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--operators", type=int, default=60, help="cases of the catalogue")
     found = []

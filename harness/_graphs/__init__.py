@@ -11,11 +11,15 @@ from harness._graphs._nodes import (
     origin_fields,
     origin_number,
     origin_text,
+    outline,
     schema_arguments,
     short_name_of,
+    state_nodes,
     tag_origin,
     times_written,
     unflatten,
+    viewed,
+    writes_its_argument,
 )
 
 __all__ = [
@@ -31,13 +35,17 @@ __all__ = [
     "origin_fields",
     "origin_number",
     "origin_text",
+    "outline",
     "own_work",
     "quiet",
     "repeatably",
     "schema_arguments",
     "short_name",
     "short_name_of",
+    "state_nodes",
     "tag_origin",
     "times_written",
     "unflatten",
+    "viewed",
+    "writes_its_argument",
 ]

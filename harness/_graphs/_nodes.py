@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import astuple
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from harness._graphs._names import short_name
@@ -83,3 +84,42 @@ def times_written(tensor: torch.Tensor) -> int:
 
 def has_observers(module: torch.nn.Module) -> bool:
     return any(hasattr(each, "calculate_qparams") for each in module.modules())
+
+
+def writes_its_argument(target: Any) -> bool:
+    """Whether it is an operator that changes its first argument in place."""
+    arguments = getattr(getattr(target, "_schema", None), "arguments", None)
+    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
+
+
+def viewed(node: Any) -> Any:
+    """The node whose memory this one's result lies in. An observer passes its tensor on."""
+    if getattr(node, "op", "") == "call_module":
+        return viewed(node.args[0])
+    returns = getattr(getattr(getattr(node, "target", None), "_schema", None), "returns", None)
+    return viewed(node.args[0]) if returns and returns[0].alias_info and node.args else node
+
+
+def state_nodes(module: GraphModule) -> dict[Node, torch.Tensor]:
+    """Those that fetch a buffer to which the graph writes. A pass may give one several names."""
+    held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
+    bases = (viewed(node) for node in module.graph.nodes if writes_its_argument(node.target))
+    written = {id(held[base]) for base in bases if base in held}
+    return {node: buffer for node, buffer in held.items() if id(buffer) in written}
+
+
+def outline(module: GraphModule) -> list[str]:
+    """Equal for two graphs unless a pass changed an operator, an argument or an annotation."""
+    from torch.fx.node import map_arg
+
+    numbers = {node: number for number, node in enumerate(module.graph.nodes)}
+    lines = []
+    for node in numbers:
+        value = node.meta.get("val")
+        form = (value.dtype, value.shape, value.stride()) if hasattr(value, "stride") else ()
+        notes = {k: v for k, v in node.meta.items() if "qparams" in k or "annotation" in k}
+        arguments = map_arg((node.args, node.kwargs), numbers.__getitem__)
+        lines.append(
+            f"{node.target if node.op == 'call_function' else node.op} {arguments} {form} {notes}"
+        )
+    return lines

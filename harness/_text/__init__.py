@@ -13,13 +13,13 @@ from harness._text._plain import (
     shorten,
     size,
 )
-from harness._text._progress import bypass_lines, cache_bypasses, log, step, steps_taken
+from harness._text._progress import log, step, steps_taken
+from harness._text._remarks import Remarks, remarks
 from harness._text._spelling import canonical, did_you_mean, find_name
 from harness._text._table import format_table
 
 __all__ = [
-    "bypass_lines",
-    "cache_bypasses",
+    "Remarks",
     "canonical",
     "counted",
     "csv_cell",
@@ -33,6 +33,7 @@ __all__ = [
     "one_line",
     "percent",
     "printable",
+    "remarks",
     "shorten",
     "size",
     "split_option",

@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness._text._plain import one_line
-
 # Not one that `getLogger` knows, or pytest would repeat its lines under each failure.
 log = logging.Logger("harness.progress")
 log.addHandler(logging.NullHandler())
@@ -18,15 +16,8 @@ log.setLevel(logging.INFO)
 # How often this process did each kind of step; a warm run shows zeros.
 steps_taken: Counter[str] = Counter()
 
-# How often this process did without the cache, by reason.
-cache_bypasses: Counter[str] = Counter()
-
 _SECONDS_BETWEEN_UPDATES = 2.0
 _BAR_CELLS = 20
-
-
-def bypass_lines(bypasses: Counter[str]) -> list[str]:
-    return [f"Not cached, because {one_line(reason)}." for reason in bypasses]
 
 
 @contextmanager

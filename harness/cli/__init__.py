@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from harness._text import bypass_lines, cache_bypasses, log, split_option
+from harness._text import log, remarks, split_option
 from harness.errors import BenchFault, HarnessError
 
 __all__ = ["main"]
@@ -76,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     progress = logging.StreamHandler(sys.stderr)
     log.addHandler(progress)
-    bypassed_before = cache_bypasses.copy()
+    remarks.take()
     try:
         with redirect_stdout(_UntilClosed(sys.stdout)):
             _find_flows(args)
@@ -88,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(progress)
-        for line in bypass_lines(cache_bypasses - bypassed_before):
+        for line in remarks.lines():
             print(line, file=sys.stderr)
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.evaluate._simulation import Grid, Simulation
+from harness.evaluate._simulation import Simulation
 from harness.evaluate._tensors import Observed
+from harness.program import Grid
 
 # One bit. A range that is fitted to a few samples gains less than this on them.
 _GAIN_DB = 6

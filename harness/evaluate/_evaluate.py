@@ -136,7 +136,7 @@ class _Tally:
         span = slice(part.numbers.start, part.numbers.stop)
         outputs = {
             "float": part.chain.eager if self._has_float else [],
-            "quantized": part.chain.unlowered,
+            "quantized": part.chain.quantized,
             "board": [run.outputs for run in part.verdict.runs],
         }
         labels = self._labels[span] if self._labels else [None] * len(part.numbers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,60 +10,11 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 
 from harness._graphs import flatten, has_observers
+from harness.program import Grid
 from harness.verdict import Noise
 
 Watcher = Callable[[Node, torch.Tensor, torch.Tensor], None]
 """Gets an observer's node, the tensor that it was given and the one that it passes on."""
-
-
-@dataclass(frozen=True)
-class Grid:
-    """`scale` and `zero_point` broadcast against the tensor."""
-
-    scale: torch.Tensor
-    zero_point: torch.Tensor
-    least: int
-    most: int
-
-    @staticmethod
-    def of(observer: Any, rank: int) -> Grid | None:
-        """None for one that quantizes nothing, or only at run time."""
-        is_integer = not getattr(observer, "dtype", torch.float).is_floating_point
-        if not is_integer or getattr(observer, "is_dynamic", False):
-            return None
-        scale, zero_point = observer.calculate_qparams()
-        shape = [1] * rank
-        if scale.numel() > 1:
-            shape[observer.ch_axis or 0] = -1
-        limits = torch.iinfo(observer.dtype)
-        return Grid(
-            scale.float().reshape(shape),
-            zero_point.float().reshape(shape if zero_point.numel() > 1 else []),
-            limits.min if observer.quant_min is None else observer.quant_min,
-            limits.max if observer.quant_max is None else observer.quant_max,
-        )
-
-    def spanning(self, low: torch.Tensor, high: torch.Tensor) -> Grid:
-        """As many steps, over another range."""
-        low, high = low.clamp(max=0), high.clamp(min=0)
-        scale = ((high - low) / (self.most - self.least)).clamp(min=torch.finfo().tiny)
-        return Grid(scale, self.least - (low / scale).round(), self.least, self.most)
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        low, high = ((end - self.zero_point) * self.scale for end in (self.least, self.most))
-        return float(low.min()), float(high.max())
-
-    def rounded(self, tensor: torch.Tensor) -> torch.Tensor:
-        steps = self._steps(tensor).clamp(self.least, self.most)
-        return ((steps - self.zero_point) * self.scale).to(tensor.dtype)
-
-    def clipped(self, tensor: torch.Tensor) -> int:
-        steps = self._steps(tensor)
-        return int(((steps < self.least) | (steps > self.most)).sum())
-
-    def _steps(self, tensor: torch.Tensor) -> torch.Tensor:
-        return (tensor * (1 / self.scale)).round() + self.zero_point
 
 
 class Simulation(Interpreter):

@@ -9,7 +9,8 @@ import torch
 from torch.fx import Node
 
 from harness._graphs import short_name_of
-from harness.evaluate._simulation import Grid, Simulation
+from harness.evaluate._simulation import Simulation
+from harness.program import Grid
 
 _CHANNELS_LAST = ("linear", "matmul", "bmm", "layer_norm")
 

@@ -11,13 +11,17 @@ from harness.flows._flow import (
     register_flow,
 )
 from harness.flows._partition import Partition, WrongLayer
+from harness.flows._passes import After, Before, Instead, pass_name
 from harness.flows._refusals import Refusals
 from harness.flows._registry import load_conftest
 
 __all__ = [
+    "After",
     "Backend",
+    "Before",
     "Compiler",
     "Flow",
+    "Instead",
     "Lowering",
     "Partition",
     "Refusals",
@@ -27,6 +31,7 @@ __all__ = [
     "flow_names",
     "is_registered",
     "load_conftest",
+    "pass_name",
     "register_flow",
 ]
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from harness._graphs import import_compiler
+from harness.flows._passes import Placed, made_pass
 from harness.flows._refusals import Refusals, hearing_partitioners
 
 if TYPE_CHECKING:
@@ -67,23 +68,17 @@ class Lowering:
         made = [each() if _is_factory(each, "partition") else each for each in listed]
         return [each for item in made for each in (item if isinstance(item, list) else [item])]
 
-    def with_passes_and_partitioners(self, edge: Any) -> Any:
-        """Runs the flow's own passes on an EdgeProgramManager, and then its partitioners."""
-        for each in self.flow.passes:
-            edge = edge.transform(
-                {name: [made_pass(each, edge.exported_program(name))] for name in self.programs}
-            )
+    def with_passes_and_partitioners(self, edge: Any, **offered: Any) -> Any:
+        """Runs the flow's passes that have no place of their own on an EdgeProgramManager, and
+        then its partitioners. A pass's class may ask for any of `offered`.
+        """
+        for each in (each for each in self.flow.passes if not isinstance(each, Placed)):
+            make = partial(made_pass, each, self.flow.name, **offered)
+            programs = {name: edge.exported_program(name) for name in self.programs}
+            edge = edge.transform({m: [make(exported_program=p)] for m, p in programs.items()})
         for partitioner in self.partitioners():
             edge = edge.to_backend(partitioner)
         return edge
-
-
-def made_pass(given: Any, program: ExportedProgram | None = None) -> Any:
-    """A pass may be given as its class, as the Cortex-M backend lists its own."""
-    if not isinstance(given, type):
-        return given
-    wants_program = "exported_program" in inspect.signature(given).parameters
-    return given(exported_program=program) if wants_program else given()
 
 
 def _is_factory(given: Any, method: str) -> bool:
@@ -162,6 +157,18 @@ class Backend:
         """A PT2E quantizer, if the backend `quantizes`."""
         raise NotImplementedError
 
+    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+        """Its own passes in order, beside which `Before`, `After` and `Instead` can put others."""
+        return ()
+
+    def kept_whole(self) -> Sequence[Any]:
+        """The ATen operators that it does not decompose, in order to accelerate them."""
+        return ()
+
+    def placing_rewrites(self, flow: FlowParts) -> AbstractContextManager[object]:
+        """Around `prepare`. Puts the flow's passes among those that its quantizer runs."""
+        return nullcontext()
+
     def prepare(self, module: GraphModule, quantizer: Any) -> Any:
         """Inserts the observers."""
         from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
@@ -199,3 +206,7 @@ class Backend:
         """What computes a node of a graph that has been through these passes, and not all."""
         assert callable(node.target)
         return node.target
+
+    def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
+        """One of its operators, in a form that PyTorch can run on all that the kernel takes."""
+        return operator

@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,20 @@ from harness._text import canonical, did_you_mean
 from harness.errors import ModelFailure
 from harness.flows import _recipe
 from harness.flows._backend import Backend, Lowering, made_quantizer
+from harness.flows._keeping_state import convert_keeping_state, restore_names
+from harness.flows._passes import Instead, Placed, pass_name
 from harness.flows._registry import Registry
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
 LAYOUTS = (None, "channels-last", "contiguous")
-_COMMON_OPTIONS = {"quantized_io": False, "layout": None, "drop_unused_constants": False}
+_COMMON_OPTIONS = {
+    "quantized_io": False,
+    "layout": None,
+    "drop_unused_constants": False,
+    "keep_state": False,
+}
 _NAME = re.compile(r"\w[\w.+-]*")
 
 
@@ -28,7 +36,8 @@ class Flow:
     """How a model is quantized, lowered and judged. What is not given is the base's.
 
     `base` is a flow, its name or a `Backend`. `quantizer` makes a PT2E quantizer. `passes` are
-    edge passes, run after the base's own. `partitioner` is one, a list, or makes one. `lower`
+    edge passes, run after the base's own unless `Before`, `After` or `Instead` places them.
+    `partitioner` is one, a list, or makes one. `lower`
     takes the exported program, quantized if the flow quantizes, and returns an Edge- or
     ExecutorchProgramManager or a .pte's bytes. `recipe` is ExecuTorch's `ExportRecipe`.
     """
@@ -119,8 +128,9 @@ class Flow:
         """PT2E's converted graph. `calibrate` runs the samples through a graph with observers."""
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
+        convert = convert_keeping_state if self.options["keep_state"] else convert_pt2e
         if _recipe.quantizes(self.recipe):
-            return _recipe.quantize(self.recipe, self.backend, module, calibrate)
+            return _recipe.quantize(self.recipe, self.backend, module, calibrate, convert)
         if self.quantizer is None:
             quantizer = self.backend.quantizer(self.options)
         elif not hasattr(quantizer := made_quantizer(self.quantizer), "annotate"):
@@ -128,9 +138,33 @@ class Flow:
                 f"The quantizer of the flow {self} returned a {type(quantizer).__name__}.",
                 hint="Return a PT2E Quantizer from it.",
             )
-        prepared = self.backend.prepare(module, quantizer)
+        names = {id(buffer): name for name, buffer in module.named_buffers()}
+        with self.backend.placing_rewrites(self) if self._placed else nullcontext():
+            prepared = self.backend.prepare(module, quantizer)
+        if self.options["keep_state"]:
+            restore_names(prepared, names)
         calibrate(prepared)
-        return convert_pt2e(prepared)
+        return convert(prepared)
+
+    @property
+    def _placed(self) -> list[Placed]:
+        return [each for each in self.passes if isinstance(each, Placed)]
+
+    def require_places(self) -> None:
+        """Raises if a pass is placed beside one that the backend does not have."""
+        for each in self._placed:
+            if each.target not in (known := self.backend.pass_names(self.options)):
+                raise ModelFailure(
+                    f"The flow {self} has {each!r}, and {self.backend.name} has no such pass.",
+                    hint=did_you_mean(each.target, known)
+                    if known
+                    else "It runs none of its own: list yours without a place.",
+                ).because(culprit="flow")
+
+    def stands_for(self, name: str) -> list[str]:
+        """That pass, and those of the backend in whose place it runs."""
+        instead = (each for each in self._placed if isinstance(each, Instead))
+        return [name, *(each.target for each in instead if name in map(pass_name, each.passes))]
 
     def lowered(self, lowering: Lowering) -> Any:
         """An EdgeProgramManager, an ExecutorchProgramManager, or the bytes of a .pte."""
@@ -171,7 +205,10 @@ class Flow:
                     f"{part}= of the flow {self} is a {type(given).__name__}.",
                     hint="Give a function.",
                 )
-        for each in self.passes:
+        for each in self._placed:
+            if not each.passes and not isinstance(each, Instead):
+                raise ModelFailure(f"{each!r} places no pass.", hint="Give yours after the name.")
+        for each in (x for p in self.passes for x in (p.passes if isinstance(p, Placed) else [p])):
             if not callable(each):
                 raise ModelFailure(
                     f"A pass of the flow {self} is a {type(each).__name__}.",

@@ -39,9 +39,12 @@ def quantizes(recipe: Any) -> bool:
 
 
 def quantize(
-    recipe: Any, backend: Backend, module: GraphModule, calibrate: Callable[[GraphModule], None]
+    recipe: Any,
+    backend: Backend,
+    module: GraphModule,
+    calibrate: Callable[[GraphModule], None],
+    convert: Callable[[GraphModule], Any],
 ) -> Any:
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
     from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
     wanted = recipe.quantization_recipe
@@ -59,7 +62,7 @@ def quantize(
             prepared(*sample)
     else:
         calibrate(prepared)
-    return after("post_convert_passes", convert_pt2e(after("pre_convert_passes", prepared)))
+    return after("post_convert_passes", convert(after("pre_convert_passes", prepared)))
 
 
 def lower(recipe: Any, lowering: Lowering) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,9 @@ from unittest.mock import patch
 
 from harness._graphs import operator_name, operator_nodes, short_name_of
 from harness.errors import ModelFailure
-from harness.flows._backend import Lowering
+from harness.flows._backend import FlowParts, Lowering
 from harness.flows._flow import Flow, register_flow
+from harness.flows._passes import arranged, made_pass, pass_name
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
@@ -52,7 +54,7 @@ class CortexM(Quantized):
             short_name_of(node) in _NEEDS_CHANNELS_LAST or _is_spatial_mean(node)
             for node in operator_nodes(module)
         ):
-            return "the Cortex-M backend leaves convolutions and pools in float in any other layout"
+            return "the Cortex-M backend accelerates convolutions and pools in no other layout"
         return ""
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
@@ -66,14 +68,39 @@ class CortexM(Quantized):
         from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
 
         options, config = lowering.flow.options, cortex_m_edge_compile_config()
+        target = _target(options)
         edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
         for method in lowering.programs:
-            edge._edge_programs[method] = CortexMPassManager(
-                edge.exported_program(method),
-                target_config=_target(options),
-                **_layout_keyword(options),
-            ).transform()
-        return lowering.with_passes_and_partitioners(edge)
+            manager = CortexMPassManager(
+                edge.exported_program(method), target_config=target, **_layout_keyword(options)
+            )
+            manager.passes = _with_passes(manager.passes, lowering.flow, target)
+            edge._edge_programs[method] = manager.transform()
+        return lowering.with_passes_and_partitioners(edge, target_config=target)
+
+    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+        from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+
+        manager = CortexMPassManager(None, **_layout_keyword(options))
+        return list(map(pass_name, [*manager.pass_list_transform_for_annotation, *manager.passes]))
+
+    def kept_whole(self) -> Sequence[Any]:
+        from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
+
+        return list(cortex_m_edge_compile_config().preserve_ops)
+
+    def placing_rewrites(self, flow: FlowParts) -> AbstractContextManager[object]:
+        from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+
+        name = "pass_list_transform_for_annotation"
+        passes = _with_passes(getattr(CortexMPassManager, name), flow, _target(flow.options))
+        return patch.object(CortexMPassManager, name, passes)
+
+    def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
+        is_convolution = re.match(
+            r"cortex_m::quantized_(depthwise_)?conv2d", operator_name(operator)
+        )
+        return partial(_without_dilation, operator) if is_convolution else operator
 
     @contextmanager
     def hearing_refusals(self) -> Iterator[Refusals]:
@@ -113,6 +140,28 @@ class CortexM(Quantized):
         if is_final or not all(grids) or not name.startswith("aten::"):
             return operator
         return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
+
+
+def _with_passes(own: Sequence[Any], flow: FlowParts, target: Any) -> list[Any]:
+    """The backend's lists hold classes, which it makes when their turn comes."""
+
+    def as_class(given: Any) -> type:
+        def make(_: type, exported_program: Any = None) -> Any:
+            offered = {} if exported_program is None else {"exported_program": exported_program}
+            return made_pass(given, flow.name, **offered, target_config=target)
+
+        return type(pass_name(given), (), {"__new__": make})
+
+    return arranged(own, flow.passes, as_class)
+
+
+def _without_dilation(convolution: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """PyTorch cannot dilate a convolution of integers. Zeros between the weights do the same."""
+    image, weight, bias, stride, padding, (down, across), *rest = args
+    count, rows, columns, depth = weight.shape
+    spaced = weight.new_zeros(count, (rows - 1) * down + 1, (columns - 1) * across + 1, depth)
+    spaced[:, ::down, ::across] = weight
+    return convolution(image, spaced, bias, stride, padding, [1, 1], *rest, **kwargs)
 
 
 def _failed_check(quantizer: Any, pattern: list[Node]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -21,9 +21,10 @@ from harness._graphs import (
     short_name_of,
 )
 from harness.errors import BenchFault, ModelFailure
-from harness.flows._backend import Compiler, Layout, Lowering, made_pass
+from harness.flows._backend import Compiler, FlowParts, Layout, Lowering
 from harness.flows._flow import Flow, register_flow
 from harness.flows._partition import Partition
+from harness.flows._passes import Placed, arranged, made_pass, pass_name
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
@@ -144,10 +145,9 @@ class Neutron(Quantized):
         return is_whole and all(_runtime_takes(*each) for each in delegated)
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
-        from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
         from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
 
-        return NeutronQuantizer(NeutronTargetSpec(_TARGET))
+        return NeutronQuantizer(_target_spec())
 
     def prepare(self, module: GraphModule, quantizer: Any) -> Any:
         from executorch.backends.nxp.quantizer import utils
@@ -178,9 +178,11 @@ class Neutron(Quantized):
 
         options, manager = lowering.flow.options, neutron_edge_pass_manager.NeutronEdgePassManager
         # The flow's own passes come before partitioning, while there is still a graph to change.
+        flow = lowering.flow
+        make = partial(_made_pass, flow=flow.name)
+        last = [make(each) for each in flow.passes if not isinstance(each, Placed)]
         passes = manager()
-        for each in lowering.flow.passes:
-            passes.add_pass(made_pass(each))
+        passes.passes = [*arranged(passes.passes, flow.passes, make), *last]
         partitioners = {
             method: lowering.partitioners()
             or ([_partitioner(program, options)] if options["delegate"] else [])
@@ -198,6 +200,27 @@ class Neutron(Quantized):
         )
         cleanup = remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
         return edge.transform(manager([cleanup]))
+
+    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+        from executorch.backends.nxp.edge_passes import neutron_edge_pass_manager
+        from executorch.backends.nxp.quantizer import neutron_quantizer
+
+        rewrites = neutron_quantizer._get_default_passes(_target_spec())
+        edge = neutron_edge_pass_manager.NeutronEdgePassManager().passes
+        return list(map(pass_name, [*rewrites, *edge]))
+
+    def kept_whole(self) -> Sequence[Any]:
+        return _preserved_operators()
+
+    def placing_rewrites(self, flow: FlowParts) -> AbstractContextManager[object]:
+        from executorch.backends.nxp.quantizer import neutron_quantizer
+
+        own, make = neutron_quantizer._get_default_passes, partial(_made_pass, flow=flow.name)
+        return patch.object(
+            neutron_quantizer,
+            "_get_default_passes",
+            lambda *args, **kwargs: arranged(own(*args, **kwargs), flow.passes, make),
+        )
 
     @contextmanager
     def keeping_partitions(self) -> Iterator[Mapping[bytes, Partition]]:
@@ -217,7 +240,7 @@ class Neutron(Quantized):
             try:
                 result = preprocess(program, specs)
             except RuntimeError as error:
-                if converted and not str(error).startswith(_REFUSAL):
+                if converted and not str(next(iter(error.args), "")).startswith(_REFUSAL):
                     raise _crash(error) from error
                 raise
             kept[bytes(result.processed_bytes)] = converted[-1]
@@ -251,6 +274,26 @@ class Neutron(Quantized):
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
         return _partition_class().restored(files)
+
+
+def _preserved_operators() -> list[Any]:
+    import torch
+    from executorch.backends.nxp import nxp_backend
+
+    aten = torch.ops.aten
+    in_1_5 = [aten.prelu.default, aten.pad.default, aten.hardswish.default]
+    return list(getattr(nxp_backend, "default_preserve_ops", in_1_5))
+
+
+def _target_spec() -> Any:
+    from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
+
+    return NeutronTargetSpec(_TARGET)
+
+
+def _made_pass(given: Any, flow: str) -> Any:
+    # NXP's managers are made before there is a program.
+    return made_pass(given, flow, neutron_target_spec=_target_spec(), exported_program=None)
 
 
 def _why_unsupported(support: Any, node: Node) -> str:
@@ -310,9 +353,7 @@ def _crash(error: RuntimeError) -> ModelFailure:
 
 
 def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
-    import torch
     from executorch.backends.nxp import neutron_partitioner, nxp_backend
-    from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
 
     kept = set(map(short_name, options["keep_on_cpu"]))
     exported = {
@@ -332,8 +373,6 @@ def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
                     node.meta[neutron_partitioner.NXP_DO_NOT_DELEGATE] = True
             return super().partition(exported_program)
 
-    aten = torch.ops.aten
-    preserved_in_1_5 = [aten.prelu.default, aten.pad.default, aten.hardswish.default]
     folder = options["intermediates_dir"]
     return KeepingByName(
         nxp_backend.generate_neutron_compile_spec(
@@ -342,10 +381,10 @@ def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
             use_profiling=options["npu_profiling"],
             **{name: bool(options[name]) for name in _COMPILE_OPTIONS},
         ),
-        NeutronTargetSpec(_TARGET),
+        _target_spec(),
         nxp_backend.CustomDelegationOptions(options["allow_no_op_partitions"]),
         post_quantization_state_dict=dict(program.state_dict),
-        preserve_ops=getattr(nxp_backend, "default_preserve_ops", preserved_in_1_5),
+        preserve_ops=_preserved_operators(),
     )
 
 

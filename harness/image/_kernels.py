@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import yaml
 
-from harness.errors import Unsupported
+from harness._graphs import import_compiler, operator_name, short_name
+from harness.errors import BenchFault, Unsupported
 from harness.flows import built_in_flows
 from harness.lab import Bench, executorch_package_folders, release_gap
 from harness.program import Program
@@ -110,7 +112,7 @@ def missing_kernels(
         "Register a kernel for it with EXECUTORCH_LIBRARY, in a file that the lab file lists under "
         "extra_sources."
     )
-    if program.backend.accelerates and any(name.startswith("aten::") for name in names):
+    if _are_kept_whole(names, program):
         plain = [flow.name for flow in built_in_flows() if not flow.backend.accelerates]
         hint = (
             f"The {program.flow} flow keeps this operator whole in order to accelerate it, and did "
@@ -133,3 +135,12 @@ def missing_kernels(
     for first in users[:1]:
         failure.because(operator=first.name, layer=first.module, source=first.source)
     return failure
+
+
+def _are_kept_whole(names: Iterable[str], program: Program) -> bool:
+    # A program from a file may be of a backend that is not installed.
+    with suppress(BenchFault, RuntimeError):
+        import_compiler(program.backend.modules, program.backend.install_hint)
+        whole = {short_name(operator_name(each)) for each in program.backend.kept_whole()}
+        return whole.issuperset(map(short_name, names))
+    return False

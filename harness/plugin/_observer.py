@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness._text import cache_bypasses, printable, steps_taken
+from harness._text import printable, remarks, steps_taken
 from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
 from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, REPLAY, SEED, our_fixtures
 
@@ -47,7 +47,6 @@ class Observer:
         self._config = config
         self._baseline = baseline
         self._steps_reported = steps_taken.copy()
-        self._bypassed_before = cache_bypasses.copy()
         self.deselected: set[str] = set()
 
     @cached_property
@@ -159,7 +158,7 @@ class Observer:
         carried = {
             "attempts": attempts,
             "steps": dict(steps),
-            "bypasses": dict(cache_bypasses - self._bypassed_before),
+            "remarks": remarks.take(),
             # A test may pass by expecting the board to refuse a program, and so have no result.
             "used_board": test.needs_board and (test.status == "passed" or test.failed_on_board),
         }

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness._text import bypass_lines, one_line, printable
+from harness._text import Remarks, one_line, printable
 from harness.errors import HarnessError
 from harness.plugin._observations import our_fixtures
 from harness.plugin._observer import CARRIED, DESELECTED
@@ -97,7 +97,7 @@ class Recorder:
         self._running: set[str] = set()
         self._attempts: Counter[str] = Counter()
         self._steps: Counter[str] = Counter()
-        self._bypasses: Counter[str] = Counter()
+        self._remarks = Remarks()
         self._measured: dict[str, str] = {}
         self._deselected: set[str] = config.pluginmanager.get_plugin("hil-observer").deselected  # type: ignore[union-attr]
         self._needs_board = self._used_board = self._cut_short = False
@@ -128,7 +128,7 @@ class Recorder:
             from harness.record import entry_from_json
 
             self._steps.update(carried["steps"])
-            self._bypasses |= Counter(carried["bypasses"])
+            self._remarks.add(carried["remarks"])
             self._used_board |= carried["used_board"]
             if "measured" in carried:
                 self._measured[report.nodeid] = carried["measured"]
@@ -189,7 +189,7 @@ class Recorder:
             terminal.section(one_line(f"results on {review.run.board}"))
             *lines, verdict = summary_lines(review, self._config.get_verbosity())
             place = one_line(f"Recorded as run {review.run.number} in {self._history.path}")
-            notes = [(line, "") for line in (*bypass_lines(self._bypasses), place)]
+            notes = [*((line, "yellow") for line in self._remarks.lines()), (place, "")]
             for line, tone in (*lines, *notes, verdict):
                 terminal.write_line(line, **({tone: True} if tone else {}))
             if review.lacks_board:

@@ -6,9 +6,12 @@ from harness._system import on_first_use
 from harness.flows import built_in_flows
 from harness.program._contents import (
     PlacedOperator,
+    accelerated_share,
     placed_operators,
     stored_data,
+    unsteady_operators,
     why_fell_back,
+    without_own_parts,
 )
 from harness.program._models import (
     exported_example,
@@ -22,7 +25,7 @@ from harness.program._options import CompileOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
 from harness.program._request import Request, compile_model
 from harness.program._resize import resize_chain
-from harness.program.compiler import OperatorOrigin, kernel_signature
+from harness.program.compiler import OperatorOrigin, kernel_signature, unsteady_model
 from harness.program.pte import (
     DTYPE_CODES,
     DTYPE_NAMES,
@@ -41,7 +44,13 @@ from harness.program.pte import (
     to_numpy,
     to_torch,
 )
-from harness.program.reference import delegate_inputs, is_rounded_float, run_kernel
+from harness.program.reference import (
+    Allowance,
+    delegate_inputs,
+    is_rounded_float,
+    kernel_allowances,
+    run_kernel,
+)
 from harness.program.samples import (
     LABEL_KEYS,
     Sample,
@@ -59,7 +68,7 @@ from harness.program.samples import (
 )
 
 if TYPE_CHECKING:
-    from harness.program.reference import Calibrated, Chain, Stage
+    from harness.program.reference import Calibrated, Chain, Grid, Stage
 
 FLOWS = tuple(flow.name for flow in built_in_flows())
 
@@ -68,12 +77,14 @@ __all__ = [
     "DTYPE_NAMES",
     "FLOWS",
     "LABEL_KEYS",
+    "Allowance",
     "Array",
     "BundledCase",
     "Calibrated",
     "Chain",
     "CompileOptions",
     "Engine",
+    "Grid",
     "Instruction",
     "ListSpec",
     "Method",
@@ -89,6 +100,7 @@ __all__ = [
     "Stage",
     "StoredSamples",
     "TensorSpec",
+    "accelerated_share",
     "as_samples",
     "compile_model",
     "delegate_inputs",
@@ -100,6 +112,7 @@ __all__ = [
     "is_code",
     "is_compiled",
     "is_rounded_float",
+    "kernel_allowances",
     "kernel_signature",
     "load_inputs",
     "load_model",
@@ -118,8 +131,11 @@ __all__ = [
     "stored_data",
     "to_numpy",
     "to_torch",
+    "unsteady_model",
+    "unsteady_operators",
     "value_names",
     "why_fell_back",
+    "without_own_parts",
 ]
 
 

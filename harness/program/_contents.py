@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness._graphs import is_conversion, is_glue
+from harness._graphs import is_conversion, is_glue, short_name
 from harness._text import one_line
+from harness.flows import Flow, built_in_flows
 from harness.program._program import Program
+from harness.program.compiler import OperatorOrigin
 from harness.program.pte import Engine, Instruction, ListSpec, Method
+
+_RANDOM = ("rand", "randn", "randint", "native_dropout", "bernoulli")
 
 
 @dataclass(frozen=True)
@@ -113,3 +118,40 @@ def why_fell_back(operators: Iterable[PlacedOperator]) -> Iterator[str]:
     for why, names in by_reason.items():
         said = why or "The flow gave no reason, or the program was not compiled here."
         yield f"Fell back: {one_line(', '.join(dict.fromkeys(names)))}\n  {said}"
+
+
+def without_own_parts(program: Program) -> Program | None:
+    """The same model as its backend alone compiles it. None if that cannot be told."""
+    graphs = program._graphs
+    if not (graphs and graphs.can_lower):
+        is_ours = any(flow.name == program.flow for flow in built_in_flows())
+        return program if is_ours else None
+    flow = graphs.source.flow
+    if not flow.has_own_parts:
+        return program
+    from harness.program.compiler import compile_source
+
+    plain = Flow(flow.name, base=flow.backend, options=flow.chosen_options)
+    return compile_source(replace(graphs.source, flow=plain), Program)
+
+
+def unsteady_operators(program: Program, method: str | None = None) -> list[OperatorOrigin]:
+    """Those that draw random numbers, or were exported in training mode."""
+    notes = program._method_notes(method)
+    drawing = (i for i in program.method(method).instructions if short_name(i.name) in _RANDOM)
+    return [notes.origins[number] for number in notes.unsteady] or [
+        OperatorOrigin(each.name, each.module, each.source) for each in drawing
+    ]
+
+
+def accelerated_share(program: Program) -> float | None:
+    """Of its work: multiply-accumulates, or else elements. None in a flow that accelerates none."""
+    if not (program.backend.accelerates or program.delegates):
+        return None
+    work = {True: 0, False: 0}
+    for method in program.methods:
+        for call in (each for each in method.instructions if not each.is_glue):
+            tensors = (method.values[index] for index in (*call.inputs, *call.outputs))
+            elements = max((math.prod(getattr(x, "shape", (0,))) for x in tensors), default=0)
+            work[call.engine not in ("portable", "optimized")] += call.macs or elements
+    return work[True] / total if (total := sum(work.values())) else None

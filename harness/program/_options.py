@@ -29,6 +29,9 @@ class FlowOptions:
         None, "channels-last or contiguous (default: the flow chooses)", Flag("LAYOUT")
     )
     drop_unused_constants: bool | None = option(None, "leave out what nothing reads", Flag())
+    keep_state: bool | None = option(
+        None, "keep the buffers that the model writes to out of constant folding", Flag()
+    )
     cpu: str | None = option(
         None, "the CPU that cmsis-nn sizes its buffers for (default: the board's)", Flag("CPU")
     )

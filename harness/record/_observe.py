@@ -99,6 +99,7 @@ def observe(
         folder=printable(str(verdict.folder or "")),
         cause=verdict.cause and _printable(verdict.cause),
         replay=printable(verdict.replay),
+        unchecked=verdict.unchecked,
     )
 
 

@@ -178,6 +178,7 @@ def _facts(entry: Entry, trends: Sequence[Trend]) -> Iterator[tuple[str, str]]:
         "Cause": result.cause_text,
         "Culprit": result.cause.culprit if result.cause else "",
         "First wrong pass": result.cause.wrong_pass if result.cause else "",
+        "Not checked": ", ".join(result.unchecked),
         "Memory": ", ".join(f"{pool} {size(used)}" for pool, used in result.memory.items()),
         "Repetitions": spread * (result.repetitions > 1),
         "Delegated": ", ".join(dict.fromkeys(result.delegated)),

@@ -116,6 +116,8 @@ class Result:
     """What `count` is of. Earlier releases did not say."""
     kernels: Mapping[str, int] = field(default_factory=dict)
     """Those that the program needs, each with its bytes in flash, or 0 if that is not known."""
+    unchecked: tuple[str, ...] = ()
+    """The links whose reference could not be computed, so that a pass proves less."""
 
     @property
     def name(self) -> str:

@@ -24,9 +24,12 @@ _HEADER = (
     "count",
     "memory",
     "count of",
+    "accelerated",
     "cause",
 )
-_RIGHT_ALIGNED = (4, 5, 6)
+_RIGHT_ALIGNED = (4, 5, 6, 8)
+# From here on, a column that is empty in every row is left out.
+_OPTIONAL = 8
 _WIDEST_NAME = 48
 _LONGEST_LIST = 10
 # With -q, a longer table shows only what went wrong.
@@ -43,9 +46,10 @@ def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Ton
         groups = [group for group in groups if statuses[group[0].test] in BAD_STATUSES]
     if groups:
         rows = [_row(group, statuses[group[0].test]) for group in groups]
-        width = len(_HEADER) if any(row[-1] for row in rows) else -1
-        rows = [row[:width] for row in rows]
-        header, *lines = format_table(_HEADER[:width], rows, right=_RIGHT_ALIGNED).split("\n")
+        shown = [n for n in range(len(_HEADER)) if n < _OPTIONAL or any(row[n] for row in rows)]
+        titles, *cells = ([row[n] for n in shown] for row in (_HEADER, *rows))
+        right = [shown.index(n) for n in _RIGHT_ALIGNED if n in shown]
+        header, *lines = format_table(titles, cells, right=right).split("\n")
         yield header, "bold"
         for line, group in zip(lines, groups, strict=True):
             yield line, "red" if statuses[group[0].test] in BAD_STATUSES else ""
@@ -82,18 +86,27 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
         count = "invalid" if invalid else f"stand-in {last.origin.stand_in}"
         if not invalid and last.count is not None:
             count = f"{last.count:,} {last.conditions.unit}"
+    unchecked = " or ".join(dict.fromkeys(link for result in group for link in result.unchecked))
+    causes = [*(result.cause_text for result in group), unchecked and f"not checked: {unchecked}"]
+    share = last.metrics.get("accelerated")
     unjudged = last.status == "passed" and last.conditions and worst.error is None
     return (
         name,
         last.model[:_WIDEST_NAME] + (f" (x{len(group)})" if len(group) > 1 else ""),
         last.flow,
-        status,
+        f"{status}, checked less" if unchecked else status,
         "not compared" if unjudged else error_text(worst.error, worst.error_unit),
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
         last.count_of if last.count is not None else "",
-        next(filter(None, (result.cause_text for result in group)), ""),
+        "" if share is None else _share_text(share),
+        next(filter(None, causes), ""),
     )
+
+
+def _share_text(share: float) -> str:
+    """Only all of it reads 100%, and only none of it 0%."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 
 
 def _bench_lines(review: Review, results: Sequence[Result], most: int | None) -> Iterator[str]:

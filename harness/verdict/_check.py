@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from harness._text import step
 from harness.errors import Mismatch, ModelFailure, Unsupported
-from harness.program import MethodNames, Program, StoredSamples, as_samples, read_program
+from harness.program import (
+    MethodNames,
+    Program,
+    StoredSamples,
+    accelerated_share,
+    as_samples,
+    read_program,
+)
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._failure import Failure
@@ -25,12 +32,15 @@ from harness.verdict._keeping import (
     keeping_wrong_conversion,
     replay_command,
 )
-from harness.verdict._known_bugs import how_it_was_made, known_refusal
+from harness.verdict._known_bugs import has_own_kernels, how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._partitions import partition_figures, wide_allowance
 from harness.verdict._parts import CheckedPart, Noise, merged
+from harness.verdict._rewrites import judge_rewrites
+from harness.verdict._scrutiny import with_bounds_of_rounding
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
+from harness.verdict._unsteady import require_steady
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning, weaknesses
 
@@ -38,6 +48,7 @@ if TYPE_CHECKING:
     from harness.run import Board, Run
 
 _DEFAULT = Tolerance()
+_REWRITES, _LOWERING = "the rewrites before lowering", "the lowered graph"
 _MOST_SAMPLES_IN_A_PART = 256
 _MOST_BYTES_IN_A_PART = 8 << 20
 
@@ -245,7 +256,7 @@ def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
     except ModelFailure as error:
         notes: list[str] = []
         evidence = evidence_of(board, notes)
-        known = known_refusal(error.cause, evidence.device_log if evidence else "")
+        known = () if has_own_kernels(board) else known_refusal(trial, error)
         remarks = [*known, *how_it_was_made(trial.program, board.cpu)]
         error.message = "\n".join([error.message, *remarks])
         if folder := keep(board, trial, evidence, failures, notes):
@@ -259,14 +270,31 @@ def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
 
 
 def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict:
+    try:
+        verdict = _judged(board, trial, failures)
+    except ModelFailure as error:
+        require_steady(trial, error.cause)
+        raise
+    if verdict.cause:
+        require_steady(trial, verdict.cause)
+    return verdict
+
+
+def _judged(board: Board, trial: Trial, failures: Path | None) -> Verdict:
     runs = _run(board, trial, failures)
     actual = [run.outputs for run in runs]
     judgement, lowering = trial.judge(actual), judge_lowering(trial)
     figures = _float_figures(trial, actual)
+    if (share := accelerated_share(trial.program)) is not None:
+        figures["accelerated"] = share
     if stack_bytes := max(run.stack_bytes or 0 for run in runs):
         figures["stack_bytes"] = stack_bytes
     if lowering and (steps := lowering.judgement.largest_steps()) is not None:
         figures["lowering_steps"] = steps
+    if (rewrites := judge_rewrites(trial)).wrong:
+        return Failure(board, trial, runs, failures).of_rewrite(rewrites.wrong, figures)
+    if judgement.passed and (closer := with_bounds_of_rounding(board, trial, judgement)):
+        trial, judgement = closer, closer.judge(actual)
     failure = None if judgement.passed else Failure(board, trial, runs, failures)
     if lowering and lowering.wrong_samples:
         failure = failure or Failure(board, trial, runs, failures)
@@ -283,7 +311,10 @@ def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict
     for weakness in weak:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=3)
     verdict = Verdict(True, runs, *judgement.largest_error(), judgement.metrics | figures)
-    return replace(verdict, warnings=weak, drifted=failure is not None)
+    unchecked: tuple[str, ...] = () if rewrites.is_checked else (_REWRITES,)
+    if trial.chain and not trial.expected_is_given and trial.chain.lacks_lowered:
+        unchecked += (_LOWERING,)
+    return replace(verdict, warnings=weak, drifted=failure is not None, unchecked=unchecked)
 
 
 def _float_figures(trial: Trial, actual: Results) -> dict[str, float]:

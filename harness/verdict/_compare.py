@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
@@ -42,6 +42,8 @@ class TensorComparison:
     atol: float = 0.0
     rtol: float = 0.0
     lsb: float = 0.0
+    by_rounding: bool = False
+    """Whether each element was held to what rounding can do to it, and not to a tolerance."""
 
     @property
     def passed(self) -> bool:
@@ -54,6 +56,9 @@ class TensorComparison:
     @property
     def unit(self) -> str:
         return "lsb" if self.quantization else "abs"
+
+    def held_to(self, off: Array) -> TensorComparison:
+        return replace(self, off=off, by_rounding=True)
 
 
 def is_integral(array: Array) -> bool:
@@ -102,12 +107,12 @@ def _compare_floats(
     if quantization:
         steps = errors / quantization.scale
         # Dequantizing rounds, so a whole number of steps comes out a hair more or less.
-        hair = 2 * _epsilon(expected.dtype) * (magnitude / quantization.scale + steps)
+        hair = 2 * epsilon(expected.dtype) * (magnitude / quantization.scale + steps)
         whole = np.rint(steps)
         steps = np.where(np.abs(steps - whole) <= hair, whole, steps)
         off = steps > tolerance.lsb
         return TensorComparison(actual, expected, quantization, "", steps, off, lsb=tolerance.lsb)
-    atol, rtol = _DEFAULTS.get(expected.dtype.name) or (0.0, _epsilon(expected.dtype))
+    atol, rtol = _DEFAULTS.get(expected.dtype.name) or (0.0, epsilon(expected.dtype))
     atol *= min(max(float(magnitude.max(initial=0)), 1.0), _LARGEST_ATOL_FACTOR)
     atol = atol if tolerance.atol is None else tolerance.atol
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
@@ -123,5 +128,5 @@ def _identical(got: Array, wanted: Array) -> Array:
     return same
 
 
-def _epsilon(dtype: np.dtype[Any]) -> float:
+def epsilon(dtype: np.dtype[Any]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]

@@ -80,6 +80,8 @@ def amount(error: float, comparison: TensorComparison) -> str:
 
 
 def _allowance(comparison: TensorComparison) -> str:
+    if comparison.by_rounding:
+        return "by more than rounding can do"
     if comparison.quantization:
         return f"quantized: lsb={comparison.lsb:g}, in steps of {comparison.quantization.scale:.6g}"
     if is_integral(comparison.expected):

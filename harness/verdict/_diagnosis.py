@@ -12,8 +12,14 @@ from harness.program import OperatorOrigin
 from harness.verdict import _interpreter
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._judge import Judgement, Results
-from harness.verdict._known_bugs import known_kernel_bug, known_view_bug
-from harness.verdict._lowering import find_wrong_pass
+from harness.verdict._known_bugs import (
+    has_own_kernels,
+    has_view_of_other_layout,
+    known_kernel_bug,
+    known_view_bug,
+)
+from harness.verdict._lowering import WrongPass, find_wrong_pass
+from harness.verdict._rewrites import find_wrong_rewrite
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
@@ -30,10 +36,12 @@ _FINDINGS: dict[Culprit, str] = {
         "the board agrees with {second}, and not with {first}."
     ),
     "lowering": "The lowering is wrong, and not the board: it changed what the model computes.",
+    "rewrite": "A rewrite before lowering is wrong, and not the board or the rounding.",
     "unknown": "All three differ: the reference, ExecuTorch's host runtime and the board.",
 }
 _STAGES: dict[Culprit, FailureStage] = {
     "lowering": "lower",
+    "rewrite": "quantize",
     "board": "run",
     "executorch": "run",
     "delegate": "run",
@@ -58,9 +66,14 @@ class Diagnosis:
     def blame(self, culprit: Culprit, finding: str = "") -> None:
         self.culprit, self.finding = culprit, finding or _FINDINGS[culprit]
 
+    def take(self, found: WrongPass) -> None:
+        self.operator, self.origin, self.wrong_pass = found.operator, found.origin, found.name
+        self.lines += found.lines
+
     def cause(self, kind: FailureKind) -> Cause:
         at = self.origin or OperatorOrigin()
-        stage = _STAGES.get(self.culprit, "compare")
+        is_export = self.culprit == "rewrite" and self.wrong_pass == "torch.export"
+        stage = "export" if is_export else _STAGES.get(self.culprit, "compare")
         return Cause(kind, self.culprit, stage, self.wrong_pass, at.operator, at.module, at.source)
 
 
@@ -78,12 +91,17 @@ def diagnose_lowering(trial: Trial, sample: int) -> Diagnosis:
     """For a lowered graph that is known to be wrong."""
     diagnosis = Diagnosis("lowering", _FINDINGS["lowering"])
     with noting_failure("The search for the first wrong pass", diagnosis.lines):
-        found = find_wrong_pass(trial, sample)
-        diagnosis.operator, diagnosis.origin = found.operator, found.origin
-        diagnosis.wrong_pass = found.name
-        diagnosis.lines += found.lines
+        diagnosis.take(found := find_wrong_pass(trial, sample))
         if found.all_right:
             diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
+    return diagnosis
+
+
+def diagnose_rewrite(trial: Trial, sample: int) -> Diagnosis:
+    """For a quantized graph that is known to be wrong."""
+    diagnosis = Diagnosis("rewrite", _FINDINGS["rewrite"])
+    with noting_failure("The search for the first wrong pass", diagnosis.lines):
+        diagnosis.take(find_wrong_rewrite(trial, sample))
     return diagnosis
 
 
@@ -158,7 +176,9 @@ def _step_through(
         at = divergence.step.instruction
         diagnosis.sample, diagnosis.instruction = sample, at.index
         diagnosis.origin = OperatorOrigin(at.name, at.module, at.source)
-        diagnosis.lines += known_kernel_bug(walk.method, divergence.step)
+        # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
+        if diagnosis.culprit == "executorch" or not has_own_kernels(board):
+            diagnosis.lines += known_kernel_bug(trial, walk.method, divergence.step)
     again = walk.outputs()
     if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:
         diagnosis.blame("board", "The board differs, and from itself.")
@@ -190,17 +210,20 @@ def _look_before_the_kernels(
     samples = trial.leading_to(sample)
     part = trial.chain.only(samples) if trial.chain and not trial.expected_is_given else None
     own = [trial.expected[number] for number in samples]
-    if part and (part.quantizes or trial.compare(part.unlowered, own, samples).passed):
+    if part and (part.quantizes or trial.compare(part.quantized, own, samples).passed):
         found = find_wrong_pass(trial, sample)
         lost, origin = "", None
         if len(samples) == 1:
             followed = part.following([[x for step in steps for x in step.outputs.values()]])
-            lost, origin = followed.lost[0], followed.origins[0]
+            first = followed.first_lost
+            # A wrong view leaves every element where it was, so it shows only in its reader.
+            if first.view and has_view_of_other_layout(trial.methods[sample]):
+                first = first.view
+            lost, origin = first.text, first.origin
         if found.lines:
             diagnosis.blame("lowering")
-            diagnosis.operator, diagnosis.origin = found.operator, found.origin
-            diagnosis.wrong_pass = found.name
-            diagnosis.lines = list(found.lines)
+            diagnosis.lines = []
+            diagnosis.take(found)
             return
         if every_step_agrees and len(samples) == 1:
             _blame_the_rest_of_lowering(trial, sample, lost, found.all_right, diagnosis)
@@ -239,4 +262,4 @@ def _blame_the_rest_of_lowering(
             "The graph is right after every edge pass, and to_executorch is not."
         )
     diagnosis.lines += [f"First diverging operator: {lost}."] * bool(lost)
-    diagnosis.lines += known_view_bug(trial.methods[sample])
+    diagnosis.lines += known_view_bug(trial, trial.methods[sample])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.program import Quantization, TensorSpec, is_rounded_float
+from harness.program import Quantization, TensorSpec, kernel_allowances
 from harness.verdict._compare import TensorComparison, compare, is_integral
 from harness.verdict._describe import amount, describe
 from harness.verdict._interpreter import DELEGATES, look_up, result_of
@@ -17,7 +17,7 @@ from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Array, Instruction
+    from harness.program import Array, Instruction, Method
     from harness.run import Step
 
 # Steps are judged by the defaults first, so that a test's own tolerance can neither
@@ -54,14 +54,29 @@ class Walk:
         self.unchecked: list[Instruction] = []
         self.partition_calls: list[PartitionCall] = []
         self._ours: dict[int, Array] = {}
+        self._theirs: dict[int, Array] = {}
+        self._is_intact = True
+        read = (index for each in self.method.instructions for index in each.inputs)
+        self._read = {*read, *self.method.outputs, *self.method.state, *self.method.views.values()}
         for step in steps:
             self._add(step)
 
     @property
+    def past_rounding(self) -> list[tuple[Step, TensorComparison]]:
+        """The floats in which a kernel has more than its own rounding."""
+        return [(step, c) for step, c in self.alone if c.by_rounding and not c.passed]
+
+    @property
     def only_rounds(self) -> bool:
-        return not self.unchecked and all(
-            call.only_rounds if (call := self.partition_call(step)) else _is_rounding(comparison)
-            for step, comparison in self.alone
+        return (
+            self._is_intact
+            and not self.unchecked
+            and all(
+                call.only_rounds
+                if (call := self.partition_call(step))
+                else _is_rounding(comparison)
+                for step, comparison in self.alone
+            )
         )
 
     def partition_call(self, step: Step | None) -> PartitionCall | None:
@@ -69,13 +84,16 @@ class Walk:
 
     def outputs(self, *, by_pytorch: bool = False) -> list[Array] | None:
         """None if an output is the result of no instruction."""
-        written = {index: x for step in self.steps for index, x in step.outputs.items()}
-        values = self._ours if by_pytorch else written
+        values = self._ours if by_pytorch else self._theirs
         found = [look_up(self.method, values, index) for index in self.method.outputs]
         return None if any(x is None for x in found) else [x for x in found if x is not None]
 
     def _add(self, step: Step) -> None:
         program, instruction, name = self.trial.program, step.instruction, self.method.name
+        for index, array in step.inputs.items():
+            written = look_up(self.method, self._theirs, index)
+            self._is_intact &= written is None or written.tobytes() == array.tobytes()
+        self._theirs.update(step.outputs)
         alone: Mapping[int, Array] | None
         if partition := program.partitions.get((name, instruction.index)):
             self.partition_calls.append(
@@ -89,13 +107,32 @@ class Walk:
                 self.unchecked.append(instruction)
             self._ours.update(step.outputs)
             return
-        self.alone += self._compared(step, alone)
+        self.alone += self._by_rounding(step, alone)
         known = {index: look_up(self.method, self._ours, index) for index in step.inputs}
         inputs = {**step.inputs, **{i: x for i, x in known.items() if x is not None}}
         is_same = all(x.tobytes() == step.inputs[i].tobytes() for i, x in inputs.items())
         chained = alone if is_same else result_of(program, instruction, inputs, name) or alone
         self.chained += self._compared(step, chained)
         self._ours.update(chained)
+
+    def _by_rounding(
+        self, step: Step, wanted: Mapping[int, Array]
+    ) -> list[tuple[Step, TensorComparison]]:
+        """A float is held to what this operator's rounding can do, if anything reads it."""
+        program, found, allowances = self.trial.program, [], None
+        indexes = [index for index in step.outputs if index in wanted]
+        for index, (_, comparison) in zip(indexes, self._compared(step, wanted), strict=True):
+            if comparison.errors is not None and not is_integral(comparison.expected):
+                if index not in self._read or not comparison.errors.any():
+                    comparison = comparison.held_to(np.zeros(comparison.errors.shape, bool))
+                else:
+                    allowances = allowances or kernel_allowances(
+                        program, step.instruction, step.inputs, self.method.name
+                    )
+                    if allowance := (allowances or {}).get(index):
+                        comparison = comparison.held_to(allowance.beyond(comparison.actual))
+            found.append((step, comparison))
+        return found
 
     def _compared(
         self, step: Step, wanted: Mapping[int, Array]
@@ -125,8 +162,7 @@ def _is_rounding(comparison: TensorComparison) -> bool:
         return False
     if comparison.quantization or is_integral(wanted):
         return bool(np.count_nonzero(errors) <= max(1, _MOST_NEAR_TIES * errors.size))
-    peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-    return is_rounded_float(comparison.actual, wanted, peak)
+    return True
 
 
 def find_divergence(walk: Walk) -> Divergence:
@@ -142,7 +178,10 @@ def find_divergence(walk: Walk) -> Divergence:
     allowed = [call.step for call in walk.partition_calls if call.only_rounds]
     unexcused = [(step, c) for step, c in walk.alone if not any(step is each for each in allowed)]
     bounded = walk.alone if own.lsb_is_given else unexcused
-    for results, tolerance in ((unexcused, _DEFAULT), (bounded, own), (biased, _EXACT)):
+    # Only a bound that the test gave can be closer than a float's rounding.
+    is_given = own.atol is not None or own.rtol is not None
+    given = [(step, c) for step, c in bounded if is_given or not c.by_rounding]
+    for results, tolerance in ((unexcused, _DEFAULT), (given, own), (biased, _EXACT)):
         if off := _beyond(results, tolerance):
             (step, comparison), *later = off
             lines = [f"First diverging operator: {located(step.instruction)}."]
@@ -150,6 +189,7 @@ def find_divergence(walk: Walk) -> Divergence:
                 tolerance = Tolerance(lsb=min(call.allowances))
                 comparison = _beyond([(step, comparison)], tolerance)[0][1]
             lines += describe("On the board's own inputs, its result", comparison, tolerance)
+            lines += _mixed_dim_orders(walk.method, step.instruction)
             if others := [other.instruction for other, _ in later if other is not step]:
                 lines.append(f"Also off on their own inputs: {_listed(others)}.")
             return Divergence([*lines, *unchecked], step)
@@ -161,6 +201,15 @@ def find_divergence(walk: Walk) -> Divergence:
     if len(bounded) == len(walk.alone) and (drifted := _beyond(walk.chained, own)):
         return Divergence([*lines, *_accumulation(walk, drifted[0][0].instruction, drifted[0][1])])
     return Divergence(lines, every_step_agrees=not unchecked)
+
+
+def _mixed_dim_orders(method: Method, instruction: Instruction) -> list[str]:
+    specs = [method.values[index] for index in (*instruction.inputs, *instruction.outputs)]
+    varying = [spec for spec in specs if isinstance(spec, TensorSpec) and not spec.constant]
+    orders = [list(spec.dim_order) for spec in varying if len(spec.shape) == len(varying[0].shape)]
+    if len({tuple(order) for order in orders}) < 2:
+        return []
+    return [f"Its operands and result lie in different dim orders: {', '.join(map(str, orders))}."]
 
 
 def located(instruction: Instruction) -> str:
@@ -175,7 +224,12 @@ def located(instruction: Instruction) -> str:
 def _beyond(
     results: Sequence[tuple[Step, TensorComparison]], tolerance: Tolerance
 ) -> list[tuple[Step, TensorComparison]]:
-    again = [(i, compare(c.actual, c.expected, tolerance, c.quantization)) for i, c in results]
+    again = [
+        (step, c)
+        if c.by_rounding and tolerance is _DEFAULT
+        else (step, compare(c.actual, c.expected, tolerance, c.quantization))
+        for step, c in results
+    ]
     return [(step, c) for step, c in again if not c.passed]
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 def may_be_drift(trial: Trial, judgement: Judgement) -> bool:
     misses = [miss.comparison for miss in judgement.misses]
     bounded = any(_has_hard_bound(comparison, trial.tolerance) for comparison in misses)
+    bounded |= trial.allowed is not None
     return trial.allows_drift and bool(misses) and not bounded and not judgement.objections
 
 
@@ -33,9 +34,20 @@ def is_drift(board: Board, trial: Trial, actual: Results, judgement: Judgement) 
         part = chain.only(samples)
         # Else a model that exports other code than it runs would be excused by its own export.
         own = [trial.expected[n] for n in samples]
-        if not chain.quantizes and not trial.compare(part.unlowered, own, samples).passed:
+        if not chain.quantizes and not trial.compare(part.quantized, own, samples).passed:
             return False
-        traces = (trial.trace(board, samples[: count + 1]) for count in range(len(samples)))
+        traces = [trial.trace(board, samples[: count + 1]) for count in range(len(samples))]
+        walks = [Walk(trial, *each) for each in zip(samples, traces, strict=True)]
+        if any(walk.past_rounding for walk in walks):
+            return False
+        # A decomposition may round otherwise than the operator that it stands for.
+        is_plain = not chain.quantizes and not with_state
+        if (
+            is_plain
+            and _rounds_its_way_to(walks[0], samples[0], actual)
+            and _is_model(walks[0], samples[0])
+        ):
+            continue
         followed = part.following([tensors_of(steps) for steps in traces])
         if not trial.compare([actual[n] for n in samples], followed.outputs, samples).passed:
             return False

@@ -11,12 +11,19 @@ from typing import TYPE_CHECKING
 from harness.errors import BenchFault, HarnessError
 from harness.verdict import _drift
 from harness.verdict._describe import describe_judgement, error_profile
-from harness.verdict._diagnosis import Diagnosis, diagnose, diagnose_lowering, noting_failure
+from harness.verdict._diagnosis import (
+    Diagnosis,
+    diagnose,
+    diagnose_lowering,
+    diagnose_rewrite,
+    noting_failure,
+)
 from harness.verdict._folder import FailureFolder
 from harness.verdict._judge import Judgement
 from harness.verdict._keeping import evidence_of, how_to_repeat, keep, replay_command, save_report
 from harness.verdict._known_bugs import how_it_was_made
 from harness.verdict._partitions import PartitionCall
+from harness.verdict._rewrites import WrongRewrite
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
@@ -102,7 +109,10 @@ class Failure:
         return fault
 
     def _kept(self, judgement: Judgement) -> FailureFolder | None:
-        notes, wrong = self._notes, [miss.sample for miss in judgement.misses]
+        notes, wrong = (
+            self._notes,
+            [m.sample for m in judgement.misses if m.sample < len(self._runs)],
+        )
         if folder := keep(self._board, self._trial, self._evidence, self._failures, notes, wrong):
             with noting_failure("Saving the board's outputs", notes):
                 folder.save_arrays("output", self._actual)
@@ -126,8 +136,8 @@ class Failure:
         # The folder gets the last link that held, so that a replay fails as this did.
         self._trial = replace(
             trial,
-            expected=chain.unlowered,
-            reference_name=chain.unlowered_name,
+            expected=chain.quantized,
+            reference_name=chain.quantized_name,
             tolerance=Tolerance(
                 trial.tolerance.atol, trial.tolerance.rtol, max(1, trial.tolerance.lsb)
             ),
@@ -136,11 +146,27 @@ class Failure:
         )
         wrong = replace(judgement, misses=[m for m in judgement.misses if m.sample in samples])
         return self._explained(
-            f"is lowered wrongly: the lowered edge program does not match {chain.unlowered_name}",
+            f"is lowered wrongly: the lowered edge program does not match {chain.quantized_name}",
             "in the lowered graph",
             wrong if wrong.misses else judgement,
             figures,
             lambda: diagnose_lowering(trial, samples[0]),
+        )
+
+    def of_rewrite(self, wrong: WrongRewrite, figures: Mapping[str, float]) -> Verdict:
+        trial, misses = self._trial, wrong.judgement.misses
+        self._trial = replace(
+            trial,
+            expected=wrong.wanted[: len(trial.samples)],
+            reference_name=wrong.wanted_name,
+            allows_drift=False,
+        )
+        return self._explained(
+            f"is rewritten wrongly: {wrong.graph} does not match {wrong.wanted_name}",
+            "in that graph",
+            wrong.judgement,
+            figures,
+            lambda: diagnose_rewrite(wrong.trial, misses[0].sample if misses else 0),
         )
 
     def _explained(

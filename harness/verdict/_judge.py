@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -64,8 +64,12 @@ def judge(
     tolerance: Tolerance,
     labels: Array | None = None,
     first: int = 0,
+    allowed: Mapping[int, Sequence[Array]] | None = None,
 ) -> Judgement:
     """`quantizations` are the outputs' grids, or give them for each sample.
+
+    `allowed` has, by sample, a bound for each element in place of the tolerance.
+
 
     `first` is the place of the model's own first output, after the inputs that it writes to.
     """
@@ -80,6 +84,11 @@ def judge(
         [compare(a, e, tolerance, q) for a, e, q in zip(got, wanted, grids(sample), strict=True)]
         for sample, (got, wanted) in enumerate(zip(actual, expected, strict=True))
     ]
+    for sample, bounds in (allowed or {}).items():
+        comparisons[sample] = [
+            each if each.errors is None else each.held_to(~(each.errors <= bound.ravel()))
+            for each, bound in zip(comparisons[sample], bounds, strict=True)
+        ]
     misses = [
         miss
         for miss in _numbered(comparisons)

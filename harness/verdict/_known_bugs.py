@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.program import ListSpec, TensorSpec
+from harness.errors import HarnessError, ModelFailure
+from harness.program import ListSpec, TensorSpec, without_own_parts
+from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.errors import Cause
-    from harness.program import Method, Program
-    from harness.run import Step
+    from harness.program import Instruction, Method, Program
+    from harness.run import Board, Step
 
 _KNOWN = "This matches a known bug in ExecuTorch: "
 _LINEAR_KERNEL_SUM = 3
@@ -31,10 +34,7 @@ class _KernelBug:
 
 def _has_other_layout(method: Method, step: Step) -> bool:
     specs = (method.values[index] for index in step.instruction.inputs)
-    return any(
-        isinstance(spec, TensorSpec) and list(spec.dim_order) != sorted(spec.dim_order)
-        for spec in specs
-    )
+    return any(isinstance(spec, TensorSpec) and not _is_contiguous(spec) for spec in specs)
 
 
 def _has_infinity(_: Method, step: Step) -> bool:
@@ -71,42 +71,119 @@ _KERNEL_BUGS = (
         "quantize_per_tensor does not saturate an infinity.",
     ),
 )
-# By what the device's log says.
-_REFUSALS = {
-    "input tensors have different dim orders": "the exporter gives a channels-last tensor and a "
-    "contiguous one to a kernel that wants one dim order.",
-    "expected tensor rank in [1, 4]": "the Cortex-M backend lowers a permutation of more "
-    "dimensions than its kernel takes.",
-    "Expect input tensor to be 3-D or 4-D": "a 3-D convolution is lowered, and has no kernel.",
-}
-# By the kernel whose result varies.
-_UNREPEATABLE = {
-    "cortex_m::quantized_transpose_conv2d.out": "CMSIS-NN's arm_transpose_conv_s8 leaves rows "
-    "unwritten where the padding is less than the stride.",
-}
 
 
-def known_kernel_bug(method: Method, step: Step) -> Iterator[str]:
+@dataclass(frozen=True)
+class _Refusal:
+    kind: str
+    kernel: str
+    strikes: Callable[[Method, Instruction], bool]
+    text: str
+
+
+def _tensors(method: Method, instruction: Instruction) -> list[TensorSpec]:
+    specs = (method.values[index] for index in (*instruction.inputs, *instruction.outputs))
+    return [spec for spec in specs if isinstance(spec, TensorSpec)]
+
+
+def _mixes_layouts(method: Method, instruction: Instruction) -> bool:
+    return len({_is_contiguous(spec) for spec in _tensors(method, instruction)}) > 1
+
+
+def _has_five_dimensions(method: Method, instruction: Instruction) -> bool:
+    return len(_tensors(method, instruction)[0].shape) > 4
+
+
+_REFUSALS = (
+    _Refusal(
+        "refused",
+        r"aten::(?!convolution)",
+        _mixes_layouts,
+        "the exporter gives a channels-last tensor and a contiguous one to a kernel that wants "
+        "one dim order.",
+    ),
+    _Refusal(
+        "refused",
+        r"cortex_m::transpose\.",
+        _has_five_dimensions,
+        "the Cortex-M backend lowers a permutation of more dimensions than its kernel takes.",
+    ),
+    _Refusal(
+        "refused",
+        r"aten::convolution\.",
+        _has_five_dimensions,
+        "a 3-D convolution is lowered, and has no kernel.",
+    ),
+    _Refusal(
+        "unrepeatable",
+        r"cortex_m::quantized_transpose_conv2d\.",
+        lambda *_: True,
+        "CMSIS-NN's arm_transpose_conv_s8 leaves rows unwritten where the padding is less than "
+        "the stride.",
+    ),
+)
+
+
+def has_own_kernels(board: Board) -> bool:
+    return any(bench.extra_sources or bench.libraries for bench in board.benches)
+
+
+def known_kernel_bug(trial: Trial, method: Method, step: Step) -> Iterator[str]:
     for bug in _KERNEL_BUGS:
-        if re.match(bug.kernel, step.instruction.name) and bug.strikes(method, step):
+        matches = re.match(bug.kernel, step.instruction.name) and bug.strikes(method, step)
+        if matches and _is_executorchs(trial, method, partial(_has_call, method, step.instruction)):
             yield _KNOWN + bug.text
 
 
-def known_refusal(cause: Cause, device_log: str) -> Iterator[str]:
-    if cause.kind == "unrepeatable" and cause.operator in _UNREPEATABLE:
-        yield _KNOWN + _UNREPEATABLE[cause.operator]
-    yield from (_KNOWN + text for logged, text in _REFUSALS.items() if logged in device_log)
+def known_refusal(trial: Trial, error: ModelFailure) -> Iterator[str]:
+    method = trial.methods[min(error.sample, len(trial.methods) - 1)]
+    if error.instruction is None or error.instruction >= len(method.instructions):
+        return
+    instruction = method.instructions[error.instruction]
+    for bug in _REFUSALS:
+        matches = bug.kind == error.cause.kind and re.match(bug.kernel, instruction.name)
+        is_there = partial(_has_call, method, instruction)
+        if (
+            matches
+            and bug.strikes(method, instruction)
+            and _is_executorchs(trial, method, is_there)
+        ):
+            yield _KNOWN + bug.text
 
 
-def known_view_bug(method: Method) -> Iterator[str]:
+def has_view_of_other_layout(method: Method) -> bool:
+    bases = (method.values[index] for index in method.views.values())
+    return any(isinstance(base, TensorSpec) and not _is_contiguous(base) for base in bases)
+
+
+def known_view_bug(trial: Trial, method: Method) -> Iterator[str]:
     """For a program whose every kernel is right."""
-    for base in (method.values[index] for index in method.views.values()):
-        if isinstance(base, TensorSpec) and list(base.dim_order) != sorted(base.dim_order):
-            yield (
-                f"{_KNOWN}a view or flatten of the channels-last {base} is made without moving its "
-                "elements."
-            )
-            return
+    if has_view_of_other_layout(method) and _is_executorchs(
+        trial, method, has_view_of_other_layout
+    ):
+        yield (
+            f"{_KNOWN}a view or flatten of the channels-last tensor is made without moving its "
+            "elements."
+        )
+
+
+def _is_executorchs(trial: Trial, method: Method, shows: Callable[[Method], bool]) -> bool:
+    """Whether it is there without the user's own passes and quantizer, too."""
+    with suppress(HarnessError):
+        plain = without_own_parts(trial.program)
+        return plain is not None and shows(plain.method(method.name))
+    return False
+
+
+def _has_call(method: Method, instruction: Instruction, other: Method) -> bool:
+    def form(owner: Method, call: Instruction) -> object:
+        return call.name, [(spec.shape, spec.dim_order) for spec in _tensors(owner, call)]
+
+    return any(form(other, each) == form(method, instruction) for each in other.instructions)
+
+
+def _is_contiguous(spec: TensorSpec) -> bool:
+    return list(spec.dim_order) == sorted(spec.dim_order)
 
 
 def how_it_was_made(program: Program, cpu: str) -> Iterator[str]:

@@ -36,7 +36,7 @@ def judge_lowering(trial: Trial) -> LoweringLink | None:
     chain = trial.chain
     if chain is None or trial.expected_is_given or chain.lowered is None:
         return None
-    judgement = trial.compare(chain.lowered, chain.unlowered)
+    judgement = trial.compare(chain.lowered, chain.quantized)
     if judgement.passed:
         return LoweringLink(judgement)
     followed = trial.compare(chain.lowered, chain.following_lowered())
@@ -45,7 +45,6 @@ def judge_lowering(trial: Trial) -> LoweringLink | None:
 
 
 def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
-    """A graph may be wrong between two passes that belong together, so this looks backwards."""
     assert trial.chain
     samples = trial.leading_to(sample)
     stages = trial.chain.only(samples).stages()
@@ -56,17 +55,24 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
         return trial.compare(stage.outputs, stage.followed.outputs, samples).passed
 
     verdicts = list(map(is_right, stages))
+    if (first := first_that_stays_wrong(verdicts)) is None:
+        return WrongPass(all_right=bool(verdicts) and verdicts[-1] is True)
     start = max((n + 1 for n, right in enumerate(verdicts) if right), default=0)
-    if False not in verdicts[start:]:
-        return WrongPass(all_right=bool(stages) and start == len(stages))
-    first = verdicts.index(False, start)
-    wrong, followed = stages[first], stages[first].followed
-    lost = zip(followed.lost, followed.origins, strict=True) if followed else ()
-    operator, origin = next((each for each in lost if each[0]), ("", None))
+    followed = stages[first].followed
+    assert followed
+    lost, name = followed.first_lost, stages[first].after
     unjudged = list(dict.fromkeys(stage.after for stage in stages[start:first] if stage.after))
     earlier = [stage.after for stage in stages[:first] if stage.after]
-    if wrong.after:
-        lines = [f"First wrong pass: {wrong.after}."]
+    changers = [each.after for each in stages[: first + 1] if each.after and each.is_changed]
+    if (at := lost.near) in stages[first].stranded:
+        name = next(stage.after for stage in stages if at in stage.waiting)
+        lines = [f"First wrong pass: {name}.", f"First diverging operator: {at}."]
+        lines.append("That pass gave it integers, and no later one lowered it.")
+        return WrongPass(lines, name, str(at), origin=at)
+    if name and name not in changers:
+        name = changers[-1] if changers else ""
+    if name:
+        lines = [f"First wrong pass: {name}."]
     elif unjudged:
         lines = [f"The graph is first seen to be wrong after the pass {unjudged[-1]}."]
     elif earlier:
@@ -80,6 +86,12 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
         lines.append(
             f"PyTorch cannot run the graph after {', '.join(unjudged)}, so the fault may be there."
         )
-    if operator:
-        lines.append(f"First diverging operator: {operator}.")
-    return WrongPass(lines, wrong.after, operator, origin=origin)
+    if lost.text:
+        lines.append(f"First diverging operator: {lost.text}.")
+    return WrongPass(lines, name, lost.text, origin=lost.origin if lost.text else None)
+
+
+def first_that_stays_wrong(verdicts: Sequence[bool | None]) -> int | None:
+    """A graph may be wrong between two passes that belong together, so this looks backwards."""
+    start = max((n + 1 for n, right in enumerate(verdicts) if right), default=0)
+    return verdicts.index(False, start) if False in verdicts[start:] else None

@@ -85,5 +85,6 @@ def merged(earlier: Verdict, later: Verdict) -> Verdict:
         largest_error=max(earlier.largest_error, later.largest_error),
         metrics=metrics,
         warnings=tuple(each for each in later.warnings if each in earlier.warnings),
+        unchecked=tuple(dict.fromkeys((*earlier.unchecked, *later.unchecked))),
         drifted=earlier.drifted or later.drifted,
     )

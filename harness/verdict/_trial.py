@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,8 @@ class Trial:
     """The model's stages on these samples, if the model is at hand."""
     allows_drift: bool = False
     """Whether rounding that adds up may take outputs past the default tolerance."""
+    allowed: Mapping[int, Sequence[Array]] | None = None
+    """By sample, a bound for each element that is closer than the default tolerance."""
 
     @cached_property
     def methods(self) -> list[Method]:
@@ -55,7 +57,9 @@ class Trial:
 
     def judge(self, actual: Results, expected: Results | None = None) -> Judgement:
         wanted = self.expected if expected is None else expected
-        return judge(actual, wanted, self.grids, self.tolerance, self.labels, self._first)
+        return judge(
+            actual, wanted, self.grids, self.tolerance, self.labels, self._first, self.allowed
+        )
 
     def compare(
         self, actual: Results, wanted: Results, samples: Sequence[int] | None = None
@@ -68,7 +72,9 @@ class Trial:
 
     def accuracy_of(self, outputs: Results) -> float:
         """Of any stage's outputs, against the labels."""
-        judgement = judge(outputs, outputs, self.grids, Tolerance(), self.labels, self._first)
+        judgement = judge(
+            outputs, outputs, self.grids, Tolerance(), self.labels, self._first, self.allowed
+        )
         return judgement.metrics["accuracy"]
 
     def leading_to(self, sample: int) -> Sequence[int]:

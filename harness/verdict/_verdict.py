@@ -47,6 +47,8 @@ class Verdict:
     flow: str = ""
     replay: str = ""
     """The command that repeats it from the failure folder."""
+    unchecked: tuple[str, ...] = ()
+    """On a pass: the links whose reference could not be computed."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True

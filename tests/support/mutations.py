@@ -18,7 +18,7 @@ from tests.support.labs import firmware, write_lab
 from tests.support.small_models import Calling
 
 # The kinds of firmware/mutating_kernels.cpp.
-NONE, ADD, SCALE, SWAP, TRANSPOSE, UNWRITTEN, OVERRUN = range(7)
+NONE, ADD, SCALE, SWAP, TRANSPOSE, UNWRITTEN, OVERRUN, RELATIVE, OFFSET, FLUSH, BITS = range(11)
 
 # The kind of fault, the arguments that it is planted in, and the changes to choose from.
 _BY_ARGUMENT = (
@@ -45,13 +45,13 @@ class Change:
 @dataclass(frozen=True)
 class Outcome:
     where: str
-    """kernel or graph"""
+    """kernel, float kernel, graph, rewrite or state"""
     fault: str
     subject: str
     caught: bool
     named: bool
     effect: float
-    """The largest change of an output, in default tolerances: up to 1 is rounding."""
+    """The largest change of an output, in units of what rounding may do."""
     message: str = ""
 
 
@@ -66,7 +66,7 @@ def _arming_program():
     return compile_model(Calling(torch.bitwise_not), (torch.zeros(5, dtype=torch.int32),))
 
 
-def _arm(board, call, change):
+def arm(board, call, change):
     numbers = [change.how, call, change.argument, change.element, change.amount]
     board.run(_arming_program(), (torch.tensor(numbers, dtype=torch.int32),))
 
@@ -105,7 +105,7 @@ class Subject:
         self._samples = [example, *case.samples(1)]
         self._program = compile_model(self._model, self._samples, flow=flow, name=case.name)
         board.expect([self._program, _arming_program()])
-        _arm(board, 0, Change("", NONE))
+        arm(board, 0, Change("", NONE))
         self._sound = self._checked(self._program)
         self._sound.raise_on_mismatch()
 
@@ -126,15 +126,17 @@ class Subject:
                     Change("overrun output", OVERRUN, amount=random.choice((1, 16, 256))),
                 ]
             candidates += [(number, change) for change in changes]
-        number, change = _one_of(candidates, random)
-        _arm(self._board, number, change)
+        return self._planted("kernel", calls, *_one_of(candidates, random))
+
+    def _planted(self, where, calls, number, change):
+        arm(self._board, number, change)
         place = (
             rf"{re.escape(calls[number].name)}[^\n]{{0,200}}?instruction {calls[number].index}\b"
         )
         try:
-            return self._outcome("kernel", change, calls[number].name, place, self._program)
+            return self._outcome(where, change, calls[number].name, place, self._program)
         finally:
-            _arm(self._board, 0, Change("", NONE))
+            arm(self._board, 0, Change("", NONE))
 
     def in_graph(self, random):
         """None if the graph has no place for a fault."""
@@ -180,10 +182,10 @@ class Subject:
         try:
             verdict = self._checked(program)
         except ModelFailure as error:
-            named = bool(re.search(place if where == "kernel" else operator, error.message))
+            named = bool(re.search(operator if where == "graph" else place, error.message))
             return Outcome(where, change.fault, subject, True, named, np.inf, error.message)
         named = bool(re.search(place, verdict.diverging_operator))
-        named &= where == "kernel" or verdict.wrong_pass == "PlantedFault"
+        named &= where != "graph" or verdict.wrong_pass == "PlantedFault"
         effect = self._effect(verdict)
         return Outcome(
             where, change.fault, subject, not verdict.passed, named, effect, verdict.explanation

@@ -12,9 +12,11 @@ from harness.program.compiler._executorch import (
 )
 from harness.program.compiler._notes import Notes, OperatorOrigin
 from harness.program.compiler._placement import as_claims
+from harness.program.compiler._unsteady import unsteady_model
 
 if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
+    from harness.program.compiler._cache_key import content_digest
     from harness.program.compiler._compile import compile_source
     from harness.program.compiler._export import buffer_stamps
     from harness.program.compiler._graphs_of import GraphsOf
@@ -31,6 +33,7 @@ __all__ = [
     "buffer_stamps",
     "callable_graph",
     "compile_source",
+    "content_digest",
     "copy_module",
     "delegate_of",
     "flat",
@@ -43,11 +46,12 @@ __all__ = [
     "register_operators",
     "restoring_state",
     "snapshot",
+    "unsteady_model",
     "with_reference",
 ]
 # These import torch.
 __getattr__ = on_first_use(
     __name__,
     __all__,
-    ["_source", "_export", "_quantize", "_graphs_of", "_by_hand", "_compile"],
+    ["_source", "_export", "_quantize", "_graphs_of", "_by_hand", "_cache_key", "_compile"],
 )

@@ -15,8 +15,9 @@ from torch.fx import Node
 
 from harness import _graphs
 from harness._system import collecting_later
-from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
+from harness.errors import BenchFault, FailureStage, HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow
+from harness.program.compiler._notes import OperatorOrigin
 
 _OURS = str(Path(__file__).parents[2]) + "/"
 _OUR_MODELS = f"{_OURS}models/"
@@ -30,15 +31,17 @@ _Frames = list[tuple[FrameType, int]]
 
 
 @contextmanager
-def attempting(what: str, hint: str, flow: Flow | None = None) -> Iterator[None]:
-    """Give `flow` for the work in which its own parts run, and the model's code does not."""
+def attempting(
+    what: str, hint: str, stage: FailureStage, flow: Flow | None = None
+) -> Iterator[None]:
+    """Give `flow` for the work in which its own parts run, and not the model's code."""
     try:
         with _graphs.repeatably(), collecting_later(), own_work_in(flow):
             yield
     except (HarnessError, MemoryError, OSError):
         raise
     except Exception as error:
-        raise _explained(error, what, hint, flow) from error
+        raise _explained(error, what, hint, stage, flow) from error
 
 
 def own_work_in(flow: Flow | None) -> AbstractContextManager[None]:
@@ -55,7 +58,9 @@ def users_line(stack_trace: str) -> str:
     return lines[-1] if lines else ""
 
 
-def _explained(error: Exception, what: str, hint: str, flow: Flow | None) -> HarnessError:
+def _explained(
+    error: Exception, what: str, hint: str, stage: FailureStage, flow: Flow | None
+) -> HarnessError:
     causes: list[BaseException] = [error]
     while isinstance(causes[-1].__cause__, Exception):
         causes.append(causes[-1].__cause__)
@@ -69,26 +74,28 @@ def _explained(error: Exception, what: str, hint: str, flow: Flow | None) -> Har
         return BenchFault(
             f"The harness has a bug at {_place(*frames[-1])}, so {what}: {reason}",
             hint="Report it with this traceback. The model is not at fault.",
-        )
+        ).because(culprit="harness", stage=stage)
     users = [_place(*each) for each in frames if _is_users(each[0])]
     passes = [name for cause in causes for name in _PASS.findall(str(cause))]
     where = [f"In the pass {passes[-1]}."] if passes else []
-    layer = _layer(frames)
-    where += [f"At the model's {layer}."] if layer else []
+    at = _origin(frames)
+    where += [f"At the model's {at}."] if at.operator else []
+    fields = {"stage": stage, "wrong_pass": passes[-1] if passes else ""}
+    fields |= {"operator": at.operator, "layer": at.module, "source": at.source}
     if flow and flow.runs_foreign_code and users:
         return ModelFailure(
             "\n".join(
                 [f"{what}: {reason}", f"Raised in the flow's own code, at {users[-1]}.", *where]
             ),
             hint="Mend the flow; its traceback is the cause of this one.",
-        )
+        ).because(kind="compiler error", culprit="flow", **fields)
     line = users_line(str(root)) or (users[-1] if users else "")
-    where += [f"At {line}."] if line and not layer else []
+    where += [f"At {line}."] if line and not at.operator else []
+    fields["source"] = at.source or line
     if "data-dependent" in str(root).lower():
         hint = "Export cannot follow Python that looks at a tensor's values. Use torch.cond."
-    elif flow and layer:
-        hint = f"Write that layer another way. {hint}"
-    return Unsupported("\n".join([f"{what}: {reason}", *where]), hint=hint)
+    fields |= {"kind": "compiler error"} if flow else {"culprit": "model"}
+    return Unsupported("\n".join([f"{what}: {reason}", *where]), hint=hint).because(**fields)
 
 
 def _place(frame: FrameType, line: int) -> str:
@@ -106,13 +113,13 @@ def _is_users(frame: FrameType) -> bool:
     return not (_is_ours(frame) or is_python or package in _LIBRARIES or file.startswith("<"))
 
 
-def _layer(frames: _Frames) -> str:
+def _origin(frames: _Frames) -> OperatorOrigin:
     """The operator that a pass was at when it failed, from the node that its code was holding."""
     for frame, _ in reversed(frames):
         if not _is_ours(frame):
             for node in (frame.f_locals.get(name) for name in ("node", "n")):
                 if isinstance(node, Node):
                     near = (node, *node.users, *node.all_input_nodes)
-                    if text := next(filter(None, map(_graphs.origin_text, near)), ""):
-                        return text
-    return ""
+                    if known := next(filter(None, map(_graphs.origin_fields, near)), ()):
+                        return OperatorOrigin(*known)
+    return OperatorOrigin()

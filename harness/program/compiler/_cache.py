@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from harness._graphs import compiler_memory
 from harness._system import Cache, is_bypassed
-from harness._text import cache_bypasses
+from harness._text import remarks
 from harness.errors import BenchFault
 from harness.flows import Compiler
 from harness.program.compiler._cache_key import content_digest, own_operator, program_key
@@ -43,7 +43,7 @@ class CacheEntry:
     ) -> Files:
         """From the cache of that name, or else made and stored. An audit compares `essence`."""
         if patch := compiler_memory().patch:
-            cache_bypasses[f"{patch} is patched"] += 1
+            remarks.not_cached.add(f"{patch} is patched")
             return make()
         cache = Cache(name)
         if (files := cache.get(self.key)) is None:
@@ -65,7 +65,7 @@ class CacheEntry:
         elif not files_are_as_surveyed():
             reason = "the compiler's files changed while this process ran"
         if reason:
-            cache_bypasses[reason] += 1
+            remarks.not_cached.add(reason)
         cache.put(self.key, files, for_later_runs=not reason)
         return files
 
@@ -86,7 +86,7 @@ def cache_entry(
         f"the flow {flow} writes files as it compiles": compiler.writes_files,
     }
     if reason := next((text for text, holds in reasons.items() if holds), ""):
-        cache_bypasses[reason] += 1
+        remarks.not_cached.add(reason)
         return None
     key = program_key(source, exported, str(dict(compiler.versions)))
     is_audited = (

@@ -22,6 +22,7 @@ from harness.program.compiler._notes import Notes, Part
 from harness.program.compiler._partition_files import saved_partitions
 from harness.program.compiler._quantize import finish_training
 from harness.program.compiler._source import Source
+from harness.program.compiler._unsteady import unsteady_model
 from harness.program.pte import TensorSpec
 
 _Kind = TypeVar("_Kind", bound=Compiled)
@@ -63,7 +64,13 @@ def _export_and_lower(source: Source, kind: type[_Kind]) -> _Kind:
 
     def lower_to_files() -> Files:
         nonlocal lowered
-        return _as_files(lowered := lower(source, exported))
+        try:
+            return _as_files(lowered := lower(source, exported))
+        except Unsupported as error:
+            for at in (notes.origins[n] for notes in described.values() for n in notes.unsteady):
+                if (at.operator, at.module) == (error.cause.operator, error.cause.layer):
+                    raise unsteady_model(source.name, at) from error
+            raise
 
     with Cache("programs").producing(entry.key) if entry else nullcontext():
         files = entry.fetch("programs", lower_to_files, _essence) if entry else lower_to_files()

@@ -7,7 +7,6 @@ imports none of it.
 from __future__ import annotations
 
 import copy
-import inspect
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest.mock import patch
 
 from harness._graphs import flatten, import_compiler, unflatten
-from harness.flows import Backend, built_in_flows
+from harness.flows import Backend, built_in_flows, pass_name
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -162,8 +161,7 @@ def observing_passes(observe: Callable[[str, ExportedProgram], None]) -> Iterato
             alone = copy.copy(manager)
             alone.passes, alone.constraints = [each], []
             program = run_all(program, alone, *args, **kwargs)
-            own = inspect.unwrap(each)
-            observe(getattr(own, "__name__", type(own).__name__), program)
+            observe(pass_name(each), program)
         return program
 
     with patch.object(_program, "_transform_with_pass_manager", one_at_a_time):

@@ -25,12 +25,12 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
     exported = {}
     for method, example in source.examples.items():
         subject = source.name if method == "forward" else f"{source.name}.{method}"
-        with attempting(f"{subject} does not export", _HINT):
+        with attempting(f"{subject} does not export", _HINT, "export"):
             exported[method] = source.export(method, source.fresh(method), example)
         tag_origins(exported[method].graph_module)
         _require_few_dimensions(exported[method].graph_module, subject)
     if len(exported) > 1:
-        with attempting(f"{source.name} does not run", _HINT):
+        with attempting(f"{source.name} does not run", _HINT, "export"):
             state = _written_buffers(source)
         for program in exported.values():
             _declare_state(program, state)
@@ -49,9 +49,22 @@ def describe(exported: ExportedProgram, signature: Signature) -> MethodNotes:
     structure = exported.call_spec.out_spec
     returned = _graphs.unflatten([0] * structure.num_leaves, structure)
     names = value_names(returned)
-    notes = MethodNotes(origins, signature=replace(signature, outputs=names))
+    nodes = enumerate(_graphs.operator_nodes(exported.graph_module))
+    unsteady = [number for number, node in nodes if _is_random_or_training(node)]
+    notes = MethodNotes(origins, signature=replace(signature, outputs=names), unsteady=unsteady)
     ends = [shapes_at(exported, end) for end in ("least", "middle", "low", "high")]
     return notes if ends[0] == ends[3] else replace(notes, smallest=ends[0], resizes=ends[1:])
+
+
+def _is_random_or_training(node: Node) -> bool:
+    if not _graphs.operator_name(node.target):
+        return False
+    names = (each.name for each in _graphs.schema_arguments(node.target))
+    arguments = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    if switch := {"train", "training"} & arguments.keys():
+        return bool(arguments[switch.pop()] and arguments.get("p") != 0)
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_seeded and bool(arguments.get("dropout_p", "attention" not in str(node.target)))
 
 
 def _origin(node: Node) -> OperatorOrigin:

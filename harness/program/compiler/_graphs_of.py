@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from torch.fx import GraphModule
@@ -15,6 +15,7 @@ from harness.program.compiler._export import export_methods
 from harness.program.compiler._lowering import Lowered, Observer, lower, quantize_methods
 from harness.program.compiler._quantize import Quantized, callable_graph
 from harness.program.compiler._source import Source
+from harness.program.compiler._torchao import observing_rewrites
 
 
 class GraphsOf:
@@ -39,13 +40,21 @@ class GraphsOf:
     def quantized(self) -> Mapping[str, GraphModule]:
         """By method, the graph that lowering must keep the meaning of: quantized, or exported."""
         if not self.source.flow.quantizes:
-            return {m: callable_graph(each) for m, each in export_methods(self.source).items()}
+            return self.exported()
+        return {method: each.module for method, each in self.quantizing.items()}
+
+    @cached_property
+    def quantizing(self) -> Mapping[str, Quantized]:
+        """By method, all that quantizing left."""
         if self._lowered:
-            return {method: each.module for method, each in self._lowered.quantized.items()}
+            return self._lowered.quantized
         quantized = quantize_methods(self.source, export_methods(self.source))
         if any(graph_digest(each.module) != self._digests[m] for m, each in quantized.items()):
             raise self._unrepeatable("is quantized differently")
-        return {method: each.module for method, each in quantized.items()}
+        return quantized
+
+    def exported(self) -> Mapping[str, GraphModule]:
+        return {m: callable_graph(each) for m, each in export_methods(self.source).items()}
 
     @property
     def lowered(self) -> Lowered:
@@ -57,9 +66,10 @@ class GraphsOf:
             self._lowered = again
         return self._lowered
 
-    def quantize_again(self) -> Mapping[str, Quantized]:
-        """By method, with the graph that was calibrated."""
-        return quantize_methods(self.source, export_methods(self.source), keep_observed=True)
+    def quantize_again(self, observe: Callable[[str, GraphModule], None]) -> None:
+        """`observe` gets the name of each step, and the graph after it."""
+        with observing_rewrites(observe):
+            quantize_methods(self.source, export_methods(self.source), observe)
 
     def refusals(self) -> Refusals:
         """Lowers the model again, to hear why operators are not accelerated."""

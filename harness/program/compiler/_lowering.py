@@ -20,18 +20,21 @@ from harness._graphs import (
     short_name,
 )
 from harness._text import step
-from harness.errors import ModelFailure
+from harness.errors import FailureStage, ModelFailure, Unsupported
 from harness.flows import Lowering, Partition
 from harness.program.compiler import _executorch
 from harness.program.compiler._blame import attempting
+from harness.program.compiler._model_faults import fault_in_model
 from harness.program.compiler._notes import Part
-from harness.program.compiler._quantize import Quantized, callable_graph, quantize
+from harness.program.compiler._quantize import Quantized, callable_graph
 from harness.program.compiler._source import Source
+from harness.program.compiler._state import quantize_keeping_state
 from harness.program.pte import Plan, count_macs, read_plans
 
 _TRANSPOSED_ARGUMENT = 6
 
 Observer = Callable[[str, ExportedProgram], None]
+RewriteObserver = Callable[[str, GraphModule], None]
 
 
 @dataclass
@@ -58,21 +61,31 @@ class Lowered:
 
 
 @contextmanager
-def _compiling(source: Source, what: str) -> Iterator[None]:
+def _compiling(source: Source, what: str, stage: FailureStage) -> Iterator[None]:
     flow = source.flow
     flow.backend.load(flow.options)
+    flow.require_places()
     hint = "See whether the model works in another flow; the cause has ExecuTorch's traceback."
     failure = f"{source.name} cannot be {what} in the {flow} flow"
-    with attempting(failure, hint, flow), listing_operators_once():
+    with attempting(failure, hint, stage, flow), listing_operators_once():
         yield
 
 
 def quantize_methods(
-    source: Source, exported: Mapping[str, ExportedProgram], *, keep_observed: bool = False
+    source: Source,
+    exported: Mapping[str, ExportedProgram],
+    observe: RewriteObserver = lambda *_: None,
 ) -> dict[str, Quantized]:
     """Uses up `exported`."""
-    with _compiling(source, "quantized"):
-        return {m: quantize(source, m, e, keep_observed=keep_observed) for m, e in exported.items()}
+    try:
+        with _compiling(source, "quantized", "quantize"):
+            return {
+                m: quantize_keeping_state(source, m, each, observe) for m, each in exported.items()
+            }
+    except Unsupported as error:
+        if fault := fault_in_model(source):
+            raise fault from error
+        raise
 
 
 def lower(
@@ -88,7 +101,7 @@ def lower(
         if source.flow.quantizes or source.flow.options["layout"]:
             lowered.quantized = quantize_methods(source, exported)
         try:
-            with _compiling(source, "lowered"):
+            with _compiling(source, "lowered", "lower"):
                 result = _through_passes(source, dict(exported), lowered, etrecord, observe)
                 final = finish(result, lowered, f"The flow {source.flow} gave")
                 lowered.etrecord = _executorch.etrecord_bytes(final) if etrecord else b""

@@ -46,6 +46,8 @@ class MethodNotes:
     signature: Signature | None = None
     written: list[int] = field(default_factory=list)
     """The positions of the inputs that it writes to, and returns ahead of the model's outputs."""
+    unsteady: list[int] = field(default_factory=list)
+    """The origins that draw random numbers, or are in training mode."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Notes:
                 method["resizes"],
                 Signature(**method["signature"]) if method.get("signature") else None,
                 method.get("written", []),
+                method.get("unsteady", []),
             )
             for name, method in dict(stored["methods"]).items()
         }

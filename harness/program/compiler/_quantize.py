@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,8 +31,10 @@ class Quantized:
     """The constant methods that describe its integer inputs and outputs."""
     remark: str = ""
     """What was chosen for the user, to be said with any failure."""
-    observed: GraphModule | None = None
-    """On request, the float graph as it was calibrated, with its observers."""
+    prepared: GraphModule | None = None
+    """The float graph as our samples calibrated it, with its observers."""
+    given: GraphModule | None = None
+    """In its place, the graph of a model that came quantized."""
 
 
 def finish_training(source: Source) -> Source:
@@ -48,9 +50,9 @@ def finish_training(source: Source) -> Source:
     from torchao.quantization.pt2e import move_exported_model_to_eval
 
     hint = "Pass what prepare_qat_pt2e returned, after training it."
-    with attempting(f"{source.name} cannot be converted", hint):
+    with attempting(f"{source.name} cannot be converted", hint, "quantize"):
         trained = move_exported_model_to_eval(source.model)
-        return replace(source, model=source.flow.backend.convert_trained(trained))
+        return replace(source, model=source.flow.backend.convert_trained(trained), was_trained=True)
 
 
 def is_quantized(module: torch.nn.Module) -> bool:
@@ -59,9 +61,13 @@ def is_quantized(module: torch.nn.Module) -> bool:
 
 
 def quantize(
-    source: Source, method: str, exported: ExportedProgram, *, keep_observed: bool = False
+    source: Source,
+    method: str,
+    exported: ExportedProgram,
+    observe: Callable[[str, GraphModule], None],
 ) -> Quantized:
     flow, example, module = source.flow, source.examples[method], callable_graph(exported)
+    observe("torch.export", module)
     layout, remark = flow.options["layout"], ""
     is_settled = layout or source.keeps_layout
     reason = "" if is_settled else flow.backend.why_channels_last(module, flow.options)
@@ -69,26 +75,34 @@ def quantize(
     if _strides(laid_out) != _strides(example):
         _replace_views(module)
         module = callable_graph(source.export(method, module, laid_out))
-        if reason:
-            remark = (
-                f"The flow exported this model channels-last, because {reason}. "
-                'To export it as it was given, pass layout="contiguous".'
-            )
-    observed = None
+        observe("the change of layout", module)
+        remark = f"The flow exported this model channels-last, because {reason}." if reason else ""
+    if layout == "contiguous" and (why := flow.backend.why_channels_last(module, flow.options)):
+        remark = f'Without layout="contiguous" the flow would choose channels-last, because {why}.'
+    prepared = given = None
 
-    def calibrate(prepared: GraphModule) -> None:
-        nonlocal observed
+    def calibrate(observed: GraphModule) -> None:
+        nonlocal prepared
         samples = source.calibration[method]
-        _calibrate(prepared, source.name, samples, "channels-last" if reason else layout)
-        observed = copy.deepcopy(prepared) if keep_observed else None
+        _calibrate(observed, source.name, samples, "channels-last" if reason else layout)
+        observe("prepare_pt2e", observed)
+        prepared = _twin(observed)
 
     if flow.quantizes and not is_quantized(module):
         module = flow.quantize(module, calibrate)
         _require_finite_scales(module, source.name)
-    quantized = Quantized(module, laid_out, remark=remark, observed=observed)
+        observe("convert_pt2e", module)
+    elif flow.quantizes:
+        given = _twin(module)
+    quantized = Quantized(module, laid_out, remark=remark, prepared=prepared, given=given)
     if flow.options["quantized_io"]:
         return _with_integer_io(quantized, source.name, method)
     return quantized
+
+
+def _twin(module: GraphModule) -> GraphModule:
+    """With a graph of its own, which later steps leave alone, and the same tensors."""
+    return GraphModule(module, copy.deepcopy(module.graph))
 
 
 @contextmanager
@@ -120,7 +134,7 @@ def _calibrate(
 ) -> None:
     hint = "Give it finite samples, in the shapes that the model was exported for."
     with (
-        attempting(f"{name} cannot be calibrated", hint),
+        attempting(f"{name} cannot be calibrated", hint, "quantize"),
         step("calibrate", name, quiet=True) as advance,
         torch.no_grad(),
         restoring_state(prepared),

@@ -30,6 +30,7 @@ from harness.program.samples import (
 )
 
 CHANNELS_LAST = (0, 2, 3, 1)
+_QUANTIZED_BY_TORCH_AO = ("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized")
 
 Samples = Mapping[str, Sequence[tuple[Any, ...]]]
 """By method."""
@@ -47,6 +48,8 @@ class Source:
     calibration: Mapping[str, Sequence[Sample]] = field(default_factory=dict)
     keeps_layout: bool = False
     """Whether the flow's own choice of layout is set aside, because it did not work out."""
+    was_trained: bool = False
+    """Whether it came with fake quantization, and `model` is what that was converted to."""
     dynamic_shapes: Any = None
     dimensions: Sequence[Any] = ()
     """The dynamic dimensions of each input, of a model that came exported."""
@@ -95,7 +98,7 @@ def snapshot(
         own_example = model.example_inputs if dimensions else None
         model = model.module(check_guards=False)
     _require_module(model, name := name or type(model).__name__, samples)
-    with attempting(f"{name} cannot be copied", "Give the module a __deepcopy__."):
+    with attempting(f"{name} cannot be copied", "Give the module a __deepcopy__.", "export"):
         own = copy_module(model)
     # An exported module refuses eval(): its mode is part of its graph.
     with suppress(NotImplementedError):
@@ -130,6 +133,12 @@ def _require_module(model: Any, name: str, samples: Samples) -> None:
                 f"{name}{f'.{path}' if path else ''} is TorchScript, which does not export.",
                 hint="Pass the nn.Module that was traced or scripted.",
             )
+        if type(module).__module__.startswith(_QUANTIZED_BY_TORCH_AO):
+            raise Unsupported(
+                f"{name}{f'.{path}' if path else ''} was quantized by torch.ao, for whose "
+                "operators no board has kernels.",
+                hint="Pass the float model, in a flow that quantizes it.",
+            ).because(culprit="model", stage="export", layer=path)
     for path, tensor in model.named_parameters():
         if type(tensor).__module__.startswith("torchao"):
             raise Unsupported(

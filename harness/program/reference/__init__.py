@@ -3,25 +3,35 @@
 from typing import TYPE_CHECKING
 
 from harness._system import on_first_use
-from harness.program.reference._kernels import delegate_inputs, run_graph, run_kernel
+from harness.program.reference._kernels import (
+    delegate_inputs,
+    kernel_allowances,
+    run_graph,
+    run_kernel,
+)
 from harness.program.reference._names import EAGER, LOWERED, QUANTIZED, with_partitions
-from harness.program.reference._rounding import is_rounded_float
+from harness.program.reference._rounding import Allowance, is_rounded_float
 
 if TYPE_CHECKING:
-    from harness.program.reference._chain import Calibrated, Call, Chain, Stage
+    from harness.program.reference._calls import Call
+    from harness.program.reference._chain import Calibrated, Chain, Stage
+    from harness.program.reference._grid import Grid
 __all__ = [
     "EAGER",
     "LOWERED",
     "QUANTIZED",
+    "Allowance",
     "Calibrated",
     "Call",
     "Chain",
+    "Grid",
     "Stage",
     "delegate_inputs",
     "is_rounded_float",
+    "kernel_allowances",
     "run_graph",
     "run_kernel",
     "with_partitions",
 ]
 # These import torch.
-__getattr__ = on_first_use(__name__, __all__, ["_chain"])
+__getattr__ = on_first_use(__name__, __all__, ["_chain", "_calls", "_grid"])

@@ -9,13 +9,14 @@ if the graph itself could have given it, so a wrong match cannot hide a fault.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 
 from harness._graphs import (
     flatten,
@@ -24,77 +25,33 @@ from harness._graphs import (
     origin_fields,
     origin_text,
     short_name_of,
+    viewed,
+    writes_its_argument,
 )
-from harness.flows import Backend
-from harness.program.compiler import OperatorOrigin, callable_graph, delegate_of
-from harness.program.pte import DTYPE_CODES, Array, to_numpy, to_torch
-from harness.program.reference._rounding import is_rounded_float, is_rounded_step
+from harness.program.compiler import OperatorOrigin
+from harness.program.pte import Array, to_numpy, to_torch
+from harness.program.reference._allowance import OperatorCall
+from harness.program.reference._rounding import MOST_STEPS, Allowance
+from harness.program.reference._running import OnFlatInputs, is_plain_tensor
 
 _FIRST_LOOK = 32
 _NOT_QUITE = 1e-9
 _HIGHEST_RANK_PERMUTED = 4
 
-InDelegate = Callable[[bytes, "GraphRunner", Sequence[Any]], list[Any]]
-"""Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
+
+@dataclass(frozen=True)
+class Lost:
+    """An operator whose result another execution does not have."""
+
+    text: str = ""
+    origin: OperatorOrigin = OperatorOrigin()  # noqa: RUF009 (frozen)
+    near: OperatorOrigin | None = None
+    """The model's own operator: itself, or the one that a quantize or dequantize belongs to."""
+    view: Lost | None = None
+    """The view or reshape that it reads, if any. Those move no element, so none is ever lost."""
 
 
-class _OnFlatInputs(Interpreter):
-    def __init__(self, module: GraphModule) -> None:
-        super().__init__(module)
-        self.graph_module, self.extra_traceback = module, False
-        self.computed: dict[Node, None] = {}
-        """The nodes that depend on an input, in order."""
-        for node in module.graph.nodes:
-            if node.op == "placeholder" or not self.computed.keys().isdisjoint(
-                node.all_input_nodes
-            ):
-                self.computed[node] = None
-
-    def call(self, inputs: Sequence[Any]) -> list[Any]:
-        return flatten(self.run(*inputs, enable_io_processing=False))[0]
-
-
-class GraphRunner(_OnFlatInputs):
-    """Runs a lowered graph, or with `passes` one that is on its way there."""
-
-    def __init__(
-        self,
-        module: GraphModule,
-        backend: Backend,
-        *,
-        keep: bool,
-        in_delegate: InDelegate | None = None,
-        passes: Sequence[str] = (),
-    ) -> None:
-        """`in_delegate` computes each delegate call. By default the graph that it replaced does."""
-        super().__init__(module)
-        self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
-        self._passes = passes
-        self._replaced: dict[Node, GraphRunner] = {}
-        self.tensors: list[Array] = []
-        """With `keep`, all that it computed from its inputs."""
-
-    def run_node(self, n: Node) -> Any:
-        if n.op != "call_function":
-            return super().run_node(n)
-        args, kwargs = self.fetch_args_kwargs_from_env(n)
-        if delegate := delegate_of(n):
-            if n not in self._replaced:
-                graph = callable_graph(delegate.replaced)
-                self._replaced[n] = GraphRunner(graph, self._backend, keep=self._keep)
-            replaced, inputs = self._replaced[n], args[1:]
-            replaced.tensors = self.tensors
-            if self._in_delegate:
-                return self._in_delegate(delegate.processed_bytes, replaced, inputs)
-            return replaced.call(inputs)
-        operator: Any = self._backend.operator_of(n, self._passes) if self._passes else n.target
-        value = operator(*args, **kwargs)
-        if self._keep and n in self.computed and _is_plain_tensor(value):
-            self.tensors.append(to_numpy(value))
-        return value
-
-
-class Follower(_OnFlatInputs):
+class Follower(OnFlatInputs):
     def __init__(self, module: GraphModule, tensors: Sequence[Array]) -> None:
         super().__init__(module)
         self._alike: dict[tuple[str, int], list[Array]] = defaultdict(list)
@@ -106,39 +63,47 @@ class Follower(_OnFlatInputs):
         self._last = tensors[-1] if tensors else None
 
     def run_node(self, n: Node) -> Any:
-        value = super().run_node(n)
-        if n.op != "call_function" or n not in self.computed or not _is_plain_tensor(value):
-            return value
-        own = to_numpy(value)
-        theirs = self._counterpart(own, *self._criterion(n, own))
-        self._found[n] = theirs is not None
-        if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
-            self._on_another_grid.add(n)
-        if theirs is None or theirs.tobytes() == own.tobytes():
-            return value
-        # In place, since the graph may hold views of it. An expanded tensor cannot be written.
-        return to_torch(theirs) if 0 in value.stride() else value.copy_(to_torch(theirs))
+        is_weight = n not in self.computed and is_conversion(short_name_of(n))
+        if n.op != "call_function" or is_weight:
+            return super().run_node(n)
+        args, kwargs = self.fetch_args_kwargs_from_env(n)
+        if writes_its_argument(n.target):
+            args = (args[0].clone(), *args[1:])
+        call, value = OperatorCall(n.target, args, kwargs), super().run_node(n)  # type: ignore[arg-type]
+        allowances: list[Allowance | None] = []
+        for position, result in enumerate(flatten(value)[0]):
+            if not is_plain_tensor(result):
+                continue
+            own = to_numpy(result)
+            theirs = None if _quantizes(n) else self._counterpart(own)
+            if theirs is None and self._alike[own.dtype.name, own.size]:
+                allowances = allowances or _allowances(call, result)
+                if allowance := allowances[position]:
+                    theirs = self._counterpart(own, allowance)
+            if n in self.computed and result is value:
+                self._found[n] = theirs is not None
+                if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
+                    self._on_another_grid.add(n)
+            # In place, since the graph may hold views of it. An expanded tensor cannot be written.
+            if theirs is not None and theirs.tobytes() != own.tobytes():
+                if 0 not in result.stride():
+                    result.copy_(to_torch(theirs))
+                elif result is value:
+                    return to_torch(theirs)
+        return value
 
-    def _criterion(self, node: Node, own: Array) -> tuple[Array, Callable[[Array, Array], bool]]:
-        """What a counterpart is held against, and how."""
-        if short_name_of(node) == "quantize_per_tensor":
-            real, scale, zero_point, least, most = self.fetch_args_kwargs_from_env(node)[0][:5]
-            unrounded = to_numpy(real.double() / float(scale) + float(zero_point))
-            return np.clip(unrounded, least, most), is_rounded_step
-        if own.dtype.kind in "iub":
-            return own, np.array_equal
-        peak = float(np.abs(own[np.isfinite(own)]).max(initial=0))
-        return own, lambda theirs, wanted: is_rounded_float(theirs, wanted, peak)
-
-    def _counterpart(
-        self, own: Array, wanted: Array, is_rounded: Callable[[Array, Array], bool]
-    ) -> Array | None:
-        alike = self._alike[own.dtype.name, own.size]
+    def _counterpart(self, own: Array, allowance: Allowance | None = None) -> Array | None:
+        """Without `allowance`, one that is equal."""
         # Two layers can give nearly the same values: the later one has the later counterpart.
+        alike = self._alike[own.dtype.name, own.size]
         for tensor in sorted(alike, key=lambda each: id(each) in self._taken):
             for view in _layouts(tensor, own.shape):
-                start = view.flat[:_FIRST_LOOK], wanted.flat[:_FIRST_LOOK]
-                if is_rounded(*start) and is_rounded(view.reshape(own.shape), wanted):
+                if allowance is None:
+                    fits = view.flat[:_FIRST_LOOK].tobytes() == own.flat[:_FIRST_LOOK].tobytes()
+                    fits = fits and view.tobytes() == own.tobytes()
+                else:
+                    fits = not any(allowance.beyond(view, n).any() for n in (_FIRST_LOOK, None))
+                if fits:
                     self._taken.add(id(tensor))
                     return view.reshape(own.shape)
         return None
@@ -152,7 +117,7 @@ class Follower(_OnFlatInputs):
                         return True
         return False
 
-    def first_lost(self) -> tuple[str, OperatorOrigin]:
+    def first_lost(self) -> Lost:
         """The first operator whose result the other execution lacks, and never makes up for."""
         regained: set[Node] = set()
         for node in reversed(self.computed):
@@ -161,28 +126,56 @@ class Follower(_OnFlatInputs):
         lost = [node for node in self._found if node not in regained]
         # A kernel on integers never makes the floats that the graph dequantizes for it.
         lost.sort(key=lambda node: _is_dequantize(node) and node not in self._on_another_grid)
-        return _described(lost[0]) if lost else ("", OperatorOrigin())
+        if not lost:
+            return Lost()
+        # What was fused into one reader is still missed by another.
+        fused = (
+            each
+            for each in lost[0].all_input_nodes
+            if self._found.get(each) is False and not is_conversion(short_name_of(each))
+        )
+        first = next((each for each in fused if viewed(each) is each), lost[0])
+        return replace(_described(first), view=_view_before(first))
+
+
+def _allowances(call: OperatorCall, result: torch.Tensor) -> list[Allowance | None]:
+    if call.name != "quantize_per_tensor":
+        return call.allowances()
+    real, scale, zero_point, least, most = call.args[:5]
+    unrounded = np.clip(to_numpy(real.double() / float(scale) + float(zero_point)), least, most)
+    return [Allowance(np.asarray(unrounded), np.full(result.shape, MOST_STEPS), to_numpy(result))]
+
+
+def _view_before(node: Node) -> Lost | None:
+    for each in node.all_input_nodes:
+        if viewed(each) is not each and not writes_its_argument(each.target):
+            return _described(each)
+        if is_conversion(short_name_of(each)) and (found := _view_before(each)):
+            return found
+    return None
+
+
+def _quantizes(node: Node) -> bool:
+    return short_name_of(node) == "quantize_per_tensor"
 
 
 def _is_dequantize(node: Node) -> bool:
     return short_name_of(node).startswith("dequantize")
 
 
-def _described(node: Node) -> tuple[str, OperatorOrigin]:
-    if not is_conversion(short_name_of(node)):
-        return origin_text(node) or str(node.target), OperatorOrigin(*origin_fields(node))
+def _described(node: Node) -> Lost:
+    if not is_conversion(name := short_name_of(node)):
+        own = OperatorOrigin(*origin_fields(node))
+        return Lost(origin_text(node) or str(node.target), own, own)
     for relation, step in (("after", "all_input_nodes"), ("before", "users")):
         near: Node | None = node
         while near and is_conversion(short_name_of(near)):
             near = next(iter(getattr(near, step)), None)
         if near and origin_text(near):
-            origin = OperatorOrigin(operator_name(node.target), *origin_fields(near)[1:])
-            return f"the {short_name_of(node)} {relation} {origin_text(near)}", origin
-    return f"the {short_name_of(node)}", OperatorOrigin(operator_name(node.target))
-
-
-def _is_plain_tensor(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and str(value.dtype)[len("torch.") :] in DTYPE_CODES
+            own = OperatorOrigin(*origin_fields(near))
+            origin = replace(own, operator=operator_name(node.target))
+            return Lost(f"the {name} {relation} {own}", origin, own)
+    return Lost(f"the {name}", OperatorOrigin(operator_name(node.target)))
 
 
 def _layouts(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,10 @@ from harness.program.samples import leaves
 
 if TYPE_CHECKING:
     from harness.program.compiler import Compiled
+    from harness.program.reference._allowance import OperatorCall
+    from harness.program.reference._rounding import Allowance
+
+_Result = TypeVar("_Result")
 
 
 @quiet()
@@ -38,6 +42,31 @@ def run_kernel(
 
     None where PyTorch has no such operator, or refuses these arguments.
     """
+    return _by_output(
+        lambda call: map(to_numpy, call.results()), program, instruction, inputs, method
+    )
+
+
+@quiet()
+def kernel_allowances(
+    program: Compiled,
+    instruction: Instruction,
+    inputs: Mapping[int, Array],
+    method: str | None = None,
+) -> Mapping[int, Allowance | None] | None:
+    """Likewise, what its rounding can do to each result that is of floats."""
+    return _by_output(lambda call: call.allowances(), program, instruction, inputs, method)
+
+
+def _by_output(
+    compute: Callable[[OperatorCall], Iterable[_Result]],
+    program: Compiled,
+    instruction: Instruction,
+    inputs: Mapping[int, Array],
+    method: str | None,
+) -> Mapping[int, _Result] | None:
+    from harness.program.reference._allowance import OperatorCall
+
     if instruction.engine in ("npu", "delegate", "control"):
         return None
     chosen = program.method(method)
@@ -46,8 +75,9 @@ def run_kernel(
         return None
     try:
         arguments = [argument(program, chosen, index, inputs) for index in instruction.arguments]
-        results = leaves(_call(instruction.name, arguments, chosen.values[instruction.outputs[0]]))
-        return dict(zip(instruction.outputs, map(to_numpy, results), strict=True))
+        operator, *rest = _call(instruction.name, arguments, chosen.values[instruction.outputs[0]])
+        call = OperatorCall(program.backend.computing(operator), *rest)
+        return dict(zip(instruction.outputs, compute(call), strict=True))
     except HarnessError:
         raise
     except Exception:  # An operator may raise anything, and the caller has other witnesses.
@@ -99,12 +129,12 @@ def argument(program: Compiled, method: Method, index: int, inputs: Mapping[int,
     return to_torch(np.zeros(spec.shape, numpy_dtype(spec.dtype)), spec.dim_order)
 
 
-def _call(kernel: str, arguments: list[Any], result: object) -> Any:
-    """Calls the functional form: PyTorch's `.out` forms have layout bugs of their own."""
+def _call(kernel: str, arguments: list[Any], result: object) -> tuple[Any, Any, Any]:
+    """The functional form and its arguments. PyTorch's `.out` forms have layout bugs."""
     import torch
 
     if kernel.startswith("executorch_prim::et_view"):
-        return arguments[0].reshape(arguments[1])
+        return torch.reshape, arguments[:2], {}
     qualified, _, overload = kernel.partition(".")
     namespace, _, name = qualified.partition("::")
     register_operators(namespace)
@@ -120,5 +150,5 @@ def _call(kernel: str, arguments: list[Any], result: object) -> Any:
             if "dtype" in offered.keys() - wanted.keys() and isinstance(result, TensorSpec):
                 values["dtype"] = getattr(torch, result.dtype)
             positional = [values.pop(e.name) for e in called if not e.kwarg_only and not e.is_out]
-            return candidate(*positional, **values)
+            return candidate, positional, values
     raise LookupError(kernel)

@@ -1,6 +1,8 @@
-"""What one operator's rounding can do to its result."""
+"""The values that rounding can give in place of an exact result."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -8,23 +10,41 @@ import numpy as np
 from harness.program.pte import Array
 
 # Either neighbour of the exact value will do, as CMSIS-NN rounds twice. A whole step will not.
-_MOST_STEPS = 0.99
-# Of the largest value, since a sum in another order keeps the rounding of its large terms.
-_MOST_OF_PEAK = {"float32": 1e-5, "complex64": 1e-5, "float64": 1e-12, "complex128": 1e-12}
+MOST_STEPS = 0.99
+_SHARES = {"float32": 1e-5, "complex64": 1e-5, "float64": 1e-12, "complex128": 1e-12}
 _UNITS_IN_LAST_PLACE = 2
-# So that one huge value, such as a mask, excuses no error in the others.
 _HIGHEST_PEAK = 100.0
 
 
-def is_rounded_step(integers: Array, exact: Array) -> bool:
-    """`exact` is in steps, and not rounded."""
-    return bool((np.abs(integers.astype(np.float64) - exact) <= _MOST_STEPS).all())
+@dataclass(frozen=True)
+class Allowance:
+    """For each element of one result of one operator."""
+
+    exact: Array
+    allowed: Array
+    own: Array
+    """PyTorch's result, which is always allowed, as where it overflows."""
+
+    def beyond(self, values: Array, first: int | None = None) -> Array:
+        """Flat: which of these are no rounding of it. With `first`, only so many are looked at."""
+        got, exact, allowed, own = (
+            each.flat[:first] for each in (values, self.exact, self.allowed, self.own)
+        )
+        with np.errstate(all="ignore"):
+            near = np.abs(got.astype(exact.dtype) - exact) <= allowed
+            same = (got == own) | (got == exact.astype(got.dtype)) | ((got != got) & (own != own))
+        off: Array = ~(near | same)
+        return off
 
 
 def is_rounded_float(floats: Array, wanted: Array, peak: float) -> bool:
-    """`peak` is the largest finite magnitude in the whole tensor that `wanted` is of."""
+    """Whether two tensors agree to a small share of `peak`, the largest finite magnitude.
+
+    That is enough for tensors that are then quantized. It says nothing of small elements, so no
+    kernel is judged by it.
+    """
     epsilon = float(ml_dtypes.finfo(wanted.dtype).eps)  # type: ignore[no-untyped-call]
-    share = _MOST_OF_PEAK.get(wanted.dtype.name, _UNITS_IN_LAST_PLACE * epsilon)
+    share = _SHARES.get(wanted.dtype.name, _UNITS_IN_LAST_PLACE * epsilon)
     wide = np.complex128 if wanted.dtype.kind == "c" else np.float64
     allowed = share * min(peak, _HIGHEST_PEAK)
     close = np.isclose(floats.astype(wide), wanted.astype(wide), share, allowed, equal_nan=True)

@@ -4,7 +4,7 @@ from harness.program.samples._batches import LABEL_KEYS, LazySequence, StoredSam
 from harness.program.samples._data_files import load_batches, load_sample, sample_for
 from harness.program.samples._files import load_inputs
 from harness.program.samples._given import as_samples
-from harness.program.samples._inputs import prepare
+from harness.program.samples._inputs import prepare, quantize
 from harness.program.samples._random import (
     inputs_for_model,
     inputs_for_program,
@@ -39,6 +39,7 @@ __all__ = [
     "nesting_of",
     "parse_shapes",
     "prepare",
+    "quantize",
     "read_batches",
     "read_signatures",
     "sample_for",

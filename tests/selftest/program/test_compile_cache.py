@@ -9,7 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 from harness import BenchFault, Mismatch
-from harness._text import cache_bypasses, steps_taken
+from harness._text import remarks, steps_taken
 from harness.flows import Flow, find_flow
 from harness.program import compile_model
 from harness.program.compiler import _compiler_files
@@ -248,7 +248,7 @@ def test_a_wrong_decomposition_in_pytorchs_table_is_tested_and_named(native, mon
     monkeypatch.setitem(table, torch.ops.aten.hardswish.default, lambda x: x.relu())
     with pytest.raises(Mismatch):
         verdict().raise_on_mismatch()
-    assert any("_decomp" in reason and "hardswish" in reason for reason in cache_bypasses)
+    assert any("_decomp" in reason and "hardswish" in reason for reason in remarks.not_cached)
 
 
 def test_two_bounds_on_a_size_from_the_data_are_two_programs():

@@ -154,11 +154,15 @@ def test_kernel_by_kernel_gives_the_reference(flow):
     np.testing.assert_allclose(values[method.outputs[0]], expected, atol=1e-5)
 
 
-def test_a_dilated_convolution_is_judged_by_the_quantized_graph():
-    model, inputs = seeded(lambda: nn.Conv2d(4, 4, 3, dilation=2)), (noise(1, 4, 8, 8),)
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_dilated_convolution_has_its_lowered_reference(groups):
+    model, inputs = (
+        seeded(lambda: nn.Conv2d(4, 4, 3, dilation=2, groups=groups)),
+        (noise(1, 4, 8, 8),),
+    )
     program = compile_model(model, inputs, flow="cmsis-nn", accelerated=True)
-    assert program.reference(inputs)[0][0].shape == (1, 4, 4, 4)
-    assert program.reference_name == "the quantized graph"
+    np.testing.assert_allclose(program.reference(inputs)[0][0], model(*inputs).detach(), atol=0.05)
+    assert program.reference_name == "the lowered edge program"
 
 
 def test_scratch_buffers_are_sized_for_the_named_cpu(cmsis_program):

@@ -131,12 +131,18 @@ def test_a_model_that_exports_other_code_than_it_runs_is_a_host_problem(sound):
     assert "export and lowering changed" in verdict.explanation
 
 
-def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(faulty):
+def test_a_small_error_is_blamed_on_the_kernel_that_makes_it(faulty):
     inputs = (torch.linspace(-1e-3, 1e-3, 9),)
     program = compile_model(Calling(lambda x: torch.tanh(x) * 1000 + 1), inputs)
-    verdict = check(faulty, program, inputs)
+    assert check(faulty, program, inputs).cause.operator == "aten::tanh.out"
+
+
+def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(sound):
+    inputs = (noise(4096),)
+    program = compile_model(Calling(lambda x: (x.tanh() * 1e4).sin()), inputs)
+    verdict = check(sound, program, inputs, tolerance=Tolerance(atol=1e-5))
     assert not verdict.passed and not verdict.diverging_operator
-    assert "pass the tolerance at aten::mul" in verdict.explanation
+    assert "pass the tolerance at aten::sin" in verdict.explanation
     assert "begin at aten::tanh.out" in verdict.explanation
 
 

@@ -2,6 +2,8 @@
 // tests/support/mutations.py chooses the fault, by running bitwise_not on a Mutation.
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "tamper.h"
@@ -14,14 +16,26 @@ using executorch::runtime::EValue;
 using tamper::Context;
 using tamper::Stack;
 
-enum class Kind : int32_t { kNone, kAdd, kScale, kSwap, kTranspose, kUnwritten, kOverrun };
+enum class Kind : int32_t {
+  kNone,
+  kAdd,
+  kScale,
+  kSwap,
+  kTranspose,
+  kUnwritten,
+  kOverrun,
+  kRelative,
+  kOffset,
+  kFlush,
+  kBits
+};
 
 struct Mutation {
   Kind kind;
   int32_t call;      // Counted among the program's kernel calls.
   int32_t argument;  // For kAdd, kScale and kSwap.
   int32_t element;   // Of a list or tensor; for kSwap, the other argument.
-  int32_t amount;    // Added, or a factor in thousandths, or a number of bytes.
+  int32_t amount;    // Added, or a factor in thousandths, or bytes; or see slightly_off.
 };
 
 constexpr size_t kMostKernels = 400;
@@ -110,6 +124,24 @@ void transpose(const Tensor& tensor) {
   }
 }
 
+float slightly_off(float value) {
+  const float amount = static_cast<float>(mutation.amount);
+  switch (mutation.kind) {
+    case Kind::kRelative:
+      return value * (1 + amount * 1e-6f);
+    case Kind::kOffset:
+      return value + amount * 1e-9f;
+    case Kind::kFlush:
+      return std::fabs(value) < amount * 1e-6f ? 0 : value;
+    default:  // Keeps so many bits of the mantissa.
+      uint32_t bits;
+      std::memcpy(&bits, &value, sizeof bits);
+      bits &= ~0u << (23 - mutation.amount);
+      std::memcpy(&value, &bits, sizeof bits);
+      return value;
+  }
+}
+
 void call_mutated(tamper::Kernel kernel, Context& context, Stack stack) {
   if (mutation.kind == Kind::kAdd || mutation.kind == Kind::kScale) {
     return call_with_changed_argument(kernel, context, stack);
@@ -119,7 +151,15 @@ void call_mutated(tamper::Kernel kernel, Context& context, Stack stack) {
     kernel(context, stack);
     return std::swap(stack[mutation.argument], stack[mutation.element]);
   }
-  const Tensor& result = stack[stack.size() - 1]->toTensor();
+  EValue* const returned = stack[stack.size() - 1];
+  if (mutation.kind >= Kind::kRelative) {
+    kernel(context, stack);
+    const Tensor& first = returned->isTensor() ? returned->toTensor() : returned->toTensorList()[0];
+    float* const values = first.mutable_data_ptr<float>();
+    std::transform(values, values + first.numel(), values, slightly_off);
+    return;
+  }
+  const Tensor& result = returned->toTensor();
   uint8_t* const end = result.mutable_data_ptr<uint8_t>() + result.nbytes();
   const size_t count =
       std::min({static_cast<size_t>(mutation.amount), kMostBytes, result.nbytes()});

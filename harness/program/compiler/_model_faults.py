@@ -1,0 +1,77 @@
+"""What in the model itself may have kept it from being quantized."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.fx import Interpreter, Node
+from torch.nn.utils import parametrize, prune
+
+from harness._graphs import flatten, origin_fields, repeatably
+from harness.errors import Unsupported
+from harness.program.compiler._export import export_methods
+from harness.program.compiler._notes import OperatorOrigin
+from harness.program.compiler._source import Source, cloned, flat
+
+
+def fault_in_model(source: Source) -> Unsupported | None:
+    with suppress(Exception):  # This only explains another failure.
+        fault = _first_nan(source) or _computed_weight(source)
+        return fault and fault.because(culprit="model", stage="quantize")
+    return None
+
+
+class _FindsNan(Interpreter):
+    first: Node | None = None
+
+    def run_node(self, n: Node) -> Any:
+        value = super().run_node(n)
+        tensors = (each for each in flatten(value)[0] if isinstance(each, torch.Tensor))
+        if self.first is None and n.users and any(each.isnan().any() for each in tensors):
+            self.first = n
+        return value
+
+
+def _first_nan(source: Source) -> Unsupported | None:
+    start = f"{source.name} cannot be calibrated:"
+    for method, exported in export_methods(source).items():
+        with repeatably(), torch.no_grad():
+            finder = _FindsNan(exported.module(check_guards=False))
+            for number, sample in enumerate(source.calibration[method]):
+                finder.run(*flat(cloned(sample)), enable_io_processing=False)
+                if (node := finder.first) is None:
+                    continue
+                if node.op == "placeholder":
+                    message = f"{start} its input {node.name} holds NaN in sample {number}."
+                    return Unsupported(message, hint="Give it samples without NaN.")
+                if node.op == "get_attr":
+                    return Unsupported(
+                        f"{start} its weight {node.target} holds NaN.",
+                        hint="Load weights without NaN: the training may have diverged.",
+                    ).because(layer=str(node.target).rpartition(".")[0])
+                at = OperatorOrigin(*origin_fields(node))
+                return Unsupported(
+                    f"{start} {at} makes NaN of numbers, in sample {number}.",
+                    hint="Keep that operator's input within its domain, as with clamp.",
+                ).because(operator=at.operator, layer=at.module, source=at.source)
+    return None
+
+
+def _computed_weight(source: Source) -> Unsupported | None:
+    """Quantizers fold and annotate parameters, and not what is computed from them."""
+    for path, module in source.model.named_modules():
+        hooks = module._forward_pre_hooks.values()
+        if any(isinstance(hook, prune.BasePruningMethod) for hook in hooks):
+            how, cure = "pruned", "torch.nn.utils.prune.remove"
+        elif parametrize.is_parametrized(module):
+            how, cure = "parametrized", "torch.nn.utils.parametrize.remove_parametrizations"
+        else:
+            continue
+        return Unsupported(
+            f"{source.name} cannot be quantized in the {source.flow} flow. Its layer "
+            f"{path or source.name} is {how}, so that its weight is computed in every call.",
+            hint=f'Call {cure}(layer, "weight") on each such layer first.',
+        ).because(layer=path)
+    return None

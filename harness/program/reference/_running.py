@@ -1,0 +1,156 @@
+"""Runs a graph of any stage in PyTorch: as it is, with its observers rounding, or with noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Interpreter, Node
+
+from harness._graphs import flatten, has_observers, state_nodes, times_written, writes_its_argument
+from harness.flows import Backend
+from harness.program.compiler import callable_graph, delegate_of
+from harness.program.pte import DTYPE_CODES, Array, to_numpy
+from harness.program.reference._allowance import OperatorCall, is_float
+from harness.program.reference._grid import Grid
+
+InDelegate = Callable[[bytes, "GraphRunner", Sequence[Any]], list[Any]]
+"""Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
+
+
+class OnFlatInputs(Interpreter):
+    """An observer passes its tensor on, and observes nothing."""
+
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        self.graph_module, self.extra_traceback = module, False
+        self.computed: dict[Node, None] = {}
+        """The nodes that depend on an input or on state, in order."""
+        state = state_nodes(module)
+        for node in module.graph.nodes:
+            is_source = node.op == "placeholder" or node in state
+            if is_source or not self.computed.keys().isdisjoint(node.all_input_nodes):
+                self.computed[node] = None
+
+    def call(self, inputs: Sequence[Any]) -> list[Any]:
+        return flatten(self.run(*inputs, enable_io_processing=False))[0]
+
+    def call_module(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if has_observers(observer := self.fetch_attr(target)):
+            return self.observed(observer, args[0])
+        return super().call_module(target, args, kwargs)
+
+    def observed(self, observer: Any, value: Any) -> Any:
+        return value
+
+
+class GraphRunner(OnFlatInputs):
+    """Runs a graph as it is. With `passes`, it is on its way to being lowered."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        backend: Backend,
+        *,
+        keep: bool,
+        in_delegate: InDelegate | None = None,
+        passes: Sequence[str] = (),
+    ) -> None:
+        """`in_delegate` computes each delegate call. By default the graph that it replaced does."""
+        super().__init__(module)
+        self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
+        self._passes = passes
+        self._replaced: dict[Node, GraphRunner] = {}
+        self.tensors: list[Array] = []
+        """With `keep`, all that it computed from its inputs."""
+
+    def run_node(self, n: Node) -> Any:
+        if n.op != "call_function":
+            return super().run_node(n)
+        args, kwargs = self.fetch_args_kwargs_from_env(n)
+        if delegate := delegate_of(n):
+            if n not in self._replaced:
+                graph = callable_graph(delegate.replaced)
+                self._replaced[n] = GraphRunner(graph, self._backend, keep=self._keep)
+            replaced, inputs = self._replaced[n], args[1:]
+            replaced.tensors = self.tensors
+            if self._in_delegate:
+                return self._in_delegate(delegate.processed_bytes, replaced, inputs)
+            return replaced.call(inputs)
+        operator: Any = self._backend.operator_of(n, self._passes) if self._passes else n.target
+        value = self._backend.computing(operator)(*args, **kwargs)
+        if self._keep and n in self.computed and is_plain_tensor(value):
+            self.tensors.append(to_numpy(value))
+        return value
+
+
+class Rounder(GraphRunner):
+    """Runs a prepared graph, in which each observer rounds to the grid that it chose."""
+
+    def __init__(self, module: GraphModule, backend: Backend, *, keep: bool) -> None:
+        super().__init__(module, backend, keep=keep)
+        self._grids: dict[tuple[int, int], Grid | None] = {}
+        self._copies: list[tuple[torch.Tensor, torch.Tensor, int]] = []
+
+    def call(self, inputs: Sequence[Any]) -> list[Any]:
+        self._copies.clear()
+        return super().call(inputs)
+
+    def observed(self, observer: Any, value: Any) -> Any:
+        if not is_float(value):
+            return value
+        if (key := (id(observer), value.ndim)) not in self._grids:
+            self._grids[key] = Grid.of(observer, value.ndim)
+        if (grid := self._grids[key]) is None:
+            if getattr(observer, "is_dynamic", False) or observer.dtype != torch.float32:
+                raise NotImplementedError("It rounds to no fixed grid of integers.")
+            return value
+        rounded = grid.rounded(value)
+        if self._keep:
+            self.tensors += [to_numpy(grid.steps(value).to(observer.dtype)), to_numpy(rounded)]
+        self._copies.append((rounded, value, times_written(rounded)))
+        return rounded
+
+    def run_node(self, n: Node) -> Any:
+        value = super().run_node(n)
+        if writes_its_argument(n.target):
+            # Rounding makes a copy, but a write to that is meant for the tensor itself.
+            for position, (copy, original, written) in reversed(list(enumerate(self._copies))):
+                if times_written(copy) != written and 0 not in original.stride():
+                    original.copy_(copy)
+                    self._copies[position] = copy, original, times_written(copy)
+        return value
+
+
+class Shaker(OnFlatInputs):
+    """Moves each result up or down by what its operator's rounding typically loses."""
+
+    def __init__(self, module: GraphModule, losses: dict[Any, Any], seed: int, sign: int) -> None:
+        """`losses` is shared by the shakers of one graph and one sequence of calls."""
+        super().__init__(module)
+        self._losses, self._sign, self._calls = losses, sign, 0
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def call(self, inputs: Sequence[Any]) -> list[Any]:
+        self._calls += 1
+        return super().call(inputs)
+
+    def run_node(self, n: Node) -> Any:
+        if n.op != "call_function":
+            return super().run_node(n)
+        call, key = OperatorCall(n.target, *self.fetch_args_kwargs_from_env(n)), (self._calls, n)  # type: ignore[arg-type]
+        if call.is_exact:
+            return super().run_node(n)
+        if key not in self._losses:
+            self._losses[key] = call.losses(call.results(), typical=True)
+        value = super().run_node(n)
+        for result, lost in zip(flatten(value)[0], self._losses[key], strict=True):
+            if lost is not None and lost.shape == result.shape and 0 not in result.stride():
+                signs = torch.randint(2, lost.shape, generator=self._generator) * 2 - 1
+                result.add_((self._sign * signs * lost).to(result.dtype))
+        return value
+
+
+def is_plain_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and str(value.dtype)[len("torch.") :] in DTYPE_CODES
