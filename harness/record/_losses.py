@@ -88,8 +88,17 @@ def _expected(history: History, run: RunRecord) -> Baseline:
         found.update(result.test for result in results if _is_right(result))
         settled.update(new, night.accepted)
         lost.update(night.vanished)
-        chosen = night.selection
-        as_wide = chosen is None or chosen.is_everything or chosen == run.selection
-        if night.exit_status == 0 and as_wide and not (chosen and chosen.narrowed):
+        if _is_whole(night, run):
             break
     return Baseline(expected)
+
+
+def _is_whole(night: RunRecord, tonight: RunRecord) -> bool:
+    """Whether it had all that is expected of the tests that `tonight` has selected."""
+    if night.exit_status != 0:
+        return False
+    chosen = night.selection
+    # Earlier releases let results go, and did not tell the command line from `testpaths`.
+    if chosen is None or (night.gated_on_history and not night.held_to_nights):
+        return True
+    return chosen.is_everything or (chosen == tonight.selection and not chosen.narrowed)

@@ -15,7 +15,7 @@ from harness.record import (
     recent_baseline,
     with_names,
 )
-from tests.support.nights import result
+from tests.support.nights import record, result
 
 A, B = result("a.py::test"), result("b.py::test")
 THREE = with_names([replace(A, test="c.py::test", label=label) for label in "xyz"])
@@ -80,3 +80,9 @@ def test_a_new_result_of_a_red_night_is_missed_too(night):
 def test_experiments_by_day_and_other_boards_are_not_missed(night):
     night(*ALL, result("scratch.py::test"), arguments="--gate-history")
     assert night(A, board="native") == night(*ALL) == ""
+
+
+def test_what_went_under_an_earlier_release_is_not_missed(night):
+    earlier = {"arguments": "--require-board", "gated_on_history": True, "board": "native"}
+    record("hil-results", ALL, [A, B], selection=Selection(("a.py", "b.py")), **earlier)
+    assert night(A, board="native") == "1 result vanished"
