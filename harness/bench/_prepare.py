@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from harness._graphs import import_compiler
-from harness._text import cache_bypasses
+from harness._text import remarks
 from harness.bench._placement import PlacementChoice
 from harness.bench._subject import Subject
 from harness.bench._workers import run_jobs
@@ -71,9 +71,10 @@ def prepare_all(jobs: Sequence[Combination], board: BoardType, workers: int) -> 
             for_workers += [number] if is_cached[job.flow] else []
         elif job.flow and not job.subject._invalid:
             # A flow's first program shows whether the cache takes them, and loads its compiler.
-            bypasses = cache_bypasses.total()
+            earlier = remarks.take()
             done[number] = prepare(job, board)
-            is_cached[job.flow] = cache_bypasses.total() == bypasses
+            is_cached[job.flow] = not remarks.not_cached
+            remarks.add(earlier)
     if for_workers[1:]:
         import_compiler(Backend.modules, Backend.install_hint)  # Here, and not in every worker.
         work = [partial(_into_cache, jobs[number], board) for number in for_workers]
