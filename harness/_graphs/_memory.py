@@ -137,8 +137,10 @@ def compiler_memory() -> CompilerMemory:
 
 
 @contextmanager
-def own_work() -> Iterator[None]:
-    """What is imported or changed in here is no patch."""
+def own_work(*, runs_users_code: bool = False) -> Iterator[None]:
+    """What is imported or changed in here is no patch, unless a user's code may have done it and
+    it is still there at the end.
+    """
     if _watch.is_working:
         yield
         return
@@ -148,7 +150,7 @@ def own_work() -> Iterator[None]:
         yield
     finally:
         _watch.is_working = False
-        _watch.look(after_user=False)
+        _watch.look(after_user=runs_users_code)
 
 
 def _same(now: list[Any], before: list[Any]) -> bool:

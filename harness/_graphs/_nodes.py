@@ -92,12 +92,18 @@ def writes_its_argument(target: Any) -> bool:
     return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
 
 
+def returns_a_view(target: Any) -> bool:
+    """Whether it is an operator whose result may lie in its first argument's memory."""
+    returns = getattr(getattr(target, "_schema", None), "returns", None)
+    return bool(returns and returns[0].alias_info)
+
+
 def viewed(node: Any) -> Any:
     """The node whose memory this one's result lies in. An observer passes its tensor on."""
     if getattr(node, "op", "") == "call_module":
         return viewed(node.args[0])
-    returns = getattr(getattr(getattr(node, "target", None), "_schema", None), "returns", None)
-    return viewed(node.args[0]) if returns and returns[0].alias_info and node.args else node
+    is_view = returns_a_view(getattr(node, "target", None)) and node.args
+    return viewed(node.args[0]) if is_view else node
 
 
 def state_nodes(module: GraphModule) -> dict[Node, torch.Tensor]:

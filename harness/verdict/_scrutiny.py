@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from harness.errors import ModelFailure
 from harness.verdict._compare import TensorComparison, epsilon, is_integral, widened
 from harness.verdict._divergence import Walk
 from harness.verdict._judge import Judgement
@@ -44,10 +46,11 @@ def with_bounds_of_rounding(board: Board, trial: Trial, judgement: Judgement) ->
     allowed = {sample: allowed[sample] for sample in worst[:_MOST_SAMPLES]}
     if trial.chain:
         needed = trial.leading_to(max(allowed)) if has_state else list(allowed)
-        spread = trial.chain.only(needed).spread([tuple(trial.expected[n]) for n in needed])
-        for sample, bounds in allowed.items():
-            wider = zip(bounds, spread[needed.index(sample)], strict=True)
-            allowed[sample] = [bound + _SPREADS * more for bound, more in wider]
+        with suppress(ModelFailure):  # A given reference need not export. The board then decides.
+            spread = trial.chain.only(needed).spread([tuple(trial.expected[n]) for n in needed])
+            for sample, bounds in allowed.items():
+                wider = zip(bounds, spread[needed.index(sample)], strict=True)
+                allowed[sample] = [bound + _SPREADS * more for bound, more in wider]
     for sample, bounds in allowed.items():
         if _is_beyond(compared[sample], bounds):
             walk = Walk(trial, sample, trial.trace(board, trial.leading_to(sample)))

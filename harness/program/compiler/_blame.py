@@ -6,7 +6,7 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -46,7 +46,7 @@ def attempting(
 
 def own_work_in(flow: Flow | None) -> AbstractContextManager[None]:
     """A user's own flow may patch anything, and so is watched like the user's other code."""
-    return nullcontext() if flow and flow.runs_foreign_code else _graphs.own_work()
+    return _graphs.own_work(runs_users_code=bool(flow and flow.runs_foreign_code))
 
 
 def users_line(stack_trace: str) -> str:

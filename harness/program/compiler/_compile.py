@@ -8,9 +8,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import astuple, replace
 from typing import TypeVar
 
+from harness._graphs import own_work
 from harness._system import Cache
 from harness.errors import Unsupported
-from harness.program.compiler._blame import own_work_in
 from harness.program.compiler._cache import Files, cache_entry
 from harness.program.compiler._cache_key import graph_digest
 from harness.program.compiler._compiled import Compiled
@@ -50,7 +50,8 @@ def compile_source(source: Source, kind: type[_Kind]) -> _Kind:
 
 
 def _compile(source: Source, kind: type[_Kind]) -> _Kind:
-    with own_work_in(source.flow):  # Once, since each look at the compiler's memory takes time.
+    # Once around all of it, since each look at the compiler's memory takes time.
+    with nullcontext() if source.flow.runs_foreign_code else own_work():
         return _export_and_lower(source, kind)
 
 

@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 
 from harness.errors import BenchFault
 from harness.flows import Refusals
+from harness.program.compiler._blame import own_work_in
 from harness.program.compiler._cache import CacheEntry
 from harness.program.compiler._cache_key import graph_digest
 from harness.program.compiler._export import export_methods
@@ -68,14 +69,16 @@ class GraphsOf:
 
     def quantize_again(self, observe: Callable[[str, GraphModule], None]) -> None:
         """`observe` gets the name of each step, and the graph after it."""
-        with observing_rewrites(observe):
+        flow = self.source.flow
+        flow.backend.load(flow.options)
+        with own_work_in(flow), observing_rewrites(observe):
             quantize_methods(self.source, export_methods(self.source), observe)
 
     def refusals(self) -> Refusals:
         """Lowers the model again, to hear why operators are not accelerated."""
         flow = self.source.flow
         flow.backend.load(flow.options)
-        with flow.backend.hearing_refusals() as refusals:
+        with own_work_in(flow), flow.backend.hearing_refusals() as refusals:
             self.lower_again()
         return refusals
 

@@ -10,13 +10,21 @@ from typing import Any
 
 import torch
 
-from harness._graphs import flatten, operator_name, short_name, unflatten, writes_its_argument
+from harness._graphs import (
+    flatten,
+    operator_name,
+    returns_a_view,
+    short_name,
+    unflatten,
+    writes_its_argument,
+)
 from harness.program.pte import to_numpy
 from harness.program.reference._rounding import Allowance
 
 # They move, pick or make values, and compute none.
 _EXACT = {
-    *("", "alias", "as_strided", "cat", "chunk", "clone", "clone_dim_order", "concat"),
+    *("", "type_as", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "unsafe_view"),
+    *("alias", "as_strided", "cat", "chunk", "clone", "clone_dim_order", "concat"),
     *("contiguous", "copy", "detach", "diagonal", "dropout", "embedding", "et_view", "expand"),
     *("expand_as", "fill", "flatten", "flip", "full", "full_like", "gather", "index"),
     *("index_select", "lift_fresh", "masked_fill", "masked_scatter", "masked_select", "narrow"),
@@ -89,7 +97,9 @@ class OperatorCall:
 
     @property
     def is_exact(self) -> bool:
-        return self.name in _EXACT
+        return self.name in _EXACT or (
+            returns_a_view(self.operator) and not writes_its_argument(self.operator)
+        )
 
     def results(self, change: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         """With `change` applied to each argument."""

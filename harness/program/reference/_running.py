@@ -8,7 +8,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from harness._graphs import flatten, has_observers, state_nodes, times_written, writes_its_argument
+from harness._graphs import (
+    flatten,
+    has_observers,
+    state_nodes,
+    times_written,
+    unflatten,
+    writes_its_argument,
+)
 from harness.flows import Backend
 from harness.program.compiler import callable_graph, delegate_of
 from harness.program.pte import DTYPE_CODES, Array, to_numpy
@@ -145,11 +152,14 @@ class Shaker(OnFlatInputs):
         if key not in self._losses:
             self._losses[key] = call.losses(call.results(), typical=True)
         value = super().run_node(n)
-        for result, lost in zip(flatten(value)[0], self._losses[key], strict=True):
-            if lost is not None and lost.shape == result.shape and 0 not in result.stride():
+        results, nesting = flatten(value)
+        for position, lost in enumerate(self._losses[key]):
+            if lost is not None and lost.shape == (result := results[position]).shape:
                 signs = torch.randint(2, lost.shape, generator=self._generator) * 2 - 1
-                result.add_((self._sign * signs * lost).to(result.dtype))
-        return value
+                # Else a copy: what an operator returns may be a weight that it was given.
+                moved = result if writes_its_argument(n.target) else result.clone()
+                results[position] = moved.add_((self._sign * signs * lost).to(result.dtype))
+        return unflatten(results, nesting)
 
 
 def is_plain_tensor(value: object) -> bool:

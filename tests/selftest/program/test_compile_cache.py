@@ -7,11 +7,13 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.fx.passes.infra.pass_base import PassResult
 
 from harness import BenchFault, Mismatch
+from harness._graphs import compiler_memory
 from harness._text import remarks, steps_taken
-from harness.flows import Flow, find_flow
-from harness.program import compile_model
+from harness.flows import Before, Flow, find_flow
+from harness.program import compile_model, placed_operators
 from harness.program.compiler import _compiler_files
 from harness.verdict import check
 from tests.support.projects import PYTEST, run
@@ -318,3 +320,14 @@ def test_an_edit_before_our_first_look_reaches_no_clean_run_and_a_patch_is_repor
     assert "because executorch.backends.cortex_m.quantizer.quantization_configs.Quant" in edited
     assert "Steps: 1 compil" in clean and "Not cached" not in clean
     assert "Steps: 0 compil" in again, again
+
+
+def test_looking_for_a_wrong_pass_or_a_reason_is_no_patch():
+    program = compile_model(nn.Sequential(linear(), nn.Softsign()), INPUTS, flow="cmsis-nn")
+    assert program.chain(INPUTS).rewrites.steps() and program.chain(INPUTS).stages()
+    assert any(each.fell_back for each in placed_operators(program))
+    placed = [Before("AtenToCortexMPass", lambda module: PassResult(module, False))]
+    compile_model(linear(), INPUTS, flow=Flow("mine", base="cmsis-nn", passes=placed)).chain(
+        INPUTS
+    ).rewrites.steps()
+    assert not compiler_memory().was_patched
