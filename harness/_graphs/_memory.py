@@ -34,6 +34,8 @@ _NOT_WATCHED = {
     *("__warningregistry__", "__slotnames__", "__annotations__", "__dataclass_fields__"),
     *("Pack", "memory_planning_pass", "PhiloxStateTracker", "_FLOWS"),
     *("aten_op_to_transform_op", "transform_op_to_aten_op"),
+    # ExecuTorch makes these anew in a forked process.
+    *("_flatc_lock", "_flatc_exit_stack"),
     # Large, and no one's to patch.
     *("__abstractmethods__", "_edge_dialect_info", "SAMPLE_INPUT"),
 }

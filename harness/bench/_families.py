@@ -98,7 +98,7 @@ FAMILIES = {
         Family(avg_pool2d, {"channels": _CHANNELS, "kernel": (2, 3)}),
         Family(add, {"channels": _CHANNELS, "size": (3, 8)}),
         Family(mul, {"channels": _CHANNELS, "size": (3, 8)}),
-        Family(softmax, {"classes": (2, 4, 8, 10, 12, 16, 35, 100, 1000), "rows": (1, 4, 16)}),
+        Family(softmax, {"classes": (2, 4, 8, 10, 12, 16, 35, 64, 100), "rows": (1, 4, 16)}),
         Family(activation, {"function": _ACTIVATIONS, "elements": (16, 64, 256, 1024)}),
     )
 }

@@ -71,6 +71,7 @@ def _series_data(found: Map, series: Series) -> dict[str, Any]:
                 "ratio": point.ratio,
                 "hasMoved": point.has_moved,
                 "cliff": printable(str(cliff)) if cliff else "",
+                "cliffAlong": list(found.axes).index(cliff.axis) if cliff else None,
             }
         )
     return {"label": printable(series.label), "points": points}

@@ -30,11 +30,11 @@ function describe(map, point) {
   return lines.filter(Boolean).map(plain).join("<br>");
 }
 
-function cliffMarks(map, points, x, y) {
+function cliffMarks(map, points, x, y, along) {
   return {
     name: "cliff", mode: "markers", x: points.map(x), y: points.map(y),
     text: points.map((point) => describe(map, point)), hovertemplate: "%{text}<extra></extra>",
-    marker: { symbol: "circle-open", size: 13, color: color("bad"), line: { width: 2 } },
+    marker: { symbol: "circle-open", size: 13, color: color("bad"), line: { width: 2 }, opacity: points.map((point) => (point.cliffAlong === along ? 1 : 0.2)) },
   };
 }
 
@@ -70,7 +70,7 @@ function drawCurves(area, map, view) {
   const values = drawn.map(measure.of).filter(Boolean);
   const isWide = !measure.isRatio && Math.max(...values) > 8 * Math.min(...values);
   const cliffs = drawn.filter((point) => point.cliff && measure.of(point));
-  plot(area, [...traces, cliffMarks(map, cliffs, x, measure.of)], {
+  plot(area, [...traces, cliffMarks(map, cliffs, x, measure.of, along)], {
     height: 320, showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom" }, hovermode: "closest",
     xaxis: numbers ? { title: { text: plain(map.axes[along].name) } } : axisByPosition(map.axes[along]),
     yaxis: { title: { text: plain(measure.name) }, type: isWide ? "log" : "linear", exponentformat: "SI" },
@@ -108,22 +108,22 @@ function drawHeatMap(area, map, series, view) {
     type: "heatmap", xgap: 1, ygap: 1, showscale: false, hoverongaps: false,
     x: columns.labels.map((_, index) => index), y: rows.labels.map((_, index) => index),
     customdata: cells((point) => describe(map, point)), hovertemplate: "%{customdata}<extra></extra>",
-    text: cells((point) => plain(label(point))).map((row) => row.map((text) => text ?? "")),
     texttemplate: hasRoom ? "%{text}" : "", textfont: { size: 10, color: color("ink") },
   };
   const tone = (point) => (point.isWrong ? 3 : !point.engine ? 0 : point.engine.includes("portable") ? 2 : 1);
+  const labels = (wanted) => cells((point) => (wanted(point) ? plain(label(point)) : "")).map((row) => row.map((text) => text ?? ""));
   const uncounted = {
     z: cells((point) => (measure.of(point) ? null : tone(point))), zmin: 0, zmax: 3,
-    text: cells((point) => (measure.of(point) ? "" : plain(label(point)))).map((row) => row.map((text) => text ?? "")),
+    text: labels((point) => !measure.of(point)),
     colorscale: ["head", "good-tint", "warn-tint", "bad-tint"].map((name, index) => [index / 3, color(name)]),
   };
-  const counted = { z: cells(shade), text: cells((point) => (measure.of(point) ? label(point) : "")).map((row) => row.map((text) => text ?? "")) };
+  const counted = { z: cells(shade), text: labels(measure.of) };
   plot(area, [{ ...grid, ...scale, ...counted }, { ...grid, ...uncounted }], {
     height: Math.min(640, 70 + 34 * rows.labels.length),
     margin: { l: 10, r: 10, t: 6, b: 10 },
     shapes: points.filter((point) => point.cliff).map((point) => ({
       type: "rect", x0: x(point) - 0.46, x1: x(point) + 0.46, y0: y(point) - 0.45, y1: y(point) + 0.45,
-      line: { color: color("bad"), width: 2 },
+      line: { color: color("bad"), ...(point.cliffAlong === along ? { width: 2 } : { width: 1, dash: "dot" }) },
     })),
     xaxis: axisByPosition(columns),
     yaxis: axisByPosition(rows),
@@ -180,7 +180,7 @@ function showMap(section, map) {
     const curves = measures[0].name === "engine" ? null : figure(plots, `Along ${map.axes[view.along].name}`).area;
     const heatMaps = map.series.map((series) => {
       const { caption, area } = figure(plots, `${series.label}: ${view.measure.name}`);
-      add(caption, "small", "a red frame is a cliff");
+      add(caption, "small", `a red frame is a cliff along ${map.axes[view.along].name}, a dotted one along another axis`);
       return area;
     });
     if (curves) drawCurves(curves, map, view);

@@ -8,12 +8,16 @@ import pytest
 import torch
 
 from harness import bench
+from harness._graphs import compiler_memory
 from harness._text import steps_taken
 from harness.bench._axes import points_of
 from harness.bench._families import FAMILIES
+from harness.bench._placement import find_placement
+from harness.bench._prepare import Combination, prepare, prepare_all
 from harness.bench._sharing import rehearse
 from harness.cli import main
-from harness.flows import Flow
+from harness.flows import Flow, find_flow
+from harness.lab import load_lab
 from harness.run import open_board
 from tests.support.labs import BOTH_BOARDS, firmware, needs_m33_runtime, write_lab
 from tests.support.projects import PYTEST, run
@@ -171,6 +175,16 @@ def test_sweeps_that_keep_their_programs_lower_nothing_twice(native):
         found = bench.sweep(native, subjects, flows=uncached, repeat=1, workers=2, kept=kept)
         assert [m.status for m in found] == ["ok"] * 3
     assert steps_taken["compile"] - before == 3
+
+
+def test_what_workers_lowered_is_not_lowered_again(empty_cache):
+    subjects = bench.subjects_of(torch.nn.ReLU(), shapes=[(2,), (3,), (4,)])
+    jobs = [Combination(each, find_flow("float"), find_placement("sram")) for each in subjects]
+    board, before = load_lab().benches("native")[0].type, steps_taken["compile"]
+    prepare_all(jobs, board, workers=2)
+    assert all(prepare(job, board).program for job in jobs)
+    # A process that another test has patched caches nothing for others, so it starts no worker.
+    assert steps_taken["compile"] - before == (3 if compiler_memory().was_patched else 1)
 
 
 def test_a_parametrized_test_is_a_grid(tmp_path):
