@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -29,6 +29,8 @@ class Case:
     """Whether it is in the suites' default subset."""
     flows: tuple[str, ...] = tuple(flow.name for flow in built_in_flows())
     """The flows that it runs in."""
+    feedback: Mapping[str, int] | None = field(default=None, compare=False)
+    """What to pass as `feedback=`, if it streams."""
 
     def build(self) -> tuple[torch.nn.Module, Inputs]:
         """The model in eval mode and its example inputs, the same on every call."""

@@ -9,7 +9,7 @@ from typing import cast
 import torch
 from torch import nn
 
-from harness.models import digits, mlperf_tiny
+from harness.models import denoiser, digits, mlperf_tiny
 from harness.models._case import Case, Inputs, find
 from harness.models.cifarnet import CifarNet
 from harness.models.mobilenet_v2 import MobileNetV2
@@ -32,6 +32,7 @@ def cases() -> tuple[Case, ...]:
         _untrained("mobilenet-v1", mlperf_tiny.MobileNetV1, (3, 96, 96), _BOTH),
         _untrained("autoencoder", mlperf_tiny.Autoencoder, (640,), _BOTH),
         _untrained("mobilenet-v2", MobileNetV2, (3, 64, 64), _BOTH),
+        Case("denoiser", "", denoiser.Denoiser, denoiser.example, ("cmsis-nn",), feedback={"h": 1}),
     )
 
 

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <initializer_list>
 
+#include "fault.h"
 #include "log.h"
-#include "trouble.h"
 
 namespace hil {
 namespace {

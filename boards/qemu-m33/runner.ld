@@ -24,7 +24,12 @@ SECTIONS {
     __init_array_end = .;
   } > FLASH
 
-  .stack (NOLOAD) : { __StackLimit = .; . += 64K; __StackTop = .; } > RAM
+  /* An exported application defines the sizes of its stack and heap. */
+  .stack (NOLOAD) : {
+    __StackLimit = .;
+    . += DEFINED(hil_stack_bytes) ? hil_stack_bytes : 64K;
+    __StackTop = .;
+  } > RAM
   .data : ALIGN(16) {
     __data_start = .;
     *(.data .data.*) *(.got .got.*)
@@ -34,7 +39,11 @@ SECTIONS {
   __data_load = LOADADDR(.data);
   __image_end = __data_load + SIZEOF(.data);
   .bss (NOLOAD) : ALIGN(16) { __bss_start = .; *(.bss .bss.* COMMON) __bss_end = .; } > RAM AT > RAM
-  .heap (NOLOAD) : ALIGN(16) { __HeapBase = .; . += 64K; __HeapLimit = .; } > RAM
+  .heap (NOLOAD) : ALIGN(16) {
+    __HeapBase = .;
+    . += DEFINED(hil_heap_bytes) ? hil_heap_bytes : 64K;
+    __HeapLimit = .;
+  } > RAM
   .hil_pools (NOLOAD) : { *(.hil_pools) } > POOLS
 
   /DISCARD/ : { *(.fini_array*) *(.eh_frame) }

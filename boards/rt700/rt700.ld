@@ -1,5 +1,6 @@
 /* The runner on MIMXRT798S core 0: code runs in place from the flash on XSPI0.
-   Names with a leading underscore are asked for by the SDK's start-up code or by cortex_m/. */
+   Names with a leading underscore are asked for by the SDK's start-up code or by cortex_m/.
+   An exported application defines the sizes of its stack and heap. */
 ENTRY(Reset_Handler)
 
 MEMORY {
@@ -70,7 +71,7 @@ SECTIONS {
     . = ALIGN(32);
     __HeapBase = .;
     end = .;
-    . += 64K;
+    . += DEFINED(hil_heap_bytes) ? hil_heap_bytes : 64K;
     __HeapLimit = .;
     __noncachedata_start__ = .;
     __noncachedata_init_end__ = .;
@@ -104,7 +105,7 @@ SECTIONS {
 
   .stack (NOLOAD) : ALIGN(32) {
     __StackLimit = .;
-    . += 128K;
+    . += DEFINED(hil_stack_bytes) ? hil_stack_bytes : 128K;
     __StackTop = .;
     __stack = .;
   } > sram

@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "trouble.h"
+#include "fault.h"
 
 extern "C" {
 extern const uint8_t __text_start[], __text_end[];

@@ -43,6 +43,7 @@ void put_trouble(Writer& body, uint32_t error) {
   body.put(exhausted_need);
 }
 
+// Says so again to every request.
 void report_fault(const Fault& fault) {
   uint8_t buffer[sizeof(Fault) + 32];
   Writer body(buffer, sizeof buffer);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "bytes.h"
+#include "fault.h"
 #include "pools.h"
 #include "protocol.h"
 
@@ -22,23 +23,5 @@ void forget_exhausted();
 
 // Writes a Trouble: the runtime's error code, the instruction, and the pool that ran out.
 void put_trouble(Writer& body, uint32_t error);
-
-struct Fault {
-  enum class Cause : uint8_t { kException = 1, kAbort = 2, kStackOverflow = 3, kHalted = 4 };
-
-  Cause cause;
-  // Lines of "name=value".
-  char registers[192];
-  // Addresses within instructions, innermost first.
-  uint64_t trace[16];
-  uint8_t depth;
-
-  void add_to_trace(uintptr_t address) {
-    if (depth < sizeof trace / sizeof *trace) trace[depth++] = address;
-  }
-};
-
-// Reports the fault, and again to every request, until the board is reset.
-[[noreturn]] void report_fault(const Fault& fault);
 
 }  // namespace hil

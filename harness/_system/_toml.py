@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from harness._system._text_file import decode
-from harness._text import canonical, did_you_mean
+from harness._text import canonical, did_you_mean, parse_size
 from harness.errors import BenchFault
-
-_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
 
 def resolve(path: str, folder: Path) -> Path:
@@ -158,12 +156,7 @@ class TomlTable:
         return number
 
     def size(self, key: str, default: int | None = None) -> int:
-        text = str(self.raw(key, default)).strip().casefold()
-        match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]*)", text)
-        if match and match[2] in _UNITS:
-            size = round(float(match[1]) * _UNITS[match[2]])
-        else:
-            size = int(text, 16) if re.fullmatch(r"0x[0-9a-f]+", text) else 0
+        size = parse_size(str(self.raw(key, default))) or 0
         if not 0 < size <= 1 << 30:
             raise self._wrong(key, 'a size of at most 1 GiB, such as 4096, "512 KiB" or "2 MiB"')
         return size

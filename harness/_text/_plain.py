@@ -13,6 +13,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]|~$]")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 # GitHub links these even when they are escaped; an invisible joiner after them stops it.
 _AUTOLINK = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)|:(?=[\w+-]+:(?!:))(?<!::)", re.IGNORECASE)
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
@@ -67,6 +68,15 @@ def size(byte_count: int) -> str:
     if byte_count < 1024**2:
         return f"{byte_count / 1024:.1f} KiB"
     return f"{byte_count / 1024**2:.2f} MiB"
+
+
+def parse_size(text: str) -> int | None:
+    """The bytes that text such as "512 KiB", "4096" or "0x1000" stands for, if it is a size."""
+    text = text.strip().casefold()
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]*)", text)
+    if match and match[2] in _UNITS:
+        return round(float(match[1]) * _UNITS[match[2]])
+    return int(text, 16) if re.fullmatch(r"0x[0-9a-f]{1,12}", text) else None
 
 
 def error_text(error: float | None, unit: str) -> str:

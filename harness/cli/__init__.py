@@ -25,6 +25,7 @@ _COMMANDS = (
     "bench",
     "evaluate",
     "size",
+    "export",
     "replay",
     "baseline",
     "compare",

@@ -22,7 +22,7 @@ HELP = "measure what quantization costs a model on a data set, and find the laye
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     from harness.evaluate import Bounds
-    from harness.program import CompileOptions
+    from harness.program import CompileOptions, Stream
     from harness.verdict import ElementBounds
 
     add = parser.add_argument
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--labels", type=Path, metavar="FILE", help="a .npy, if the data file has no labels")
     add("--metric", metavar="FILE.py:NAME", help="a function of (outputs, labels), for accuracy")
-    for options in (Bounds, ElementBounds, CompileOptions):
+    for options in (Bounds, ElementBounds, CompileOptions, Stream):
         add_flags(parser, options)
     add("--json", action="store_true", help="print JSON instead of tables")
     add_results_argument(parser)
@@ -58,7 +58,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _evaluate(args: argparse.Namespace) -> Evaluation:
     from harness.evaluate import Bounds, evaluate
-    from harness.program import CompileOptions, load_named
+    from harness.program import CompileOptions, Stream, load_named
     from harness.verdict import ElementBounds, Tolerance
 
     bounds, metric = Bounds(**from_flags(args, Bounds)), None
@@ -77,4 +77,5 @@ def _evaluate(args: argparse.Namespace) -> Evaluation:
             failures=args.results / "failures",
             default_flow=default_flow(args, args.model, board.benches[0].type),
             **from_flags(args, CompileOptions),
+            **from_flags(args, Stream),
         )

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from harness.run import GdbSession
 
 _GDBS = ("gdb-multiarch", "arm-none-eabi-gdb")
-HELP = "run a failure folder's check again, without the model's source"
+HELP = "run a failure folder's check or an exported application again, without the model's source"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="the folder that a failing test named")
+    parser.add_argument(
+        "folder", type=Path, help="the folder that a failing test named, or an export"
+    )
     parser.add_argument("--out", type=Path, help="keep a new failure folder under this one")
     further = parser.add_mutually_exclusive_group().add_argument
     further("--gdb", action="store_true", help="stop in the kernel at fault, and wait for GDB")
@@ -29,15 +31,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OUT",
         help="write each intermediate of the board and of the reference, under its layer's name",
     )
+    further(
+        "--outputs",
+        nargs="+",
+        type=Path,
+        metavar="CAPTURED",
+        help="judge what other firmware returned for an export's vectors: raw, .npy or a folder",
+    )
     parser.add_argument(
-        "--sample", type=int, metavar="N", help="the one to dump (default: the one that fails)"
+        "--sample",
+        type=int,
+        metavar="N",
+        help="the one to dump (default: the one that fails), or the only vector that was captured",
     )
     add_board_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.export import is_exported
     from harness.verdict import dump_tensors, replay, replay_under_gdb
 
+    if args.outputs or is_exported(args.folder):
+        return _replay_export(args)
     if args.sample is not None and not args.dump_tensors:
         raise BenchFault("--sample says which sample to dump.", hint="Give --dump-tensors OUT too.")
     with board_from(args) as board:
@@ -53,6 +68,25 @@ def execute(args: argparse.Namespace) -> int:
     print(
         f"Passed on {board.name}: largest error {verdict.largest_error:.3g} {verdict.error_unit}."
     )
+    return 0
+
+
+def _replay_export(args: argparse.Namespace) -> int:
+    from harness.export import judge_outputs, run_exported
+
+    if args.outputs:
+        verdict = judge_outputs(args.folder, args.outputs, sample=args.sample)
+        verdict.raise_on_mismatch()
+        which = "every vector" if args.sample is None else f"vector {args.sample}"
+        print(f"Passed on {which}: largest error {verdict.largest_error:.3g} {verdict.error_unit}.")
+        return 0
+    if args.gdb or args.dump_tensors or args.sample is not None:
+        raise BenchFault(
+            f"{args.folder} is an export, and those options are for a failure folder.",
+            hint="Give --board to run it, or --outputs to judge other firmware.",
+        )
+    with board_from(args) as board:
+        print(run_exported(board, args.folder))
     return 0
 
 

@@ -7,6 +7,7 @@ import sys
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 
+from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, add_weights_argument
 from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
 
@@ -14,12 +15,15 @@ HELP = "tell whether a model fits a board: its memory, flash and operators; need
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from harness.size import Budgets
+
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_HELP)
     add_request_arguments(parser)
+    add_flags(parser, Budgets)
     add_weights_argument(parser)
     add("--no-code", action="store_true", help="do not build an image to count its code")
-    add("--run", action="store_true", help="run it once on the board, to measure every pool")
+    add("--run", action="store_true", help="run it on the board, to measure pools, stack and time")
     add("--json", action="store_true", help="print JSON instead of tables")
     add_board_arguments(parser, embed=False)
 
@@ -28,9 +32,10 @@ def execute(args: argparse.Namespace) -> int:
     from harness.lab import load_lab
     from harness.program import is_compiled
     from harness.run import Board
-    from harness.size import measure_size
+    from harness.size import Budgets, CodeNotCounted, measure_size
 
     bench, weights = load_lab(args.lab).benches(args.board)[0], args.weights or "sram"
+    budgets, unbuilt = Budgets(**from_flags(args, Budgets)), None
     with (
         redirect_stdout(sys.stderr),  # What the user's code prints is no part of the result.
         Board([bench], weights=weights) if args.run else nullcontext() as board,
@@ -40,14 +45,20 @@ def execute(args: argparse.Namespace) -> int:
         if not is_file:
             # A model of which nothing is delegated has a size too, and its reasons are wanted most.
             request = replace(request, accelerated=request.accelerated or False)
-        size = measure_size(
-            request.program,
-            bench,
-            method=args.method,
-            weights=weights,
-            code=not args.no_code,
-            run_on=board,
-            inputs=None if is_file and not (args.input or args.shape) else request.samples[0],
-        )
+        try:
+            size = measure_size(
+                request.program,
+                bench,
+                method=args.method,
+                weights=weights,
+                code=not args.no_code,
+                run_on=board,
+                inputs=None if is_file and not (args.input or args.shape) else request.samples,
+                budgets=budgets,
+            )
+        except CodeNotCounted as error:
+            size, unbuilt = error.size, error
     print(size.to_json() if args.json else size)
-    return int(not size.fits)
+    if unbuilt:
+        raise unbuilt
+    return int(not size.fits or any(each.status == "missed" for each in size.budgets))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -164,6 +165,20 @@ class Device:
         self._await_boot()
         self._speed_up()
         self._ready = True
+
+    def run_application(self, image: Image, last_line: re.Pattern[bytes]) -> str:
+        """Flash firmware that is no runner, and give what it prints."""
+        self._ready = False
+        self._close_link()
+        self.adapter.switch_on(image)
+        self.adapter.flash(image)
+        try:
+            # Opening the port drops what was printed, so the application starts over.
+            link = self.link
+            self.adapter.reset(image)
+            return link.listen(last_line, self.bench.timeouts.boot + self.bench.timeouts.run)
+        finally:
+            self._close_link()
 
     def abandon(self, *, reset: bool) -> None:
         """The session is over. With `reset`, the board is stuck and must be restarted."""

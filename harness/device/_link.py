@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import termios
 import time
@@ -21,6 +22,7 @@ from harness.errors import BenchFault
 _BITS_PER_BYTE = 10
 _MOST_SILENCES = 5
 _MOST_DAMAGE = 24
+_MOST_TEXT = 256 << 10
 # A frame whose bytes stop for this part of the reply timeout has lost its end.
 _PAUSE = 0.25
 
@@ -148,6 +150,17 @@ class Link:
             if isinstance(event, Message) and event.kind == Kind.FAULT:
                 return self._crashed(event).fault
         return None
+
+    def listen(self, until: re.Pattern[bytes], seconds: float) -> str:
+        """What firmware that speaks no protocol prints, up to `until` or a silence that long."""
+        heard = b""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and len(heard) < _MOST_TEXT and not until.search(heard):
+            with self._port_errors():
+                data = self._port.read(self._port.in_waiting or 1)
+            heard += data
+            deadline = time.monotonic() + seconds if b"\n" in data else deadline
+        return heard.decode(errors="replace")
 
     def _answers(self, message: Message) -> bool:
         return (message.session, message.sequence) == (self._session, self._sequence)

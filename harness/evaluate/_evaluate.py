@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,9 +14,19 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.evaluate._bounds import Bounds
 from harness.evaluate._evaluation import Evaluation, Layer
-from harness.evaluate._scores import OwnMetric, Scorer, real_outputs
+from harness.evaluate._over_time import OverTime
+from harness.evaluate._scores import OwnMetric, Scorer
 from harness.flows import Flow
-from harness.program import Program, Request, StoredSamples, is_compiled
+from harness.program import (
+    ClosedLoop,
+    Program,
+    Request,
+    StoredSamples,
+    Stream,
+    in_float,
+    is_compiled,
+    real_values,
+)
 from harness.verdict import (
     Accuracy,
     CheckedPart,
@@ -31,7 +41,6 @@ if TYPE_CHECKING:
     from harness.program import Array
     from harness.run import Board
 
-_MOST_CALIBRATING = 256
 _MOST_STUDIED = 64
 
 
@@ -68,20 +77,28 @@ def evaluate(
             hint="Give the module, with Flow(lower=) if you lower it yourself.",
         )
     target = board.benches[0].type
-    request = Request(model, flow=flow, board=target, weights=board.weights, **compiling).loaded()
-    samples = request.data(data, labels)
-    if request.calibration is None and not isinstance(model, Program):
-        request = replace(request, calibration=samples.spread(_MOST_CALIBRATING))
+    request = Request(model, flow=flow, board=target, weights=board.weights, **compiling)
+    request = request.with_data(data, labels)
+    samples: StoredSamples = request.inputs
     with keeping_wrong_conversion(failures, test):
-        program = replace(request, inputs=samples[0]).program
+        program = request.program
     first = program.chain(samples[:1])
     scored = metric is not None or samples.labels is not None
     bounds.require_measurable(
         scored=scored, fraction=metric is None, has_float=first.has_float_model
     )
-    tally = _Tally(program, samples, metric, scored=scored, has_float=first.has_float_model)
+    tally = _Tally(
+        program, samples, request, metric, scored=scored, has_float=first.has_float_model
+    )
     for part in check_in_parts(
-        board, program, samples, tolerance=tolerance, failures=failures, name=test, seed=seed
+        board,
+        program,
+        samples,
+        tolerance=tolerance,
+        failures=failures,
+        name=test,
+        seed=seed,
+        stream=request,
     ):
         if not (verdict := part.verdict).passed:
             report(program, verdict)
@@ -92,9 +109,11 @@ def evaluate(
     recorded = {"board": "accuracy", "float": "float_accuracy"}
     recorded |= {"quantized": "quantized_accuracy"} if first.quantizes else {}
     figures = {name: accuracy[stage] for stage, name in recorded.items() if stage in accuracy}
+    if request.feedback and not math.isnan(tally.snr_db("board")):
+        figures["float_snr_db"] = tally.snr_db("board")  # Of the loop, and not of single steps.
     verdict = replace(verdict, metrics={**verdict.metrics, **figures})
     report(program, verdict)
-    layers, note = _layers(program, samples, tally.sample_noise) if first.quantizes else ((), "")
+    layers, note = _layers(program, samples, request, tally) if first.quantizes else ((), "")
     found = Evaluation(
         program,
         board.name,
@@ -107,6 +126,7 @@ def evaluate(
         "accuracy" if metric is None else getattr(metric, "__name__", "metric").strip("<>"),
         (note,) if note else (),
         first.quantizes,
+        tally.over_time.stretches() if tally.over_time else (),
     )
     bounds.enforce(found)
     return found
@@ -119,6 +139,7 @@ class _Tally:
         self,
         program: Program,
         samples: StoredSamples,
+        stream: Stream,
         metric: Scorer | None,
         *,
         scored: bool,
@@ -130,21 +151,30 @@ class _Tally:
         self.scores = {stage: OwnMetric(metric) if metric else Accuracy() for stage in stages}
         self._noise = {"quantized": Noise(), "board": Noise()}
         self.sample_noise = np.zeros(len(samples))
+        self._program = program
+        self._in_float = (
+            in_float(stream, program, samples) if stream.feedback and has_float else None
+        )
+        has_state = bool(stream.feedback or program.method().state)
+        self.over_time = OverTime(stream.utterances(len(samples))) if has_state else None
 
     def add(self, part: CheckedPart) -> None:
         assert part.chain
         span = slice(part.numbers.start, part.numbers.stop)
+        floats = self._program.chain(self._in_float[span]) if self._in_float else part.chain
         outputs = {
-            "float": part.chain.eager if self._has_float else [],
+            "float": floats.eager if self._has_float else [],
             "quantized": part.chain.quantized,
             "board": [run.outputs for run in part.verdict.runs],
         }
         labels = self._labels[span] if self._labels else [None] * len(part.numbers)
         for stage, score in self.scores.items():
             for each, label in zip(outputs[stage], labels, strict=True):
-                score.add(real_outputs(each, part.grids)[self._own_outputs], label)
+                score.add(list(map(real_values, each, part.grids))[self._own_outputs], label)
         for stage, noise in self._noise.items() if self._has_float else ():
             self.sample_noise[span] = noise.add_all(outputs[stage], outputs["float"], part.grids)
+        if self.over_time and self._has_float:
+            self.over_time.add(part.numbers, outputs["board"], outputs["float"], part.grids)
 
     def snr_db(self, stage: str) -> float:
         snr = self._noise[stage].snr_db
@@ -152,17 +182,26 @@ class _Tally:
 
 
 def _layers(
-    program: Program, samples: StoredSamples, noise: Array
+    program: Program, samples: StoredSamples, stream: Stream, tally: _Tally
 ) -> tuple[tuple[Layer, ...], str]:
     from harness.evaluate._layers import affordable_samples, study_layers
 
     count = min(_MOST_STUDIED, affordable_samples(program.method()))
-    chosen = [samples[number] for number in _carrying(np.nan_to_num(noise), count)]
+    numbers = _carrying(np.nan_to_num(tally.sample_noise), count)
+    which = "samples, which favour those with most noise"
+    starts: Container[int] = range(count)
+    loop = ClosedLoop(stream, program, None, samples)
+    if tally.over_time:
+        numbers, which = list(range(len(samples))[:count]), "samples, the first of the sequence"
+        starts = {each.start for each in loop.utterances}
+    chosen = [samples[number] for number in numbers]
     calibrated = program.chain(chosen).calibrated()
     if calibrated is None:
         return (), "There is no table of layers, since the model was not calibrated here."
-    note = f"The layers were studied on {len(chosen)} samples, which favour those with most noise."
-    return study_layers(calibrated), note if len(chosen) < len(samples) else ""
+    ahead = len(program.written_inputs())
+    feedback = {given: returned - ahead for given, returned in loop.positions.items()}
+    note = f"The layers were studied on {len(chosen)} {which}."
+    return study_layers(calibrated, feedback, starts), note if len(chosen) < len(samples) else ""
 
 
 def _carrying(noise: Array, count: int) -> list[int]:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from harness._text import format_table
+from harness.evaluate._over_time import Stretch, as_text, grows
 
 if TYPE_CHECKING:
     from harness.program import Program
@@ -58,6 +59,13 @@ class Evaluation:
     notes: tuple[str, ...] = ()
     quantized: bool = True
     """False in a flow that does not quantize, where `quantized` is the exported graph."""
+    over_time: tuple[Stretch, ...] = ()
+    """For a model with state: the board's SNR, by the time since the state was reset."""
+
+    @property
+    def error_grows(self) -> bool:
+        """Whether the error is still growing at the end of the longest utterance."""
+        return grows(self.over_time)
 
     @property
     def worst_layer(self) -> str | None:
@@ -74,7 +82,13 @@ class Evaluation:
     def __str__(self) -> str:
         program = self.program
         title = f"{program.name} ({program.flow}) on {self.board}, {self.samples:,} samples"
-        parts = [title, self._stage_table(), *self._layer_report(), *self.notes]
+        parts = [
+            title,
+            self._stage_table(),
+            *as_text(self.over_time),
+            *self._layer_report(),
+            *self.notes,
+        ]
         return "\n\n".join(parts)
 
     def _stage_table(self) -> str:
@@ -124,6 +138,8 @@ class Evaluation:
             "quantized_snr_db": _finite(self.quantized_snr_db),
             "worst_layer": self.worst_layer,
             "layers": list(map(asdict, self.layers)),
+            "over_time": list(map(asdict, self.over_time)),
+            "error_grows": self.error_grows,
             "notes": self.notes,
         }
         return json.dumps(document, indent=2, allow_nan=False)

@@ -7,6 +7,7 @@ shows only further on. So layers are ranked by what each alone does to the model
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -38,8 +39,10 @@ def affordable_samples(method: Method) -> int:
     return max(_FEWEST_SAMPLES, _WORK // max(1, layers * calls))
 
 
-def study_layers(calibrated: Calibrated) -> tuple[Layer, ...]:
-    simulation = Simulation(calibrated.module, calibrated.inputs)
+def study_layers(
+    calibrated: Calibrated, feedback: Mapping[int, int], starts: Container[int]
+) -> tuple[Layer, ...]:
+    simulation = Simulation(calibrated.module, calibrated.inputs, feedback, starts)
     groups = _by_layer(simulation, observe(simulation))
     layers: dict[Node, Layer] = {}
     with step("study", f"{len(groups)} layers", quiet=True) as advance:
@@ -96,6 +99,8 @@ def _named(node: Node, calibrated: Calibrated) -> tuple[str, str, str]:
     """Its name, operator and line."""
     if node.op == "placeholder":
         return node.name, "input", ""
+    if node.op == "get_attr":
+        return str(node.target), "state", ""
     near = (node, *node.users, *node.all_input_nodes)
     number = next((n for n in map(origin_number, near) if n >= 0), -1)
     if number < 0:

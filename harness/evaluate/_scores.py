@@ -8,24 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.program import to_torch
+from harness.program import FreeLabel, to_torch
 
 if TYPE_CHECKING:
-    from harness.program import Array, Quantization
+    from harness.program import Array
 
 Scorer: TypeAlias = Callable[[Any, Any], Any]
-
-
-def real_outputs(
-    outputs: Sequence[Array], grids: Sequence[Quantization | None]
-) -> tuple[Array, ...]:
-    """As the float model would give them, if the program returns quantized integers."""
-    return tuple(
-        (array.astype(np.float32) - grid.zero_point) * np.float32(grid.scale)
-        if grid and array.dtype.kind in "iu"
-        else array
-        for array, grid in zip(outputs, grids, strict=True)
-    )
 
 
 class OwnMetric:
@@ -55,6 +43,8 @@ class OwnMetric:
 def _joined(rows: Sequence[Any]) -> Any:
     """One batch of torch tensors, nested like each row."""
     first = rows[0]
+    if isinstance(first, FreeLabel):
+        return [row.value for row in rows]
     if isinstance(first, dict):
         return {key: _joined([row[key] for row in rows]) for key in first}
     if isinstance(first, tuple | list):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,14 @@ Watcher = Callable[[Node, torch.Tensor, torch.Tensor], None]
 
 
 class Simulation(Interpreter):
-    def __init__(self, module: GraphModule, samples: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        samples: Sequence[Sequence[Any]],
+        feedback: Mapping[int, int],
+        starts: Container[int],
+    ) -> None:
+        """`feedback` is from inputs to outputs. State is reset at the samples in `starts`."""
         super().__init__(module)
         self.extra_traceback = False
         self.samples = samples
@@ -27,29 +34,47 @@ class Simulation(Interpreter):
             for node in module.graph.nodes
             if node.op == "call_module" and has_observers(each := module.get_submodule(node.target))
         }
-        self._state = {buffer: buffer.clone() for buffer in _written_buffers(module)}
+        self._feedback, self._starts = feedback, starts
+        self._initial = {buffer: buffer.clone() for buffer in _written_buffers(module)}
         self._grids: Mapping[Node, Grid] = {}
         self._watch: Watcher | None = None
-        self._floats = [self.outputs(sample, {}) for sample in samples]
+        self._floats = list(self.outputs({}))
+        written = [each for each, first in self._initial.items() if not torch.equal(each, first)]
+        self.state = {
+            node
+            for node in module.graph.find_nodes(op="get_attr")
+            if any(self.fetch_attr(node.target) is each for each in written)
+        }
+        """The buffers that change from sample to sample, and so are no weights."""
 
     def outputs(
-        self, sample: Sequence[Any], grids: Mapping[Node, Grid], watch: Watcher | None = None
-    ) -> list[Any]:
-        """From the initial state, with only these observers rounding."""
-        self._grids, self._watch = grids, watch
-        inputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in sample]
-        with torch.no_grad():
-            for buffer, initial in self._state.items():
-                buffer.copy_(initial)
-            results = flatten(self.run(*inputs, enable_io_processing=False))[0]
-        floats = [x for x in results if isinstance(x, torch.Tensor) and x.is_floating_point()]
-        return [np.array(x.float().numpy()) for x in floats]
+        self, grids: Mapping[Node, Grid], watch: Watcher | None = None
+    ) -> Iterator[list[Any]]:
+        """Of each sample in turn, with only these observers rounding. It has its own state."""
+        buffers, fed = self._initial, dict[int, Any]()
+        for number, sample in enumerate(self.samples):
+            if number in self._starts:
+                buffers, fed = self._initial, {}
+            self._grids, self._watch = grids, watch
+            given = (fed.get(position, x) for position, x in enumerate(sample))
+            inputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in given]
+            with torch.no_grad():
+                for buffer, content in buffers.items():
+                    buffer.copy_(content)
+                results = flatten(self.run(*inputs, enable_io_processing=False))[0]
+            buffers = {buffer: buffer.clone() for buffer in buffers}
+            fed = {
+                position: torch.empty_like(sample[position]).copy_(results[output])
+                for position, output in self._feedback.items()
+            }
+            floats = [x for x in results if isinstance(x, torch.Tensor) and x.is_floating_point()]
+            yield [np.array(x.float().numpy()) for x in floats]
 
     def snr_db(self, grids: Mapping[Node, Grid]) -> float | None:
         """Of the model's worst output. None if it has none in floats."""
         noise = Noise()
-        for sample, floats in zip(self.samples, self._floats, strict=True):
-            noise.add(self.outputs(sample, grids), floats, [None] * len(floats))
+        for outputs, floats in zip(self.outputs(grids), self._floats, strict=True):
+            noise.add(outputs, floats, [None] * len(floats))
         return noise.snr_db
 
     def run_node(self, n: Node) -> Any:

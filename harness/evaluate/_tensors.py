@@ -52,7 +52,8 @@ def observe(simulation: Simulation) -> list[Observed]:
     """In the graph's order."""
     found: dict[Node, Observed] = {}
     floats: dict[Node, torch.Tensor] = {}
-    computed: set[Node] = set()
+    grids: dict[Node, Grid] = {}
+    computed = set(simulation.state)
     for node in simulation.graph.nodes:
         if node.op == "placeholder" or not computed.isdisjoint(node.all_input_nodes):
             computed.add(node)
@@ -63,6 +64,7 @@ def observe(simulation: Simulation) -> list[Observed]:
             axis = _channel_axis(node, given.ndim, is_constant=node not in computed)
             ranges = _ranges(given, axis)
             found[node] = Observed(node, observer, grid, node not in computed, axis, *ranges)
+            grids[node] = grid
         if node in found and given.numel():
             floats[node] = given.clone()
             found[node].add(given)
@@ -71,9 +73,10 @@ def observe(simulation: Simulation) -> list[Observed]:
         if node in floats and floats[node].shape == result.shape:
             found[node].noise += float((result - floats.pop(node)).double().square().sum())
 
-    for sample in simulation.samples:
-        simulation.outputs(sample, {}, in_float)
-        simulation.outputs(sample, {node: each.grid for node, each in found.items()}, quantized)
+    for _ in zip(
+        simulation.outputs({}, in_float), simulation.outputs(grids, quantized), strict=True
+    ):
+        pass
     return list(found.values())
 
 

@@ -103,6 +103,8 @@ class Backend:
     quantizes = False
     accelerates = False
     """Whether an operator on a portable kernel has fallen back."""
+    rewrites: Mapping[str, str] = MappingProxyType({})
+    """How to get an operator accelerated that is not, by its name, such as `conv1d`."""
     judged_by_lowered_graph = False
     """Whether the lowered graph computes in the board's own integers, and is its reference."""
     channels_last_is_optional = False

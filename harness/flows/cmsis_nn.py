@@ -26,6 +26,22 @@ _NEEDS_CHANNELS_LAST = {
     *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
     *("avg_pool2d", "adaptive_avg_pool2d"),
 }
+_IN_2D = (
+    "Write it as nn.{}2d, with a kernel of (1, k) on [N, C, 1, L]. The model's input must have "
+    "those four dimensions too: after an unsqueeze inside the model, it still falls back."
+)
+_AS_GRU_CELL = (
+    "Write one step as a cell with an nn.Linear for each gate, as harness.models.denoiser.GruCell "
+    "does with your weights, and feed its state back."
+)
+_AS_LSTM_CELL = "Write one step as a cell with an nn.Linear for each gate, and feed its state back."
+_REWRITES = {
+    "conv1d": _IN_2D.format("Conv"),
+    "max_pool1d": _IN_2D.format("MaxPool"),
+    "avg_pool1d": _IN_2D.format("AvgPool"),
+    **dict.fromkeys(("gru", "gru_cell"), _AS_GRU_CELL),
+    **dict.fromkeys(("lstm", "lstm_cell"), _AS_LSTM_CELL),
+}
 
 
 class CortexM(Quantized):
@@ -33,6 +49,7 @@ class CortexM(Quantized):
     engine = "CMSIS-NN"
     accelerates = True
     judged_by_lowered_graph = True
+    rewrites = MappingProxyType(_REWRITES)
     options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False})
     modules = (*Quantized.modules, f"{_BACKEND}.quantizer.quantizer")
     # The passes go first: the operators import them, and they the operators.

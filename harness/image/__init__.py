@@ -1,11 +1,13 @@
 """Firmware projects, rendered and built."""
 
+from harness.image._application import application_files
+from harness.image._build import build_application
 from harness.image._image import Image, digest
 from harness.image._install import Install
-from harness.image._kernels import missing_kernels
-from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects
+from harness.image._kernels import missing_kernels, unlisted_kernels
+from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
-from harness.image._project import render_project
+from harness.image._project import read_tree, render_project, write_project
 from harness.image._supplier import ImageSupplier
 from harness.image._symbols import (
     CodeLocation,
@@ -20,6 +22,8 @@ __all__ = [
     "Image",
     "ImageSupplier",
     "Install",
+    "application_files",
+    "build_application",
     "delegate_addresses",
     "digest",
     "flash_by_object",
@@ -29,6 +33,10 @@ __all__ = [
     "locate",
     "missing_kernels",
     "own_sources",
+    "ram_by_object",
+    "read_tree",
     "render_project",
     "short_name",
+    "unlisted_kernels",
+    "write_project",
 ]

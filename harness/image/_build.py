@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -46,13 +46,34 @@ def build_image(
     bench: Bench, kernels: frozenset[str] = frozenset(), embedded: bytes = b""
 ) -> Image:
     key = _image_key(bench, kernels, embedded)
+    return _cached(key, lambda: _build(bench, kernels, embedded), kernels, embedded)
+
+
+def build_application(bench: Bench, project: Mapping[str, bytes]) -> Image:
+    """Of a project that is rendered already."""
+
+    def build() -> dict[str, bytes]:
+        subject, folder = f"{bench.type.name} application", fingerprint(toolchain_key(bench))
+        with step("build", subject), workspace(bench, folder) as space:
+            space.build(project)
+            return _products(bench, space, {})
+
+    return _cached(fingerprint(_image_key(bench, (), b""), sorted(project.items())), build)
+
+
+def _cached(
+    key: str,
+    build: Callable[[], dict[str, bytes]],
+    kernels: frozenset[str] = frozenset(),
+    embedded: bytes = b"",
+) -> Image:
     cache = Cache("images")
     files = _if_current(cache.get(key))
     if files is None:
         with cache.producing(key):
             files = _if_current(cache.get(key))
             if files is None:
-                files = _build(bench, kernels, embedded)
+                files = build()
                 if not cache.put(key, files):
                     raise BenchFault(
                         f"The image fits neither in {cache.folder} nor in a temporary folder.",
@@ -94,28 +115,30 @@ def _if_current(files: dict[str, bytes] | None) -> dict[str, bytes] | None:
 
 def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, bytes]:
     subject = f"{bench.type.name} firmware" + (f", {len(kernels)} kernels" if kernels else "")
-    install = Install(bench) if bench.runtime else None
-    if install:
-        install.require_abi()
+    if bench.runtime:
+        Install(bench).require_abi()
     with step("build", subject), workspace(bench, toolchain_key(bench)) as space:
         own = _build_like_originals(space, bench, kernels, embedded)
-        companions = [*space.output.glob("*.flm"), *space.output.glob("*.rom")]
-        companions += [*space.output.glob(LINK_MAP), space.output / _own_sources.OWN_SOURCES]
-        files = {file.name: file.read_bytes() for file in companions}
-        files[_ELF] = (space.output / bench.type.elf).read_bytes()
-        versions = {"toolchain": space.compiler()[1]}
-        inputs = _inputs.describe(space.inputs)
+        unlike = _own_sources.differences(own, bench.compile_options)
+        return _products(bench, space, {"own_options": unlike} if unlike else {})
+
+
+def _products(bench: Bench, space: Workspace, versions: dict[str, str]) -> dict[str, bytes]:
+    """What the cache keeps of a build."""
+    patterns = ("*.flm", "*.rom", LINK_MAP, _own_sources.OWN_SOURCES)
+    files = {file.name: file.read_bytes() for each in patterns for file in space.output.glob(each)}
+    files[_ELF] = (space.output / bench.type.elf).read_bytes()
     content, layout = lay_out(files[_ELF], bench.type)
     if bench.type.flash:
         files[_FLAT] = content
+    versions = versions | {"toolchain": space.compiler()[1]}
+    install = Install(bench) if bench.runtime else None
     if install:
         versions |= {"runtime": install.version, "runtime_hash": install.content_hash()}
         versions["runtime_options"] = install.optimization()
-    if unlike := _own_sources.differences(own, bench.compile_options):
-        versions["own_options"] = unlike
     facts = {
         "layout": asdict(layout),
-        "inputs": inputs,
+        "inputs": _inputs.describe(space.inputs),
         "versions": versions,
         "optimized": install.optimized() if install else [],
     }

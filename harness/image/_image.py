@@ -15,7 +15,8 @@ from harness.errors import BenchFault
 from harness.lab import BoardType
 
 _ERASED = b"\xff"
-_SYMBOLS = ("__image_start", "__image_end", "hil_running_instruction")
+_BOUNDS = ("__image_start", "__image_end")
+_SYMBOLS = (*_BOUNDS, "hil_running_instruction")
 
 
 def digest(content: bytes) -> int:
@@ -101,7 +102,7 @@ def _find_symbols(elf: ELFFile, board: BoardType) -> dict[str, int]:
             symbol = table.get_symbol(index)  # type: ignore[attr-defined]
             if symbol.name in _SYMBOLS:
                 symbols[symbol.name] = symbol["st_value"]
-    if missing := sorted(set(_SYMBOLS) - set(symbols)):
+    if missing := sorted(set(_BOUNDS) - set(symbols)):
         raise BenchFault(
             f"The image lacks the symbols {', '.join(missing)}.",
             hint=f"Define them in the linker script in {board.folder}: see docs/boards.md.",

@@ -15,13 +15,15 @@ from harness._graphs import import_compiler, operator_name, short_name
 from harness.errors import BenchFault, Unsupported
 from harness.flows import built_in_flows
 from harness.lab import Bench, executorch_package_folders, release_gap
-from harness.program import Program
+from harness.program import Program, rewrite_for
 
 _TABLES = (
     "kernels/portable/functions.yaml",
     "kernels/quantized/quantized.yaml",
     "backends/cortex_m/ops/operators.yaml",
 )
+# The runtime itself has these.
+_PRIMITIVES = ("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense")
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,14 @@ def own_kernels(bench: Bench) -> set[str]:
     }
 
 
+def unlisted_kernels(bench: Bench, program: Program) -> list[str]:
+    """What no install can have a kernel for, as far as can be told without one."""
+    if bench.extra_sources or bench.libraries:
+        return []
+    unlisted = (name for name in program.operators if name not in listed_kernels())
+    return [name for name in unlisted if not name.startswith(_PRIMITIVES)]
+
+
 def missing_kernels(
     bench: Bench, names: Iterable[str], program: Program, runtime: str = ""
 ) -> Unsupported:
@@ -118,6 +128,9 @@ def missing_kernels(
             f"The {program.flow} flow keeps this operator whole in order to accelerate it, and did "
             f"not quantize this use. Run the model in {' or '.join(plain)}, which decompose it."
         )
+    calls = ((m, each) for m in program.methods for each in m.instructions if each.name in names)
+    if cure := next(filter(None, (rewrite_for(program, *each) for each in calls)), ""):
+        hint = f"{cure} {hint}"
     if bench.type.cpu == "host" and any(name.startswith("cortex_m::") for name in names):
         hint = "This program is for a Cortex-M: run it with --board qemu-m33 or --board rt700."
     elif any(name in listed_kernels() for name in names):

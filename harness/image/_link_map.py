@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
@@ -27,11 +28,22 @@ _MEMBER = re.compile(r"(?:.*/)?([^/()]+)\((.+)\)")
 
 def flash_by_object(image: Image) -> Counter[tuple[str, str]]:
     """Bytes by archive and member. A loose object has no archive, and padding has neither."""
+    found = _by_object(image, lambda section: section["sh_type"] != "SHT_NOBITS")
+    found["", ""] = image.flash_bytes - found.total()
+    return found
+
+
+def ram_by_object(image: Image) -> Counter[tuple[str, str]]:
+    """Likewise for variables."""
+    return _by_object(image, lambda section: section["sh_flags"] & SH_FLAGS.SHF_WRITE)
+
+
+def _by_object(image: Image, counts: Callable[[Any], object]) -> Counter[tuple[str, str]]:
     with image.elf.open("rb") as file:
         stored = {
             each.name: (each["sh_addr"], each["sh_size"])
             for each in ELFFile(file).iter_sections()
-            if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_type"] != "SHT_NOBITS"
+            if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and counts(each)
         }
     text, found = _read(image.elf), Counter[tuple[str, str]]()
     for output, following in pairwise([*_OUTPUT.finditer(text), None]):
@@ -46,7 +58,6 @@ def flash_by_object(image: Image) -> Counter[tuple[str, str]]:
             if length and start <= address < end:
                 found[owner] += min(length, end - address)
                 end = address
-    found["", ""] = image.flash_bytes - found.total()
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,10 +47,10 @@ def base_kernels(available: Iterable[str]) -> frozenset[str]:
 
 def source_files(bench: Bench) -> dict[str, bytes]:
     """Everything that is copied or rendered into the project, by its place there."""
-    files = _read_tree(FIRMWARE / "runner", "runner/") | _read_tree(bench.type.folder, "")
+    files = read_tree(FIRMWARE / "runner", "runner/") | read_tree(bench.type.folder, "")
     if bench.type.cpu != "host":
-        files |= _read_tree(FIRMWARE / "cortex_m", "cortex_m/")
-    templates = _read_tree(FIRMWARE / "templates", "generated/")
+        files |= read_tree(FIRMWARE / "cortex_m", "cortex_m/")
+    templates = read_tree(FIRMWARE / "templates", "generated/")
     files[f"{_MARKER}.j2"] = templates.pop(f"generated/{_MARKER}.j2")
     files |= templates | {f"extra/{file.name}": file.read_bytes() for file in bench.extra_sources}
     unused = "runner/no_runtime.cpp" if bench.runtime else ("runner/executor/", "generated/kernels")
@@ -67,9 +68,21 @@ def project_files(
     library_options: Mapping[str, Sequence[str]] | None = None,
 ) -> dict[str, bytes]:
     """`library_options` has those of the library that a source replaces part of, by its name."""
-    sources = source_files(bench)
-    ours = ("runner/", "cortex_m/", "generated/", "extra/")
-    names = sorted(name.removesuffix(".j2") for name in sources)
+    variables = {"embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else ""}
+    files = rendered(bench, source_files(bench), kernels, library_options or {}, variables)
+    return files | ({"generated/program.pte": embedded} if embedded else {})
+
+
+def rendered(
+    bench: Bench,
+    sources: Mapping[str, bytes],
+    kernels: Iterable[str],
+    library_options: Mapping[str, Sequence[str]],
+    variables: Mapping[str, Any],
+) -> dict[str, bytes]:
+    """`sources` with its templates filled in. The board's CMakeLists.txt lists the board's own."""
+    ours = (name for name in sources if not (bench.type.folder / name).exists())
+    names = sorted(name.removesuffix(".j2") for name in ours)
     static = links_statically(bench)
     context = {
         "board": bench.type,
@@ -79,12 +92,15 @@ def project_files(
         "cortex_m": bench.type.cpu != "host",
         "archives": tuple(ARCHIVES),
         "static": static,
-        "own_code": _own_code(bench, library_options or {}),
-        "sources": [name for name in names if name.startswith(ours) and language_of(name)],
+        "own_code": _own_code(bench, library_options),
+        "sources": [name for name in names if language_of(name)],
         "kernels": declarations(kernels if static else own_kernels(bench)),
-        "embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else "",
+        "includes": ("runner",),
+        "embedded_hash": "",
+        "embedded_files": {},
+        **variables,
     }
-    files = {"generated/program.pte": embedded} if embedded else {}
+    files = {}
     for name, content in sources.items():
         is_template = name.endswith(".j2")
         files[name.removesuffix(".j2")] = (
@@ -143,9 +159,11 @@ def render_project(
     The kernel table has `operators`, or else a set for common networks. A file in `folder` that
     differs from what would be written is replaced only with `overwrite`.
     """
-    target = Path(folder)
     kernels = base_kernels(listed_kernels()) if operators is None else operators
-    files = project_files(bench, kernels, embedded)
+    write_project(Path(folder), project_files(bench, kernels, embedded), overwrite)
+
+
+def write_project(target: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
     try:
         changed = [
             name
@@ -166,7 +184,7 @@ def render_project(
         ) from error
 
 
-def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
+def read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return {
         prefix + name.as_posix(): (folder / name).read_bytes()
@@ -175,10 +193,21 @@ def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
     }
 
 
+def _c_string(text: str) -> str:
+    plain = (string.ascii_letters + string.digits + " _-+.,:()[]").encode()
+    escaped = (chr(b) if b in plain else f"\\{b:03o}" for b in text.encode(errors="replace"))
+    return f'"{"".join(escaped)}"'
+
+
+def _c_list(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
 def _render(name: str, template: bytes, context: Mapping[str, Any]) -> bytes:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
+    environment.filters |= {"c_string": _c_string, "c_list": _c_list}
     try:
         return environment.from_string(template.decode("utf-8-sig")).render(context).encode()
     except (jinja2.TemplateError, UnicodeError) as error:

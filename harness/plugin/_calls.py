@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
-from dataclasses import KW_ONLY, MISSING, dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -17,8 +18,9 @@ from harness.plugin._options import benches, chosen_flows, own_flow
 from harness.plugin._recorder import results_folder
 from harness.plugin._seeds import seed_of
 from harness.plugin._session import judging, observe
-from harness.program import CompileOptions, ModelAndInputs, Program, Request
+from harness.program import CompileOptions, ModelAndInputs, Program, Request, Stream
 from harness.run import Board, Run
+from harness.size import BudgetNotCheckedWarning, BudgetResult, Budgets, Usage
 from harness.verdict import ElementBounds, Tolerance, Verdict, check, keeping_wrong_conversion
 
 
@@ -33,12 +35,12 @@ class _Checking:
 
 
 @dataclass(frozen=True)
-class CheckArguments(_Checking, Tolerance, ModelAndInputs):
+class CheckArguments(Budgets, _Checking, Tolerance, ModelAndInputs):
     pass
 
 
 @dataclass(frozen=True)
-class _ModelAndData(CompileOptions):
+class _ModelAndData(Stream, CompileOptions):
     model: Any = option(MISSING, "as for `check_model`")
     data: Any = option(MISSING, "(inputs, labels) batches, a file of rows, or FILE.py:NAME")
     _: KW_ONLY
@@ -83,10 +85,26 @@ class CheckModel:
                 failures=results_folder(config) / "failures",
                 name=item.nodeid,
                 seed=seed_of(item),
+                stream=request,
                 **checking,
             )
-        observe(config, Observation(request.program, verdict.runs[-1], verdict, request.name or ""))
-        verdict.raise_on_mismatch()
+        budgets: tuple[BudgetResult, ...] = ()
+        try:
+            verdict.raise_on_mismatch()
+            usage, bench = (
+                Usage(self._board, request.samples, verdict.runs, verdict),
+                benches(config)[0],
+            )
+            with judging(config):
+                budgets = arguments.enforce(request.program, bench, request.method, usage)
+        finally:
+            unchecked = [each for each in budgets if each.status == "not checked"]
+            keywords = (each.keyword for each in unchecked)
+            verdict = replace(verdict, unchecked=(*verdict.unchecked, *keywords))
+            name = request.name or ""
+            observe(config, Observation(request.program, verdict.runs[-1], verdict, name))
+        for each in unchecked:
+            warnings.warn(str(each), BudgetNotCheckedWarning, stacklevel=3)
         return verdict.runs[-1]
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from harness._options import Flag, option
 from harness.flows import Flow
 from harness.program.pte import MethodNames
-from harness.program.samples import shapes_in
+from harness.program.samples import Stream, shapes_in
 
 Expectation: TypeAlias = bool | Iterable[str] | Mapping[str, int] | None
 
@@ -72,7 +72,7 @@ class CompileOptions(FlowOptions):
 
 
 @dataclass(frozen=True)
-class ModelAndInputs(CompileOptions):
+class ModelAndInputs(Stream, CompileOptions):
     model: Any = option(
         MISSING,
         "a module, an ExportedProgram, a .pt2, FILE.py:NAME, MODULE:NAME, or a case of the zoo or "

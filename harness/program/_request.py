@@ -15,15 +15,18 @@ from harness._options import given, takes
 from harness.errors import HarnessError, ModelFailure, Unsupported, WrongConversion
 from harness.flows import Flow, find_flow
 from harness.program._contents import placed_operators, why_fell_back
+from harness.program._loops import in_float
 from harness.program._models import FoundModel, find_model, is_code, load_named
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
 from harness.program.compiler import as_claims
 from harness.program.samples import (
+    Loop,
     StoredSamples,
     as_samples,
     inputs_for_model,
     inputs_for_program,
+    leaves,
     load_batches,
     load_sample,
     parse_shapes,
@@ -38,6 +41,7 @@ Samples = Sequence[tuple[Any, ...]]
 
 # More are checked with each test, on its own samples.
 _SAMPLES_FOR_CONVERSION = 2
+_MOST_CALIBRATING = 256
 _DATA_HINT = (
     "Give FILE.py:NAME or MODULE:NAME, where NAME is a DataLoader or a function that returns "
     "batches; or a file whose arrays have a row for each sample."
@@ -54,6 +58,8 @@ class Request(ModelAndInputs):
     """Where that board keeps the program: "sram" or "flash"."""
     default_flow: Flow | str = "float"
     """Taken without `flow`. Unlike `flow`, it may come with a program that is compiled."""
+    most_calibrating: int | None = None
+    """Without `calibration`, at most so many of a data set's samples calibrate."""
 
     @cached_property
     def _found(self) -> FoundModel:
@@ -98,7 +104,25 @@ class Request(ModelAndInputs):
                 "without inputs.",
                 hint="Give --shape, such as 1x3x96x96, or --input. In a test, give inputs.",
             )
-        return as_samples(inputs, model)
+        samples = as_samples(inputs, model)
+        return self._completed(
+            samples,
+            as_samples(samples if example is None or not self.feedback else example, model)[0],
+        )
+
+    def _completed(self, samples: Samples, otherwise: tuple[Any, ...]) -> Samples:
+        """If the first sample lacks what is fed back too, `otherwise` starts the loop."""
+        if not self.feedback:
+            return samples
+        first = max(samples[0], otherwise, key=lambda sample: len(leaves(sample)))
+        return Loop(self, self._found.model, first).completed(samples)
+
+    def with_data(self, source: Any, labels: str | PathLike[str] | None = None) -> Request:
+        """The same, with a data set as its samples. Unless others are given, some calibrate."""
+        request = self.loaded()
+        data, example = request.data(source, labels), request.inputs
+        samples = request._completed(data, as_samples(data if example is None else example)[0])
+        return replace(request, inputs=samples, most_calibrating=_MOST_CALIBRATING)
 
     def data(self, source: Any, labels: str | PathLike[str] | None = None) -> StoredSamples:
         """A data set for this model: batches, a file of rows, or FILE.py:NAME."""
@@ -143,10 +167,8 @@ class Request(ModelAndInputs):
         claims = [each if isinstance(each, bool | None) else as_claims(each) for each in expected]
         samples = self._samples_by_method()
         calibration = dict(samples)
-        if isinstance(self.calibration, str | PathLike):
-            calibration["forward"] = self.data(self.calibration)
-        elif self.calibration is not None:
-            calibration["forward"] = as_samples(self.calibration, model)
+        if flow.quantizes or self.calibration is not None:
+            calibration["forward"] = self._calibrating(model, samples["forward"])
 
         from harness.program.compiler import compile_source, snapshot
 
@@ -162,6 +184,17 @@ class Request(ModelAndInputs):
         if flow.accelerates:
             _require_acceleration(program, flow, *claims)
         return program
+
+    def _calibrating(self, model: Any, samples: Samples) -> Samples:
+        """With the states that the float model reaches, where outputs are fed back."""
+        if self.calibration is None:
+            samples = in_float(self, model, samples)
+            most = self.most_calibrating
+            return samples.spread(most) if most and isinstance(samples, StoredSamples) else samples
+        is_named = isinstance(self.calibration, str | PathLike)
+        own = self.data(self.calibration) if is_named else as_samples(self.calibration, model)
+        # reset_at numbers the samples that are run, and not these.
+        return in_float(replace(self, reset_at=None), model, self._completed(own, samples[0]))
 
     def _samples_by_method(self) -> dict[str, Samples]:
         by_method: dict[str, Any] = {"forward": self.samples}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -73,7 +72,7 @@ def observe(
         delegated=tuple(sorted(program.delegated_operators or program.delegates)),
         fallback=tuple(sorted(program.fallback_operators)),
         **provenance_fields(run.board, run.unit, provenance, stood_in=stood_in),
-        count=round(statistics.median(run.ticks)) if trusted else None,
+        count=run.count,
         count_of="cold call" if run.is_cold else "warm call",
         repetitions=len(run.ticks),
         spread=relative_spread(run.ticks) if trusted else 0.0,

@@ -4,7 +4,17 @@ from harness.run._board import Board, hold_device, open_board
 from harness.run._debugging import GdbSession
 from harness.run._failures import with_margin
 from harness.run._needs import Need, pool_needs
-from harness.run._run import DelegateEvent, Evidence, FunctionCount, OpCount, Provenance, Run, Step
+from harness.run._placement import product_placement
+from harness.run._run import (
+    DelegateEvent,
+    Evidence,
+    FunctionCount,
+    OpCount,
+    Provenance,
+    Run,
+    Step,
+    slowest,
+)
 
 __all__ = [
     "Board",
@@ -20,5 +30,7 @@ __all__ = [
     "hold_device",
     "open_board",
     "pool_needs",
+    "product_placement",
+    "slowest",
     "with_margin",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,14 +19,14 @@ from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import Flow
 from harness.image import Image, kernel_flash
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
-from harness.program import Program, as_samples
+from harness.program import Instruction, Program, as_samples
 from harness.run import _failures
 from harness.run._calls import Methods, PackedCall, prepare_calls
 from harness.run._debugging import GdbSession, debug, require_probe
 from harness.run._execution import Execution
 from harness.run._functions import with_functions
 from harness.run._loading import load
-from harness.run._placement import MemoryPlacement, flash_room
+from harness.run._placement import MemoryPlacement, flash_room, product_placement
 from harness.run._recovery import Job, carry_out
 from harness.run._requester import Requester
 from harness.run._run import Evidence, Provenance, Run, Step
@@ -149,7 +150,7 @@ class Board:
 
     def product_placement(self, program: Program) -> dict[str, Any]:
         """The arguments of `placing` with which a product would run this program."""
-        return vars(MemoryPlacement.of_product(self._bench.type, program)).copy()
+        return vars(product_placement(self._bench.type, program)).copy()
 
     def require_attached(self) -> None:
         """Raises if every board is unplugged or out of use. It touches none of them."""
@@ -199,10 +200,12 @@ class Board:
         profile: bool = False,
         method: Methods = None,
         functions: bool = False,
+        feed: Callable[[int, Run], Any] | None = None,
     ) -> tuple[Run, ...]:
         """Run the samples in order on one loaded program, whose state each advances once.
 
-        `method` is one name, or a name for each sample.
+        `method` is one name, or a name for each sample. `feed` gets the number of each later sample
+        and the run before it, and gives the sample to run in its place.
         """
         profile = profile or functions
         unmeasured = int(repeat != 1 or profile) if warmup is None else warmup
@@ -250,7 +253,10 @@ class Board:
         def run_all(loaded: _Loaded) -> list[Run]:
             runs: list[Run] = []
             try:
-                for call in calls:
+                for number, call in enumerate(calls):
+                    if feed and runs:
+                        fed = [feed(number, runs[-1])]
+                        (call,) = prepare_calls(program, fed, call.method.name)[1]
                     runs += [run_one(call, loaded)]
             except ModelFailure as failure:
                 failure.sample = len(runs)
@@ -275,6 +281,12 @@ class Board:
         With `before`, it ends where that instruction would run.
         """
         return self._at_last_sample(program, samples, method, lambda last: last.trace(before))
+
+    def deepest(
+        self, program: Program | _Path, samples: Any, *, method: Methods = None
+    ) -> Instruction | None:
+        """Run the samples in order, and find the instruction of the last that takes most stack."""
+        return self._at_last_sample(program, samples, method, Execution.deepest)
 
     def debug(
         self,
@@ -314,6 +326,11 @@ class Board:
             return examine(last)
 
         return self._execute(program, calls, work)[0]
+
+    def run_application(self, image: Image, last_line: re.Pattern[bytes]) -> str:
+        """For `harness.export`: flash it in the runner's place, and give what it prints."""
+        with self._scheduler.lease() as state:
+            return state.device.run_application(image, last_line)
 
     def expect(self, programs: Iterable[Program | str]) -> None:
         """Name coming programs or operators, so that one image has the kernels of them all."""

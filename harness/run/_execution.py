@@ -48,6 +48,12 @@ class _Stepped:
     event_bytes: int
 
 
+def _read_steps(reply: Reply) -> _Stepped:
+    fields = Fields(reply.body)
+    counts = list(struct.iter_unpack("<IQB", fields.take_bytes(fields.left - 8)))
+    return _Stepped(counts, *fields.take("iI"))
+
+
 class Execution:
     def __init__(self, requester: Requester, position: int) -> None:
         """`position` is the method's among those that were loaded."""
@@ -174,6 +180,19 @@ class Execution:
             _failures.require_end(self._program, len(steps))
         return tuple(steps)
 
+    def deepest(self) -> Instruction | None:
+        """Executes the current call, and gives the last instruction to deepen the stack's mark."""
+        most, found, steps = 0, None, 0
+        next_index = 0 if self._method.instructions else -1
+        while next_index >= 0:
+            step = self._step_request(from_start=not steps, limit=1)
+            stepped, mark = self.requester.ask(step, (Kind.STACK, b""))
+            if (used := Fields(mark.body).take("I")[0]) > most:
+                most, found = used, self._method.instructions[next_index]
+            next_index = _read_steps(stepped).next_index
+            _failures.require_end(self._program, steps := steps + 1)
+        return found
+
     def step_up_to(self, index: int) -> Request:
         """Executes the current call up to an instruction, and returns the request for that one."""
         next_index, steps = self._step(from_start=True, limit=0).next_index, 0
@@ -239,9 +258,7 @@ class Execution:
         # ten times as long. So a call travels ahead of the timed steps.
         is_asleep = timed and from_start and self._device.bench.type.cpu == "host"
         ahead = [self._run_request(0, 2)] if is_asleep else []
-        fields = Fields(self.requester.ask(*ahead, request)[-1].body)
-        counts = list(struct.iter_unpack("<IQB", fields.take_bytes(fields.left - 8)))
-        return _Stepped(counts, *fields.take("iI"))
+        return _read_steps(self.requester.ask(*ahead, request)[-1])
 
     def _events(self, size: int) -> tuple[DelegateEvent, ...]:
         fields = Fields(read_pages(self._device, Kind.EVENTS, size))

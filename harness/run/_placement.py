@@ -40,13 +40,6 @@ class MemoryPlacement:
             )
         return MemoryPlacement(known, cached_pools)
 
-    @staticmethod
-    def of_product(board: BoardType, program: Program) -> MemoryPlacement:
-        """CPU code keeps its weights in flash and its data cached. An NPU sees no cache."""
-        if _npu_fetches_weights(program):
-            return MemoryPlacement("flash" if all(_npu_fetches_weights(program)) else "sram")
-        return MemoryPlacement("flash" if board.flash else "sram", board.data_cache)
-
     def describe(self, board: BoardType) -> str:
         """The default keeps the board's own words, under which baselines hold their counts."""
         if self == MemoryPlacement():
@@ -72,6 +65,13 @@ class MemoryPlacement:
                 f"{program.name} was compiled with fetch_constants_to_sram, for weights in flash.",
                 hint="Run it with --weights flash, or compile it without that option.",
             )
+
+
+def product_placement(board: BoardType, program: Program) -> MemoryPlacement:
+    """CPU code keeps its weights in flash and its data cached. An NPU sees no cache."""
+    if _npu_fetches_weights(program):
+        return MemoryPlacement("flash" if all(_npu_fetches_weights(program)) else "sram")
+    return MemoryPlacement("flash" if board.flash else "sram", board.data_cache)
 
 
 def require_fetching_backend(device: Device, program: Program) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -101,6 +102,11 @@ class Run:
     """With a profile, on a board that has flash: the bytes of each kernel that the link map has."""
 
     @property
+    def count(self) -> int | None:
+        """The median of the repetitions. None if the counter cannot be trusted."""
+        return round(statistics.median(self.ticks)) if self.ticks and self.ticks_valid else None
+
+    @property
     def load_ticks(self) -> int:
         """What loading the method took, which is in no other count. 0 if that is not known."""
         return int(self.metrics.get("load", 0))
@@ -113,6 +119,11 @@ class Run:
     @property
     def named_outputs(self) -> dict[str, Array]:
         return dict(zip(self.output_names, self.outputs, strict=False))
+
+
+def slowest(runs: Iterable[tuple[int, Run]]) -> tuple[int, Run]:
+    """Of numbered runs. One whose count is not valid could be, and so comes first."""
+    return max(runs, key=lambda each: (each[1].count is None, each[1].count or 0))
 
 
 @dataclass(frozen=True)

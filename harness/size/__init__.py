@@ -1,7 +1,24 @@
 """Whether a program fits a board: its RAM, its flash and its operators. No board is needed."""
 
-from harness.size._measure import measure_size
-from harness.size._size import FlashUse, LiveTensor, Peak, PoolUse
+from harness.size._budgets import BudgetMissed, BudgetNotCheckedWarning, Budgets
+from harness.size._measure import CodeNotCounted, measure_size
+from harness.size._product import product_ram
+from harness.size._size import BudgetResult, FlashUse, LiveTensor, Peak, PoolUse
 from harness.size._tables import Size
+from harness.size._usage import Usage
 
-__all__ = ["FlashUse", "LiveTensor", "Peak", "PoolUse", "Size", "measure_size"]
+__all__ = [
+    "BudgetMissed",
+    "BudgetNotCheckedWarning",
+    "BudgetResult",
+    "Budgets",
+    "CodeNotCounted",
+    "FlashUse",
+    "LiveTensor",
+    "Peak",
+    "PoolUse",
+    "Size",
+    "Usage",
+    "measure_size",
+    "product_ram",
+]

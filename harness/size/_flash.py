@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
-from harness.image import ImageSupplier, flash_by_object, kernel_objects
+from harness.errors import BenchFault
+from harness.image import ImageSupplier, flash_by_object, kernel_objects, ram_by_object
 from harness.lab import Bench
 from harness.program import Program, stored_data
 from harness.size._peak import layer_of
@@ -42,7 +44,24 @@ def program_flash(program: Program) -> tuple[FlashUse, ...]:
     )
 
 
-def code_flash(bench: Bench, program: Program) -> tuple[FlashUse, ...]:
+class LinkedCode(NamedTuple):
+    flash: tuple[FlashUse, ...]
+    static_bytes: int
+    """The RAM of its variables, apart from the runner's and the board's."""
+
+
+def why_no_code(bench: Bench) -> str:
+    """Empty if an image can be linked to count the code."""
+    if not bench.type.flash:
+        return f"{bench.type.name} has no flash"
+    try:
+        bench.used_settings()
+    except BenchFault as error:
+        return f"{error.message} {error.hint}".rstrip(".")
+    return "" if bench.runtime else f"{bench.name} has `runtime = false`"
+
+
+def linked_code(bench: Bench, program: Program) -> LinkedCode:
     """Builds an image with this program's kernels and no others."""
     images = ImageSupplier(bench)
     image = images.smallest(images.table_entries(program))
@@ -56,7 +75,11 @@ def code_flash(bench: Bench, program: Program) -> tuple[FlashUse, ...]:
         sizes[("kernel", own) if own else _library(bench, *owner)] += size
     order = ("kernel", "runtime", "runner")
     uses = [FlashUse(*owner, size) for owner, size in sizes.most_common() if size]
-    return tuple(sorted(uses, key=lambda use: order.index(use.kind)))
+    variables = ram_by_object(image).items()
+    return LinkedCode(
+        tuple(sorted(uses, key=lambda use: order.index(use.kind))),
+        sum(size for owner, size in variables if _library(bench, *owner) != _RUNNER),
+    )
 
 
 def _library(bench: Bench, archive: str, member: str) -> tuple[FlashKind, str]:

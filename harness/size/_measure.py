@@ -4,20 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from harness._text import size as in_units
 from harness.errors import BenchFault, ModelFailure, Unsupported
+from harness.image import ImageSupplier, missing_kernels, unlisted_kernels
 from harness.lab import Bench
-from harness.program import Method, Program, ScalarSpec, TensorSpec, numpy_dtype, placed_operators
+from harness.program import (
+    Method,
+    Program,
+    ScalarSpec,
+    TensorSpec,
+    as_samples,
+    numpy_dtype,
+    placed_operators,
+)
 from harness.run import Board, Need, pool_needs, with_margin
-from harness.size._flash import code_flash, program_flash
+from harness.size._budgets import Budgets
+from harness.size._flash import linked_code, program_flash, why_no_code
 from harness.size._peak import find_peak
-from harness.size._size import FlashUse, PoolUse
+from harness.size._product import product_ram
+from harness.size._size import PoolUse
 from harness.size._tables import Size
+from harness.size._usage import Usage
 
 _UNUSED_WORTH_SAYING = 0.02
+
+
+class CodeNotCounted(BenchFault):
+    """The image did not build. `size` has all the rest."""
+
+    def __init__(self, error: BenchFault, size: Size) -> None:
+        hint = f"{error.hint} --no-code leaves the code out."
+        super().__init__(error.message, hint=hint.strip(), logs=error.logs)
+        self.cause, self.size = error.cause, size
 
 
 def measure_size(
@@ -28,28 +50,39 @@ def measure_size(
     weights: str = "sram",
     code: bool = True,
     run_on: Board | None = None,
-    inputs: tuple[object, ...] | None = None,
+    inputs: Any = None,
+    budgets: Budgets | None = None,
 ) -> Size:
     """`code` builds the smallest image, if the toolchain is at hand.
 
-    With `run_on`, the pools that only a run can tell are measured there, on `inputs` or on zeros.
+    With `run_on`, what only a run can tell is measured there, on `inputs` or on zeros.
     """
     chosen = program.method(method)
     needs = pool_needs(bench, program, chosen, weights)
     notes = list(_limits(program, chosen, bench))
-    stack_bytes = None
+    _require_kernels(program, bench)
+    usage = None
     if run_on and all(
         need.nbytes <= bench.pools[pool] for pool, need in needs.items() if need.basis == "exact"
     ):
-        run = run_on.run(program, inputs or _zeros(chosen), method=chosen.name)
-        used, stack_bytes = run.memory, run.stack_bytes
+        samples = as_samples(_zeros(chosen) if inputs is None else inputs)
+        usage = Usage(run_on, samples, run_on.run_sequence(program, samples, method=chosen.name))
+        used = usage.memory
         needs |= {p: Need(used[p], "measured") for p, n in needs.items() if n.basis != "exact"}
-    image: tuple[FlashUse, ...] = ()
+    stack_bytes = usage.stack_bytes if usage else None
+    linked, unbuilt = None, None
     if code and bench.type.flash:
-        if missing := _missing_install(bench):
-            notes.append(f"The code is not counted. {missing}")
+        if missing := why_no_code(bench):
+            notes.append(f"The code is not counted. {missing}.")
         else:
-            image = code_flash(bench, program)
+            try:
+                linked = linked_code(bench, program)
+            except BenchFault as error:
+                unbuilt = error
+    pools = {pool: need.nbytes for pool, need in needs.items()}
+    judged = (budgets or Budgets()).judge(
+        program, bench, chosen.name, usage, code=code and not unbuilt
+    )
     size = Size(
         program.name,
         program.flow,
@@ -59,13 +92,19 @@ def measure_size(
         tuple(PoolUse(p, n.nbytes, bench.pools[p], n.basis) for p, n in needs.items()),
         find_peak(chosen),
         program_flash(program),
-        image,
+        linked.flash if linked else (),
         bench.type.flash.size if bench.type.flash else None,
         tuple(placed_operators(program, chosen.name)),
         notes=tuple(notes),
         stack_bytes=stack_bytes,
+        product_ram=product_ram(program, chosen, bench, pools, stack_bytes),
+        static_bytes=linked.static_bytes if linked else None,
+        budgets=judged,
     )
-    return replace(size, advice=tuple(_advice(size, program, bench)))
+    size = replace(size, advice=tuple(_advice(size, program, bench)))
+    if unbuilt:
+        raise CodeNotCounted(unbuilt, size) from unbuilt
+    return size
 
 
 def _limits(program: Program, method: Method, bench: Bench) -> Iterator[str]:
@@ -89,12 +128,13 @@ def _limits(program: Program, method: Method, bench: Bench) -> Iterator[str]:
         yield "A stand-in for the delegate's compiler made this program, so its sizes are not real."
 
 
-def _missing_install(bench: Bench) -> str:
+def _require_kernels(program: Program, bench: Bench) -> None:
+    """By the install if there is one, and otherwise by the exporter's lists."""
     try:
-        bench.used_settings()
-    except BenchFault as error:
-        return f"{error.message} {error.hint}"
-    return "" if bench.runtime else f"{bench.name} has `runtime = false`."
+        ImageSupplier(bench).table_entries(program)
+    except BenchFault:
+        if missing := unlisted_kernels(bench, program):
+            raise missing_kernels(bench, missing, program) from None
 
 
 def _zeros(method: Method) -> tuple[object, ...]:

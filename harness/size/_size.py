@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
+from harness._text import one_line
 from harness.program import PlacedOperator
 
 FlashKind: TypeAlias = Literal["weights", "unused", "structure", "kernel", "runtime", "runner"]
@@ -54,6 +56,40 @@ class FlashUse:
 
 
 @dataclass(frozen=True)
+class BudgetResult:
+    keyword: str
+    limit: float
+    used: float | None
+    """None if nothing of it is known. With `unknown`, it is the part that is."""
+    unit: str
+    unknown: str = ""
+    """Why the whole cannot be measured here."""
+    largest: str = ""
+    """On a miss: what takes most."""
+
+    @property
+    def status(self) -> Literal["met", "missed", "not checked"]:
+        if self.used is not None and self.used > self.limit:
+            return "missed"
+        return "not checked" if self.unknown else "met"
+
+    def __str__(self) -> str:
+        def amount(value: float) -> str:
+            return f"{value:.4g} ms" if self.unit == "ms" else f"{value:,.0f} {self.unit}"
+
+        budget = f"{self.keyword} of {amount(self.limit)}"
+        if self.used is None or self.status == "not checked":
+            return f"{budget} is not checked: {self.unknown}."
+        if self.status == "met":
+            return f"{budget} is met: it takes {amount(self.used)}."
+        return (
+            f"{budget} is missed by {amount(self.used - self.limit)} "
+            f"({self.used / self.limit - 1:.1%}): it takes {'at least ' if self.unknown else ''}"
+            f"{amount(self.used)}. {one_line(self.largest)}"
+        ).rstrip()
+
+
+@dataclass(frozen=True)
 class Footprint:
     model: str
     flow: str
@@ -73,6 +109,11 @@ class Footprint:
     notes: tuple[str, ...] = ()
     stack_bytes: int | None = None
     """Of one inference, if it ran on a board that measures it."""
+    product_ram: Mapping[str, int] = field(default_factory=dict)
+    """What a product needs of the pools, and the stack."""
+    static_bytes: int | None = None
+    """The RAM of the runtime's and the kernels' own variables, if the code was counted."""
+    budgets: tuple[BudgetResult, ...] = ()
 
     @property
     def memory_bytes(self) -> int:
@@ -93,6 +134,14 @@ class Footprint:
         return self.program_bytes + sum(each.nbytes for each in self.code)
 
     @property
+    def product_ram_bytes(self) -> int:
+        return sum(self.product_ram.values())
+
+    @property
+    def product_flash_bytes(self) -> int:
+        return self.flash_bytes - sum(each.nbytes for each in self.code if each.kind == "runner")
+
+    @property
     def fits_flash(self) -> bool:
         return self.flash_capacity is None or self.flash_bytes <= self.flash_capacity
 
@@ -106,5 +155,7 @@ class Footprint:
 
     def to_json(self) -> str:
         totals = ("fits", "memory_bytes", "flash_bytes", "program_bytes", "unused_bytes", "macs")
-        figures = {name: getattr(self, name) for name in totals}
-        return json.dumps({"version": _JSON_VERSION, **figures, **asdict(self)}, indent=2)
+        in_product = ("product_ram_bytes", "product_flash_bytes")
+        figures = {name: getattr(self, name) for name in (*totals, *in_product)} | asdict(self)
+        figures["budgets"] = [{"status": each.status, **asdict(each)} for each in self.budgets]
+        return json.dumps({"version": _JSON_VERSION, **figures}, indent=2)

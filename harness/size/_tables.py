@@ -28,7 +28,8 @@ def as_text(size: Size) -> str:
     place = "flash" if size.weights == "flash" else "RAM"
     title = f"{one_line(size.model)} ({size.flow}) on {size.board}, run from {place}"
     parts = [title, _memory(size), *_peak(size), _flash(size), *_operators(size)]
-    return "\n\n".join([*parts, *size.notes, _verdict(size)])
+    budgets = ["\n".join(map(str, size.budgets))] if size.budgets else []
+    return "\n\n".join([*parts, *size.notes, *_product(size), _verdict(size), *budgets])
 
 
 def _memory(size: Size) -> str:
@@ -91,6 +92,25 @@ def _operators(size: Size) -> Iterator[str]:
     )
     yield format_table(["#", "layer", "operator", "engine", "MACs"], rows, right=(0, 4))
     yield from why_fell_back(size.operators)
+
+
+def _product(size: Size) -> Iterator[str]:
+    if size.flash_capacity is None:
+        return
+    ram = ", ".join(f"{name} {nbytes:,}" for name, nbytes in size.product_ram.items())
+    lines = [
+        "In a product, beside the board's drivers and your own code:",
+        f"  RAM: {size.product_ram_bytes:,} bytes ({ram})",
+        f"  Flash: {size.product_flash_bytes:,} bytes{'' if size.code else ', and the code'}",
+    ]
+    if size.stack_bytes is None:
+        lines[1] += ", and the stack and scratch, which --run measures"
+    if size.static_bytes is not None:
+        whole = size.product_ram_bytes + size.static_bytes
+        lines.insert(
+            2, f"  RAM with the variables of ExecuTorch and the C library: {whole:,} bytes"
+        )
+    yield "\n".join(lines)
 
 
 def _verdict(size: Size) -> str:

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any
 from harness._text import step
 from harness.errors import Mismatch, ModelFailure, Unsupported
 from harness.program import (
+    ClosedLoop,
     MethodNames,
     Program,
     StoredSamples,
+    Stream,
     accelerated_share,
     as_samples,
     read_program,
 )
+from harness.run import slowest
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._failure import Failure
@@ -35,7 +38,7 @@ from harness.verdict._keeping import (
 from harness.verdict._known_bugs import has_own_kernels, how_it_was_made, known_refusal
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._partitions import partition_figures, wide_allowance
-from harness.verdict._parts import CheckedPart, Noise, merged
+from harness.verdict._parts import CheckedPart, Noise, merged, placed, placed_verdict, spans
 from harness.verdict._rewrites import judge_rewrites
 from harness.verdict._scrutiny import with_bounds_of_rounding
 from harness.verdict._tolerance import Tolerance
@@ -49,8 +52,6 @@ if TYPE_CHECKING:
 
 _DEFAULT = Tolerance()
 _REWRITES, _LOWERING = "the rewrites before lowering", "the lowered graph"
-_MOST_SAMPLES_IN_A_PART = 256
-_MOST_BYTES_IN_A_PART = 8 << 20
 
 
 def check(
@@ -70,11 +71,13 @@ def check(
     failures: Path | None = None,
     name: str = "",
     seed: int | None = None,
+    stream: Stream | None = None,
 ) -> Verdict:
     """Run `samples` in order, and compare every output with the reference, or with `expected`.
 
     `program` is a Program or anything that `read_program` takes. `reference` is the model to judge
-    it against, if it was lowered by hand. `method` may have a name for each sample.
+    it against, if it was lowered by hand. `method` may have a name for each sample. With
+    `stream`, the board runs on its own state, and is judged on the inputs that it so had.
 
     A mismatch comes back as a verdict that has not passed. It gets a new folder under
     `failures`, as does a `ModelFailure` of the board, which is raised.
@@ -83,6 +86,8 @@ def check(
     tolerance = tolerance or _DEFAULT
     samples = as_samples(samples, program if reference is None else reference)
     names = program.method_names(method, len(samples))
+    loop = ClosedLoop(stream, program, method, samples) if stream and stream.is_set else None
+    samples = loop.samples if loop else samples
     if reference is not None:
         if expected is not None:
             raise ModelFailure("Both reference and expected are set.", hint="Give one of them.")
@@ -113,10 +118,10 @@ def check(
         seed,
         allows_drift=expected is None,
     )
-    over_all = expected is not None or labels is not None or tolerance.top_k is not None
-    if over_all or not isinstance(samples, StoredSamples) or not isinstance(method, str | None):
+    in_parts = isinstance(samples, StoredSamples) and isinstance(method, str | None)
+    if not loop and (trial.is_over_all or not in_parts):
         return _run_and_judge(board, _on_samples(trial, samples, failures), failures)
-    verdict = deque(_parts(board, trial, samples, failures), maxlen=1)[0].verdict
+    verdict = deque(_parts(board, trial, samples, failures, loop), maxlen=1)[0].verdict
     for weakness in verdict.warnings:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
     return verdict
@@ -125,34 +130,43 @@ def check(
 def check_in_parts(
     board: Board,
     program: Program,
-    samples: StoredSamples,
+    samples: Sequence[tuple[Any, ...]],
     *,
     tolerance: Tolerance | None = None,
     failures: Path | None = None,
     name: str = "",
     seed: int | None = None,
+    stream: Stream | None = None,
 ) -> Iterator[CheckedPart]:
     """As `check`, for a caller that reads the outputs. It ends with the first part that fails."""
     trial = Trial(program, None, (), (), "", False, tolerance or _DEFAULT, allows_drift=True)
-    return _parts(board, replace(trial, name=name or program.name, seed=seed), samples, failures)
+    trial = replace(trial, name=name or program.name, seed=seed)
+    loop = ClosedLoop(stream, program, None, samples) if stream and stream.is_set else None
+    return _parts(board, trial, loop.samples if loop else samples, failures, loop)
 
 
 def _parts(
-    board: Board, trial: Trial, samples: StoredSamples, failures: Path | None
+    board: Board,
+    trial: Trial,
+    samples: Sequence[tuple[Any, ...]],
+    failures: Path | None,
+    loop: ClosedLoop | None,
 ) -> Iterator[CheckedPart]:
-    program, total = trial.program, len(samples)
-    method = program.method(program.method_names(trial.method, 1)[0])
-    each = sum(getattr(method.values[i], "nbytes", 0) for i in (*method.inputs, *method.outputs))
-    size = max(1, min(_MOST_SAMPLES_IN_A_PART, _MOST_BYTES_IN_A_PART // max(1, each)))
-    if method.state:  # Every part would start from the initial state.
-        size = total
-    noise, so_far = Noise(), None
+    total, noise, so_far = len(samples), Noise(), None
     with step("check", f"{total:,} samples on {board.name}", quiet=True) as advance:
-        for start in range(0, total, size):
-            numbers = range(total)[start : start + size]
-            part = _on_samples(trial, samples[start : start + size], failures)
-            with warnings.catch_warnings(action="ignore", category=WeakReferenceWarning):
-                verdict = _run_and_judge(board, part, failures)
+        for numbers in spans(trial, loop.utterances if loop else [range(total)]):
+            had = list(samples[numbers.start : numbers.stop])
+            before = so_far.runs[-1].outputs if so_far else None
+            feed = loop.feeding(had, numbers.start, before) if loop and loop.positions else None
+            with (
+                placed(numbers, total),
+                warnings.catch_warnings(action="ignore", category=WeakReferenceWarning),
+            ):
+                # Where outputs are fed back, only the run shows what the samples are.
+                runs = _run(board, replace(trial, samples=had), failures, feed) if feed else ()
+                part = _on_samples(trial, had, failures)
+                verdict = _run_and_judge(board, part, failures, runs)
+            verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
             if verdict.passed:
                 verdict = merged(so_far, verdict) if so_far else verdict
                 if part.chain and "float_snr_db" in verdict.metrics:
@@ -160,9 +174,8 @@ def _parts(
                     noise.add_all(actual, part.chain.eager, part.grids(0))
                     overall = {"float_snr_db": noise.snr_db or 0.0}
                     verdict = replace(verdict, metrics={**verdict.metrics, **overall})
-            elif size < total:
-                place = f"In samples {start} to {numbers[-1]} of {total}, here numbered from 0:"
-                verdict = replace(verdict, explanation=f"{place}\n{verdict.explanation}")
+            else:
+                verdict = placed_verdict(verdict, part, numbers, total)
             yield CheckedPart(numbers, so_far := verdict, part.chain, part.grids(0))
             if not verdict.passed:
                 return
@@ -240,7 +253,7 @@ def _as_program(program: Any) -> Program:
     return program if isinstance(program, Program) else read_program(program)
 
 
-def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
+def _run(board: Board, trial: Trial, failures: Path | None, feed: Any = None) -> tuple[Run, ...]:
     board.clear_evidence()
     try:
         return board.run_sequence(
@@ -250,6 +263,7 @@ def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
             warmup=trial.warmup,
             profile=trial.profile,
             method=trial.method,
+            **({"feed": feed} if feed else {}),
         )
     except Unsupported:
         raise
@@ -269,9 +283,11 @@ def _run(board: Board, trial: Trial, failures: Path | None) -> tuple[Run, ...]:
         raise
 
 
-def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict:
+def _run_and_judge(
+    board: Board, trial: Trial, failures: Path | None, runs: tuple[Run, ...] = ()
+) -> Verdict:
     try:
-        verdict = _judged(board, trial, failures)
+        verdict = _judged(board, trial, runs or _run(board, trial, failures), failures)
     except ModelFailure as error:
         require_steady(trial, error.cause)
         raise
@@ -280,8 +296,7 @@ def _run_and_judge(board: Board, trial: Trial, failures: Path | None) -> Verdict
     return verdict
 
 
-def _judged(board: Board, trial: Trial, failures: Path | None) -> Verdict:
-    runs = _run(board, trial, failures)
+def _judged(board: Board, trial: Trial, runs: tuple[Run, ...], failures: Path | None) -> Verdict:
     actual = [run.outputs for run in runs]
     judgement, lowering = trial.judge(actual), judge_lowering(trial)
     figures = _float_figures(trial, actual)

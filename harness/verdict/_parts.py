@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from harness._metrics import worse_of
+from harness.errors import ModelFailure
+from harness.run import slowest
 from harness.verdict._compare import TensorComparison, is_integral, widened
 from harness.verdict._judge import Grids, Results
 from harness.verdict._metrics import real_values
 from harness.verdict._tolerance import LOWEST_SNR_DB
+from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
     from harness.program import Array, Chain
+
+_MOST_SAMPLES_IN_A_PART = 256
+_MOST_BYTES_IN_A_PART = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,47 @@ class CheckedPart:
     """Of this part and all before it, with the runs of this part alone."""
     chain: Chain | None
     grids: Grids
+
+
+def spans(trial: Trial, utterances: Sequence[range]) -> Sequence[range]:
+    """The samples of each part. A part starts from the program's initial buffers."""
+    program, everything = trial.program, range(utterances[-1].stop)
+    method = program.method(program.method_names(trial.method, 1)[0])
+    if method.state and trial.is_over_all and len(utterances) > 1:
+        raise ModelFailure(
+            "expected=, labels and top_k cannot be judged across resets of a model's buffers.",
+            hint="Check each utterance by itself, or use evaluate.",
+        )
+    if method.state:
+        return utterances
+    each = sum(getattr(method.values[i], "nbytes", 0) for i in (*method.inputs, *method.outputs))
+    size = max(1, min(_MOST_SAMPLES_IN_A_PART, _MOST_BYTES_IN_A_PART // max(1, each)))
+    size = len(everything) if trial.is_over_all else size
+    return [everything[start : start + size] for start in everything[::size]]
+
+
+@contextmanager
+def placed(numbers: range, total: int) -> Iterator[None]:
+    """Has a failure of the board in this part say which of all the samples it was on."""
+    try:
+        yield
+    except ModelFailure as error:
+        if total > 1 and error.cause.stage == "run":
+            error.message = f"On sample {numbers[error.sample]} of {total}: {error.message}"
+        raise
+
+
+def placed_verdict(verdict: Verdict, part: Trial, numbers: range, total: int) -> Verdict:
+    """Likewise for a mismatch."""
+    if len(numbers) == total:
+        return verdict
+    lines = [f"In samples {numbers[0]} to {numbers[-1]} of {total}, here numbered from 0:"]
+    misses = part.judge([run.outputs for run in verdict.runs]).misses
+    if verdict.diverging_instruction is not None or misses:
+        known = verdict.diverging_instruction is not None
+        first = numbers[verdict.diverging_sample if known else misses[0].sample]
+        lines.insert(0, f"Sample {first} of {total} is the first that is off.")
+    return replace(verdict, explanation="\n".join([*lines, verdict.explanation]))
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -87,4 +135,5 @@ def merged(earlier: Verdict, later: Verdict) -> Verdict:
         warnings=tuple(each for each in later.warnings if each in earlier.warnings),
         unchecked=tuple(dict.fromkeys((*earlier.unchecked, *later.unchecked))),
         drifted=earlier.drifted or later.drifted,
+        slowest=slowest(filter(None, [earlier.slowest, later.slowest])),
     )

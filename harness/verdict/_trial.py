@@ -40,6 +40,11 @@ class Trial:
     allowed: Mapping[int, Sequence[Array]] | None = None
     """By sample, a bound for each element that is closer than the default tolerance."""
 
+    @property
+    def is_over_all(self) -> bool:
+        """Whether it can be judged only on all samples together."""
+        return self.expected_is_given or self.labels is not None or self.tolerance.top_k is not None
+
     @cached_property
     def methods(self) -> list[Method]:
         """For each sample."""

@@ -49,6 +49,8 @@ class Verdict:
     """The command that repeats it from the failure folder."""
     unchecked: tuple[str, ...] = ()
     """On a pass: the links whose reference could not be computed."""
+    slowest: tuple[int, Run] | None = None
+    """With its sample's number, if the check was made in parts and `runs` are only the last."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True

@@ -16,6 +16,7 @@ def test_network(check_model, flow, case, hil_seed):
         flow=flow,
         calibration=[example, *case.samples(7)],
         name=case.name,
+        feedback=case.feedback,
         accelerated=find_flow(flow).backend.name in case.accelerated,
     )
 

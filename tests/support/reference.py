@@ -12,7 +12,7 @@ from tests.support import interface
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 
-_FOR_USERS = ("flows", "program", "run", "verdict", "evaluate", "size", "bench")
+_FOR_USERS = ("flows", "program", "run", "verdict", "evaluate", "size", "export", "bench")
 _INTRODUCTION = """\
 # Reference
 

@@ -52,3 +52,22 @@ def noise(*shape, seed=0):
 
 def classifier():
     return seeded(Classifier), (noise(1, 8, 8, 8),)
+
+
+class Recurrent(nn.Module):
+    """Takes `frames`, and returns its next state second."""
+
+    def __init__(self):
+        super().__init__()
+        self.ih, self.hh = nn.Linear(16, 32), nn.Linear(32, 32, bias=False)
+        self.out = nn.Linear(32, 16)
+
+    def forward(self, x, h):
+        h = torch.tanh(self.ih(x) + self.hh(h))
+        return self.out(h), h
+
+
+def frames(count, state=0.0):
+    """Only the first has a state."""
+    first, *later = noise(count, 1, 16)
+    return [(first, torch.full((1, 32), state)), *((x,) for x in later)]

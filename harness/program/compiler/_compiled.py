@@ -108,6 +108,14 @@ class Compiled(PteFile):
         own = self._method_notes(method).signature
         return own or self._signatures.get(self.method(method).name)
 
+    def input_names(self, method: str | None = None) -> tuple[str, ...]:
+        """Its parameters' names where they are known, or else `input0` and so on."""
+        names = (self._signature(method) or Signature()).input_names
+        return tuple(
+            names[n] if n < len(names) and not names[n][0].isdecimal() else f"input{n}"
+            for n in range(len(self.method(method).inputs))
+        )
+
     def output_names(self, method: str | None = None) -> tuple[str, ...]:
         """The keys and fields that the model returned them under, or `output0` and so on."""
         signature, count = self._signature(method) or Signature(), len(self.method(method).outputs)

@@ -20,7 +20,7 @@ from harness.program.pte._structure import (
     TensorSpec,
     numpy_dtype,
 )
-from harness.program.pte._tensors import from_bytes, is_tensor, to_numpy, to_torch
+from harness.program.pte._tensors import from_bytes, is_tensor, real_values, to_numpy, to_torch
 
 __all__ = [
     "DTYPE_CODES",
@@ -48,6 +48,7 @@ __all__ = [
     "numpy_dtype",
     "read_file",
     "read_plans",
+    "real_values",
     "reporting_damage",
     "to_numpy",
     "to_torch",

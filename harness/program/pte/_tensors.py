@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from harness.errors import ModelFailure
-from harness.program.pte._structure import DTYPE_CODES, Array, TensorSpec, numpy_dtype
+from harness.program.pte._structure import DTYPE_CODES, Array, Quantization, TensorSpec, numpy_dtype
 
 if TYPE_CHECKING:
     import torch
@@ -64,3 +64,10 @@ def from_bytes(data: bytes | memoryview, spec: TensorSpec) -> Array:
     stored = np.frombuffer(data, numpy_dtype(spec.dtype))
     stored = stored.reshape([spec.shape[axis] for axis in spec.dim_order])
     return np.array(stored.transpose(np.argsort(spec.dim_order).tolist()), order="C")
+
+
+def real_values(array: Array, grid: Quantization | None) -> Array:
+    """What quantized integers stand for, as PyTorch works it out. Any other array is itself."""
+    if grid and array.dtype.kind in "iu":
+        return np.asarray((array.astype(np.float32) - grid.zero_point) * np.float32(grid.scale))
+    return array

@@ -1,10 +1,17 @@
 """Inputs: binding by name, batches and files."""
 
-from harness.program.samples._batches import LABEL_KEYS, LazySequence, StoredSamples, read_batches
+from harness.program.samples._batches import (
+    LABEL_KEYS,
+    LazySequence,
+    StoredSamples,
+    read_batches,
+    store,
+)
 from harness.program.samples._data_files import load_batches, load_sample, sample_for
 from harness.program.samples._files import load_inputs
 from harness.program.samples._given import as_samples
 from harness.program.samples._inputs import prepare, quantize
+from harness.program.samples._labels import FreeLabel
 from harness.program.samples._random import (
     inputs_for_model,
     inputs_for_program,
@@ -19,14 +26,18 @@ from harness.program.samples._signature import (
     read_signatures,
     value_names,
 )
+from harness.program.samples._stream import Loop, Stream
 
 __all__ = [
     "LABEL_KEYS",
+    "FreeLabel",
     "LazySequence",
+    "Loop",
     "NamedArrays",
     "Sample",
     "Signature",
     "StoredSamples",
+    "Stream",
     "as_samples",
     "has_keys",
     "inputs_for_model",
@@ -44,5 +55,6 @@ __all__ = [
     "read_signatures",
     "sample_for",
     "shapes_in",
+    "store",
     "value_names",
 ]

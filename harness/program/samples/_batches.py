@@ -14,6 +14,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -22,8 +23,9 @@ from harness._graphs import quiet
 from harness._system import cache_folder
 from harness._text import step
 from harness.errors import BenchFault, ModelFailure
-from harness.program.pte import is_tensor, to_numpy
-from harness.program.samples._sample import Sample, leaves
+from harness.program.pte import is_tensor, to_numpy, to_torch
+from harness.program.samples._labels import free_labels
+from harness.program.samples._sample import Sample, leaves, mapped
 
 _Item = TypeVar("_Item")
 _HINT = (
@@ -72,6 +74,15 @@ class StoredSamples(LazySequence[tuple[Any, ...]]):
             count, lambda n: self._read(n * len(self) // count), labelled=self.labels is not None
         )
 
+    def changed(self, change: Callable[[tuple[Any, ...], int], Sample]) -> StoredSamples:
+        """`change` gets each sample and its number, whenever that is read."""
+
+        def read(number: int) -> tuple[Sample, Any]:
+            sample, label = self._read(number)
+            return change(sample, number), label
+
+        return StoredSamples(len(self), read, labelled=self.labels is not None)
+
     def in_batches_of(self, rows: int) -> StoredSamples:
         """The last batch is filled up from the first samples."""
 
@@ -79,7 +90,7 @@ class StoredSamples(LazySequence[tuple[Any, ...]]):
             samples = [self[(number * rows + row) % len(self)] for row in range(rows)]
             columns = zip(*map(leaves, samples), strict=True)
             joined = (np.concatenate(column) for column in columns if is_tensor(column[0]))
-            return _mapped(samples[0], lambda _: next(joined)), None
+            return mapped(samples[0], lambda x: next(joined) if is_tensor(x) else x), None
 
         return StoredSamples(-(-len(self) // rows), read, labelled=False)
 
@@ -110,6 +121,17 @@ class _Spool:
         return pickle.loads(os.pread(self._file.fileno(), end - start, start))
 
 
+def store(samples: Iterable[tuple[Any, ...]], labels: Sequence[Any] | None) -> StoredSamples:
+    spool = _Spool()
+    for sample in samples:
+        spool.append(sample)
+
+    def read(number: int) -> tuple[Sample, Any]:
+        return spool.read(number), None if labels is None else labels[number]
+
+    return StoredSamples(len(spool.ends) - 1, read, labelled=labels is not None)
+
+
 def is_data_loader(value: object) -> bool:
     return _is_from_torch(value, "DataLoader")
 
@@ -131,21 +153,43 @@ def read_batches(batches: Any, model: Any = None) -> StoredSamples:
     if not isinstance(batches, Iterable) or isinstance(batches, str | bytes):
         raise ModelFailure(f"The data is a {type(batches).__name__}.", hint=_HINT)
     listed = [batches] if is_one_batch else batches
-    spool, labelled, parameters = _Spool(), set(), parameters_of(model)
+    spool, labelled, parameters = _Spool(), set[bool](), parameters_of(model)
+    # For each batch, its size and its labels. Plain tensors are not held, since they are spooled.
+    as_given: list[tuple[int, Any]] = []
+    all_have_rows, shapes_of_lists = True, set[tuple[int, ...]]()
     with step("read", "samples", quiet=True) as advance:
         total = _length(listed)
         for number, batch in enumerate(listed):
-            inputs, labels = _inputs_and_labels(batch, parameters)
+            inputs, labels = _inputs_and_labels(batch, parameters, True in labelled)
             labelled.add(labels is not None)
             if len(labelled) > 1:
                 raise ModelFailure(f"Of batches 0 and {number}, only one has labels.", hint=_HINT)
-            for sample in _rows(inputs, labels, number):
-                spool.append(sample)
+            samples = _samples_in(inputs, number)
+            rows = [None] * len(samples) if labels is None else _label_rows(labels, len(samples))
+            all_have_rows &= rows is not None
+            if rows and isinstance(labels, list | tuple):
+                shapes_of_lists.add(getattr(rows[0], "shape", ()))
+            as_given.append((len(samples), None if rows and is_tensor(labels) else labels))
+            for each in zip(samples, rows or [None] * len(samples), strict=True):
+                spool.append(each)
             if total:
                 advance((number + 1) / total)
     if len(spool.ends) == 1:
         raise ModelFailure("The data has no samples.", hint="An iterator can be read only once.")
-    return StoredSamples(len(spool.ends) - 1, spool.read, labelled=True in labelled)
+    stored = StoredSamples(len(spool.ends) - 1, spool.read, labelled=True in labelled)
+    if all_have_rows and len(shapes_of_lists) <= 1:
+        return stored
+    free = free_labels(list(_with_spooled(as_given, spool)))
+    return StoredSamples(len(stored), lambda n: (spool.read(n)[0], free[n]), labelled=True)
+
+
+def _with_spooled(batches: Iterable[tuple[int, Any]], spool: _Spool) -> Iterator[tuple[int, Any]]:
+    start = 0
+    for rows, labels in batches:
+        if labels is None:
+            labels = to_torch(np.concatenate([spool.read(start + n)[1] for n in range(rows)]))
+        yield rows, labels
+        start += rows
 
 
 def _is_pair(value: object) -> bool:
@@ -177,8 +221,11 @@ def parameters_of(model: Any) -> Mapping[str, bool]:
     return dict.fromkeys(signature.keywords, False) | positional
 
 
-def _inputs_and_labels(batch: Any, parameters: Mapping[str, bool]) -> tuple[Sample, Any]:
-    needed, labels, nested = max(1, sum(parameters.values())), None, False
+def _inputs_and_labels(
+    batch: Any, parameters: Mapping[str, bool], labelled: bool
+) -> tuple[Sample, Any]:
+    """After a batch with labels, one may have fewer inputs: it leaves out what is fed back."""
+    needed, labels, nested = 1 if labelled else max(1, sum(parameters.values())), None, False
     if isinstance(batch, Mapping):
         key = next((key for key in LABEL_KEYS if key in batch and key not in parameters), None)
         labels, batch = batch.get(key), {k: value for k, value in batch.items() if k != key}
@@ -199,34 +246,32 @@ def _inputs_and_labels(batch: Any, parameters: Mapping[str, bool]) -> tuple[Samp
     return Sample(batch), labels
 
 
-def _rows(inputs: Sample, labels: Any, number: int) -> Iterator[tuple[Sample, Any]]:
-    if isinstance(labels, list | tuple) and not any(map(is_tensor, leaves(labels))):
-        labels = np.asarray(labels)
-    tensors = [value for value in leaves([inputs, labels]) if is_tensor(value)]
-    sizes = {len(tensor) if tensor.ndim else None for tensor in tensors}
-    is_bare = labels is not None and not all(map(is_tensor, leaves(labels)))
-    if len(sizes) != 1 or None in sizes or is_bare or not any(map(is_tensor, leaves(inputs))):
+def _samples_in(inputs: Sample, number: int) -> list[Sample]:
+    """Inputs of which one has a single row are one sample: another may be state, [layers, 1, n]."""
+    sizes = {len(x) if x.ndim else None for x in leaves(inputs) if is_tensor(x)}
+    if 1 in sizes:
+        return [_rows(inputs, ...)]
+    if len(sizes) != 1 or (rows := sizes.pop()) is None:
         found = [
             str(tuple(value.shape)) if is_tensor(value) else type(value).__name__
-            for value in leaves([inputs, labels])
-            if value is not None
+            for value in leaves(inputs)
         ]
         raise ModelFailure(f"Batch {number} holds {', '.join(found) or 'nothing'}.", hint=_HINT)
-    for row in range(len(tensors[0])):
-        yield _row(inputs, row), _row(labels, row)
+    return [_rows(inputs, slice(row, row + 1)) for row in range(rows)]
 
 
-def _row(value: Any, row: int) -> Any:
-    return _mapped(value, lambda tensor: to_numpy(tensor[row : row + 1]))
+def _label_rows(labels: Any, rows: int) -> list[Any] | None:
+    """None unless the labels are made of tensors with a row for each sample."""
+    if isinstance(labels, list | tuple) and not any(map(is_tensor, leaves(labels))):
+        with suppress(ValueError):  # Lists of several lengths.
+            labels = np.asarray(labels)
+    parts = leaves(labels)
+    if not parts or not all(
+        is_tensor(x) and x.ndim and len(x) == rows and str(x.dtype) != "object" for x in parts
+    ):
+        return None
+    return [_rows(labels, slice(row, row + 1)) for row in range(rows)]
 
 
-def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With each tensor changed, in the order of `leaves`."""
-    if isinstance(value, Sample):
-        return Sample(*_mapped(value.args, change), **_mapped(value.kwargs, change))
-    if isinstance(value, Mapping):
-        return {key: _mapped(each, change) for key, each in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_mapped(each, change) for each in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return change(value) if is_tensor(value) else value
+def _rows(value: Any, rows: Any) -> Any:
+    return mapped(value, lambda x: to_numpy(x[rows]) if is_tensor(x) else x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -53,3 +53,21 @@ def leaves(value: Any) -> list[Any]:
     if isinstance(value, tuple | list):
         return [leaf for item in value for leaf in leaves(item)]
     return [value]
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With each leaf changed, in the order of `leaves`."""
+    if isinstance(value, Sample):
+        return Sample(*mapped(value.args, change), **mapped(value.kwargs, change))
+    if isinstance(value, Mapping):
+        return {key: mapped(each, change) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        items = [mapped(each, change) for each in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return change(value)
+
+
+def with_leaves(pattern: Sample, values: Iterable[Any]) -> Sample:
+    rest = iter(values)
+    sample: Sample = mapped(pattern, lambda _: next(rest))
+    return sample

@@ -190,7 +190,7 @@ IMAGES, LABELS = held_out(4)
     [
         ([], {}, "no samples"),
         (3, {}, "data is a int"),
-        ([(IMAGES, LABELS[:3])], {}, r"Batch 0 holds \(4, 64\), \(3,\)"),
+        ([(IMAGES, LABELS[:3])], {}, r"Batch 0 holds 4 samples, and 3 labels"),
         ([(IMAGES, LABELS), (IMAGES,)], {}, "only one has labels"),
         ([(IMAGES, LABELS + 10)], {}, "the model has 10 classes"),
         ([(IMAGES, LABELS + 0.5)], {}, "not class numbers"),

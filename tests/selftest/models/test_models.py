@@ -17,7 +17,13 @@ FINGERPRINTS = {
     "mobilenet-v1": (0x1847D0D8, [1.02019, -0.67901]),
     "autoencoder": (0x1ADABF65, [0.1836, 1.16628]),
     "mobilenet-v2": (0x44D11669, [0.40902, 1.0067]),
+    "denoiser": (0xB5ABAEC3, [0.54549, 0.44267]),
 }
+
+
+def first_output(model, inputs):
+    result = model(*inputs)
+    return result[0] if isinstance(result, tuple) else result
 
 
 @pytest.mark.parametrize("case", zoo.cases(), ids=lambda case: case.name)
@@ -26,7 +32,7 @@ def test_a_name_means_the_same_network_for_ever(case):
     shapes = [(name, list(value.shape)) for name, value in model.state_dict().items()]
     checksum, outputs = FINGERPRINTS[case.name]
     assert zlib.crc32(str(shapes).encode()) == checksum
-    assert model(*example).flatten()[:2].tolist() == pytest.approx(outputs, abs=1e-4)
+    assert first_output(model, example).flatten()[:2].tolist() == pytest.approx(outputs, abs=1e-4)
 
 
 def test_the_digits_model_has_its_stated_accuracy_on_unseen_images():
@@ -41,12 +47,12 @@ def test_the_training_code_learns():
 @pytest.mark.parametrize("case", zoo.cases(), ids=lambda case: case.name)
 def test_a_networks_first_layer_reaches_its_output(case):
     model, _ = case.build()
-    batch = torch.cat([x for (x,) in case.samples(8)])
+    batch = [torch.cat(column) for column in zip(*case.samples(8), strict=True)]
     with torch.no_grad():
-        right = model(batch)
+        right = first_output(model, batch)
         first = next(model.parameters())
         first.copy_(first.roll(1, 0))
-        change = (model(batch) - right).abs().max()
+        change = (first_output(model, batch) - right).abs().max()
     step = (right.max() - right.min()) / 255
     assert right.std(0).mean() > step
     assert change > 8 * step

@@ -12,7 +12,7 @@ from harness._text import steps_taken
 from harness.lab import load_lab
 from harness.program import compile_model
 from harness.run import _failures, open_board
-from harness.run._placement import MemoryPlacement
+from harness.run._placement import MemoryPlacement, product_placement
 from tests.support.faults import assert_sound, tanh_program
 from tests.support.labs import needs_m33_runtime, write_lab
 from tests.support.small_models import classifier, noise, seeded
@@ -67,7 +67,7 @@ def test_an_npu_program_runs_only_where_it_was_compiled_for(fetches, monkeypatch
     specs = {"fetch_constants_to_sram": str(fetches).encode()}
     call = replace(method.instructions[0], engine="npu", compile_specs=specs)
     monkeypatch.setattr(program, "methods", (replace(method, instructions=(call,)),))
-    right = MemoryPlacement.of_product(load_lab().benches("rt700")[0].type, program)
+    right = product_placement(load_lab().benches("rt700")[0].type, program)
     assert right == MemoryPlacement("flash" if fetches else "sram", cached_pools=False)
     right.require_match(program)
     for wrong in (

@@ -1,0 +1,82 @@
+#include "console.h"
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+
+#include "application_config.h"
+#include "digest.h"
+#include "fault.h"
+
+namespace hil {
+
+void log::write(Bytes text) {
+  for (size_t i = 0; i < text.size; ++i) {
+    port::write(text.data[i] == '\n' ? text_bytes("\r\n") : Bytes{text.data + i, 1});
+  }
+}
+
+void log::print(const char* format, ...) {
+  char line[512];
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  write(text_bytes(line));
+}
+
+bool is_the_tested_program(Bytes program) {
+  const bool same = program.size == model::kProgramBytes && crc32(program) == model::kProgramCrc32;
+  if (!same) log::print("The program differs from the one that was tested.\n");
+  return same;
+}
+
+bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const TensorData& tested) {
+  const model::TensorInfo& info = model::kOutputs[output];
+  if (!std::equal(actual.sizes().begin(), actual.sizes().end(), tested.shape,
+                  tested.shape + info.rank)) {
+    log::print("%s has another shape.\n", info.name);
+    return false;
+  }
+  const auto* start = actual.const_data_ptr<uint8_t>();
+  const auto* end = start + actual.nbytes();
+  const auto* wrong = std::mismatch(start, end, static_cast<const uint8_t*>(tested.data)).first;
+  if (wrong != end) {
+    log::print("%s differs, first in element %ld.\n", info.name,
+               static_cast<long>((wrong - start) / actual.element_size()));
+  }
+  return wrong == end;
+}
+
+void print_vector(size_t number, bool passed, port::Count time) {
+  log::print("Vector %u: %s, %llu " HIL_UNIT, static_cast<unsigned>(number),
+             passed ? "right" : "WRONG", static_cast<unsigned long long>(time.ticks));
+  if (const uint32_t hz = port::clock_hz()) {
+    log::print(", %llu us", static_cast<unsigned long long>(time.ticks * 1000000 / hz));
+  }
+  log::print(time.valid ? "\n" : " (the board's two clocks disagree)\n");
+}
+
+void finish(bool passed) {
+  log::print(passed ? "PASSED\n" : "FAILED\n");
+#ifdef __linux__
+  std::_Exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+#else
+  for (uint8_t ignored = 0;;) port::read(&ignored, 1);
+#endif
+}
+
+void require(executorch::runtime::Error error, const char* what) {
+  if (error == executorch::runtime::Error::Ok) return;
+  log::print("%s failed with ExecuTorch's error %#x.\n", what, static_cast<unsigned>(error));
+  finish(false);
+}
+
+void report_fault(const Fault& fault) {
+  const bool overflowed = fault.cause == Fault::Cause::kStackOverflow;
+  log::print("%s.\n%s", overflowed ? "The stack overflowed" : "A fault", fault.registers);
+  finish(false);
+}
+
+}  // namespace hil

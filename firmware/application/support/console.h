@@ -1,0 +1,22 @@
+// The verdict, and all else that is printed.
+#pragma once
+
+#include "log.h"
+#include "port.h"
+#include "tensors.h"
+
+namespace hil {
+
+// Each says what differs, if anything does. The same kernels give the same bits.
+bool is_the_tested_program(Bytes program);
+bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const TensorData& tested);
+
+void print_vector(size_t number, bool passed, port::Count time);
+
+// Prints PASSED or FAILED, which is the line that `et-hil` waits for.
+[[noreturn]] void finish(bool passed);
+
+// Fails, and names `what`, unless there is no error.
+void require(executorch::runtime::Error error, const char* what);
+
+}  // namespace hil

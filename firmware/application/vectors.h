@@ -1,0 +1,16 @@
+// Inputs, and what the model returned for them when it passed its test. They run in order.
+#pragma once
+
+#include "tensors.h"
+
+namespace model {
+
+struct Vector {
+  std::array<hil::TensorData, kInputs.size()> inputs;
+  std::array<hil::TensorData, kOutputs.size()> outputs;
+};
+
+extern const Vector kVectors[];
+extern const size_t kVectorCount;
+
+}  // namespace model

@@ -1,0 +1,110 @@
+"""`et-hil export`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness._options import add_flags, from_flags
+from harness._text import counted, error_text, one_line
+from harness.cli._options import add_board_arguments, add_weights_argument
+from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._results import add_results_argument
+from harness.errors import BenchFault
+
+if TYPE_CHECKING:
+    from harness.lab import Lab
+    from harness.program import Program
+    from harness.run import Board
+
+HELP = "check a model on a board, and write its .pte, header, test vectors and an application"
+
+_OWN_CODE = ("extra_sources", "include_dirs", "definitions", "compile_options", "libraries")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from harness.size import Budgets
+    from harness.verdict import ElementBounds
+
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=MODEL_HELP)
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("--run", action="store_true", help="build and flash the application, and read its verdict")
+    add("--overwrite", action="store_true", help="replace files that differ")
+    add("--data", help="the samples to check, and to calibrate on, as for evaluate")
+    add("--vectors", type=int, metavar="N", help="how many of them (default: what fits 16 KiB)")
+    add_request_arguments(parser)
+    for options in (Budgets, ElementBounds):
+        add_flags(parser, options)
+    add_weights_argument(parser)
+    add_results_argument(parser)
+    add_board_arguments(parser, embed=False)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.export import export, run_exported
+    from harness.lab import load_lab
+    from harness.size import Budgets
+    from harness.verdict import ElementBounds, Tolerance
+
+    lab, budgets = load_lab(args.lab), Budgets(**from_flags(args, Budgets))
+    target = lab.benches(args.board)[0]
+    with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the result.
+        request = request_from(args, args.model, target.type)
+        if args.data:
+            request = request.with_data(args.data)
+        program = request.program
+    with _measuring_board(args, lab, program) as board:
+        done = export(
+            board,
+            program,
+            request.samples,
+            args.out,
+            method=args.method,
+            stream=request,
+            tolerance=Tolerance(**from_flags(args, ElementBounds)),
+            budgets=budgets,
+            vectors=args.vectors,
+            target=target,
+            overwrite=args.overwrite,
+            failures=args.results / "failures",
+        )
+        error = error_text(done.verdict.largest_error, done.verdict.error_unit)
+        print(
+            f"{one_line(program.name)} ({program.flow}) passed on {board.name} with "
+            f"{counted(len(request.samples), 'sample')}: largest error {error}.",
+            *done.budgets,
+            *done.notes,
+            f"Wrote the application for {target.type.name}, with "
+            f"{counted(done.vectors, 'test vector')}, to {args.out}.",
+            sep="\n",
+        )
+        if args.run:
+            print(run_exported(board, args.out))
+    return 0
+
+
+def _measuring_board(args: argparse.Namespace, lab: Lab, program: Program) -> Board:
+    """Without the board, an emulator of its CPU runs the same libraries in the same memory."""
+    from harness.lab import board_types
+    from harness.run import Board
+
+    benches, weights = lab.benches(args.board), args.weights or "sram"
+    try:
+        board = Board(benches, weights=weights)
+        board.require_attached()
+    except BenchFault as error:
+        others = (lab.default_bench(folder) for folder in board_types().values())
+        alike = [each for each in others if each.type.cpu == benches[0].type.cpu]
+        emulators = [each for each in alike if each.emulated_here]
+        if args.run or program.delegates or benches[0].emulated_here or not emulators:
+            raise
+        emulator = replace(emulators[0], **{key: getattr(benches[0], key) for key in _OWN_CODE})
+        reason = error.message.splitlines()[0]
+        print(f"{reason}\nIt is checked and measured on {emulator.name} instead.", file=sys.stderr)
+        return Board([emulator], weights=weights)
+    return board

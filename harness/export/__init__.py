@@ -1,0 +1,7 @@
+"""From a tested program to an application, and the verdict on firmware that runs its vectors."""
+
+from harness.export._captured import judge_outputs
+from harness.export._export import Exported, export, run_exported
+from harness.export._vectors import is_exported
+
+__all__ = ["Exported", "export", "is_exported", "judge_outputs", "run_exported"]

@@ -1,0 +1,48 @@
+"""The project of an exported application: a board's own files around one model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.image._own_sources import own_sources
+from harness.image._project import FIRMWARE, read_tree, rendered, source_files
+from harness.lab import SETTINGS, Bench
+
+# What a board's port or the application needs of the runner's files.
+_SHARED = (
+    *("bytes.h", "digest.cpp", "digest.h", "fault.h", "log.h", "port.h"),
+    *("executor/kernel_call.h", "executor/memory_loader.h", "executor/platform.cpp"),
+)
+_RUNNER_ONLY = (
+    *("runner/", "cortex_m/sampler.cpp", "cortex_m/stack.cpp", "README.md"),
+    *("generated/config.h", "generated/embedded_config.h"),
+)
+
+
+def application_files(
+    bench: Bench, kernels: Iterable[str], tested: Path | None, variables: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """`variables` are for the templates in firmware/application.
+
+    The lab's own sources get the options that they had in the image `tested`.
+    """
+    of_runner = source_files(bench)
+    sources = {name: text for name, text in of_runner.items() if not name.startswith(_RUNNER_ONLY)}
+    sources |= {f"support/{name}": of_runner[f"runner/{name}"] for name in _SHARED}
+    sources |= read_tree(FIRMWARE / "application", "")
+    needed = [*bench.type.needs, bench.runtime_setting]
+    needed += [name for name in bench.type.optional if name in bench.settings]
+    return rendered(
+        bench,
+        sources,
+        kernels,
+        {each.name: each.library_options for each in (own_sources(tested) if tested else ())},
+        {
+            "includes": ("support", "."),
+            "settings": sorted({SETTINGS[name].variable for name in needed}),
+            "has_presets": "CMakePresets.json" in sources,
+            **variables,
+        },
+    )

@@ -1,0 +1,90 @@
+"""Limits on time and memory, and whether a program keeps to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from harness._options import Flag, given, option
+from harness._text import one_line, parse_size
+from harness.errors import Cause, ModelFailure
+from harness.lab import Bench
+from harness.program import MethodNames, Program
+from harness.size._size import BudgetResult
+from harness.size._spending import Spending
+from harness.size._usage import Usage
+
+_SIZE = Flag("SIZE")
+_SIZES = ("max_ram", "max_flash", "max_stack")
+
+
+class BudgetNotCheckedWarning(UserWarning):
+    """The board cannot measure what a budget limits."""
+
+
+class BudgetMissed(ModelFailure):
+    """The board is right, and the model takes too long or too much memory on it."""
+
+    cause = Cause("bound missed", "model", "run")
+
+    def __init__(self, program: Program, results: Sequence[BudgetResult]) -> None:
+        lines = [str(each) for each in results if each.status != "met"]
+        super().__init__(
+            "\n".join([f"{one_line(program.name)} ({program.flow}) is over budget.", *lines]),
+            hint="`et-hil size` lists memory and flash by layer, and `et-hil bench` the time.",
+        )
+        self.results = tuple(results)
+        self.about(program.name, program.flow)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budgets:
+    max_count: float | None = option(
+        None, "the most that the slowest sample may count, in the board's unit", Flag("N", float)
+    )
+    max_ms: float | None = option(None, "likewise, in milliseconds", Flag("MS", float))
+    max_ram: int | str | None = option(
+        None, 'the most RAM in a product, for pools and stack: bytes, or such as "256 KiB"', _SIZE
+    )
+    max_flash: int | str | None = option(
+        None, "the most flash in a product, for the program, its kernels and the runtime", _SIZE
+    )
+    max_stack: int | str | None = option(None, "the most stack that an inference may take", _SIZE)
+
+    def __post_init__(self) -> None:
+        self._limits()
+
+    def _limits(self) -> dict[str, float]:
+        return {name: _limit(name, value) for name, value in given(self, Budgets).items()}
+
+    def judge(
+        self,
+        program: Program,
+        bench: Bench,
+        method: MethodNames,
+        usage: Usage | None,
+        *,
+        code: bool = True,
+    ) -> tuple[BudgetResult, ...]:
+        """One result for each budget that is set. `usage` is None if nothing was run."""
+        spending = Spending(program, bench, method, usage, code)
+        return tuple(spending.against(name, limit) for name, limit in self._limits().items())
+
+    def enforce(
+        self, program: Program, bench: Bench, method: MethodNames, usage: Usage | None
+    ) -> tuple[BudgetResult, ...]:
+        __tracebackhide__ = True
+        results = self.judge(program, bench, method, usage)
+        if any(each.status == "missed" for each in results):
+            raise BudgetMissed(program, results)
+        return results
+
+
+def _limit(name: str, value: object) -> float:
+    number = parse_size(value) if name in _SIZES and isinstance(value, str) else value
+    if isinstance(number, bool) or not isinstance(number, Real) or not 0 < float(number) < math.inf:
+        wanted = 'bytes, or text such as "256 KiB"' if name in _SIZES else "a number above 0"
+        raise ModelFailure(f"{name} is {value!r}.", hint=f"Give {wanted}.")
+    return float(number)

@@ -1,0 +1,187 @@
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from harness import BenchFault, Mismatch, ModelFailure
+from harness.cli import main
+from harness.export import export, judge_outputs, run_exported
+from harness.models import zoo
+from harness.program import Stream, compile_model
+from harness.run import open_board
+from harness.size import BudgetMissed, Budgets, measure_size
+from tests.support.labs import needs_m33_runtime
+from tests.support.projects import run
+from tests.support.rt700.bench import rehearsal
+from tests.support.rt700.installs import arm_tool, needs_installs, stand_in_neutron_libraries
+from tests.support.small_models import Accumulator, Calling, Recurrent, frames, noise, seeded
+
+IMAGES = [(noise(1, 2, 3, 4, seed=n).to(memory_format=torch.channels_last),) for n in range(3)]
+RIGHT = [(x.relu().numpy(), x.sum(1).numpy()) for (x,) in IMAGES]
+
+
+@pytest.fixture(scope="module")
+def folder(native, tmp_path_factory):
+    """Its first output lies channels-last."""
+    name = 'a "name" */\n\\ é??/'
+    program = compile_model(Calling(lambda x: (x.relu(), x.contiguous().sum(1))), IMAGES, name=name)
+    return export(native, program, IMAGES, tmp_path_factory.mktemp("export") / "an app").folder
+
+
+def raw(vector):
+    return vector[0].transpose(0, 2, 3, 1).tobytes() + vector[1].tobytes()
+
+
+def test_the_application_passes_and_fails_once_a_vector_is_changed(native, folder, tmp_path):
+    assert run_exported(native, folder).count(": right, ") == 3
+    changed = shutil.copytree(folder, tmp_path / "changed")
+    (changed / "vectors/1/output1.bin").write_bytes(bytes(48))
+    with pytest.raises(Mismatch, match=r"output1 differs, first in element 0.\nVector 1: WRONG"):
+        run_exported(native, changed)
+    assert not any("protocol" in file.name or "pools" in file.name for file in folder.rglob("*"))
+
+
+def test_the_application_closes_the_loop_itself_between_two_scales(native, tmp_path):
+    samples, fed = frames(300, state=-1.5), {"h": 1}
+    program = compile_model(
+        seeded(Recurrent), samples[:9], flow="int8", quantized_io=True, feedback=fed
+    )
+    done = export(native, program, samples, tmp_path, stream=Stream(feedback=fed))
+    for number in range(1, done.vectors):
+        (tmp_path / f"vectors/{number}/input1.bin").write_bytes(bytes(32))
+    assert run_exported(native, tmp_path).count(": right, ") == 32
+    method, header = program.method(), (tmp_path / "model.h").read_text()
+    grids = [method.values[i].quantization for i in (method.inputs[1], method.outputs[1])]
+    assert grids[0] != grids[1]
+    for grid in grids:
+        assert f"/*scale=*/{grid.scale}, /*zero_point=*/{grid.zero_point}," in header
+    assert (tmp_path / "model.pte").read_bytes() == program.pte
+
+
+def test_captured_outputs_pass_in_every_form(folder, tmp_path):
+    (tmp_path / "all.bin").write_bytes(b"".join(map(raw, RIGHT)))
+    np.savez(tmp_path / "stacked.npz", *map(np.stack, zip(*RIGHT, strict=True)))
+    np.savez(tmp_path / "joined.npz", *map(np.concatenate, zip(*RIGHT, strict=True)))
+    (tmp_path / "each").mkdir()
+    for number, array in enumerate(x for vector in RIGHT for x in vector):
+        np.save(tmp_path / f"each/out{number + 8}.npy", array)
+    for name in ("all.bin", "stacked.npz", "joined.npz", "each"):
+        assert main(["replay", str(folder), "--outputs", str(tmp_path / name)]) == 0, name
+    assert judge_outputs(folder, folder / "vectors").passed
+    (tmp_path / "one.bin").write_bytes(raw(RIGHT[2]))
+    assert judge_outputs(folder, tmp_path / "one.bin", sample=2).passed
+    assert "Sample 1, output 0" in judge_outputs(folder, tmp_path / "one.bin", sample=1).explanation
+
+
+def test_a_capture_in_another_layout_or_of_another_size_says_so(folder, tmp_path, capsys):
+    capture = tmp_path / "capture.bin"
+    capture.write_bytes(b"".join(x.copy().tobytes() for vector in RIGHT for x in vector))
+    assert main(["replay", str(folder), "--outputs", str(capture)]) == 1
+    assert "A layout permutation explains it" in capsys.readouterr().err
+    capture.write_bytes(raw(RIGHT[0]))
+    with pytest.raises(ModelFailure, match=r"has 144 bytes, .* of 3 vectors are 432 bytes"):
+        judge_outputs(folder, capture)
+    with pytest.raises(ModelFailure, match="cannot be read"):
+        judge_outputs(folder, tmp_path / "none.bin")
+    (tmp_path / "export.json").write_text(json.dumps({"version": 2}))
+    with pytest.raises(ModelFailure, match="version 2"):
+        judge_outputs(tmp_path, capture)
+
+
+def test_nothing_is_written_over_a_budget_or_over_an_edited_file(native, tmp_path):
+    program, inputs = compile_model(nn.Tanh(), IMAGES), IMAGES[0]
+    with pytest.raises(BudgetMissed):
+        export(native, program, inputs, tmp_path, budgets=Budgets(max_flash=10))
+    (tmp_path / "main.cpp").write_text("mine")
+    with pytest.raises(BenchFault, match=r"other versions of main\.cpp"):
+        export(native, program, inputs, tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["main.cpp"]
+
+
+@needs_m33_runtime
+def test_state_fixed_numbers_and_dynamic_shapes_run_on_a_cortex_m(tmp_path):
+    rows = {"inputs": ({0: torch.export.Dim("rows", max=6)}, None)}
+    cases = [
+        (Accumulator(), [(noise(3),)] * 3, {}),
+        (
+            Calling(lambda x, n: x * n),
+            [(noise(n, 2), 3) for n in (4, 6, 2)],
+            {"dynamic_shapes": rows},
+        ),
+    ]
+    with open_board("qemu-m33") as board:
+        for number, (model, samples, options) in enumerate(cases):
+            program = compile_model(model, samples, **options)
+            done = export(board, program, samples, tmp_path / str(number), run=True)
+            assert done.console.count(": right, ") == 3
+
+
+def cifarnet(flow):
+    case = zoo.case("cifarnet")
+    model, example = case.build()
+    return compile_model(model, example, flow=flow, calibration=case.samples(8)), example
+
+
+def damage_a_weight(folder):
+    pte = bytearray((folder / "model.pte").read_bytes())
+    pte[len(pte) * 3 // 4] ^= 0x40
+    (folder / "model.pte").write_bytes(pte)
+
+
+@needs_m33_runtime
+def test_cifarnet_builds_by_its_readme_and_takes_what_size_said(tmp_path):
+    program, example = cifarnet("cmsis-nn")
+    with open_board("qemu-m33") as board:
+        size = measure_size(program, board.benches[0], run_on=board, inputs=example)
+        done = export(board, program, example, tmp_path, run=True)
+        count = int(re.search(r"right, (\d+) instructions", done.console)[1])
+        assert count == pytest.approx(done.verdict.runs[0].count, rel=0.001)
+        command = re.search(r"```sh\n(.*)\n", (tmp_path / "README.md").read_text())[1]
+        status, output = run("bash", "-c", command, cwd=tmp_path)
+        assert status == 0, output
+        damage_a_weight(tmp_path)
+        with pytest.raises(Mismatch, match="The program differs from the one that was tested"):
+            run_exported(board, tmp_path)
+        assert board.run(program, example).count == done.verdict.runs[0].count
+    listed = subprocess.check_output([arm_tool("size"), tmp_path / "build/runner.elf"], text=True)
+    text, data, bss = map(int, listed.split("\n")[1].split()[:3])
+    assert text + data == pytest.approx(size.product_flash_bytes, rel=0.1)
+    # The board's own: 4 KiB each for the stack of its fault handler and for the heap.
+    assert data + bss - 8192 == pytest.approx(size.product_ram_bytes + size.static_bytes, rel=0.1)
+
+
+@needs_installs
+@pytest.mark.usefixtures("neutron_double")
+@pytest.mark.parametrize("flow", ["cmsis-nn", "neutron"])
+def test_cifarnet_passes_on_the_model_of_the_rt700_until_it_is_damaged(tmp_path, monkeypatch, flow):
+    monkeypatch.setenv("NEUTRON_LIB_DIR", str(stand_in_neutron_libraries()))
+    program, example = cifarnet(flow)
+    with rehearsal(tmp_path) as (_, lab), open_board("rt700", lab=lab) as board:
+        done = export(board, program, example, tmp_path / "app", run=True)
+        assert "Vector 0: right" in done.console
+        assert bool(done.notes) == (flow == "neutron")
+        damage_a_weight(tmp_path / "app")
+        with pytest.raises(Mismatch, match="The program differs"):
+            run_exported(board, tmp_path / "app")
+    print(done.console)
+
+
+@needs_m33_runtime
+def test_without_the_board_an_emulator_measures_and_the_command_says_so(tmp_path, capsys):
+    lab = tmp_path / "lab.toml"
+    lab.write_text(f'[settings]\nmcux_sdk_dir = "{tmp_path / "none"}"\n')
+    command = ["export", "digits", "--flow", "cmsis-nn", "--board", "rt700", "--lab", str(lab)]
+    command += ["--out", str(tmp_path / "app"), "--results", str(tmp_path), "--max-count", "1"]
+    assert main(command) == 0
+    said = capsys.readouterr()
+    assert (
+        "measured on qemu-m33 instead" in said.err
+        and "max_count of 1 cycles is not checked" in said.out
+    )
+    assert (tmp_path / "app/rt700.ld").exists()
+    assert main([*command, "--run"]) == 2
