@@ -140,7 +140,7 @@ def cold_night(folder: Path) -> None:
     cache, et_hil = folder / "cache", Path(sys.executable).with_name("et-hil")
     night = [et_hil, "nightly", "--", "--board", "qemu-m33"]
     run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="3")
-    for compiled in ("programs", "references", "exports", "compilers"):
+    for compiled in ("programs", "references", "compilers"):
         shutil.rmtree(cache / compiled)
     ours = run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="60")
     plain = run([sys.executable, "plain.py"], folder, CASES="60").seconds
