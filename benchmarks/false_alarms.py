@@ -42,7 +42,7 @@ def scaled(board: Board, flow: str, args: argparse.Namespace) -> None:
     for factor in args.factor or (1e-3, 3e4):
         outcomes: Counter[str] = Counter()
         for case in catalogue.cases():
-            if known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.cpu):
+            if known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]):
                 continue
             model, example = case.build()
             samples = [

@@ -64,10 +64,10 @@ class Lowered:
 def _compiling(source: Source, what: str, stage: FailureStage) -> Iterator[None]:
     flow = source.flow
     flow.backend.load(flow.options)
-    flow.require_places()
     hint = "See whether the model works in another flow; the cause has ExecuTorch's traceback."
     failure = f"{source.name} cannot be {what} in the {flow} flow"
     with attempting(failure, hint, stage, flow), listing_operators_once():
+        flow.require_places()
         yield
 
 
