@@ -1,5 +1,6 @@
 """Nights without a baseline answer for the results of the last whole one."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from harness.cli import main
 from harness.record import (
+    Entry,
     History,
     Result,
     Selection,
@@ -86,3 +88,12 @@ def test_what_went_under_an_earlier_release_is_not_missed(night):
     earlier = {"arguments": "--require-board", "gated_on_history": True, "board": "native"}
     record("hil-results", ALL, [A, B], selection=Selection(("a.py", "b.py")), **earlier)
     assert night(A, board="native") == "1 result vanished"
+
+
+def test_a_plain_run_keeps_the_exit_status_of_pytest(night):
+    run = replace(new_run("qemu-m33", project=Path()), cut_short=True)
+    with History("hil-results", write=True) as history:
+        history.add(
+            run := history.save_run(run), [Entry(replace(A, metrics={"accuracy": math.nan}))]
+        )
+        assert finish_run(history, run, 0).run.exit_status == 0

@@ -150,9 +150,10 @@ def test_every_ending_is_recorded_tabulated_and_in_junit(project, workers):
 
 REFUSED = """
 from harness import ModelFailure
-def test_second_model_is_too_large(board):
+def test_second_model_is_refused(board):
     run(board)
-    run(board, 800)
+    error = Unsupported("No kernel.").about("sort.pte", "float")
+    raise error.because(kind="missing kernel", stage="build", operator="aten::sort.values")
 
 def test_flow_has_a_bug(board):
     try:
@@ -169,19 +170,18 @@ def test_has_no_kernel(board):
 
 def test_what_was_refused_has_its_model_flow_and_cause_everywhere(project):
     project.write(REFUSED)
-    write_lab(project.folder, small={"type": "native", "pools": {"input": 1024}})
-    output = project.pytest("--lab=lab.toml", "--board=small", "--junitxml=junit.xml", status=1)
+    output = project.pytest("--junitxml=junit.xml", status=1)
 
-    assert re.search(r"too_large +800\.pte +float +failed +does not fit", output)
+    assert re.search(r"refused +sort\.pte +float +failed +missing kernel: aten::sort", output)
     assert re.search(
         r"Sorter +int8 +unsupported +missing kernel: aten::sort.values in layer head", output
     )
-    assert "0 passed, 2 failed (1 does not fit, 1 bad request), 1 unsupported" in output
+    assert "0 passed, 2 failed (1 missing kernel, 1 bad request), 1 unsupported" in output
     assert '{}["planted"]' in output.partition("The cause")[2]
     results = project.recorded()[1]
-    assert results["test_second_model_is_too_large"].cause is None
-    assert results["test_second_model_is_too_large #2"].cause == Cause(
-        "does not fit", "model", "load"
+    assert results["test_second_model_is_refused"].cause is None
+    assert results["test_second_model_is_refused #2"].cause == Cause(
+        "missing kernel", "executorch", "build", operator="aten::sort.values"
     )
     case = ElementTree.parse(project.folder / "junit.xml").find(".//*[@name='test_has_no_kernel']")
     properties = {each.get("name"): each.get("value") for each in case.find("properties")}
@@ -302,20 +302,16 @@ def test_only_the_command_line_excuses_a_result_that_is_missing(project, monkeyp
     assert "Not a good run: 7 results vanished" in project.pytest("--baseline=b.toml", status=1)
 
 
-def test_a_night_that_pytest_exit_ends_is_red_and_a_plain_run_keeps_its_status(
-    project, monkeypatch
-):
+def test_a_night_that_pytest_exit_ends_is_red(project, monkeypatch):
     project.write(LOSING)
     monkeypatch.setenv("LOSS", "exit")
-    project.pytest()
     assert "Not a good night: pytest was stopped early" in project.nightly(status=1)
     assert main(["baseline", "--prune", "--results", str(project.results)]) == 2
 
 
 def test_a_night_on_two_boards_keeps_the_files_of_both_and_has_one_verdict(project, capsys):
-    project.write("def test(board): run(board, 800)")
-    small = {"type": "native", "pools": {"input": 1024}}
-    write_lab(project.folder, small=small, large={"type": "native"})
+    project.write("def test(board): assert board.benches[0].name == 'large' and run(board)")
+    write_lab(project.folder, small={"type": "native"}, large={"type": "native"})
     boards = ["--lab=lab.toml", "--board", "small", "--board=large"]
     verdict = "Not a good night: on small, no test reached a board, 1 failure"
     assert project.nightly(*boards, status=1).rstrip().endswith(f"{verdict}.")

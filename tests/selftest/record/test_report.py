@@ -113,7 +113,9 @@ def test_filters_order_and_the_open_test_survive_a_reload(open_report, bad_night
     expect(page.locator("#tests [aria-expanded=true] .name")).to_have_text("slow")
 
 
-def test_back_and_the_keyboard_follow_tiles_and_links(open_report, bad_night):
+def test_back_the_keyboard_and_the_measure_follow_links_and_a_dead_one_says_so(
+    open_report, bad_night
+):
     page = open_report(bad_night)
     tile = page.locator(".tile", has_text="bench faults")
     tile.press("Enter")
@@ -131,16 +133,12 @@ def test_back_and_the_keyboard_follow_tiles_and_links(open_report, bad_night):
     expect(page.locator("#tests .detail")).to_have_count(0)
     expect(page.locator("#regressions .link")).to_be_in_viewport()
 
-
-def test_a_link_keeps_its_measure_and_one_to_a_missing_test_says_so(open_report, bad_night):
-    page = open_report(bad_night)
     page.locator("#regressions").get_by_role("button", name="memory").click()
     page.locator("#regressions .link").click()
     pressed = page.locator("#tests .detail [aria-pressed=true]")
     expect(pressed).to_have_text("memory")
     page.locator("#tests .detail").get_by_role("button", name="method pool").click()
-    reloaded(page)
-    expect(pressed).to_have_text("method pool")
+    assert page.url.endswith("#test=slow&measure=method+pool")
     expect(page.locator("#notice")).to_be_hidden()
 
     page.evaluate("location.hash = 'test=<b>gone'")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import BenchFault, Cause, Mismatch, ModelFailure
+from harness import BenchFault, Cause, Mismatch, ModelFailure, Unsupported
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import Tolerance, check
@@ -188,3 +188,12 @@ def test_a_diagnosis_that_breaks_leaves_the_verdict(
     with pytest.raises(Mismatch, match=r"(?s)elements are off.*It broke\."):
         verdict.raise_on_mismatch()
     assert (verdict.folder / "failure.json").exists()
+
+
+def test_a_missing_kernel_is_named_with_its_layer_model_and_flow(sound):
+    program = compile_model(Network(Calling(lambda x: x.sort()[0])).eval(), IMAGE)
+    with pytest.raises(Unsupported) as caught:
+        check(sound, program, IMAGE)
+    error, cause = caught.value, caught.value.cause
+    assert (cause.kind, cause.operator) == ("missing kernel", "aten::sort.values")
+    assert (cause.layer, error.model, error.flow) == ("middle", "Network", "float")
