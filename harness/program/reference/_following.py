@@ -35,6 +35,7 @@ from harness.program.reference._rounding import MOST_STEPS, Allowance
 from harness.program.reference._running import OnFlatInputs, is_plain_tensor
 
 _FIRST_LOOK = 32
+_NEARLY = 1e-4
 _NOT_QUITE = 1e-9
 _HIGHEST_RANK_PERMUTED = 4
 
@@ -81,7 +82,7 @@ class Follower(OnFlatInputs):
                 if allowance := allowances[position]:
                     theirs = self._counterpart(own, allowance)
             if n in self.computed and result is value:
-                self._found[n] = theirs is not None
+                self._found[n] = theirs is not None or self._has_nearly(own)
                 if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
                     self._on_another_grid.add(n)
             # In place, since the graph may hold views of it. An expanded tensor cannot be written.
@@ -107,6 +108,14 @@ class Follower(OnFlatInputs):
                     self._taken.add(id(tensor))
                     return view.reshape(own.shape)
         return None
+
+    def _has_nearly(self, own: Array) -> bool:
+        """A fused layer has the rounding of all its parts. It is not lost, nor taken over."""
+        if own.dtype.kind != "f" or not own.size or not self._alike[own.dtype.name, own.size]:
+            return False
+        size = np.nan_to_num(np.abs(own.astype(np.float64)), posinf=0)
+        allowed = np.asarray(_NEARLY * (size + size.mean()))
+        return self._counterpart(own, Allowance(own.astype(np.float64), allowed, own)) is not None
 
     def _is_on_another_grid(self, own: Array) -> bool:
         """Whether the other execution has these values with another scale or zero point."""
