@@ -97,7 +97,6 @@ def test_each_budget_is_met_at_its_figure_and_missed_one_below():
         found = judged(board, program, [inputs], **{key: n - 1 for key, n in exact.items()})
     assert all(" is missed by 1 " in str(each) for each in found.values())
     assert "Most goes to: conv (quantized_conv2d)" in str(found["max_count"])
-    print(*found.values(), size, sep="\n")
 
 
 @needs_m33_runtime

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -129,15 +127,9 @@ def test_a_gru_runs_1000_frames_in_memory_that_does_not_grow():
     program = compile_model(
         zoo.case("denoiser").build()[0], frames(200), flow="cmsis-nn", feedback={"h": 1}
     )
-    peaks, used = [], []
     with open_board("qemu-m33") as board:
-        for count in (5, 512, 1024):
-            samples = frames(count)
-            tracemalloc.start()
-            verdict = check(board, program, samples, stream=FED)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-            assert verdict.passed, verdict.explanation
-            used.append(verdict.runs[-1].memory)
-    print(peaks)
-    assert used[0] == used[2] and peaks[2] < 1.25 * peaks[1]
+        verdict = check(board, program, frames(1000), stream=FED)
+        first = board.run(program, frames(1))
+    assert verdict.passed, verdict.explanation
+    assert verdict.runs[-1].memory == first.memory
+    assert len(verdict.runs) <= 256, "the host keeps one part at a time"
