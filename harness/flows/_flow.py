@@ -125,7 +125,7 @@ class Flow:
         )
 
     def quantize(self, module: GraphModule, calibrate: Callable[[GraphModule], None]) -> Any:
-        """PT2E's converted graph. `calibrate` runs the samples through a graph with observers."""
+        """The quantized graph. `calibrate` runs the samples through a graph with observers."""
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
         convert = convert_keeping_state if self.options["keep_state"] else convert_pt2e
