@@ -33,7 +33,7 @@ _NOT_WATCHED = {
     *("__builtins__", "__spec__", "__loader__", "__file__", "__cached__", "__path__", "__doc__"),
     *("__warningregistry__", "__slotnames__", "__annotations__", "__dataclass_fields__"),
     *("Pack", "memory_planning_pass", "PhiloxStateTracker", "_FLOWS"),
-    *("aten_op_to_transform_op", "transform_op_to_aten_op"),
+    *("aten_op_to_transform_op", "transform_op_to_aten_op", "enable_non_cpu_memory_planning"),
     # ExecuTorch makes these anew in a forked process.
     *("_flatc_lock", "_flatc_exit_stack"),
     # Large, and no one's to patch.

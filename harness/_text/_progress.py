@@ -8,10 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+
+class _Progress(logging.Logger):
+    def isEnabledFor(self, level: int) -> bool:
+        """Also while other packages' logging is switched off."""
+        return level >= self.level
+
+
 # Not one that `getLogger` knows, or pytest would repeat its lines under each failure.
-log = logging.Logger("harness.progress")
+log = _Progress("harness.progress", logging.INFO)
 log.addHandler(logging.NullHandler())
-log.setLevel(logging.INFO)
 
 # How often this process did each kind of step; a warm run shows zeros.
 steps_taken: Counter[str] = Counter()

@@ -127,6 +127,7 @@ def merged(earlier: Verdict, later: Verdict) -> Verdict:
         resends=earlier.runs[-1].resends + last.resends,
         recoveries=earlier.runs[-1].recoveries + last.recoveries,
     )
+    timed = [part.slowest for part in (earlier, later) if part.slowest]
     return replace(
         later,
         runs=(*later.runs[:-1], last),
@@ -135,5 +136,5 @@ def merged(earlier: Verdict, later: Verdict) -> Verdict:
         warnings=tuple(each for each in later.warnings if each in earlier.warnings),
         unchecked=tuple(dict.fromkeys((*earlier.unchecked, *later.unchecked))),
         drifted=earlier.drifted or later.drifted,
-        slowest=slowest(filter(None, [earlier.slowest, later.slowest])),
+        slowest=slowest(timed) if timed else None,
     )

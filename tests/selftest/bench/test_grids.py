@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from harness import bench
-from harness._graphs import compiler_memory
 from harness._text import steps_taken
 from harness.bench._axes import points_of
 from harness.bench._families import FAMILIES
@@ -91,14 +90,15 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
     assert [m.point["n"] for m in bench.read_json("out/bench.json")] == list(found)
     assert found[1]["grid_name"] == "'+1+1"
     moved = {n: float(row["ratio"]) > 1 for n, row in found.items() if row["has_moved"] == "True"}
-    assert moved == {2: False, 4: True}
-    new_cliffs = {row["n"] for row in rows("out/cliffs.csv") if row["is_new"] == "True"}
-    assert new_cliffs == {"1", "3", "4"}
-    for words in ("| 6 | WRONG OUTPUT |", "1 faster, 1 slower, 3 unchanged", "% at n=4"):
-        assert words in output
-    assert "Verdict: worse (1 regression, 1 failure)" in output
+    assert "| 6 | WRONG OUTPUT |" in output and "Verdict: worse" in output
     assert "sigmoid.cpp replaced nothing" not in output
-    if board != "native":
+    assert (moved[2], moved[4]) == (False, True)
+    if board != "native":  # Its counts are times, which depend on what else the machine does.
+        assert moved == {2: False, 4: True}
+        new_cliffs = {row["n"] for row in rows("out/cliffs.csv") if row["is_new"] == "True"}
+        assert new_cliffs == {"1", "3", "4"}
+        assert "1 faster, 1 slower, 3 unchanged" in output and "% at n=4" in output
+        assert "Verdict: worse (1 regression, 1 failure)" in output
         assert "unused.c replaced nothing that ran" in output
         assert steps_taken["flash"] - flashes == 2
 
@@ -183,8 +183,7 @@ def test_what_workers_lowered_is_not_lowered_again(empty_cache):
     board, before = load_lab().benches("native")[0].type, steps_taken["compile"]
     prepare_all(jobs, board, workers=2)
     assert all(prepare(job, board).program for job in jobs)
-    # A process that another test has patched caches nothing for others, so it starts no worker.
-    assert steps_taken["compile"] - before == (3 if compiler_memory().was_patched else 1)
+    assert steps_taken["compile"] - before == 1
 
 
 def test_a_parametrized_test_is_a_grid(tmp_path):

@@ -79,8 +79,6 @@ def test_a_cached_program_keeps_its_tflite_though_the_compiler_never_repeats_its
     with_compiler(
         monkeypatch, lambda model: model.replace(b"CODE\0\0\0\0", b"CODE" + os.urandom(4))
     )
-    # Other tests may have imported ExecuTorch before the harness could watch it for patches.
-    monkeypatch.setattr("harness._patches._imported_unwatched", [])
     first, cached = (compile_model(*linear(), flow="neutron") for _ in range(2))
     assert first.pte == cached.pte and cached.partitions.keys() == {("forward", 1)}
     unseen = (noise(2, 8, seed=1),)
@@ -120,7 +118,8 @@ def test_channels_last_is_the_default_only_if_nothing_computes_on_the_cpu(last, 
     program = compile_model(model, (noise(1, 8, 6, 5),), flow="neutron", layout=layout)
     method = program.method()
     assert method.values[method.inputs[0]].dim_order == order
-    assert bool(program.remarks) == (order == (0, 2, 3, 1))
+    assert ("exported this model channels-last" in str(program.remarks)) == (order[1] == 2)
+    assert ('Without layout="contiguous"' in str(program.remarks)) == bool(layout)
 
 
 @with_double

@@ -64,13 +64,13 @@ def upload(device, content):
     assert device.with_content("input", content, check).status == ReplyStatus.OK
 
 
-def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in, caplog):
+def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in, progress):
     chip, board = plug_in(state="blank")
     device = started(board)
     assert holds_image(chip, device)
     assert device.greeting.counts_are_real
     assert chip.resets[-2:] == ["mailbox", "system"], "no reset while there is nothing to boot"
-    (warning,) = (each.message for each in caplog.records if each.levelname == "WARNING")
+    (warning,) = (each.message for each in progress.records if each.levelname == "WARNING")
     assert "wrong for a board with quad flash, such as the FRDM-IMXRT700" in warning
 
 
@@ -88,14 +88,14 @@ def test_a_blank_chip_is_opened_through_the_mailbox_flashed_and_booted(plug_in, 
     ],
 )
 def test_a_board_with_other_firmware_is_taken_over_at_the_first_attempt(
-    plug_in, caplog, state, resets
+    plug_in, progress, state, resets
 ):
     chip, board = plug_in(state=state)
     device = started(board)
     assert holds_image(chip, device)
     assert device.greeting.counts_are_real
     assert chip.resets == ["power", *resets]
-    assert ("FRDM" in caplog.text) == (state == "rtos-in-ram"), "only a blank flash is in doubt"
+    assert ("FRDM" in progress.text) == (state == "rtos-in-ram"), "only a blank flash is in doubt"
 
 
 def test_a_board_with_the_frdm_s_flash_is_refused_before_anything_is_erased(plug_in):
