@@ -34,6 +34,8 @@ _NOT_WATCHED = {
     *("__warningregistry__", "__slotnames__", "__annotations__", "__dataclass_fields__"),
     *("Pack", "memory_planning_pass", "PhiloxStateTracker", "_FLOWS"),
     *("aten_op_to_transform_op", "transform_op_to_aten_op", "enable_non_cpu_memory_planning"),
+    # What a pass keeps of the last graph that it ran on.
+    *("fake_tensor_mode", "tracer", "interpreter", "node_debug_str", "_initialized"),
     # ExecuTorch makes these anew in a forked process.
     *("_flatc_lock", "_flatc_exit_stack"),
     # Large, and no one's to patch.
