@@ -67,7 +67,9 @@ def test_sizes_computed_at_run_time(compile_model, check_model, flow):
 
 
 def test_state_starts_as_in_pytorch_and_carries_over(check_model, flow):
-    check_model(RunningMean(), [(torch.randn(1, 8),) for _ in range(4)], flow=flow, repeat=3)
+    samples = [(torch.randn(1, 8),) for _ in range(4)]
+    options = {"keep_state": True} if flow == "cmsis-nn" else {}
+    check_model(RunningMean(), samples, flow=flow, repeat=3, **options)
 
 
 @pytest.mark.full
