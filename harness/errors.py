@@ -69,6 +69,30 @@ class Cause:
     """Its `file:line` in the model."""
     error_code: int | None = None
     """ExecuTorch's, if its runtime refused."""
+    check: str = ""
+    """The place in the compiler that raised, or in the runtime that refused."""
+    known_bug: str = ""
+    """The name of the bug of ExecuTorch's that it matches."""
+
+    @property
+    def group(self) -> tuple[object, ...]:
+        """Equal for failures that seem to have one cause: the most telling field decides."""
+        if self.known_bug:
+            return (self.known_bug,)
+        if self.check or self.wrong_pass:
+            return self.kind, self.check or self.wrong_pass
+        if self.operator:
+            return self.kind, self.operator, self.error_code
+        return self.kind, self.culprit, self.stage, self.error_code
+
+    @property
+    def summary(self) -> str:
+        """What all of its `group` share, in a few words."""
+        if self.known_bug:
+            return self.known_bug
+        if place := self.check or self.wrong_pass or self.operator:
+            return f"{self.kind} in {place}"
+        return f"{self.kind} ({', '.join(filter(None, [self.culprit, self.stage]))})"
 
     def known(self) -> dict[str, Any]:
         """The fields that are not empty, as files keep them."""

@@ -82,6 +82,7 @@ def _explained(
     where += [f"At the model's {at}."] if at.operator else []
     fields = {"stage": stage, "wrong_pass": passes[-1] if passes else ""}
     fields |= {"operator": at.operator, "layer": at.module, "source": at.source}
+    fields["check"] = _check(root, frames)
     if flow and flow.runs_foreign_code and users:
         return ModelFailure(
             "\n".join(
@@ -96,6 +97,16 @@ def _explained(
         hint = "Export cannot follow Python that looks at a tensor's values. Use torch.cond."
     fields |= {"kind": "compiler error"} if flow else {"culprit": "model"}
     return Unsupported("\n".join([f"{what}: {reason}", *where]), hint=hint).because(**fields)
+
+
+def _check(root: BaseException, frames: _Frames) -> str:
+    """The innermost function of a compiler or of the user's that the error came through."""
+    for frame, _ in reversed(frames):
+        package = frame.f_globals.get("__name__", "").split(".")[0]
+        if package in ("executorch", "torchao") or _is_users(frame):
+            file = Path(frame.f_code.co_filename).name
+            return f"{file}:{frame.f_code.co_name} ({type(root).__name__})"
+    return ""
 
 
 def _place(frame: FrameType, line: int) -> str:
