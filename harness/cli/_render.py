@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"link the kernels of these (default: those of common networks). Each is {MODEL_HELP}",
     )
     add_request_arguments(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder to write"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
     parser.add_argument("--embed", action="store_true", help="build the program into the image")
     add_board_arguments(parser, embed=False)

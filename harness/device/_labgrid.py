@@ -44,7 +44,7 @@ class LabgridAdapter(PyocdAdapter):
         if not (self._probe_address and self._port):
             raise Unrecoverable(
                 f"The labgrid place {bench.place} does not say where its probe and port are.",
-                hint="See docs/remote-boards.md, or give `probe` and `port` in the lab file.",
+                hint="See docs/lab.md, or give `probe` and `port` in the lab file.",
             )
         return wait
 

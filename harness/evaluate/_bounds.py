@@ -29,7 +29,7 @@ class BoundMissed(ModelFailure):
 
 @dataclass(frozen=True)
 class Bounds:
-    """All are on the board's results."""
+    """What the board's results must reach, as in the `evaluate` fixture."""
 
     min_accuracy: float | None = option(None, "fail below this, such as 0.9", Flag("X", float))
     max_accuracy_drop: float | None = option(

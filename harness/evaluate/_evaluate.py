@@ -60,7 +60,9 @@ def evaluate(
     labels: str | PathLike[str] | None = None,
     **compiling: Any,
 ) -> Evaluation:
-    """`data` is (inputs, labels) batches, or a file or FILE.py:NAME for them, and `labels` a file
+    """What the `evaluate` fixture does, on this board.
+
+    `data` is (inputs, labels) batches, or a file or FILE.py:NAME for them, and `labels` a file
     for those that `data` lacks. `model` and the further keywords are a `Request`'s.
 
     Every sample is checked as `check` does it, and a `Mismatch` is raised rather than let a wrong

@@ -42,6 +42,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What quantization cost. It prints as tables."""
+
     program: Program
     board: str
     samples: int

@@ -27,7 +27,10 @@ _HINT = (
 def judge_outputs(
     folder: _Path, captured: _Path | Iterable[_Path], *, sample: int | None = None
 ) -> Verdict:
-    """`captured` is files, or a folder of them, for all vectors or for the vector `sample`."""
+    """Compares what other firmware returned with the vectors of an exported folder.
+
+    `captured` is files, or a folder of them, for all vectors or for the vector `sample`.
+    """
     manifest = read_manifest(Path(folder).expanduser())
     vectors = manifest.vectors
     if sample is not None:

@@ -29,6 +29,8 @@ _SHOWN_CHARACTERS = 4000
 
 @dataclass(frozen=True)
 class Exported:
+    """What `export` wrote, and what it found on the way."""
+
     folder: Path
     verdict: Verdict
     """Of the check that came first."""
@@ -55,7 +57,7 @@ def export(
     run: bool = False,
     failures: Path | None = None,
 ) -> Exported:
-    """Nothing is written unless the program passes on all samples, and misses no budget.
+    """Writes the application into `folder`, if the program passes and misses no budget.
 
     The first `vectors` samples become the test vectors. The project is for `target`, if that is
     another board than the one that checks and measures.

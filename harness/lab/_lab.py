@@ -87,6 +87,8 @@ class Bench:
 
 @dataclass(frozen=True)
 class Lab:
+    """A lab file's settings and boards."""
+
     settings: Mapping[str, Path] = field(default_factory=default_settings)
     listed: tuple[Bench, ...] = ()
     file: Path | None = None

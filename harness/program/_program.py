@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Program(Compiled):
-    """Made by `compile_model`, `read_program` or `Program.load`."""
+    """A .pte, with what is known about it. `compile_model`, `read_program` and `load` make one."""
 
     _reference_name = ""
 
@@ -96,6 +96,7 @@ class Program(Compiled):
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Program:
+        """Reads what `save` wrote."""
         source = Path(folder).expanduser()
         pte, notes = read_file(source / PTE_FILE), read_file(source / NOTES_FILE)
         try:

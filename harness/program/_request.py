@@ -50,7 +50,10 @@ _DATA_HINT = (
 
 @dataclass(frozen=True, kw_only=True)
 class Request(ModelAndInputs):
-    """A model, its samples, a flow, a board and options. Fixtures and commands only build one."""
+    """A model, its samples, a flow, a board and options. Fixtures and commands only build one.
+
+    It takes the arguments of `compile_model`.
+    """
 
     board: BoardType | None = None
     """The kind of board that it is for, which decides the flows and the CPU."""

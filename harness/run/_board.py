@@ -55,7 +55,7 @@ def open_board(
     weights: str = "sram",
     cached_pools: bool = False,
 ) -> Board:
-    """Checks the name and the settings. The board itself is first touched by the first run.
+    """The board that `--board` would name, as a context manager. Only a run touches it.
 
     With `embed`, each program is built into an image of its own. The logs of bench faults go
     under `results`. With `sanitize`, a further pass over every sample checks that each

@@ -73,25 +73,31 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Run:
+    """What a board reports about one sample."""
+
     outputs: tuple[Array, ...]
     """In PyTorch's logical layout. A Python number comes as an array of no dimensions."""
     ticks: tuple[int, ...]
     """One count for each repetition, less the timer's own cost."""
     unit: str
+    """`ns`, `instructions` or `cycles`."""
     board: str
     cold_ticks: int = 0
     """The first execution of this call, which is also in `ticks` if there was no warm-up."""
     ticks_valid: bool = True
     """False when the counter disagreed with the board's second clock."""
     ops: tuple[OpCount, ...] = ()
+    """With `profile=True`, a count for each operator."""
     memory: Mapping[str, int] = field(default_factory=dict)
     """Peak bytes in each pool: program, input, planned, method and temp."""
     log: str = ""
+    """What the board printed."""
     resends: int = 0
     """Requests sent again because of damage on the line."""
     recoveries: tuple[str, ...] = ()
     """The bench faults that were survived on the way to this result."""
     provenance: Provenance = field(default_factory=Provenance)
+    """The bench, probe, clock, placement, image and versions that it came from."""
     metrics: Mapping[str, float] = field(default_factory=dict)
     """Further figures by name, such as `load`. They are recorded with the result."""
     output_names: tuple[str, ...] = ()
@@ -118,6 +124,7 @@ class Run:
 
     @property
     def named_outputs(self) -> dict[str, Array]:
+        """`outputs` under their `output_names`."""
         return dict(zip(self.output_names, self.outputs, strict=False))
 
 

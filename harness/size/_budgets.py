@@ -41,6 +41,8 @@ class BudgetMissed(ModelFailure):
 
 @dataclass(frozen=True, kw_only=True)
 class Budgets:
+    """Limits on time and memory, as in `check_model`."""
+
     max_count: float | None = option(
         None, "the most that the slowest sample may count, in the board's unit", Flag("N", float)
     )

@@ -53,9 +53,10 @@ def measure_size(
     inputs: Any = None,
     budgets: Budgets | None = None,
 ) -> Size:
-    """`code` builds the smallest image, if the toolchain is at hand.
+    """What `et-hil size` prints, for a bench such as `load_lab().benches("rt700")[0]`.
 
-    With `run_on`, what only a run can tell is measured there, on `inputs` or on zeros.
+    `code` builds the smallest image, if the toolchain is at hand. With `run_on`, what
+    only a run can tell is measured there, on `inputs` or on zeros.
     """
     chosen = program.method(method)
     needs = pool_needs(bench, program, chosen, weights)

@@ -32,6 +32,7 @@ class PteFile:
             self._plans = {plan.name: plan for plan in read_plans(pte)}
             self.methods = _methods(list(self._plans.values()))
         self.operators = tuple(sorted({k for plan in self._plans.values() for k in plan.kernels}))
+        """The kernels that it calls, such as `aten::add.out`."""
         calls = [each for method in self.methods for each in method.instructions]
         self.delegates = tuple(sorted({c.name for c in calls if c.engine in ("npu", "delegate")}))
 

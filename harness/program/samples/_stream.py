@@ -31,6 +31,8 @@ _pair.__name__ = "INPUT=OUTPUT"  # As argparse calls it in an error.
 
 @dataclass(frozen=True, kw_only=True)
 class Stream:
+    """Which outputs become the next inputs, and when state is reset, as in `check_model`."""
+
     feedback: Mapping[Any, Any] | Sequence[tuple[Any, Any]] | None = option(
         None,
         "{input: output}, by name or position: that output is the next sample's input",

@@ -1,12 +1,10 @@
-"""Flows in a project that is not this checkout, with the manual's own examples."""
+"""Flows in a project that is not this checkout."""
 
 import re
 import sys
-from pathlib import Path
 
 from tests.support.projects import PYTEST, run
 
-PAGE = Path(__file__).parents[3] / "docs" / "flows.md"
 CONFTEST = """
 from harness.flows import Flow, register_flow
 register_flow(Flow("ours", base="int8", options={"quantized_io": True}))
@@ -19,14 +17,6 @@ import pytest, torch
 def test_linear(check_model, flow):
     check_model(torch.nn.Linear(4, 4), (torch.randn(2, 4),))
 """
-
-
-def test_every_example_of_the_manual_passes(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    (tmp_path / "test_examples.py").write_text("\n".join(examples))
-    status, output = run(*PYTEST, cwd=tmp_path)
-    assert status == 0 and "7 passed" in output, output
-    assert re.search(r"test_my_quantizer +Linear +four-bits +passed", output)
 
 
 def test_a_conftest_and_a_package_name_flows_for_the_command_line(tmp_path):

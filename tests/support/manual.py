@@ -1,0 +1,48 @@
+"""The manual's pages, and the code in them.
+
+A page's `python` blocks are one test file, which needs no board. Those that do name it, as in
+`python qemu-m33`, and are a file of their own. A block that starts with `# NAME.py` is that file,
+and is for the page's commands to run.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from tests.support.projects import CHECKOUT, run
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
+_FILE_NAME = re.compile(r"# (\w+\.py)\n")
+
+
+def examples(board):
+    """The code for that board, by the name of its page."""
+    kind = "python" if board == "native" else f"python {board}"
+    found = {}
+    for page in PAGES:
+        for language, text in BLOCK.findall(page.read_text()):
+            if language == kind and not _FILE_NAME.match(text):
+                found[page.stem] = found.get(page.stem, "") + text
+    return found
+
+
+def follow(page, folder):
+    """Saves the page's files and runs its commands. Yields each with its status and output."""
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for language, text in BLOCK.findall((CHECKOUT / "docs" / page).read_text()):
+        if name := _FILE_NAME.match(text):
+            (folder / name[1]).write_text(text)
+        for command in text.splitlines() if language == "sh" else ():
+            yield command, *run("bash", "-c", command, cwd=folder, PATH=path)
+
+
+def table(header, rows):
+    """The first cell of each row is code."""
+
+    def line(*cells):
+        return "| " + " | ".join(" ".join(c.split()).replace("|", "\\|") for c in cells) + " |"
+
+    body = (line(f"`{first}`", *rest) for first, *rest in rows)
+    return "\n".join([line(*header), "|---" * len(header) + "|", *body, ""])
