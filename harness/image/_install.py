@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import statistics
+from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -126,7 +127,13 @@ class Install:
         library = (self.prefix / "lib" / _OPTIMIZED).read_bytes()
         registered = {name.decode() for name in re.findall(rb"aten::[\w.]+(?=\0)", library)}
         functions = b"".join(re.findall(rb"_ZN5torch8executor6native\w+", library))
-        portable = {name for name, each in listed_kernels().items() if each.symbol in functions}
+        # A portable function may be there only because another kernel calls it.
+        portable = {
+            name
+            for name, each in listed_kernels().items()
+            if each.symbol in functions
+            and replace(each, function=f"opt_{each.function}").symbol not in functions
+        }
         return sorted(registered - portable - own_kernels(self._bench))
 
     def table_entries(self, program: Program) -> frozenset[str]:

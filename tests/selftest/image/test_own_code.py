@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 from harness import BenchFault
 from harness._text import steps_taken
+from harness.image import Install
 from harness.image._archive import unfit_for_cortex_m33
 from harness.image._build import build_image
 from harness.lab import load_lab
@@ -152,3 +153,9 @@ def test_a_release_past_the_tested_ones_runs_with_a_warning(monkeypatch):
     )
     with pytest.warns(UserWarning, match=r"1\.8\.0\.dev1 .* tested with 1\.5"):
         open_board("native").close()
+
+
+def test_an_optimized_kernel_is_known_though_its_portable_one_is_linked_too():
+    optimized = Install(load_lab().benches("native")[0]).optimized()
+    assert {"aten::div.out", "aten::sum.IntList_out", "aten::mul.out"} <= set(optimized)
+    assert not {"aten::div.out_mode", "aten::relu.out"} & set(optimized)
