@@ -6,6 +6,7 @@ import math
 import pickle
 import re
 import zipfile
+import zlib
 from os import PathLike
 from pathlib import Path
 from typing import IO, Any
@@ -56,6 +57,11 @@ def read_arrays(
         raise ModelFailure(
             f"The input file {file} cannot be read: {error.strerror or error}.",
             hint="Check the path.",
+        ) from error
+    except zlib.error as error:
+        raise ModelFailure(
+            f"The input file {file} cannot be read: its compressed data is damaged.",
+            hint="Copy or save it again.",
         ) from error
     except ModelFailure:
         raise

@@ -155,6 +155,14 @@ def test_a_bad_input_file_is_refused_with_the_reason(tmp_path, content, message)
         load_inputs(tmp_path / "x.npy")
 
 
+def test_a_damaged_compressed_file_is_called_damaged(tmp_path):
+    np.savez_compressed(file := tmp_path / "x.npz", x=np.arange(300.0))
+    content = file.read_bytes()
+    file.write_bytes(content[:55] + b"\xff" * 10 + content[65:])
+    with pytest.raises(ModelFailure, match="cannot be read: its compressed data is damaged"):
+        load_inputs(file)
+
+
 def test_an_archive_is_measured_as_it_would_unpack(tmp_path, monkeypatch):
     monkeypatch.setattr("harness.program.samples._files.MAX_INPUT_FILE_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
