@@ -118,7 +118,10 @@ def outline(module: GraphModule) -> list[str]:
     """Equal for two graphs unless a pass changed an operator, an argument or an annotation."""
     from torch.fx.node import map_arg
 
-    numbers = {node: number for number, node in enumerate(module.graph.nodes)}
+    # A constant counts where it is first read, to which any pass that traces the graph moves it.
+    others = (node for node in module.graph.nodes if node.op != "get_attr")
+    order = dict.fromkeys(each for node in others for each in (*node.all_input_nodes, node))
+    numbers = {node: number for number, node in enumerate(order)}
     lines = []
     for node in numbers:
         value = node.meta.get("val")

@@ -1,40 +1,47 @@
-"""What a run says at its end about how it compiled."""
+"""What a run says at its end about how it compiled, and what it reached."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness._text._plain import one_line
 
 
 @dataclass
 class Remarks:
+    """A pass is noted as (flow, name), and a kernel as (board, name)."""
+
     not_cached: set[str] = field(default_factory=set)
     """The reasons for which the cache was not used."""
-    passes_run: set[str] = field(default_factory=set)
+    passes_run: set[tuple[str, str]] = field(default_factory=set)
     """The user's own."""
-    passes_that_changed: set[str] = field(default_factory=set)
+    passes_that_changed: set[tuple[str, str]] = field(default_factory=set)
+    is_covering: bool = False
+    """Whether a backend's own passes are watched too, and what follows is noted."""
+    passes_of_flows: set[tuple[str, str]] = field(default_factory=set)
+    kernels_run: set[tuple[str, str]] = field(default_factory=set)
 
-    def take(self) -> dict[str, list[str]]:
+    def take(self) -> dict[str, list[Any]]:
         """All so far, in the plain types that pytest-xdist can send. They are then forgotten."""
-        taken = {name: sorted(values) for name, values in vars(self).items()}
-        for values in vars(self).values():
+        noted = {name: each for name, each in vars(self).items() if isinstance(each, set)}
+        taken = {name: sorted(values) for name, values in noted.items()}
+        for values in noted.values():
             values.clear()
         return taken
 
-    def add(self, taken: Mapping[str, Iterable[str]]) -> None:
+    def add(self, taken: Mapping[str, Iterable[Any]]) -> None:
         for name, values in taken.items():
             getattr(self, name).update(values)
 
     def lines(self) -> list[str]:
-        idle = self.passes_run - self.passes_that_changed
         return [
             *(one_line(f"Not cached, because {reason}.") for reason in sorted(self.not_cached)),
             *(
-                one_line(f"Warning: the pass {name} changed no graph, so nothing tested it.")
-                + " To run it earlier, place it with Before or After."
-                for name in sorted(idle)
+                one_line(f"Warning: the pass {name} of the flow {flow} changed no graph,")
+                + " so nothing tested it. To run it earlier, place it with Before or After."
+                for flow, name in sorted(self.passes_run - self.passes_that_changed)
             ),
         ]
 

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from harness._graphs import import_compiler
-from harness.flows._passes import Placed, made_pass
+from harness.flows._passes import Placed, made_pass, pass_name
 from harness.flows._refusals import Refusals, hearing_partitioners
 
 if TYPE_CHECKING:
@@ -159,9 +159,12 @@ class Backend:
         """A PT2E quantizer, if the backend `quantizes`."""
         raise NotImplementedError
 
-    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+    def pass_classes(self, options: Mapping[str, Any]) -> Sequence[type]:
         """Its own passes in order, beside which `Before`, `After` and `Instead` can put others."""
         return ()
+
+    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+        return list(map(pass_name, self.pass_classes(options)))
 
     def kept_whole(self) -> Sequence[Any]:
         """The ATen operators that it does not decompose, in order to accelerate them."""

@@ -6,17 +6,17 @@ import importlib
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from harness._text import canonical, did_you_mean
+from harness._text import canonical, did_you_mean, remarks
 from harness.errors import ModelFailure
 from harness.flows import _recipe
 from harness.flows._backend import Backend, Lowering, made_quantizer
 from harness.flows._keeping_state import convert_keeping_state, restore_names
-from harness.flows._passes import Instead, Placed, pass_name
+from harness.flows._passes import Instead, Placed, arranged, pass_name
 from harness.flows._registry import Registry
 
 if TYPE_CHECKING:
@@ -160,6 +160,18 @@ class Flow:
                     if known
                     else "It runs none of its own: list yours without a place.",
                 ).because(culprit="flow")
+
+    def noting_changes(self) -> AbstractContextManager[object]:
+        """Around quantizing and lowering. For coverage, notes which passes change a graph."""
+        if not remarks.is_covering:
+            return nullcontext()
+        from harness.flows._watched_pass import watching
+
+        classes = self.backend.pass_classes(self.options)
+        unplaced = [each for each in self.passes if not isinstance(each, Placed)]
+        every = [*arranged(classes, self.passes, lambda each: each), *unplaced]
+        remarks.passes_of_flows |= {(self.name, pass_name(each)) for each in every}
+        return watching({((self.name, pass_name(kind)), kind) for kind in classes})
 
     def stands_for(self, name: str) -> list[str]:
         """That pass, and those of the backend in whose place it runs."""

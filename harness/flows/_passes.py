@@ -69,4 +69,4 @@ def made_pass(given: Any, flow: str, **offered: Any) -> Any:
                 hint="Give an instance of it.",
             ).because(culprit="flow", wrong_pass=given.__name__) from None
         given = given(**asked)
-    return watched(given, f"{pass_name(given)} of the flow {flow}", offered.get("exported_program"))
+    return watched(given, (flow, pass_name(given)), offered.get("exported_program"))

@@ -1,41 +1,89 @@
-"""Notes whether a user's pass ever changes a graph: one that matches nothing tests nothing."""
+"""Notes whether a pass ever changes a graph: one that matches nothing tests nothing."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from operator import attrgetter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from executorch.exir import pass_base
-from torch.fx import GraphModule
+from torch.export import ExportedProgram
 from torch.fx.passes.infra.pass_base import PassBase
 
 from harness._graphs import outline
 from harness._text import remarks
 
-
-def watched(made: Any, label: str, program: Any) -> Any:
-    """A pass of a whole ExportedProgram is called otherwise, and is left as it is."""
-    is_whole = isinstance(made, getattr(pass_base, "ExportedProgramPassBase", ()))
-    return made if is_whole else _Watched(made, label, program)
+_WholePass: Any = getattr(pass_base, "ExportedProgramPassBase", PassBase)
 
 
-class _Watched(PassBase):
-    def __init__(self, made: Any, label: str, program: Any) -> None:
+def watched(made: Any, label: tuple[str, str], program: Any) -> Any:
+    """A user's pass, in a form that its manager calls in the same way."""
+    kind = _WatchedWhole if isinstance(made, _WholePass) else _WatchedGraph
+    return kind(made, label, program)
+
+
+@contextmanager
+def watching(passes: Iterable[tuple[tuple[str, str], type]]) -> Iterator[None]:
+    """A backend makes its own passes, so it is their classes that are watched."""
+
+    def noting(label: tuple[str, str], kind: type, call: Callable[..., Any]) -> Callable[..., Any]:
+        def calling(made: Any, subject: Any) -> Any:
+            # A subclass is another pass, and a pass that has changed a graph needs no second look.
+            if type(made) is not kind or label in remarks.passes_that_changed:
+                return call(made, subject)
+            return _noting_change(label, partial(call, made), subject, None)
+
+        return calling
+
+    with ExitStack() as patches:
+        for label, kind in passes:
+            if call := getattr(kind, "call", None):
+                patches.enter_context(patch.object(kind, "call", noting(label, kind, call)))
+        yield
+
+
+class _Watched:
+    def __init__(self, made: Any, label: tuple[str, str], program: Any) -> None:
         self.__wrapped__, self._label, self._program = made, label, program
 
-    def call(self, graph_module: GraphModule) -> Any:
-        before = outline(graph_module), [each.clone() for each in self._constants(graph_module)]
-        result = self.__wrapped__(graph_module)
-        changed = getattr(result, "graph_module", graph_module)
-        after = outline(changed), self._constants(changed)
-        is_same = before[0] == after[0] and len(before[1]) == len(after[1])
+    def call(self, subject: Any) -> Any:
+        result = _noting_change(self._label, self.__wrapped__, subject, self._program)
         remarks.passes_run.add(self._label)
-        if not (is_same and all(map(torch.equal, before[1], after[1]))):
-            remarks.passes_that_changed.add(self._label)
         return result
 
-    def _constants(self, module: GraphModule) -> list[torch.Tensor]:
-        held = module.state_dict()
-        if self._program is not None:
-            held |= {**self._program.state_dict, **self._program.constants}
-        return [each.detach() for each in held.values() if isinstance(each, torch.Tensor)]
+
+class _WatchedGraph(_Watched, PassBase):
+    pass
+
+
+class _WatchedWhole(_Watched, _WholePass):  # type: ignore[misc]
+    pass
+
+
+def _noting_change(
+    label: tuple[str, str], run: Callable[[Any], Any], subject: Any, program: Any
+) -> Any:
+    """`subject` is a graph, perhaps that of `program`, or a whole program."""
+    graph, constants = _content(subject, program)
+    constants = [each.clone() for each in constants]
+    result = run(subject)
+    changed = getattr(result, "exported_program", getattr(result, "graph_module", subject))
+    graph_after, constants_after = _content(changed, program)
+    is_same = graph == graph_after and len(constants) == len(constants_after)
+    if not (is_same and all(map(torch.equal, constants, constants_after))):
+        remarks.passes_that_changed.add(label)
+    return result
+
+
+def _content(subject: Any, program: Any) -> tuple[list[str], list[torch.Tensor]]:
+    if isinstance(subject, ExportedProgram):
+        subject, program = subject.graph_module, subject
+    read = (each for node in subject.graph.nodes for each in node.all_input_nodes)
+    held = [attrgetter(each.target)(subject) for each in read if each.op == "get_attr"]
+    if program is not None:
+        held += [*program.state_dict.values(), *program.constants.values()]
+    return outline(subject), [each.detach() for each in held if isinstance(each, torch.Tensor)]

@@ -95,11 +95,11 @@ class CortexM(Quantized):
             edge._edge_programs[method] = manager.transform()
         return lowering.with_passes_and_partitioners(edge, target_config=target)
 
-    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+    def pass_classes(self, options: Mapping[str, Any]) -> Sequence[type]:
         from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
 
         manager = CortexMPassManager(None, **_layout_keyword(options))
-        return list(map(pass_name, [*manager.pass_list_transform_for_annotation, *manager.passes]))
+        return [*manager.pass_list_transform_for_annotation, *manager.passes]
 
     def kept_whole(self) -> Sequence[Any]:
         from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -24,7 +25,7 @@ from harness.errors import BenchFault, ModelFailure
 from harness.flows._backend import Compiler, FlowParts, Layout, Lowering
 from harness.flows._flow import Flow, register_flow
 from harness.flows._partition import Partition
-from harness.flows._passes import Placed, arranged, made_pass, pass_name
+from harness.flows._passes import Placed, arranged, made_pass
 from harness.flows._refusals import Refusals, failed_condition
 from harness.flows.int8 import Quantized
 
@@ -171,10 +172,7 @@ class Neutron(Quantized):
     def to_edge(self, lowering: Lowering) -> Any:
         from executorch import exir
         from executorch.backends.nxp import nxp_backend
-        from executorch.backends.nxp.edge_passes import (
-            neutron_edge_pass_manager,
-            remove_additional_quantize_dequantize_nodes_pass,
-        )
+        from executorch.backends.nxp.edge_passes import neutron_edge_pass_manager
 
         options, manager = lowering.flow.options, neutron_edge_pass_manager.NeutronEdgePassManager
         # The flow's own passes come before partitioning, while there is still a graph to change.
@@ -198,16 +196,17 @@ class Neutron(Quantized):
             ),
             **lowering.edge_keywords,
         )
-        cleanup = remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
-        return edge.transform(manager([cleanup]))
+        cleanup = arranged([_cleanup_pass()], flow.passes, make)
+        # Given none, NXP's manager would run its default passes.
+        return edge.transform(manager(cleanup)) if cleanup else edge
 
-    def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
+    def pass_classes(self, options: Mapping[str, Any]) -> Sequence[type]:
         from executorch.backends.nxp.edge_passes import neutron_edge_pass_manager
         from executorch.backends.nxp.quantizer import neutron_quantizer
 
         rewrites = neutron_quantizer._get_default_passes(_target_spec())
         edge = neutron_edge_pass_manager.NeutronEdgePassManager().passes
-        return list(map(pass_name, [*rewrites, *edge]))
+        return [type(inspect.unwrap(each)) for each in (*rewrites, *edge, _cleanup_pass())]
 
     def kept_whole(self) -> Sequence[Any]:
         return _preserved_operators()
@@ -274,6 +273,13 @@ class Neutron(Quantized):
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
         return _partition_class().restored(files)
+
+
+def _cleanup_pass() -> Any:
+    """It runs after partitioning."""
+    from executorch.backends.nxp.edge_passes import remove_additional_quantize_dequantize_nodes_pass
+
+    return remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
 
 
 def _preserved_operators() -> list[Any]:

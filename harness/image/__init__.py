@@ -3,7 +3,7 @@
 from harness.image._application import application_files
 from harness.image._build import build_application
 from harness.image._image import Image, digest
-from harness.image._install import Install
+from harness.image._install import Install, board_kernels
 from harness.image._kernels import missing_kernels, unlisted_kernels
 from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
@@ -23,6 +23,7 @@ __all__ = [
     "ImageSupplier",
     "Install",
     "application_files",
+    "board_kernels",
     "build_application",
     "delegate_addresses",
     "digest",

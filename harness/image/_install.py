@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import statistics
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
@@ -13,7 +14,7 @@ from pathlib import Path
 from harness.errors import BenchFault
 from harness.flows import find_flow
 from harness.image import _archive
-from harness.image._kernels import listed_kernels, missing_kernels, own_kernels
+from harness.image._kernels import is_kernel, listed_kernels, missing_kernels, own_kernels
 from harness.image._own_sources import options_of
 from harness.lab import Bench, executorch_package_folders
 from harness.program import Program
@@ -37,6 +38,14 @@ def links_statically(bench: Bench) -> bool:
         return True
     prefix = bench.settings.get(bench.runtime_setting)
     return prefix is not None and not (prefix / "lib" / _SHARED[0]).exists()
+
+
+def board_kernels(bench: Bench, seen: Iterable[str] = ()) -> frozenset[str]:
+    """The operators that it has a kernel for. Only a run shows those of the lab's own code, so
+    give the instructions that were `seen` to run.
+    """
+    listed = Install(bench).kernels if bench.runtime else frozenset()
+    return listed.union(filter(is_kernel, seen))
 
 
 class Install:
@@ -119,6 +128,15 @@ class Install:
         defined = b"".join(map(_archive.symbol_index, archives))
         found = {operator for operator, each in listed_kernels().items() if each.symbol in defined}
         return frozenset(found | own_kernels(self._bench))
+
+    @property
+    def kernels(self) -> frozenset[str]:
+        """The listed operators that it has a kernel for."""
+        if self.is_static:
+            return self.linkable
+        shared = b"".join(each.read_bytes() for each in self.present)
+        names = {name.decode() for name in re.findall(rb"(?<=\0)\w+::[\w.]+(?=\0)", shared)}
+        return frozenset(names.intersection(listed_kernels()))
 
     def optimized(self) -> list[str]:
         """The operators for which it registers another kernel than the portable one."""

@@ -102,8 +102,12 @@ def unlisted_kernels(bench: Bench, program: Program) -> list[str]:
     """What no install can have a kernel for, as far as can be told without one."""
     if bench.extra_sources or bench.libraries:
         return []
-    unlisted = (name for name in program.operators if name not in listed_kernels())
-    return [name for name in unlisted if not name.startswith(_PRIMITIVES)]
+    return [name for name in program.operators if is_kernel(name) and name not in listed_kernels()]
+
+
+def is_kernel(instruction: str) -> bool:
+    """Whether it calls a kernel: not a delegate, a jump or a primitive of the runtime."""
+    return "::" in instruction and not instruction.startswith(_PRIMITIVES)
 
 
 def missing_kernels(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from harness._text import split_option
+from harness._text import remarks, split_option
 from harness.errors import HarnessError
 from harness.flows import Flow, find_flow, is_registered
 
@@ -82,6 +82,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="compile a few of the cached programs again; a difference is a bench fault",
     )
+    group.addoption(
+        "--hil-coverage",
+        dest="hil_coverage",
+        action="store_true",
+        help="say which of the board's kernels ran and which passes changed a graph. Every "
+        "program is compiled again",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -101,6 +108,8 @@ def pytest_configure(config: pytest.Config) -> None:
     for switch in ("no_cache", "audit_cache"):
         if getattr(option, f"hil_{switch}"):
             patch.setenv(f"ET_HIL_{switch.upper()}", "1")
+    if option.hil_coverage:
+        patch.setattr(remarks, "is_covering", True)
     if option.hil_board != "native" or option.hil_lab:
         with _as_usage_error():
             benches(config)

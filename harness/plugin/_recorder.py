@@ -183,6 +183,13 @@ class Recorder:
         if self._benchmarks:
             terminal.section("benchmarks")
             terminal.write_line(self._benchmarks)
+        if self._history and self._config.option.hil_coverage:
+            from harness._coverage import Coverage
+
+            with self._noting_faults():
+                covered = Coverage.of(self._remarks, benches(self._config)[0])
+                terminal.section("coverage")
+                terminal.write_line("\n".join(covered.lines()))
         if self._history and review:
             from harness.record import summary_lines
 

@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from harness._text import canonical
+from harness._text import canonical, remarks
 from harness.device import Device, Transcript
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import Flow
@@ -218,6 +218,10 @@ class Board:
             execution = loaded.executions[name]
             done = execution.call(call.inputs, unmeasured + repeat)
             ops, ops_valid = execution.profile() if profile else ((), True)
+            if remarks.is_covering:
+                # Past a jump, only a profile says which instructions ran.
+                straight = takewhile(lambda each: each.name != "jump", call.method.instructions)
+                remarks.kernels_run |= {(self.name, each.name) for each in ops or straight}
             log = self._transcript.take_text()
             _failures.require_matching_microcode(log)
             if functions:

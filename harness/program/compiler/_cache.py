@@ -79,6 +79,7 @@ def cache_entry(
     patch = compiler_memory().patch
     reasons = {
         "--hil-no-cache or ET_HIL_NO_CACHE is set": is_bypassed(),
+        "coverage must see the passes run": remarks.is_covering,
         f"the flow {flow} runs code of its own": flow.runs_foreign_code,
         f"{patch} is patched": bool(patch),
         f"{operator} is a custom operator": bool(operator),

@@ -66,7 +66,7 @@ def _compiling(source: Source, what: str, stage: FailureStage) -> Iterator[None]
     flow.backend.load(flow.options)
     hint = "See whether the model works in another flow; the cause has ExecuTorch's traceback."
     failure = f"{source.name} cannot be {what} in the {flow} flow"
-    with attempting(failure, hint, stage, flow), listing_operators_once():
+    with attempting(failure, hint, stage, flow), listing_operators_once(), flow.noting_changes():
         flow.require_places()
         yield
 

@@ -1,0 +1,81 @@
+"""Which of a board's kernels ran, and which of a flow's passes changed a graph."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from harness._text import Remarks, one_line
+from harness.image import board_kernels
+from harness.lab import Bench
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Share:
+    reached: list[str]
+    missed: list[str]
+
+    def __str__(self) -> str:
+        return f"{len(self.reached)} of {len(self.reached) + len(self.missed)}"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    board: str
+    kernels: Mapping[str, Share]
+    """By namespace."""
+    passes: Mapping[str, Share]
+    """By flow, for each that compiled a model and has passes."""
+
+    @classmethod
+    def of(cls, seen: Remarks, bench: Bench) -> Coverage:
+        """From what was noted while `is_covering` was set."""
+        ran = {name for board, name in seen.kernels_run if board == bench.type.name}
+        kernels = [(name.partition("::")[0], name) for name in board_kernels(bench, ran)]
+        return cls(
+            bench.type.name,
+            _shares(kernels, [(group, name) for group, name in kernels if name in ran]),
+            _shares(seen.passes_of_flows, seen.passes_that_changed),
+        )
+
+    def lines(self) -> list[str]:
+        lines = []
+        for namespace, share in self.kernels.items():
+            lines.append(f"{share} {namespace} kernels ran on {self.board}.")
+            lines += _listed("Not run", [name.partition("::")[2] for name in share.missed])
+        for flow, share in self.passes.items():
+            lines.append(one_line(f"{share} passes of the flow {flow} changed a graph."))
+            lines += _listed("Changed none", share.missed)
+        return lines
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "board": self.board,
+            "kernels": {
+                namespace: {"ran": share.reached, "not_run": share.missed}
+                for namespace, share in self.kernels.items()
+            },
+            "passes": {
+                flow: {"changed": share.reached, "changed_none": share.missed}
+                for flow, share in self.passes.items()
+            },
+        }
+
+
+def _shares(
+    every: Iterable[tuple[str, str]], reached: Collection[tuple[str, str]]
+) -> dict[str, Share]:
+    shares: dict[str, Share] = {}
+    for group, name in sorted(every):
+        share = shares.setdefault(group, Share([], []))
+        (share.reached if (group, name) in reached else share.missed).append(name)
+    return shares
+
+
+def _listed(title: str, names: list[str]) -> list[str]:
+    text = one_line(f"{title}: {', '.join(names)}") if names else ""
+    return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="    ")
