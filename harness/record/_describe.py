@@ -49,14 +49,24 @@ def _against(review: Review) -> str:
 
 def as_text(review: Review, *, most: int | None = None, failures: bool = True) -> str:
     """`most` bounds the length of each list."""
-    lines = [one_line(_against(review))]
-    for title, items, _ in _sections(review, failures=failures):
-        lines.append(one_line(f"{title} ({len(items):,}):"))
-        for name, details in items[:most]:
-            lines += [f"  {one_line(name)}", *(f"      {one_line(line)}" for line in details)]
-        if most is not None and len(items) > most:
-            lines.append(f"  and {len(items) - most:,} more")
-    return "\n".join(lines)
+    sections = _sections(review, failures=failures)
+    lines = (line for section in sections for line in _section_lines(section, most))
+    return "\n".join([one_line(_against(review)), *lines])
+
+
+def cause_lines(review: Review, most: int | None) -> list[str]:
+    return list(_section_lines(_causes(review), most))
+
+
+def _section_lines(section: _Section, most: int | None) -> Iterator[str]:
+    title, items, _ = section
+    if items:
+        yield one_line(f"{title} ({len(items):,}):")
+    for name, details in items[:most]:
+        yield f"  {one_line(name)}"
+        yield from (f"      {one_line(line)}" for line in details)
+    if most is not None and len(items) > most:
+        yield f"  and {len(items) - most:,} more"
 
 
 def as_markdown(review: Review) -> str:
@@ -156,6 +166,8 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
     yield _Section(
         "Regressed", [(new.name, how.explanation()) for new, how in review.changes("regressed")]
     )
+    if failures:
+        yield _causes(review)
     for title, status in (("Failed", "failed"), ("Bench faults", "bench fault")) * failures:
         yield _Section(
             title,
@@ -181,9 +193,24 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
     yield _Section("Vanished", [(name, []) for name in review.vanished])
     yield _Section(
         "Not compared, in whole or in part",
-        [
-            (reason, [names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"])
-            for reason, names in review.unchecked().items()
-        ],
+        [(reason, [_first_of(names)]) for reason, names in review.unchecked().items()],
         by_reason=True,
     )
+
+
+def _causes(review: Review) -> _Section:
+    """Empty for a single failure, which says its cause itself."""
+    groups = review.failures_by_cause()
+    total = sum(len(group.entries) for group in groups)
+    items = [
+        (
+            f"{counted(len(group.entries), 'test')}: {group.title}",
+            [_first_of([result.test for result, _ in group.entries])],
+        )
+        for group in groups
+    ]
+    return _Section(f"Causes of {total:,} failures", items if total > 1 else [], by_reason=True)
+
+
+def _first_of(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from harness._text import counted, percent
+from harness.errors import Cause
 from harness.record._baseline import Baseline
 from harness.record._gate import Comparison, GateOutcome
 from harness.record._history import Entry, History
@@ -26,6 +28,16 @@ _WORST_FIRST: tuple[Status, ...] = (
 class Change(NamedTuple):
     result: Result
     comparison: Comparison
+
+
+class SameCause(NamedTuple):
+    cause: Cause
+    entries: list[Entry]
+
+    @property
+    def title(self) -> str:
+        known = self.cause.known_bug
+        return f"the known bug {known}" if known else self.cause.summary
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,14 @@ class Review:
             if entry.result.status == status and not (known and known.result.matched is False):
                 chosen[entry.result.test] = entry
         return list(chosen.values())
+
+    def failures_by_cause(self) -> list[SameCause]:
+        """The most frequent first. A test that the harness did not fail is in none."""
+        groups: dict[Hashable, SameCause] = {}
+        for entry in self.tests("failed"):
+            if cause := entry.result.cause:
+                groups.setdefault(cause.group, SameCause(cause, [])).entries.append(entry)
+        return sorted(groups.values(), key=lambda each: (-len(each.entries), each.title))
 
     def unchecked(self) -> dict[str, list[str]]:
         """For each reason why something was not compared, the results it applies to."""

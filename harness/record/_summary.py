@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Literal, TypeAlias, get_args
 
 from harness._text import counted, error_text, format_table, one_line, size
-from harness.record._describe import advice, as_text, first_line
+from harness.record._describe import advice, as_text, cause_lines, first_line
 from harness.record._gate import INVALID_COUNT
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
 from harness.record._review import Review
@@ -32,6 +32,7 @@ _RIGHT_ALIGNED = (4, 5, 6, 8)
 _OPTIONAL = 8
 _WIDEST_NAME = 48
 _LONGEST_LIST = 10
+_MOST_CAUSES = 30
 # With -q, a longer table shows only what went wrong.
 _LONGEST_QUIET_TABLE = 60
 _STEPS = {"compile": "compiles", "build": "builds", "flash": "flashes"}
@@ -54,6 +55,8 @@ def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Ton
         for line, group in zip(lines, groups, strict=True):
             yield line, "red" if statuses[group[0].test] in BAD_STATUSES else ""
         yield "", ""
+    for line in cause_lines(review, most and _MOST_CAUSES):
+        yield line, "red"
     for line in _bench_lines(review, results, most):
         yield one_line(line), "yellow"
     if review.against or review.undefined():
