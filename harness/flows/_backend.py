@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -137,6 +137,17 @@ class Backend:
     def is_from_stand_in(self, pte: bytes) -> bool:
         """Whether a stand-in for its compiler made the program, which no real board can run."""
         return False
+
+    def require_settings(self, model: str, compiler: Compiler, settings: Collection[str]) -> None:
+        """Raises if no bench with these settings can run what `compiler` made of the model."""
+
+    def require_driver(
+        self, model: str, compiler: Compiler, bench: str, facts: Mapping[str, str]
+    ) -> None:
+        """Raises if the delegate's driver cannot run it. `facts` are what the runner reports."""
+
+    def require_sound_log(self, log: str) -> None:
+        """Raises for a fault that the delegate's driver only prints."""
 
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return self.accelerates

@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from harness._graphs import (
     short_name,
     short_name_of,
 )
+from harness._text import log as progress
 from harness.errors import BenchFault, ModelFailure
 from harness.flows._backend import Compiler, FlowParts, Layout, Lowering
 from harness.flows._flow import Flow, register_flow
@@ -39,6 +40,7 @@ _TARGET = "imxrt700"
 _SDK = "eiq_neutron_sdk"
 # A stand-in for the compiler writes this where the microcode would be.
 _STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
+_MICROCODE_MISMATCH = "Microcode version mismatch"
 # How ExecuTorch says that the compiler ran, and left operators that it cannot take.
 _REFUSAL = ("Model converted with", "Model compiled with")
 _COMPUTED_CHANNELS_LAST = {
@@ -119,11 +121,47 @@ class Neutron(Quantized):
     def options_for(self, weights: str) -> Mapping[str, Any]:
         return {"fetch_constants_to_sram": weights == "flash"}
 
-    def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
-        return self.delegate in delegates
-
     def is_from_stand_in(self, pte: bytes) -> bool:
         return _STAND_IN_MICROCODE in pte
+
+    def require_settings(self, model: str, compiler: Compiler, settings: Collection[str]) -> None:
+        if not compiler.genuine and "neutron_lib_dir" not in settings:
+            raise _made_by_stand_in(model)
+
+    def require_driver(
+        self, model: str, compiler: Compiler, bench: str, facts: Mapping[str, str]
+    ) -> None:
+        state = facts.get("npu", "ready")
+        if state == "stand-in":
+            if compiler.genuine:
+                raise BenchFault(
+                    f"{model} is from NXP's compiler, and {bench} has only a stand-in for the "
+                    "Neutron driver.",
+                    hint="Set NEUTRON_LIB_DIR to the driver in the eIQ Neutron SDK.",
+                )
+            return
+        if not compiler.genuine:
+            raise _made_by_stand_in(model)
+        if state != "ready":
+            raise BenchFault(
+                f"The NPU of {bench} {state}.",
+                hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
+            )
+        release, driver = compiler.versions.get("neutron_compiler"), facts.get("neutron_driver")
+        if not driver:
+            _warn_of_unknown_driver(bench)
+        elif release and release != driver:
+            raise BenchFault(
+                f"{model} is from Neutron compiler {release}, and the driver is {driver}.",
+                hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
+            )
+
+    def require_sound_log(self, log: str) -> None:
+        if said := [line for line in log.splitlines() if _MICROCODE_MISMATCH in line]:
+            raise ModelFailure(
+                f"The Neutron driver says: {said[0].strip()}",
+                hint="Compile the model with the eIQ Neutron SDK that NEUTRON_LIB_DIR belongs to.",
+            ).because(kind="refused", culprit="delegate", stage="run", operator=self.delegate)
 
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return bool(options["delegate"])
@@ -280,6 +318,22 @@ def _cleanup_pass() -> Any:
     from executorch.backends.nxp.edge_passes import remove_additional_quantize_dequantize_nodes_pass
 
     return remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
+
+
+def _made_by_stand_in(model: str) -> ModelFailure:
+    return ModelFailure(
+        f"{model} was made with a stand-in for the Neutron compiler, and cannot run.",
+        hint="Compile it with the eIQ Neutron SDK installed.",
+    ).because(kind="refused", culprit="bench", stage="load")
+
+
+@cache
+def _warn_of_unknown_driver(bench: str) -> None:
+    progress.warning(
+        "warning: the Neutron driver of %s is not from an eiq_neutron_sdk package, so its release "
+        "is not checked against the compiler's. `et-hil doctor` says more",
+        bench,
+    )
 
 
 def _preserved_operators() -> list[Any]:

@@ -223,7 +223,7 @@ class Board:
                 straight = takewhile(lambda each: each.name != "jump", call.method.instructions)
                 remarks.kernels_run |= {(self.name, each.name) for each in ops or straight}
             log = self._transcript.take_text()
-            _failures.require_matching_microcode(log)
+            _failures.require_sound_log(program, log)
             if functions:
                 ops = with_functions(execution.requester, ops)
             if self.sanitize:

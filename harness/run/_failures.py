@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 
-from harness._text import log as progress
 from harness.device import LOADING, Device, Fault, Trouble
 from harness.errors import BenchFault, FailureKind, ModelFailure, Unsupported
+from harness.flows import Backend, Compiler, built_in_flows
 from harness.lab import Bench, boards_with, release_gap
 from harness.program import Instruction, Method, Program
 from harness.run._recovery import NotToBeRetried
 
-NEUTRON_BACKEND = "NeutronBackend"
-_MICROCODE_MISMATCH = "Microcode version mismatch"
 _SHOWN_LOG_LINES = 12
 _MOST_STEPS = 1_000_000
 _RUNTIME_ERRORS = {
@@ -103,15 +100,14 @@ def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> Non
             f"{bench.name} has `runtime = false`, so it cannot run a program.",
             hint="Remove that line from the lab file.",
         )
-    if not program.runnable and "neutron_lib_dir" not in bench.used_settings():
-        raise _made_by_stand_in(program)
+    backend = program.backend
+    backend.require_settings(program.name, _compiler(program), bench.used_settings())
     if program.cpu and bench.type.cpu not in ("host", program.cpu):
         raise ModelFailure(
             f"{program.name} was lowered for {program.cpu}, and {bench.name} is a "
             f"{bench.type.cpu}: its scratch buffers are sized for other kernels.",
             hint=f'Compile it with cpu="{bench.type.cpu}".',
         )
-    backend = program.backend
     if backend.delegate in program.delegates:
         if backend.name not in bench.type.flows:
             raise Unsupported(
@@ -126,64 +122,34 @@ def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> Non
             raise pool_too_small(bench, program, pool, needs)
 
 
-def _made_by_stand_in(program: Program) -> ModelFailure:
-    return ModelFailure(
-        f"{program.name} was made with a stand-in for the Neutron compiler, and cannot run.",
-        hint="Compile it with the eIQ Neutron SDK installed.",
-    ).because(kind="refused", culprit="bench", stage="load")
+def require_driver(device: Device, program: Program) -> None:
+    bench, facts = device.bench.name, device.greeting.facts
+    for backend in _backends(program):
+        if backend.delegate in program.delegates:
+            try:
+                backend.require_driver(program.name, _compiler(program), bench, facts)
+            except BenchFault as fault:
+                raise NotToBeRetried(fault.message, hint=fault.hint) from fault
 
 
-def require_neutron_match(device: Device, program: Program) -> None:
-    if NEUTRON_BACKEND not in program.delegates:
-        return
-    facts = device.greeting.facts
-    if device.greeting.has_stand_in_npu:
-        if program.runnable:
-            raise NotToBeRetried(
-                f"{program.name} is from NXP's compiler, and {device.bench.name} has only a "
-                "stand-in for the Neutron driver.",
-                hint="Set NEUTRON_LIB_DIR to the driver in the eIQ Neutron SDK.",
-            )
-        return
-    if not program.runnable:
-        raise _made_by_stand_in(program)
-    if facts.get("npu", "ready") != "ready":
-        raise NotToBeRetried(
-            f"The NPU of {device.bench.name} {facts['npu']}.",
-            hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
-        )
-    compiler, driver = program.versions.get("neutron_compiler"), facts.get("neutron_driver")
-    if not driver:
-        _warn_of_unknown_driver(device.bench.name)
-    elif compiler and compiler != driver:
-        raise NotToBeRetried(
-            f"{program.name} is from Neutron compiler {compiler}, and the driver is {driver}.",
-            hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
-        )
+def require_sound_log(program: Program, log: str) -> None:
+    for backend in _backends(program):
+        backend.require_sound_log(log)
 
 
-@cache
-def _warn_of_unknown_driver(bench: str) -> None:
-    progress.warning(
-        "warning: the Neutron driver of %s is not from an eiq_neutron_sdk package, so its release "
-        "is not checked against the compiler's. `et-hil doctor` says more",
-        bench,
-    )
+def _backends(program: Program) -> Iterable[Backend]:
+    """One for each delegate, since a flow of any base may bring another backend's partitioner."""
+    known = [*(flow.backend for flow in built_in_flows()), program.backend]
+    return {backend.delegate: backend for backend in known}.values()
 
 
-def require_matching_microcode(log: str) -> None:
-    """The driver may only print this, and carry on."""
-    if _MICROCODE_MISMATCH in log:
-        said = next(line for line in log.splitlines() if _MICROCODE_MISMATCH in line)
-        raise ModelFailure(
-            f"The Neutron driver says: {said.strip()}",
-            hint="Compile the model with the eIQ Neutron SDK that NEUTRON_LIB_DIR belongs to.",
-        ).because(kind="refused", culprit="delegate", stage="run", operator=NEUTRON_BACKEND)
+def _compiler(program: Program) -> Compiler:
+    return Compiler(program.versions, program.runnable)
 
 
 def refusal(device: Device, program: Program, method: Method, trouble: Trouble) -> ModelFailure:
     log = device.transcript.take_text()
-    require_matching_microcode(log)
+    require_sound_log(program, log)
     name = _RUNTIME_ERRORS.get(trouble.error, "unknown")
     gap = _release_gap(device, program)
     failure = ModelFailure(

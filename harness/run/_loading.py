@@ -37,7 +37,7 @@ def load(
         raise missing_kernels(
             device.bench, missing, program, device.image.versions.get("runtime", "")
         )
-    _failures.require_neutron_match(device, program)
+    _failures.require_driver(device, program)
     require_fetching_backend(device, program)
     details = _describe(methods, program.name)
     name = struct.pack("<IQ", len(program.pte), digest(program.pte))
