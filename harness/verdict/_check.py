@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness._text import step
 from harness.errors import Mismatch, ModelFailure, Unsupported
+from harness.lab import release_gap
 from harness.program import (
     ClosedLoop,
     MethodNames,
@@ -271,8 +272,9 @@ def _run(board: Board, trial: Trial, failures: Path | None, feed: Any = None) ->
         notes: list[str] = []
         evidence = evidence_of(board, notes)
         known = () if has_own_kernels(board) else known_refusal(trial, error)
-        remarks = [*known, *how_it_was_made(trial.program, board.cpu)]
-        error.message = "\n".join([error.message, *remarks])
+        if not _is_put_down_to_releases(error, board):
+            remarks = [*known, *how_it_was_made(trial.program, board.cpu)]
+            error.message = "\n".join([error.message, *remarks])
         if folder := keep(board, trial, evidence, failures, notes):
             with noting_failure("Writing the failure folder", notes):
                 folder.save_cause(error.cause)
@@ -281,6 +283,13 @@ def _run(board: Board, trial: Trial, failures: Path | None, feed: Any = None) ->
         error.replay = replay_command(board, evidence, folder)
         error.message = "\n".join([error.message, *notes, *how_to_repeat(trial, error.replay)])
         raise
+
+
+def _is_put_down_to_releases(error: ModelFailure, board: Board) -> bool:
+    """Then its message says so, and no other suspect is worth naming."""
+    versions = board.evidence().provenance.versions
+    gap = release_gap(versions.get("executorch", ""), versions.get("runtime", ""))
+    return bool(gap) and error.cause.kind in ("refused", "crash", "hang")
 
 
 def _run_and_judge(

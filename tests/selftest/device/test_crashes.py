@@ -4,6 +4,7 @@ import pytest
 
 from harness import ModelFailure
 from harness.device._protocol import FrameParser, Kind, Message
+from harness.verdict import check
 from tests.support.faults import Order, assert_sound, ordering, tanh_program
 
 KINDS = {
@@ -92,6 +93,18 @@ def test_a_program_of_another_release_that_is_refused_says_so(unruly, monkeypatc
         r"versions differ: it was exported by ExecuTorch 9\.1\.0\S*, and the board's runtime is 1"
     )
     assert re.search(said, failure_of(unruly, order))
+
+
+def test_a_refusal_that_a_gap_in_releases_explains_names_no_other_suspect(unruly, monkeypatch):
+    def message():
+        with pytest.raises(ModelFailure) as caught:
+            check(unruly, tanh_program(), ordering(Order.REFUSE), expected=ordering(Order.REFUSE))
+        return caught.value.message
+
+    monkeypatch.setattr(tanh_program(), "remarks", ("Its layout was changed.",))
+    assert "Its layout was changed." in message()
+    monkeypatch.setitem(tanh_program().versions, "executorch", "9.1.0")
+    assert "versions differ" in message() and "Its layout" not in message()
 
 
 def test_a_crash_after_a_pool_ran_out_names_the_pool(unruly):
