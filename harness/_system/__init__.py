@@ -12,6 +12,7 @@ from harness._system._cache import (
 from harness._system._children import Child, find_tool, kill, run_to_end, spawn
 from harness._system._garbage import collecting_later
 from harness._system._lazy import on_first_use
+from harness._system._silence import without_stderr
 from harness._system._toml import TomlTable, read_toml, resolve
 
 __all__ = [
@@ -31,5 +32,6 @@ __all__ = [
     "run_to_end",
     "spawn",
     "try_lock",
+    "without_stderr",
     "write_atomically",
 ]

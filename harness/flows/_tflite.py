@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ai_edge_litert.tools import flatbuffer_utils
 
+from harness._system import without_stderr
 from harness.flows._partition import Array
 
 Rounding: TypeAlias = Callable[[Array], Array]
@@ -128,8 +129,10 @@ class TfliteLayer:
 
 
 def _load(tflite: bytes, kernels: Any) -> Any:
-    interpreter = Interpreter(model_content=tflite, experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
+    # It warns of each buffer that the converter left unaligned. Its errors are raised.
+    with without_stderr():
+        interpreter = Interpreter(model_content=tflite, experimental_op_resolver_type=kernels)
+        interpreter.allocate_tensors()
     return interpreter
 
 

@@ -10,6 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from harness._system import without_stderr
+
 DOORBELL = 0x404F0000
 _START, _WEIGHTS, _SIZE, _INPUT, _OUTPUT, _SCRATCH, _PROFILE = range(0, 28, 4)
 _DONE, _BAD_MICROCODE, _TIMEOUT = 0, 2, 9
@@ -98,10 +100,11 @@ class Network:
         self._tflite = _altered(tflite, behaviour)
         # XNNPACK requantizes in floating point, where the reference kernels round twice.
         kernels = OpResolverType.BUILTIN if behaviour == "xnnpack" else OpResolverType.BUILTIN_REF
-        self._interpreter = Interpreter(
-            model_content=self._tflite, experimental_op_resolver_type=kernels, num_threads=1
-        )
-        self._interpreter.allocate_tensors()
+        with without_stderr():
+            self._interpreter = Interpreter(
+                model_content=self._tflite, experimental_op_resolver_type=kernels, num_threads=1
+            )
+            self._interpreter.allocate_tensors()
         self._inputs = self._interpreter.get_input_details()
         self._outputs = self._interpreter.get_output_details()
         self.counts = len(self._inputs), len(self._outputs)
