@@ -85,6 +85,9 @@ def linked_code(bench: Bench, program: Program) -> LinkedCode:
 def _library(bench: Bench, archive: str, member: str) -> tuple[FlashKind, str]:
     if archive in (library.name for library in bench.libraries):
         return "kernel", archive
+    source = member.rpartition(".")[0]
+    if not archive and source in (file.name for file in bench.extra_sources):
+        return "kernel", source
     if member.startswith("kernels.cpp.o"):
         return "kernel", "table of kernels"
     known = (owner for starts, owner in _LIBRARIES.items() if archive.startswith(starts))

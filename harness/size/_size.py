@@ -14,6 +14,7 @@ FlashKind: TypeAlias = Literal["weights", "unused", "structure", "kernel", "runt
 Role: TypeAlias = Literal["input", "result", "scratch", "state"]
 
 _JSON_VERSION = 1
+_SCOPES = {"max_ram": " in pools and stack, beside the runtime's own variables"}
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,13 @@ class BudgetResult:
         budget = f"{self.keyword} of {amount(self.limit)}"
         if self.used is None or self.status == "not checked":
             return f"{budget} is not checked: {self.unknown}."
+        used = amount(self.used) + _SCOPES.get(self.keyword, "")
         if self.status == "met":
-            return f"{budget} is met: it takes {amount(self.used)}."
+            return f"{budget} is met: it takes {used}."
         return (
             f"{budget} is missed by {amount(self.used - self.limit)} "
             f"({self.used / self.limit - 1:.1%}): it takes {'at least ' if self.unknown else ''}"
-            f"{amount(self.used)}. {one_line(self.largest)}"
+            f"{used}. {one_line(self.largest)}"
         ).rstrip()
 
 

@@ -97,19 +97,19 @@ def _operators(size: Size) -> Iterator[str]:
 def _product(size: Size) -> Iterator[str]:
     if size.flash_capacity is None:
         return
-    ram = ", ".join(f"{name} {nbytes:,}" for name, nbytes in size.product_ram.items())
+    parts = ", ".join(f"{name} {nbytes:,}" for name, nbytes in size.product_ram.items())
+    ram = f"{size.product_ram_bytes:,} for pools and stack, which max_ram limits ({parts})"
+    variables = "the variables of ExecuTorch, the kernels and the C library"
+    lacking = ["the stack and scratch, which --run measures"] * (size.stack_bytes is None)
+    lacking += [variables] * (size.static_bytes is None)
+    whole = size.product_ram_bytes + (size.static_bytes or 0)
     lines = [
         "In a product, beside the board's drivers and your own code:",
-        f"  RAM: {size.product_ram_bytes:,} bytes ({ram})",
+        ", and ".join([f"  RAM: {whole:,} bytes", *lacking]),
+        f"    {ram}",
+        *([f"    {size.static_bytes:,} for {variables}"] if size.static_bytes else []),
         f"  Flash: {size.product_flash_bytes:,} bytes{'' if size.code else ', and the code'}",
     ]
-    if size.stack_bytes is None:
-        lines[1] += ", and the stack and scratch, which --run measures"
-    if size.static_bytes is not None:
-        whole = size.product_ram_bytes + size.static_bytes
-        lines.insert(
-            2, f"  RAM with the variables of ExecuTorch and the C library: {whole:,} bytes"
-        )
     yield "\n".join(lines)
 
 

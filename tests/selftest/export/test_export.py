@@ -150,9 +150,13 @@ def test_cifarnet_builds_by_its_readme_and_takes_what_size_said(tmp_path):
         assert board.run(program, example).count == done.verdict.runs[0].count
     listed = subprocess.check_output([arm_tool("size"), tmp_path / "build/runner.elf"], text=True)
     text, data, bss = map(int, listed.split("\n")[1].split()[:3])
-    assert text + data == pytest.approx(size.product_flash_bytes, rel=0.1)
+    ram, flash = (
+        int(re.search(rf"{what}: ([\d,]+) bytes\n", str(size))[1].replace(",", ""))
+        for what in ("RAM", "Flash")
+    )
+    assert text + data == pytest.approx(flash, rel=0.1)
     # The board's own: 4 KiB each for the stack of its fault handler and for the heap.
-    assert data + bss - 8192 == pytest.approx(size.product_ram_bytes + size.static_bytes, rel=0.1)
+    assert data + bss - 8192 == pytest.approx(ram, rel=0.1)
 
 
 @needs_installs
