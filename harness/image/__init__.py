@@ -7,7 +7,8 @@ from harness.image._install import Install, board_kernels
 from harness.image._kernels import missing_kernels, unlisted_kernels
 from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
-from harness.image._project import read_tree, render_project, write_project
+from harness.image._project import read_tree, write_project
+from harness.image._render import render_project
 from harness.image._supplier import ImageSupplier
 from harness.image._symbols import (
     CodeLocation,

@@ -38,7 +38,7 @@ def application_files(
         bench,
         sources,
         kernels,
-        {each.name: each.library_options for each in (own_sources(tested) if tested else ())},
+        own_sources(tested) if tested else (),
         {
             "includes": ("support", "."),
             "settings": sorted({SETTINGS[name].variable for name in needed}),

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from harness._system import Cache
@@ -149,11 +150,7 @@ def _build_like_originals(
     space: Workspace, bench: Bench, kernels: frozenset[str], embedded: bytes
 ) -> list[_own_sources.OwnSource]:
     """Only a build shows which sources replace a library's functions, so it may take two."""
-
-    def files(own: list[_own_sources.OwnSource]) -> dict[str, bytes]:
-        options = {source.name: source.library_options for source in own}
-        return project_files(bench, kernels, embedded, options)
-
+    files = partial(project_files, bench, kernels, embedded)
     assumed = files(_own_sources.own_sources(space.output / bench.type.elf))
     space.build(assumed)
     libraries = Install(bench).present if bench.runtime else []

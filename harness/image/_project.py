@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ import jinja2
 
 from harness.errors import BenchFault
 from harness.image._install import ARCHIVES, links_statically
-from harness.image._kernels import declarations, listed_kernels, own_kernels
+from harness.image._kernels import declarations, own_kernels
+from harness.image._own_sources import OwnSource
 from harness.lab import Bench, language_of
 
 FIRMWARE = Path(__file__).parent.parent / "_firmware"
@@ -65,11 +65,11 @@ def project_files(
     bench: Bench,
     kernels: Iterable[str],
     embedded: bytes,
-    library_options: Mapping[str, Sequence[str]] | None = None,
+    own: Iterable[OwnSource],
 ) -> dict[str, bytes]:
-    """`library_options` has those of the library that a source replaces part of, by its name."""
+    """`own` is what a build showed of the lab's sources."""
     variables = {"embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else ""}
-    files = rendered(bench, source_files(bench), kernels, library_options or {}, variables)
+    files = rendered(bench, source_files(bench), kernels, own, variables)
     return files | ({"generated/program.pte": embedded} if embedded else {})
 
 
@@ -77,7 +77,7 @@ def rendered(
     bench: Bench,
     sources: Mapping[str, bytes],
     kernels: Iterable[str],
-    library_options: Mapping[str, Sequence[str]],
+    own: Iterable[OwnSource],
     variables: Mapping[str, Any],
 ) -> dict[str, bytes]:
     """`sources` with its templates filled in. The board's CMakeLists.txt lists the board's own."""
@@ -92,7 +92,7 @@ def rendered(
         "cortex_m": bench.type.cpu != "host",
         "archives": tuple(ARCHIVES),
         "static": static,
-        "own_code": _own_code(bench, library_options),
+        "own_code": _own_code(bench, own),
         "sources": [name for name in names if language_of(name)],
         "kernels": declarations(kernels if static else own_kernels(bench)),
         "includes": ("runner",),
@@ -114,8 +114,9 @@ def own_code_files(bench: Bench) -> dict[str, Path]:
     return {f"extra/{file.name}": file for file in bench.extra_sources if language_of(file.name)}
 
 
-def _own_code(bench: Bench, library_options: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+def _own_code(bench: Bench, own: Iterable[OwnSource]) -> dict[str, Any]:
     """What the lab file adds. A source is copied, and still finds the headers beside it."""
+    library_options = {source.name: source.library_options for source in own}
 
     def options(file: Path) -> list[str]:
         language = language_of(file.name)
@@ -144,23 +145,6 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         if not path.is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-
-
-def render_project(
-    bench: Bench,
-    folder: str | os.PathLike[str],
-    *,
-    operators: Iterable[str] | None = None,
-    embedded: bytes = b"",
-    overwrite: bool = False,
-) -> None:
-    """Write the firmware project. It needs no SDK, toolchain or runtime install.
-
-    The kernel table has `operators`, or else a set for common networks. A file in `folder` that
-    differs from what would be written is replaced only with `overwrite`.
-    """
-    kernels = base_kernels(listed_kernels()) if operators is None else operators
-    write_project(Path(folder), project_files(bench, kernels, embedded), overwrite)
 
 
 def write_project(target: Path, files: Mapping[str, bytes], overwrite: bool) -> None:

@@ -1,6 +1,7 @@
 """The lab's sources are compiled in their own language, and as what they replace was."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,11 +10,15 @@ import pytest
 from torch import nn
 
 from harness import BenchFault
+from harness.cli import main
+from harness.export import export
+from harness.image import render_project
 from harness.image._build import build_image
 from harness.image._own_sources import differences, examine
 from harness.lab import load_lab
 from harness.program import compile_model
 from harness.run import open_board
+from harness.size import measure_size
 from tests.support.labs import archive, needs_m33_runtime, write_lab
 from tests.support.small_models import noise, seeded
 
@@ -91,6 +96,15 @@ def test_a_library_s_options_are_learned_from_it(built_with, learned, tmp_path):
     assert examine("copy.c", library.with_suffix(".o"), [other]).library == ""
 
 
+def test_a_project_that_is_rendered_without_the_installs_says_what_it_lacks(tmp_path, capsys):
+    (tmp_path / "copy.c").write_text(HALF)
+    lab = write_lab(tmp_path, rt700={"extra_sources": ["copy.c"]})
+    lab.write_text(f'{lab.read_text()}\n[settings]\nmcux_sdk_dir = "{tmp_path / "none"}"\n')
+    assert main(["render", "--board", "rt700", "--lab", str(lab), "--out", f"{tmp_path}/out"]) == 0
+    assert "lacks that library's options" in capsys.readouterr().err
+    assert (tmp_path / "out/extra/copy.c").exists()
+
+
 @needs_m33_runtime
 def test_an_unchanged_copy_counts_what_the_library_s_own_does(tmp_path, monkeypatch):
     prefix, real = tmp_path / "install", Path(os.environ["EXECUTORCH_M33_PREFIX"])
@@ -114,6 +128,14 @@ def test_an_unchanged_copy_counts_what_the_library_s_own_does(tmp_path, monkeypa
 
     original, _ = run()
     assert run(extra_sources=["copy.c"]) == (original, None)
+    with open_board("qemu-m33", lab=tmp_path / "lab.toml") as board:
+        console = export(board, program, sample, tmp_path / "app", run=True).console
+        render_project(board.benches[0], tmp_path / "project")
+        size = measure_size(program, board.benches[0])
+    assert int(re.search(r"right, (\d+)", console)[1]) == pytest.approx(original, rel=0.001)
+    for folder in ("app", "project"):
+        assert "[=[-Ofast]=]" in (tmp_path / folder / "hil.cmake").read_text()
+    assert ("kernel", "copy.c") in {(each.kind, each.name) for each in size.code}
     count, said = run(extra_sources=["copy.c"], compile_options=["-O0"])
     assert count > 1.05 * original
     assert said == "copy.c is built with -O0, and libcmsis-nn.a with -Ofast"
