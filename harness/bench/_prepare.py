@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness._graphs import import_compiler
 from harness._text import remarks
@@ -16,6 +16,9 @@ from harness.errors import ModelFailure
 from harness.flows import Backend, Flow
 from harness.lab import BoardType
 from harness.program import Program
+
+if TYPE_CHECKING:
+    from harness.program import Chain
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,13 @@ def _into_cache(job: Combination, board: BoardType) -> Prepared:
     prepared = prepare(job, board)
     if prepared.program:
         try:
-            prepared.program.reference(prepared.samples)
+            _compute_links(prepared.program.chain(prepared.samples))
         except ModelFailure as error:
             prepared = replace(prepared, error=error.with_traceback(None))
     return replace(prepared, program=None, samples=())
+
+
+def _compute_links(chain: Chain) -> object:
+    """All that a check that passes asks for. For any of it, the parent would quantize again."""
+    rewrites = (chain.rewrites.unrounded, chain.rewrites.rounded) if chain.quantizes else ()
+    return chain.reference, chain.quantizes and chain.quantized, rewrites
