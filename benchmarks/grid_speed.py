@@ -1,7 +1,10 @@
-"""The speed of a grid. Needs EXECUTORCH_M33_PREFIX, and an idle machine."""
+"""Grids. cold_grid needs EXECUTORCH_M33_PREFIX and an idle machine; native_noise, a busy one."""
 
 from __future__ import annotations
 
+import contextlib
+import csv
+import io
 import resource
 import shutil
 import sys
@@ -22,6 +25,8 @@ def conv(channels, filters):
 def make(numbers):
     return conv(*numbers)
 """
+_SIGMOID = "import torch\ndef make(n):\n    return torch.nn.Sigmoid(), (torch.randn(n),)\n"
+_COMPARISONS = 15
 
 
 def _cpu_seconds() -> float:
@@ -47,5 +52,35 @@ def cold_grid(folder: Path) -> None:
         print(f"  200 points, {what} time: {grid:.1f} s against {alone:.1f} s, {grid / alone:.2f}")
 
 
+def native_noise(folder: Path) -> None:
+    """A kernel that is 10 times faster at one size, slower at another, and else the same."""
+    from harness.cli import main
+    from tests.support.labs import firmware, write_lab
+
+    (folder / "mine.py").write_text(_SIGMOID)
+    labs = {}
+    for side, turns in (("old", (1, 10, 10, 10, 100, 100)), ("new", (1, 1, 10, 100, 100, 100))):
+        (folder / side).mkdir()
+        keys = {"type": "native", "extra_sources": firmware("uneven_sigmoid.cpp")}
+        definition = f"TURNS={','.join(str(each * 20_000) for each in turns)}"
+        labs[side] = write_lab(folder / side, bench=keys | {"definitions": [definition]})
+
+    def moved(against: object) -> set[str]:
+        command = ["bench", f"{folder}/mine.py:make", "--grid", "n=1..6", "--flow", "float"]
+        command += ["--board", "bench", "--lab", str(labs["new"]), "--against", str(against)]
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            main([*command, "--out", f"{folder}/out", "--results", str(folder), "--workers", "1"])
+        with (folder / "out/bench.csv").open() as file:
+            return {row["n"] for row in csv.DictReader(file) if row["has_moved"] == "True"}
+
+    for what, against, planted in (("lab", labs["old"], {"2", "4"}), ("run", "previous", set())):
+        found = [moved(against) for _ in range(_COMPARISONS)]
+        print(
+            f"  against another {what}: {sum(len(each - planted) for each in found)} of "
+            f"{(6 - len(planted)) * len(found)} unchanged points moved, and "
+            f"{sum(len(each & planted) for each in found)} of {len(planted) * len(found)} changed"
+        )
+
+
 if __name__ == "__main__":
-    measure(__doc__, cold_grid)
+    measure(__doc__, cold_grid, native_noise)

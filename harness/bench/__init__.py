@@ -10,6 +10,7 @@ from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._meter import Outcome
 from harness.bench._parameters import as_point
 from harness.bench._results import as_results
+from harness.bench._rounds import Side, take_rounds
 from harness.bench._showing import shown
 from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, subjects_named, subjects_of
@@ -23,6 +24,7 @@ __all__ = [
     "Measurement",
     "OperatorTiming",
     "Outcome",
+    "Side",
     "Statistics",
     "Subject",
     "SweepOptions",
@@ -47,6 +49,7 @@ __all__ = [
     "summarize",
     "sweep",
     "table",
+    "take_rounds",
     "to_json",
     "unfairness",
     "verdict_against",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,8 @@ class Outcome:
     measurement: Measurement
     program: Program | None = None
     verdict: Verdict | None = None
+    _again: Callable[[], Measurement] | None = None
+    """Measures it once more, where the board is a host."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Meter:
             return Outcome(_failed(blank, job, error), prepared.program)
         m = outcome.measurement
         if m.point and m.result and m.result.status == "passed":
-            return replace(outcome, measurement=replace(m, result=result_of_point(m, m.result)))
+            outcome = replace(outcome, measurement=replace(m, result=result_of_point(m, m.result)))
+        if m.total and self.board.cpu == "host":
+            return replace(outcome, _again=lambda: self.alone(job, prepared).measurement)
         return outcome
 
     def together(self, batch: Batch, prepared: Prepared) -> list[Outcome]:

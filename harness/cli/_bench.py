@@ -6,7 +6,7 @@ import argparse
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, ModelFailure
 
 if TYPE_CHECKING:
-    from harness.bench import Measurement, Subject
+    from harness.bench import Side, Subject
     from harness.record import History, Result
     from harness.run import Board
 
@@ -101,13 +101,26 @@ def execute(args: argparse.Namespace) -> int:
         return 0
     out = args.out or bench.dated_folder(args.results)
     measure = _Measuring(args, _subjects(args))
-    done: list[Measurement] = []
+    old_side, new_side = bench.Side(), bench.Side()
+    done = new_side.measurements
     # Only the Markdown goes to the standard output, so that it can be piped.
     aside = partial(print, file=sys.stderr if args.markdown else sys.stdout)
-    with record.History(args.results, write=True) as history:
+    with record.History(args.results, write=True) as history, ExitStack() as old_board:
         with bench.writing_in(out):
             pass  # A folder that cannot be made is reported before the sweep, not after it.
-        label, old = _old_results(args, history, measure, out) if args.against else ("", [])
+        label, old = "", list[record.Result]()
+        if _is_lab(args.against or ""):
+            lab = Path(args.against).expanduser()
+            board = old_board.enter_context(
+                board_from(argparse.Namespace(**vars(args) | {"lab": lab}))
+            )
+            measure(board, out / "against", old_side)
+            bench.write_results(old_side.measurements, out / "against")
+            label = f"the lab {lab}"
+            if board.cpu != "host":
+                old_board.close()  # The new side may need the same hardware.
+        elif args.against:
+            label, old = _old_results(args, history)
         arguments = shlex.join(sys.argv[1:])
         status = _INTERRUPTED
         with board_from(args) as board:
@@ -116,9 +129,13 @@ def execute(args: argparse.Namespace) -> int:
             )
             run = replace(run, selection=record.Selection(), is_benchmark=True)
             try:
-                measure(board, out, done.append)
+                measure(board, out, new_side)
+                bench.take_rounds([old_side, new_side])
                 status = 0
             finally:
+                if old_side.measurements:  # The rounds may have bettered them.
+                    bench.write_results(old_side.measurements, out / "against")
+                    old = bench.as_results(old_side.measurements)
                 if done:  # Also after a bench fault or an interrupt.
                     results, against = bench.as_results(done), None
                     if label:
@@ -146,7 +163,7 @@ class _Measuring:
         self._args, self._subjects = args, subjects
         self._kept: dict[Any, Any] | None = {} if _is_lab(args.against or "") else None
 
-    def __call__(self, board: Board, out: Path, keep: Callable[[Measurement], None]) -> None:
+    def __call__(self, board: Board, out: Path, side: Side) -> None:
         from harness.bench import SweepOptions, sweep
         from harness.verdict import Tolerance
 
@@ -166,7 +183,7 @@ class _Measuring:
             tolerance=Tolerance(**from_flags(args, Tolerance)),
             failures=out / "failures",
             inspector=out / "inspector" if args.etdump else None,
-            on_outcome=lambda outcome: keep(outcome.measurement),
+            on_outcome=side.add,
             kept=self._kept,
             **sampling | from_flags(args, SweepOptions),
         )
@@ -176,20 +193,12 @@ def _is_lab(against: str) -> bool:
     return against.lower().endswith(".toml")
 
 
-def _old_results(
-    args: argparse.Namespace, history: History, measure: _Measuring, out: Path
-) -> tuple[str, list[Result]]:
-    """What --against names, in words and as results."""
-    from harness.bench import as_results, read_json, write_results
+def _old_results(args: argparse.Namespace, history: History) -> tuple[str, list[Result]]:
+    """The earlier run that --against names, in words and as results."""
+    from harness.bench import as_results, read_json
     from harness.record import History
 
     path = Path(args.against).expanduser()
-    if _is_lab(args.against):
-        measured: list[Measurement] = []
-        with board_from(argparse.Namespace(**vars(args) | {"lab": path})) as board:
-            measure(board, out / "against", measured.append)
-        write_results(measured, out / "against")
-        return f"the lab {path}", as_results(measured)
     file = path / "bench.json" if path.is_dir() else path
     if file.suffix.lower() == ".json" and (file.exists() or file == path):
         return str(file), as_results(read_json(file))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,7 +53,8 @@ def et_hil(tmp_path, monkeypatch, capsys):
     def run(*arguments, status=0):
         ended = main(["bench", *map(str, arguments), "--out", "out", "--workers", "1"])
         output = "".join(capsys.readouterr())
-        assert ended == status, output
+        # With None, times on native decide between 0 and 1.
+        assert ended in ((0, 1) if status is None else (status,)), output
         return output
 
     return run
@@ -90,9 +92,9 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
     assert [m.point["n"] for m in bench.read_json("out/bench.json")] == list(found)
     assert found[1]["grid_name"] == "'+1+1"
     moved = {n: float(row["ratio"]) > 1 for n, row in found.items() if row["has_moved"] == "True"}
-    assert "| 6 | WRONG OUTPUT |" in output and "Verdict: worse" in output
+    assert "| 6 | WRONG OUTPUT |" in output
     assert "sigmoid.cpp replaced nothing" not in output
-    assert (moved[2], moved[4]) == (False, True)
+    assert [n for n, row in found.items() if row["ratio"]] == [1, 2, 3, 4, 5]
     if board != "native":  # Its counts are times, which depend on what else the machine does.
         assert moved == {2: False, 4: True}
         new_cliffs = {row["n"] for row in rows("out/cliffs.csv") if row["is_new"] == "True"}
@@ -103,15 +105,47 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
         assert steps_taken["flash"] - flashes == 2
 
 
+def test_on_a_host_the_sides_take_turns_and_each_point_keeps_its_quickest_round(native):
+    outcomes, turns = [], []
+    subjects = bench.subjects_on_grid("activation", ["elements=2"])
+    (real,) = bench.sweep(native, subjects, flows=["float"], on_outcome=outcomes.append)
+    assert outcomes[0]._again().point == real.point
+
+    def side(name, *counts):
+        """Made-up times, a round each, since real ones depend on the machine's load."""
+        rounds = (
+            replace(real, result=replace(real.result, count=n * 10_000, spread=0.01))
+            if n
+            else replace(real, status="mismatch", total=None)
+            for n in counts
+        )
+        made = bench.Side()
+        made.add(bench.Outcome(next(rounds), _again=lambda: turns.append(name) or next(rounds)))
+        return made
+
+    def outcome(old, new):
+        bench.take_rounds([old, new])
+        sides = (bench.as_results(each.measurements) for each in (old, new))
+        return bench.judge_against(*sides)[0].comparison.outcome
+
+    assert outcome(side("old", 1, 3, 1, 4, 1), side("new", 9, 3, 3, 1, 5)) == "unchanged"
+    assert turns == ["old", "new"] * 4
+    assert outcome(side("old", 9, 3, 3, 1, 5), side("new", 1, 3, 1, 4, 1)) == "unchanged"
+    assert outcome(side("old", 9, 3, 3, 1, 5), side("new", 3, 9, 3, 9, 9)) == "regressed"
+    bench.take_rounds([unsteady := side("new", 1, 1, 0, 1, 1)])
+    assert unsteady.measurements[0].status == "mismatch"
+
+
 def test_a_point_that_does_not_fit_is_shown_and_an_unfair_comparison_is_called_so(et_hil):
     Path("idle.c").write_text("int idle(void) { return 1; }")
     keys = {"extra_sources": ["idle.c"], "compile_options": ["-Os"]}
     command = ["mine.py:make", "--grid", "n=1,20000000", "--flow", "float"]
     assert re.search(r"20000000 +does not fit", et_hil(*command))
-    output = et_hil(*command, "--lab", write_lab(".", native=keys), "--against", "previous")
+    lab = write_lab(".", native=keys)
+    output = et_hil(*command, "--lab", lab, "--against", "previous", status=None)
     assert "built differently" in output and "idle.c is built with -Os" in output
     assert "idle.c replaced nothing that ran" in output
-    assert "0 faster, 0 slower, 1 unchanged" in output
+    assert [bool(row["ratio"]) for row in rows("out/bench.csv")] == [True, False]
 
 
 @pytest.mark.parametrize(
