@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.errors import Unsupported
 from harness.export._vectors import Vector
-from harness.image import ImageSupplier, application_files
+from harness.image import Install, application_files
 from harness.lab import Bench
 from harness.program import DTYPE_CODES, Method, Program, Quantization, TensorSpec
 from harness.run import product_placement
@@ -85,7 +85,7 @@ def project_of(
         "vectors.cpp": [tensor.file for vector in vectors for tensor in vector.tensors],
     }
     variables = {"model": model, "layout": layout, "vectors": vectors, "embedded_files": embedded}
-    kernels = ImageSupplier(target).table_entries(program)
+    kernels = Install(target).table_entries(program)
     return application_files(target, kernels, tested_image, variables) | {"model.pte": program.pte}
 
 
