@@ -132,6 +132,8 @@ def _verdict(size: Size) -> str:
             f"{in_units(size.memory_bytes)} of memory and {in_units(size.flash_bytes)} of "
             f"flash{code}."
         ]
+        if size.flash_capacity is not None:
+            lines.append("That is in the harness's runner. A product's figures are above.")
         if unknown:
             lines.append("--run measures the temp pool, in which a delegate has its scratch.")
         lines += ["To make it smaller:"] if size.advice else []
