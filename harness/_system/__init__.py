@@ -10,6 +10,7 @@ from harness._system._cache import (
     write_atomically,
 )
 from harness._system._children import Child, find_tool, kill, run_to_end, spawn
+from harness._system._forks import become_worker
 from harness._system._garbage import collecting_later
 from harness._system._lazy import on_first_use
 from harness._system._silence import without_stderr
@@ -19,6 +20,7 @@ __all__ = [
     "Cache",
     "Child",
     "TomlTable",
+    "become_worker",
     "cache_folder",
     "cache_root",
     "collecting_later",

@@ -23,6 +23,7 @@ _COMMANDS = (
     "run",
     "render",
     "bench",
+    "fuzz",
     "evaluate",
     "size",
     "export",

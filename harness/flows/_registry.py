@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import runpy
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -59,8 +60,9 @@ class Registry(Generic[_Flow]):
                 self.known[canonical(str(loaded))] = loaded
 
 
+@cache
 def load_conftest(folder: Path) -> None:
-    """Runs the conftest.py that pytest would find from `folder`, for the flows it registers."""
+    """Runs, once, the conftest.py that pytest would find from `folder`, for the flows it registers."""
     for file in (each / "conftest.py" for each in (folder, folder / "tests")):
         if file.is_file():
             sys.path.insert(0, str(file.parent))

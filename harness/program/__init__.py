@@ -23,7 +23,7 @@ from harness.program._models import (
     load_named,
     model_and_example,
 )
-from harness.program._options import CompileOptions, ModelAndInputs
+from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
 from harness.program._request import Request, compile_model
 from harness.program._resize import resize_chain
@@ -90,6 +90,7 @@ __all__ = [
     "ClosedLoop",
     "CompileOptions",
     "Engine",
+    "FlowOptions",
     "FreeLabel",
     "Grid",
     "Instruction",

@@ -63,6 +63,8 @@ class Request(ModelAndInputs):
     """Taken without `flow`. Unlike `flow`, it may come with a program that is compiled."""
     most_calibrating: int | None = None
     """Without `calibration`, at most so many of a data set's samples calibrate."""
+    is_cached: bool = True
+    """False for a model that will not come again."""
 
     @cached_property
     def _found(self) -> FoundModel:
@@ -176,7 +178,7 @@ class Request(ModelAndInputs):
         from harness.program.compiler import compile_source, snapshot
 
         source = snapshot(model, name, flow, samples, calibration, _or_named(self.dynamic_shapes))
-        program = compile_source(source, Program)
+        program = compile_source(replace(source, is_cached=self.is_cached), Program)
         for method, calibrating in source.calibration.items() if program.partitions else ():
             try:
                 first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))

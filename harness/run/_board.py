@@ -123,6 +123,17 @@ class Board:
     def __repr__(self) -> str:
         return f"<Board {self.name}>"
 
+    def for_worker(self, shared_folder: Path) -> Board:
+        """The same boards for a forked process. The workers of one run name the same folder."""
+        return Board(
+            self.benches,
+            embed=self.embed,
+            results=self._results,
+            sanitize=self.sanitize,
+            _shared_folder=shared_folder,
+            **vars(self._placement),
+        )
+
     def close(self) -> None:
         try:
             self._scheduler.close()

@@ -74,6 +74,8 @@ def cache_entry(
     source: Source, exported: Mapping[str, ExportedProgram], compiler: Compiler
 ) -> CacheEntry | None:
     """None where something could change the program and not the key."""
+    if not source.is_cached:
+        return None
     flow = source.flow
     operator = next(filter(None, map(own_operator, exported.values())), "")
     patch = compiler_memory().patch

@@ -53,6 +53,7 @@ class Source:
     dynamic_shapes: Any = None
     dimensions: Sequence[Any] = ()
     """The dynamic dimensions of each input, of a model that came exported."""
+    is_cached: bool = True
 
     def fresh(self, method: str) -> torch.nn.Module:
         """A module in its initial state, whose forward is `method`."""

@@ -1,0 +1,35 @@
+"""`et-hil fuzz`."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from pathlib import Path
+
+from harness._options import add_flags, from_flags
+from harness.cli._options import add_board_arguments, board_from
+from harness.cli._request import default_flow
+
+HELP = "check generated graphs, and write a small test for each cause of failures"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from harness.fuzz import FuzzOptions
+
+    add_flags(parser, FuzzOptions)
+    add_board_arguments(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.flows import load_conftest
+    from harness.fuzz import FuzzOptions, fuzz
+
+    # It may patch the compiler, also for a flow that is built in.
+    load_conftest(Path.cwd())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with board_from(args) as board:
+        flow = default_flow(args, None, board.benches[0].type)
+        report = fuzz(board, FuzzOptions(**{"flow": flow, **from_flags(args, FuzzOptions)}))
+    print(report)
+    report.raise_on_new_causes()
+    return 0

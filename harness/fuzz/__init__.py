@@ -1,0 +1,14 @@
+"""Generated graphs: checked, grouped by cause, and shrunk to tests."""
+
+from typing import TYPE_CHECKING
+
+from harness._system import on_first_use
+from harness.fuzz._findings import Finding, FuzzReport
+from harness.fuzz._options import FuzzOptions
+
+if TYPE_CHECKING:
+    from harness.fuzz._campaign import fuzz
+
+__all__ = ["Finding", "FuzzOptions", "FuzzReport", "fuzz"]
+
+__getattr__ = on_first_use(__name__, __all__, ["_campaign"])

@@ -1,0 +1,190 @@
+"""Random graphs, wired as people wire models."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from harness._graphs import flatten
+from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
+from harness.fuzz._graph import Call, Graph, Leaf, Node
+from harness.fuzz._operator import Operator, Shape
+from harness.fuzz._operators import KEPT_ABOVE_ZERO, OPERATORS, REMEMBER, WIDTHS
+from harness.fuzz._test_file import model_test
+
+# Most bugs need three operators or fewer, and each one more costs as much as the first.
+_SIZES = (1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 9, 12)
+_BATCHES = (1, 1, 1, 1, 1, 2, 3)
+_LENGTHS = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9)
+_MOST_ELEMENTS = 4096
+_LARGEST_OUTPUT = 1e3
+_TRIES_FOR_A_CALL = 20
+_DRAWN = [each for each in OPERATORS.values() if each.weight]
+
+
+def generate(chance: random.Random, only: Sequence[Operator] = ()) -> tuple[Graph, Draft]:
+    """With `only`, one of these is in it."""
+    while True:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed := chance.randrange(1000))
+            graph = _Growth(chance).grown(chance.choice(only) if only else None, seed)
+            has_wanted = not only or any(call.operator in only for call in graph.calls.values())
+            with suppress(InvalidGraph):
+                if has_wanted and graph.outputs and _is_alive(graph, draft := Draft.of(graph)):
+                    return graph, draft
+
+
+def _is_alive(graph: Graph, draft: Draft) -> bool:
+    """Whether each output is of a usual size and follows the inputs, which stay as they were."""
+    verdicts: list[bool] = []
+
+    def look(model: torch.nn.Module, samples: list[tuple[torch.Tensor, ...]], **_: Any) -> None:
+        held = [*flatten(samples)[0], *model.eval().parameters()]
+        before = [each.clone() for each in held]
+        results = [[each.clone() for each in flatten(model(*sample))[0]] for sample in samples]
+        verdicts.append(all(map(torch.equal, held, before)))
+        for first, *later in zip(*results, strict=True):
+            moves = (torch.stack(later) - first).abs().gt(1e-3).float().mean() > 0.2
+            verdicts.append(
+                bool(moves and torch.stack([first, *later]).abs().max() < _LARGEST_OUTPUT)
+            )
+
+    with torch.no_grad():
+        model_test(graph, draft, {}).run(Path("graph.py"), look)
+    return all(verdicts)
+
+
+class _Growth:
+    def __init__(self, chance: random.Random) -> None:
+        self._chance, self._draft, self._numbers = chance, Draft(), count()
+        self._is_channels_last = self._happens(0.3)
+        self._results: list[int] = []
+        self._last: int | None = None
+
+    def grown(self, wanted: Operator | None, seed: int) -> Graph:
+        chance, nodes = self._chance, self._draft.nodes
+        size = chance.choice(_SIZES)
+        place = chance.randrange(size)
+        for position in range(size):
+            for _ in range(_TRIES_FOR_A_CALL):
+                with suppress(InvalidGraph):
+                    self._add_call(wanted if position == place else None)
+                    break
+        for number, node in list(nodes.items()):
+            alike = [n for n in self._results if self._draft.shape(n) == self._draft.shape(number)]
+            if isinstance(node, Leaf) and node.role == "state" and alike:
+                self._add(Call(REMEMBER, (number, alike[-1])))
+        calls = (nodes[each] for each in self._results)
+        read = {each for call in calls if isinstance(call, Call) for each in call.reads}
+        outputs = tuple(n for n in self._results if n not in read or self._happens(0.08))
+        return Graph(dict(nodes), outputs, seed).pruned()
+
+    def _happens(self, probability: float) -> bool:
+        return self._chance.random() < probability
+
+    def _add(self, node: Node) -> int:
+        self._draft.add(number := next(self._numbers), node)
+        return number
+
+    def _add_call(self, wanted: Operator | None) -> None:
+        draft, chance = self._draft, self._chance
+        layers = [n for n in self._results if draft.has_weights(n)]
+        if not wanted and layers and self._happens(0.12):
+            call = self._twin_of(chance.choice(layers))
+        else:
+            call = self._drawn(wanted or self._next_operator())
+        value = draft.value(number := self._add(call))
+        if not 0 < value.numel() <= _MOST_ELEMENTS or value.ndim > 5:
+            raise InvalidGraph("it has no elements, or too many")
+        self._results.append(number)
+        self._last = number if value.is_floating_point() else self._last
+
+    def _twin_of(self, number: int) -> Call:
+        """The same layer again, or another of its size; beside the first, or after it."""
+        call = self._draft.nodes[number]
+        assert isinstance(call, Call)
+        read = self._chance.choice([call.reads[0], *self._readable()[-2:]])
+        shape = self._draft.shape(read)
+        if len(shape) not in call.operator.ranks:
+            raise InvalidGraph("it takes another rank")
+        return replace(call, reads=(read,), shares=number if self._happens(0.4) else None)
+
+    def _next_operator(self) -> Operator:
+        last = self._draft.nodes.get(-1 if self._last is None else self._last)
+        if isinstance(last, Call) and last.operator.then and self._happens(0.55):
+            return OPERATORS[self._chance.choice(last.operator.then)]
+        return self._chance.choices(_DRAWN, [each.weight for each in _DRAWN])[0]
+
+    def _readable(self) -> list[int]:
+        nodes = self._draft.nodes
+        calls = (nodes[each] for each in self._results)
+        read = {each for call in calls if isinstance(call, Call) for each in call.reads}
+        return [
+            number
+            for number, node in nodes.items()
+            if (number in self._results and self._draft.value(number).is_floating_point())
+            or (isinstance(node, Leaf) and node.role == "input" and number in read)
+        ]
+
+    def _drawn(self, operator: Operator) -> Call:
+        chance, draft = self._chance, self._draft
+        if self._last is None or self._happens(0.03):
+            shape = self._shape(chance.choice(operator.ranks))
+            first = self._leaf("input", shape, operator.positive == 0)
+        else:
+            first = chance.choice(self._readable()) if self._happens(0.22) else self._last
+        if len(shape := draft.shape(first)) not in operator.ranks:
+            raise InvalidGraph("it takes another rank")
+        arguments = {
+            name: values[0]
+            if operator.is_keyword(name) and self._happens(0.35)
+            else chance.choice(values)
+            for name, values in operator.choices(shape).items()
+        }
+        reads = [first]
+        for position in range(1, operator.arity):
+            other = chance.choice(operator.beside(shape, arguments))
+            reads.append(self._beside(first, other, operator.positive == position))
+        if (at := operator.positive) is not None and not draft.is_positive(reads[at]):
+            reads[at] = self._add(Call(KEPT_ABOVE_ZERO, (reads[at],)))
+            self._results.append(reads[at])
+        elif at is None and len(reads) == 2 and draft.shape(reads[1]) and self._happens(0.15):
+            reads.reverse()
+        return Call(operator, tuple(reads), arguments)
+
+    def _beside(self, first: int, shape: Shape, is_positive: bool) -> int:
+        alike = [each for each in self._readable() if self._draft.shape(each) == shape]
+        others = [each for each in alike if each != first]
+        if (others and self._happens(0.7)) or (alike and self._happens(0.1)):
+            return self._chance.choice(others or alike)
+        if shape == self._draft.shape(first) and not is_positive and self._happens(0.08):
+            return self._leaf("state", shape, False, first)
+        return self._leaf("input" if self._happens(0.65) else "constant", shape, is_positive, first)
+
+    def _shape(self, rank: int) -> Shape:
+        chance = self._chance
+        if rank == 1:
+            return (chance.choice(WIDTHS),)
+        lengths = [chance.choice(_LENGTHS) for _ in range(rank - 2)]
+        lengths = lengths[:1] * len(lengths) if self._happens(0.3) else lengths
+        return chance.choice(_BATCHES), chance.choice(WIDTHS), *lengths
+
+    def _leaf(
+        self,
+        role: Literal["input", "constant", "state"],
+        shape: Shape,
+        is_positive: bool,
+        like: int | None = None,
+    ) -> int:
+        chance, layout = self._chance, self._is_channels_last
+        if like is not None and self._happens(0.9):
+            layout = is_channels_last(self._draft.value(like))
+        scale, offset = chance.choice((1, 1, 1, 4, 4, 0.2)), chance.choice((0, 0, 0, 1, -1))
+        return self._add(Leaf(role, shape, scale, offset, is_positive, layout))

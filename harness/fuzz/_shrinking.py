@@ -1,0 +1,73 @@
+"""Shrinks one finding on the workers, and keeps its file at the smallest so far."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from harness.fuzz._attempt import FILE, Outcome
+from harness.fuzz._draft import Draft, InvalidGraph
+from harness.fuzz._findings import Finding
+from harness.fuzz._graph import Graph
+from harness.fuzz._shrink import fewer_operators, plainer
+from harness.fuzz._test_file import ModelTest, model_test
+from harness.fuzz._workers import Workers
+
+_MOST_ATTEMPTS = 150
+
+
+class Shrinking:
+    def __init__(
+        self,
+        finding: Finding,
+        workers: Workers,
+        keywords: Mapping[str, str],
+        on_change: Callable[[], None],
+        has_time: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._finding, self._workers, self._keywords = finding, workers, keywords
+        self._on_change, self._has_time = on_change, has_time
+        self._tried: set[str] = set()
+        self._candidates: Iterator[Graph] = iter(())
+
+    def start_from(self, graph: Graph, draft: Draft, test: ModelTest, outcome: Outcome) -> None:
+        """Which fails for the finding's cause."""
+        assert outcome.cause
+        finding = self._finding
+        self._tried.add(test.text)
+        test.save(finding.test)
+        # The text is the same, and so are the lines that the failure names.
+        renamed = partial(re.sub, rf"[^\s(]*{re.escape(FILE)}", finding.test.name)
+        finding.cause = replace(outcome.cause, source=renamed(outcome.cause.source))
+        finding.message, finding.operators = renamed(outcome.message), len(graph.calls)
+        self._on_change()
+        self._candidates = self._smaller(graph, draft, outcome.call_in(test))
+        self._try_next()
+
+    def _smaller(self, graph: Graph, draft: Draft, at: int | None) -> Iterator[Graph]:
+        yield from fewer_operators(graph, draft, at)
+        # A known bug has its smallest test already, and would cost as much again every night.
+        if self._finding.status == "new":
+            yield from plainer(graph, draft)
+
+    def _try_next(self) -> None:
+        for graph in self._candidates:
+            if len(self._tried) > _MOST_ATTEMPTS or not self._has_time():
+                return
+            with suppress(InvalidGraph):
+                test = model_test(graph, draft := Draft.of(graph), self._keywords)
+                if test.text not in self._tried:
+                    self._tried.add(test.text)
+                    self._workers.submit(test, partial(self._judge, graph, draft, test), first=True)
+                    return
+        self._finding.is_shrunk = True
+        self._on_change()
+
+    def _judge(self, graph: Graph, draft: Draft, test: ModelTest, outcome: Outcome) -> None:
+        if outcome.cause and outcome.cause.group == self._finding.cause.group:
+            self.start_from(graph, draft, test, outcome)
+        else:
+            self._try_next()

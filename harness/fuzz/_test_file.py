@@ -1,0 +1,90 @@
+"""A graph as a pytest file. That very text is what gets checked, so it fails as the graph did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness._system import write_atomically
+from harness.fuzz._draft import Draft
+from harness.fuzz._graph import Call, Graph
+
+_TRAINING = (
+    "for layer in self.children():  # As after training, no two channels are alike.",
+    "    for w in layer.parameters():",
+    "        scales = 0.3 + 3 * torch.rand(len(w), *[1] * (w.ndim - 1))",
+    "        w.data = scales * (w.data + torch.randn_like(w) / w.numel())",
+)
+
+
+@dataclass(frozen=True)
+class ModelTest:
+    text: str
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """The tensors that it reads from a .pt file beside it."""
+    lines: Mapping[int, int] = field(default_factory=dict)
+    """The number of the call on each line."""
+
+    def save(self, file: Path) -> None:
+        if self.data:
+            torch.save(self.data, file.with_suffix(".pt"))
+        write_atomically(file, self.text.encode())
+
+    def run(self, file: Path, check_model: Callable[..., object]) -> None:
+        """As pytest would run it from `file`, where it must have been saved if it has data."""
+        scope: dict[str, Any] = {"__file__": str(file), "__name__": file.stem}
+        exec(compile(self.text, str(file), "exec"), scope)
+        with torch.random.fork_rng(devices=[]):
+            scope["test_model"](check_model)
+
+
+def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> ModelTest:
+    """`keywords` are those of `check_model`, as code."""
+    inputs = [number for number, leaf in graph.leaves.items() if leaf.role == "input"]
+    lines = ["import torch", "from torch import nn", ""]
+    if any("inf" in code for code in draft.code.values()):
+        lines[1] = "from torch import inf, nn"
+    if draft.data:
+        lines += ['DATA = torch.load(__file__.removesuffix(".py") + ".pt")', ""]
+    lines += ["", "class Model(nn.Module):"]
+    if members := _members(graph, draft):
+        lines += ["    def __init__(self):", "        super().__init__()"]
+        lines += [*(f"        {each}" for each in members), ""]
+    lines.append(f"    def forward(self, {', '.join(draft.names[each] for each in inputs)}):")
+    calls = {}
+    for number, call in graph.calls.items():
+        is_read = number in graph.outputs or graph.readers(number) or not call.operator.is_write
+        lines.append(
+            f"        {f'{draft.names[number]} = ' if is_read else ''}{draft.code[number]}"
+        )
+        calls[len(lines)] = number
+    if any(leaf.role == "state" for leaf in graph.leaves.values()):
+        keywords = {"keep_state": "True", **keywords}
+    sample = ", ".join(draft.code[each] for each in inputs) + ("," if len(inputs) == 1 else "")
+    counter = "sample" if any(graph.leaves[each].data for each in inputs) else "_"
+    lines += [
+        f"        return {', '.join(draft.names[each] for each in graph.outputs)}",
+        *("", "", "def test_model(check_model):"),
+        f"    torch.manual_seed({graph.seed})",
+        f"    samples = [({sample}) for {counter} in range({graph.samples})]",
+        f"    check_model(Model(), samples{''.join(f', {k}={v}' for k, v in keywords.items())})",
+    ]
+    return ModelTest("\n".join([*lines, ""]), draft.data, calls)
+
+
+def _members(graph: Graph, draft: Draft) -> list[str]:
+    lines, has_weights = [], False
+    for number, (name, code) in draft.members.items():
+        if isinstance(node := graph.nodes[number], Call):
+            lines.append(f"self.{name} = {code}")
+            lines += [f"self.{name}.{each}" for each in node.operator.setup if graph.is_trained]
+            has_weights |= draft.has_weights(number)
+        elif node.role == "state" or not draft.value(number).is_floating_point():
+            lines.append(f"self.register_buffer({name!r}, {code})")
+        else:
+            lines.append(f"self.{name} = nn.Parameter({code})")
+    return [*lines, *(_TRAINING if has_weights and graph.is_trained else ())]
