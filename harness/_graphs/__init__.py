@@ -1,6 +1,12 @@
 """What flows and programs both need of PyTorch's graphs. Importing this does not import torch."""
 
-from harness._graphs._compiling import import_compiler, listing_operators_once, quiet, repeatably
+from harness._graphs._compiling import (
+    import_compiler,
+    listing_operators_once,
+    quiet,
+    repeatably,
+    searching_histograms_once,
+)
 from harness._graphs._memory import compiler_memory, own_work
 from harness._graphs._names import is_conversion, is_glue, short_name
 from harness._graphs._nodes import (
@@ -42,6 +48,7 @@ __all__ = [
     "repeatably",
     "returns_a_view",
     "schema_arguments",
+    "searching_histograms_once",
     "short_name",
     "short_name_of",
     "state_nodes",

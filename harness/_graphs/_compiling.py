@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from typing import Any
 from unittest.mock import patch
 
 from harness._graphs._memory import own_work
@@ -57,6 +58,24 @@ def listing_operators_once() -> Iterator[None]:
     name = "_materialize_cpp_cia_ops"
     original = getattr(utils, name, None)
     with patch.object(utils, name, cache(original)) if original else nullcontext():
+        yield
+
+
+@contextmanager
+def searching_histograms_once() -> Iterator[None]:
+    """An observer's search for its range is slow, and is asked for by each reader of its tensor."""
+    from torchao.quantization.pt2e import HistogramObserver
+
+    name = "_non_linear_param_search"
+    search = getattr(HistogramObserver, name)
+
+    def remembering(observer: Any) -> Any:
+        seen = [each.tolist() for each in (observer.histogram, observer.min_val, observer.max_val)]
+        if vars(observer).get("_searched", [None])[0] != seen:
+            vars(observer)["_searched"] = seen, search(observer)
+        return observer._searched[1]
+
+    with patch.object(HistogramObserver, name, remembering):
         yield
 
 

@@ -62,7 +62,7 @@ class Registry(Generic[_Flow]):
 
 @cache
 def load_conftest(folder: Path) -> None:
-    """Runs, once, the conftest.py that pytest would find from `folder`, for the flows it registers."""
+    """Runs the conftest.py that pytest would find from `folder`, once."""
     for file in (each / "conftest.py" for each in (folder, folder / "tests")):
         if file.is_file():
             sys.path.insert(0, str(file.parent))

@@ -29,7 +29,7 @@ class Outcome:
     message: str = ""
     is_unsupported: bool = False
     """Whether ExecuTorch cannot run the graph in floats either."""
-    remarks: dict[str, list[str]] = field(default_factory=dict)
+    remarks: dict[str, list[Any]] = field(default_factory=dict)
 
     def call_in(self, test: ModelTest) -> int | None:
         """The call at fault."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from harness._coverage import Coverage
 from harness._options import given
 from harness._text import Remarks, log
 from harness.flows import find_flow
@@ -59,7 +60,11 @@ def fuzz(board: Board, options: FuzzOptions, *, flow_code: str = "") -> FuzzRepo
     report = FuzzReport(board.name, flow.name, options.seed, options.made_folder())
     most = options.workers or len(os.sched_getaffinity(0))
     with Workers(board, flow, most, options.compile_seconds) as workers:
-        _Campaign(options, steering, workers, keywords, report).run(max(_LEAST_LAG, 2 * most))
+        campaign = _Campaign(options, steering, workers, keywords, report)
+        campaign.run(max(_LEAST_LAG, 2 * most))
+    coverage = Coverage.of(campaign.remarks, board.benches[0])
+    report.coverage, report.coverage_lines = coverage.as_json(), coverage.lines()
+    report.save()
     return report
 
 
@@ -73,7 +78,7 @@ class _Campaign:
         report: FuzzReport,
     ) -> None:
         self._steering, self._workers, self._keywords = steering, workers, keywords
-        self._report, self._remarks = report, Remarks()
+        self._report, self.remarks = report, Remarks()
         self._started = self._shown = time.monotonic()
         self._graphs, self._seconds = options.limits
         self._drawn: list[_Drawn] = []
@@ -116,7 +121,7 @@ class _Campaign:
         assert drawn.outcome
         report, outcome, cause = self._report, drawn.outcome, drawn.outcome.cause
         report.graphs += 1
-        self._remarks.add(outcome.remarks)
+        self.remarks.add(outcome.remarks)
         if cause and cause.culprit == "bench":
             report.bench_faults += 1
             report.last_bench_fault = outcome.message

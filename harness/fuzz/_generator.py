@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +57,7 @@ def _is_alive(graph: Graph, draft: Draft) -> bool:
                 bool(moves and torch.stack([first, *later]).abs().max() < _LARGEST_OUTPUT)
             )
 
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         model_test(graph, draft, {}).run(Path("graph.py"), look)
     return all(verdicts)
 

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self, TypeAlias
 
+from harness._graphs import own_work
 from harness._system import become_worker
 from harness._text import log, remarks
 from harness.flows import Flow
@@ -74,7 +75,8 @@ class Workers:
 
     def finish_one(self) -> None:
         """Waits for the next outcome, and gives it to its callback."""
-        connection = next(each for each in self._busy if each in wait(list(self._busy)))
+        ready = wait(list(self._busy))
+        connection = next(each for each in self._busy if each in ready)
         worker, callback = self._busy.pop(connection)
         try:
             outcome = pickle.loads(connection.recv_bytes())
@@ -102,9 +104,11 @@ class Workers:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         log.handlers.clear()
         remarks.take()
+        remarks.is_covering = True
         shared = Path(self._folder.name)
         (own := shared / str(os.getpid())).mkdir(exist_ok=True)
-        with self._board.for_worker(shared) as board:
+        # Nothing is cached here, so nothing need look for patches to the compiler.
+        with own_work(), self._board.for_worker(shared) as board:
             board.expect_sweep()
             attempt = Attempts(board, self._flow, own, self._seconds)
             while request := connection.recv_bytes():

@@ -19,6 +19,7 @@ from harness._text import step
 from harness.errors import ModelFailure, Unsupported
 from harness.program.compiler._blame import attempting
 from harness.program.compiler._source import CHANNELS_LAST, Source, cloned, flat, refilled
+from harness.program.compiler._torchao import exporting_one_pattern
 from harness.program.pte import grid_method_names, is_tensor, to_torch
 from harness.program.samples import Sample
 
@@ -89,7 +90,8 @@ def quantize(
         prepared = _twin(observed)
 
     if flow.quantizes and not is_quantized(module):
-        module = flow.quantize(module, calibrate)
+        with _graphs.searching_histograms_once(), exporting_one_pattern():
+            module = flow.quantize(module, calibrate)
         _require_finite_scales(module, source.name)
         observe("convert_pt2e", module)
     elif flow.quantizes:

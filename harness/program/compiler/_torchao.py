@@ -10,6 +10,7 @@ from unittest.mock import patch
 from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassBase
 
+from harness._graphs import short_name_of
 from harness.flows import pass_name
 
 # What prepare_pt2e and convert_pt2e call, in order.
@@ -49,6 +50,31 @@ def observing_rewrites(observe: Callable[[str, GraphModule], None]) -> Iterator[
             patches.enter_context(patch.object(quantize_pt2e, step, watched))
         for kind in {each for each in _subclasses(PassBase) if "call" in vars(each)}:
             patches.enter_context(patch.object(kind, "call", observed(kind.call)))
+        yield
+
+
+@contextmanager
+def exporting_one_pattern() -> Iterator[None]:
+    """For any batch norm, convert_pt2e exports a hundred patterns of QAT, which takes ten seconds.
+
+    Each has a square root. In a graph without one none can match, so the first stands for all.
+    """
+    from torchao.quantization.pt2e import qat_utils
+
+    name = "_get_aten_graph_module_for_pattern"
+    fold, export = qat_utils._fold_conv_bn_qat_helper, getattr(qat_utils, name)
+    patterns: list[GraphModule] = []
+
+    def first(*args: Any, **kwargs: Any) -> GraphModule:
+        patterns[:] = patterns or [export(*args, **kwargs)]
+        return patterns[0]
+
+    def folding(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        may_match = any(short_name_of(node) == "sqrt" for node in module.graph.nodes)
+        with patch.object(qat_utils, name, export if may_match else first):
+            return fold(module, *args, **kwargs)
+
+    with patch.object(qat_utils, "_fold_conv_bn_qat_helper", folding):
         yield
 
 

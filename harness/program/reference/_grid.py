@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from harness._graphs import searching_histograms_once
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -23,7 +25,8 @@ class Grid:
         is_integer = not getattr(observer, "dtype", torch.float).is_floating_point
         if not is_integer or getattr(observer, "is_dynamic", False):
             return None
-        scale, zero_point = observer.calculate_qparams()
+        with searching_histograms_once():
+            scale, zero_point = observer.calculate_qparams()
         shape = [1] * rank
         if scale.numel() > 1:
             shape[observer.ch_axis or 0] = -1
