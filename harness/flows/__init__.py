@@ -10,6 +10,7 @@ from harness.flows._flow import (
     load_built_in_flows,
     register_flow,
 )
+from harness.flows._known_bug import Form, KnownBug, Scene
 from harness.flows._partition import Partition, WrongLayer
 from harness.flows._passes import After, Before, Instead, pass_name
 from harness.flows._refusals import Refusals
@@ -21,10 +22,13 @@ __all__ = [
     "Before",
     "Compiler",
     "Flow",
+    "Form",
     "Instead",
+    "KnownBug",
     "Lowering",
     "Partition",
     "Refusals",
+    "Scene",
     "WrongLayer",
     "built_in_flows",
     "find_flow",

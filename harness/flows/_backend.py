@@ -10,6 +10,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from harness._graphs import import_compiler
+from harness.flows._bugs_of_core import BUGS
+from harness.flows._known_bug import KnownBug
 from harness.flows._passes import Placed, made_pass, pass_name
 from harness.flows._refusals import Refusals, hearing_partitioners
 
@@ -105,6 +107,7 @@ class Backend:
     """Whether an operator on a portable kernel has fallen back."""
     rewrites: Mapping[str, str] = MappingProxyType({})
     """How to get an operator accelerated that is not, by its name, such as `conv1d`."""
+    known_bugs: Sequence[KnownBug] = BUGS
     judged_by_lowered_graph = False
     """Whether the lowered graph computes in the board's own integers, and is its reference."""
     channels_last_is_optional = False

@@ -113,6 +113,9 @@ class Flow:
         parts = (self.quantizer, self.partitioner, self.lower, self.recipe, *self.passes)
         return any(part is not None for part in parts)
 
+    def without_own_parts(self) -> Flow:
+        return Flow(self.name, base=self.backend, options=self.chosen_options)
+
     @property
     def runs_foreign_code(self) -> bool:
         """Whether it has parts of which no cache can tell that they are unchanged."""

@@ -13,6 +13,7 @@ from unittest.mock import patch
 from harness._graphs import operator_name, operator_nodes, short_name_of
 from harness.errors import ModelFailure
 from harness.flows._backend import FlowParts, Lowering
+from harness.flows._bugs_of_cortex_m import BUGS
 from harness.flows._flow import Flow, register_flow
 from harness.flows._passes import arranged, made_pass, pass_name
 from harness.flows._refusals import Refusals, failed_condition
@@ -49,6 +50,7 @@ class CortexM(Quantized):
     engine = "CMSIS-NN"
     accelerates = True
     judged_by_lowered_graph = True
+    known_bugs = (*BUGS, *Quantized.known_bugs)
     rewrites = MappingProxyType(_REWRITES)
     options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False})
     modules = (*Quantized.modules, f"{_BACKEND}.quantizer.quantizer")

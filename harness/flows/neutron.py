@@ -24,6 +24,7 @@ from harness._graphs import (
 from harness._text import log as progress
 from harness.errors import BenchFault, ModelFailure
 from harness.flows._backend import Compiler, FlowParts, Layout, Lowering
+from harness.flows._bugs_of_neutron import BUGS
 from harness.flows._flow import Flow, register_flow
 from harness.flows._partition import Partition
 from harness.flows._passes import Placed, arranged, made_pass
@@ -64,6 +65,7 @@ class Neutron(Quantized):
     name = "neutron"
     engine = "NPU"
     accelerates = True
+    known_bugs = (*BUGS, *Quantized.known_bugs)
     delegate = "NeutronBackend"
     judged_by_lowered_graph = True
     channels_last_is_optional = True

@@ -32,7 +32,7 @@ class ModelTest:
     def save(self, file: Path) -> None:
         if self.data:
             torch.save(self.data, file.with_suffix(".pt"))
-        write_atomically(file, self.text.encode())
+        write_atomically(file, self.text.replace("def test_model(", f"def {file.stem}(").encode())
 
     def run(self, file: Path, check_model: Callable[..., object]) -> None:
         """As pytest would run it from `file`, where it must have been saved if it has data."""

@@ -14,6 +14,7 @@ from harness.program._contents import (
     why_fell_back,
     without_own_parts,
 )
+from harness.program._known_bugs import forms, known_bug_of, note_of
 from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import (
     exported_example,
@@ -115,6 +116,7 @@ __all__ = [
     "delegate_inputs",
     "exported_example",
     "find_case",
+    "forms",
     "from_bytes",
     "in_float",
     "inputs_for_model",
@@ -124,11 +126,13 @@ __all__ = [
     "is_rounded_float",
     "kernel_allowances",
     "kernel_signature",
+    "known_bug_of",
     "load_inputs",
     "load_model",
     "load_named",
     "load_sample",
     "model_and_example",
+    "note_of",
     "numpy_dtype",
     "parse_shapes",
     "placed_operators",

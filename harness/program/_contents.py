@@ -10,7 +10,7 @@ from typing import Literal
 
 from harness._graphs import is_conversion, is_glue, short_name
 from harness._text import one_line
-from harness.flows import Flow, built_in_flows
+from harness.flows import built_in_flows
 from harness.program._program import Program
 from harness.program.compiler import OperatorOrigin
 from harness.program.pte import Engine, Instruction, ListSpec, Method
@@ -146,8 +146,7 @@ def without_own_parts(program: Program) -> Program | None:
         return program
     from harness.program.compiler import compile_source
 
-    plain = Flow(flow.name, base=flow.backend, options=flow.chosen_options)
-    return compile_source(replace(graphs.source, flow=plain), Program)
+    return compile_source(replace(graphs.source, flow=flow.without_own_parts()), Program)
 
 
 def unsteady_operators(program: Program, method: str | None = None) -> list[OperatorOrigin]:

@@ -15,6 +15,7 @@ from harness._options import given, takes
 from harness.errors import HarnessError, ModelFailure, Unsupported, WrongConversion
 from harness.flows import Flow, find_flow
 from harness.program._contents import placed_operators, why_fell_back
+from harness.program._known_bugs import recognizing_known_bugs
 from harness.program._loops import in_float
 from harness.program._models import FoundModel, find_model, is_code, load_named
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
@@ -36,6 +37,7 @@ from harness.program.samples import (
 
 if TYPE_CHECKING:
     from harness.lab import BoardType
+    from harness.program.compiler import Source
 
 Samples = Sequence[tuple[Any, ...]]
 
@@ -175,17 +177,10 @@ class Request(ModelAndInputs):
         if flow.quantizes or self.calibration is not None:
             calibration["forward"] = self._calibrating(model, samples["forward"])
 
-        from harness.program.compiler import compile_source, snapshot
+        from harness.program.compiler import snapshot
 
         source = snapshot(model, name, flow, samples, calibration, _or_named(self.dynamic_shapes))
-        program = compile_source(replace(source, is_cached=self.is_cached), Program)
-        for method, calibrating in source.calibration.items() if program.partitions else ():
-            try:
-                first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))
-                program.chain(first, method).require_right_conversion()
-            except WrongConversion as error:
-                error.message = "\n".join([error.message, *program.remarks])
-                raise
+        program = _program_of(replace(source, is_cached=self.is_cached))
         if flow.accelerates:
             _require_acceleration(program, flow, *claims)
         return program
@@ -224,6 +219,21 @@ def compile_model(request: Request) -> Program:
     and all of them calibrate unless `calibration` is given.
     """
     return request.program
+
+
+def _program_of(source: Source) -> Program:
+    from harness.program.compiler import compile_source
+
+    with recognizing_known_bugs(source, _program_of):
+        program = compile_source(source, Program)
+        for method, calibrating in source.calibration.items() if program.partitions else ():
+            try:
+                first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))
+                program.chain(first, method).require_right_conversion()
+            except WrongConversion as error:
+                error.message = "\n".join([error.message, *program.remarks])
+                raise
+    return program
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from harness.device import LOADING, Device, Fault, Trouble
@@ -11,6 +12,8 @@ from harness.lab import Bench, boards_with, release_gap
 from harness.program import Instruction, Method, Program
 from harness.run._recovery import NotToBeRetried
 
+# In ExecuTorch's log. What method.cpp says of a kernel's failure is the same for them all.
+_FAILED_CHECK = re.compile(r"^[EF] (?!method\.cpp)(\S+:\d+) ", re.MULTILINE)
 _SHOWN_LOG_LINES = 12
 _MOST_STEPS = 1_000_000
 _RUNTIME_ERRORS = {
@@ -160,7 +163,9 @@ def refusal(device: Device, program: Program, method: Method, trouble: Trouble) 
     if trouble.instruction < 0 and "executorch" not in program.versions:
         runtime = device.image.versions.get("runtime")
         failure.hint += f" The runtime is ExecuTorch {runtime}: export with that release."
-    return placed(failure, "refused", method, trouble).because(error_code=trouble.error)
+    check = next(iter(_FAILED_CHECK.findall(log)), "")
+    failure.because(error_code=trouble.error, check=check)
+    return placed(failure, "refused", method, trouble)
 
 
 def stoppage(device: Device, program: Program, method: Method, fault: Fault) -> ModelFailure:

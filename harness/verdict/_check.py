@@ -36,8 +36,9 @@ from harness.verdict._keeping import (
     keeping_wrong_conversion,
     replay_command,
 )
-from harness.verdict._known_bugs import has_own_kernels, how_it_was_made, known_refusal
+from harness.verdict._known_bugs import recognized
 from harness.verdict._lowering import judge_lowering
+from harness.verdict._making import how_it_was_made
 from harness.verdict._partitions import partition_figures, wide_allowance
 from harness.verdict._parts import CheckedPart, Noise, merged, placed, placed_verdict, spans
 from harness.verdict._rewrites import judge_rewrites
@@ -266,15 +267,15 @@ def _run(board: Board, trial: Trial, failures: Path | None, feed: Any = None) ->
             method=trial.method,
             **({"feed": feed} if feed else {}),
         )
-    except Unsupported:
-        raise
     except ModelFailure as error:
         notes: list[str] = []
         evidence = evidence_of(board, notes)
-        known = () if has_own_kernels(board) else known_refusal(trial, error)
+        error.cause, known = recognized(board, trial, error.cause, error.sample, error.instruction)
+        error.message = "\n".join([error.message, *known])
+        if isinstance(error, Unsupported):
+            raise
         if not _is_put_down_to_releases(error, board):
-            remarks = [*known, *how_it_was_made(trial.program, board.cpu)]
-            error.message = "\n".join([error.message, *remarks])
+            error.message = "\n".join([error.message, *how_it_was_made(trial.program, board.cpu)])
         if folder := keep(board, trial, evidence, failures, notes):
             with noting_failure("Writing the failure folder", notes):
                 folder.save_cause(error.cause)

@@ -7,17 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from harness.errors import Cause, HarnessError, ModelFailure
-from harness.program import OperatorOrigin
+from harness.program import OperatorOrigin, forms
 from harness.verdict import _interpreter
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._judge import Judgement, Results
-from harness.verdict._known_bugs import (
-    has_own_kernels,
-    has_view_of_other_layout,
-    known_kernel_bug,
-    known_view_bug,
-)
 from harness.verdict._lowering import WrongPass, find_wrong_pass
 from harness.verdict._rewrites import find_wrong_rewrite
 from harness.verdict._trial import Trial
@@ -58,6 +54,8 @@ class Diagnosis:
     origin: OperatorOrigin | None = None
     sample: int = 0
     instruction: int | None = None
+    reads_infinity: bool = False
+    """Whether that instruction does."""
     wrong_pass: str = ""
     host: Results | None = None
     report: Mapping[str, bytes] = field(default_factory=dict)
@@ -176,9 +174,8 @@ def _step_through(
         at = divergence.step.instruction
         diagnosis.sample, diagnosis.instruction = sample, at.index
         diagnosis.origin = OperatorOrigin(at.name, at.module, at.source)
-        # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
-        if diagnosis.culprit == "executorch" or not has_own_kernels(board):
-            diagnosis.lines += known_kernel_bug(trial, walk.method, divergence.step)
+        floats = (x for x in divergence.step.inputs.values() if x.dtype.kind == "f")
+        diagnosis.reads_infinity = any(np.isinf(each).any() for each in floats)
     again = walk.outputs()
     if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:
         diagnosis.blame("board", "The board differs, and from itself.")
@@ -217,7 +214,9 @@ def _look_before_the_kernels(
             followed = part.following([[x for step in steps for x in step.outputs.values()]])
             first = followed.first_lost
             # A wrong view leaves every element where it was, so it shows only in its reader.
-            if first.view and has_view_of_other_layout(trial.methods[sample]):
+            method = trial.methods[sample]
+            viewed = forms(method, method.views.values())
+            if first.view and not all(each.is_contiguous for each in viewed):
                 first = first.view
             lost, origin = first.text, first.origin
         if found.lines:
@@ -262,4 +261,3 @@ def _blame_the_rest_of_lowering(
             "The graph is right after every edge pass, and to_executorch is not."
         )
     diagnosis.lines += [f"First diverging operator: {lost}."] * bool(lost)
-    diagnosis.lines += known_view_bug(trial, trial.methods[sample])

@@ -21,7 +21,8 @@ from harness.verdict._diagnosis import (
 from harness.verdict._folder import FailureFolder
 from harness.verdict._judge import Judgement
 from harness.verdict._keeping import evidence_of, how_to_repeat, keep, replay_command, save_report
-from harness.verdict._known_bugs import how_it_was_made
+from harness.verdict._known_bugs import recognized
+from harness.verdict._making import how_it_was_made
 from harness.verdict._partitions import PartitionCall
 from harness.verdict._rewrites import WrongRewrite
 from harness.verdict._tolerance import Tolerance
@@ -40,6 +41,8 @@ class Failure:
         self, board: Board, trial: Trial, runs: tuple[Run, ...], failures: Path | None
     ) -> None:
         self._board, self._trial, self._runs, self._failures = board, trial, runs, failures
+        self._checked = trial
+        """As it was asked for. `_trial` becomes what a replay should do."""
         self._actual = [run.outputs for run in runs]
         self._notes: list[str] = []
         self._evidence = evidence_of(board, self._notes)
@@ -177,7 +180,7 @@ class Failure:
         figures: Mapping[str, float],
         find_diagnosis: Callable[[], Diagnosis],
     ) -> Verdict:
-        board, trial, notes = self._board, self._trial, self._notes
+        board, trial, checked, notes = self._board, self._trial, self._checked, self._notes
         verdict = Verdict(
             False, self._runs, *judgement.largest_error(), {**judgement.metrics, **figures}
         )
@@ -191,9 +194,13 @@ class Failure:
         with noting_failure("The diagnosis", notes):
             diagnosis = find_diagnosis()
         lines += filter(None, [diagnosis.finding, *diagnosis.lines])
-        lines += [*how_it_was_made(trial.program, board.cpu), *notes]
         only_bounds = judgement.comparisons and not judgement.misses
         cause = diagnosis.cause("bound missed" if only_bounds else "mismatch")
+        with noting_failure("Looking among the known bugs", notes):
+            at, is_infinite = (diagnosis.sample, diagnosis.instruction), diagnosis.reads_infinity
+            cause, known = recognized(board, checked, cause, *at, reads_infinity=is_infinite)
+            lines += known
+        lines += [*how_it_was_made(trial.program, board.cpu), *notes]
         if folder:
             late: list[str] = []
             with noting_failure("Writing the failure folder", late):

@@ -18,10 +18,17 @@ if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
     from harness.program.compiler._cache_key import content_digest
     from harness.program.compiler._compile import compile_source
-    from harness.program.compiler._export import buffer_stamps
+    from harness.program.compiler._export import buffer_stamps, export_methods
     from harness.program.compiler._graphs_of import GraphsOf
     from harness.program.compiler._quantize import callable_graph, is_quantized, restoring_state
-    from harness.program.compiler._source import copy_module, flat, layout_of, refilled, snapshot
+    from harness.program.compiler._source import (
+        Source,
+        copy_module,
+        flat,
+        layout_of,
+        refilled,
+        snapshot,
+    )
 __all__ = [
     "NOTES_FILE",
     "PTE_FILE",
@@ -29,6 +36,7 @@ __all__ = [
     "GraphsOf",
     "Notes",
     "OperatorOrigin",
+    "Source",
     "as_claims",
     "buffer_stamps",
     "callable_graph",
@@ -36,6 +44,7 @@ __all__ = [
     "content_digest",
     "copy_module",
     "delegate_of",
+    "export_methods",
     "flat",
     "from_manager",
     "is_manager",

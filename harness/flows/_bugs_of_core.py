@@ -1,0 +1,47 @@
+"""The known bugs of ExecuTorch's exporter and portable kernels, which any flow can meet."""
+
+from __future__ import annotations
+
+from harness.flows._known_bug import KnownBug
+
+WRONG_VALUES = "mismatch|unrepeatable"
+
+BUGS = (
+    KnownBug(
+        "mixed-dim-orders",
+        "the exporter gives tensors of several dim orders, or of an odd one, to a kernel that "
+        "wants them all contiguous or all channels-last.",
+        "refused",
+        "aten::(?!convolution).*",
+        "tensor_util",
+        lambda scene: scene.has_other_layout,
+    ),
+    KnownBug(
+        "portable-ignores-dim-order",
+        "this kernel reads a channels-last tensor as if it were contiguous.",
+        WRONG_VALUES,
+        "aten::(constant_pad_nd|cat|add)",
+        strikes=lambda scene: scene.has_other_layout,
+    ),
+    KnownBug(
+        "view-of-channels-last",
+        "a view or flatten of the channels-last tensor is made without moving its elements.",
+        "mismatch",
+        place="to_executorch",
+        strikes=lambda scene: not all(each.is_contiguous for each in scene.viewed),
+    ),
+    KnownBug(
+        "quantize-infinity",
+        "quantize_per_tensor does not saturate an infinity.",
+        "mismatch",
+        "quantized_decomposed::quantize_per_tensor",
+        strikes=lambda scene: scene.reads_infinity,
+    ),
+    KnownBug(
+        "convolution-3d",
+        "a 3-D convolution is lowered, and has no kernel.",
+        "refused",
+        "aten::convolution",
+        strikes=lambda scene: len(scene.operands[0].shape) > 4,
+    ),
+)

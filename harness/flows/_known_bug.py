@@ -1,0 +1,90 @@
+"""How a bug of ExecuTorch's is told from a failure's fields, and from what stood at its place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from harness._graphs import schema_arguments, short_name, short_name_of
+from harness.errors import Cause
+
+if TYPE_CHECKING:
+    from torch.fx import Node
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]
+    dim_order: tuple[int, ...]
+    dtype: str
+
+    @property
+    def is_contiguous(self) -> bool:
+        return list(self.dim_order) == sorted(self.dim_order)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The instruction at fault, if one is, and the model's operator that it came from."""
+
+    operands: Sequence[Form] = ()
+    results: Sequence[Form] = ()
+    arguments: Sequence[Any] = ()
+    """The instruction's numbers and lists of numbers, by position. None for a tensor."""
+    reads_infinity: bool = False
+    viewed: Sequence[Form] = ()
+    """The tensors of the whole method that another is a view of."""
+    node: Node | None = None
+    nodes: Sequence[Node] = field(default=(), repr=False)
+    """All operators of the model, as it was exported."""
+
+    @property
+    def tensors(self) -> list[Form]:
+        return [*self.operands, *self.results]
+
+    @property
+    def has_other_layout(self) -> bool:
+        return not all(each.is_contiguous for each in self.tensors)
+
+    def any_node(self, names: str, holds: Callable[[Node], object] = bool) -> bool:
+        """Whether the model has an operator of one of these names for which that holds."""
+        return any(short_name_of(each) in names.split() and holds(each) for each in self.nodes)
+
+
+def given_to(node: Node | None) -> Mapping[str, Any]:
+    """By name, the arguments that differ from their defaults."""
+    if node is None:
+        return {}
+    declared = schema_arguments(node.target)
+    values = dict(zip((each.name for each in declared), node.args, strict=False), **node.kwargs)
+    return {
+        each.name: values[each.name]
+        for each in declared
+        if each.name in values and values[each.name] != each.default_value
+    }
+
+
+def shape_of(node: Any) -> tuple[int, ...]:
+    return tuple(getattr(getattr(node, "meta", {}).get("val"), "shape", ()))
+
+
+@dataclass(frozen=True)
+class KnownBug:
+    name: str
+    text: str
+    kinds: str
+    """Of failure, as a pattern. So are `operator`, with its namespace or without, and `place`."""
+    operator: str = ".*"
+    place: str = ".*"
+    """The check that failed, or the wrong pass."""
+    strikes: Callable[[Scene], object] = lambda _: True
+    """So that a new fault in the same place is not taken for it."""
+
+    def may_be(self, cause: Cause) -> bool:
+        spellings = cause.operator.partition(".")[0], short_name(cause.operator)
+        return bool(
+            re.fullmatch(self.kinds, cause.kind)
+            and any(re.fullmatch(self.operator, each) for each in spellings)
+            and any(re.match(self.place, each) for each in (cause.check, cause.wrong_pass))
+        )
