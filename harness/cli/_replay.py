@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness._text import counted
 from harness.cli._options import add_board_arguments, board_from
 from harness.errors import BenchFault
 
@@ -25,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, help="keep a new failure folder under this one")
     further = parser.add_mutually_exclusive_group().add_argument
     further("--gdb", action="store_true", help="stop in the kernel at fault, and wait for GDB")
+    further(
+        "--shrink",
+        action="store_true",
+        help="write the least of its model that still fails as a test, in the folder or in --out",
+    )
     further(
         "--dump-tensors",
         type=Path,
@@ -51,6 +58,8 @@ def execute(args: argparse.Namespace) -> int:
     from harness.export import is_exported
     from harness.verdict import dump_tensors, replay, replay_under_gdb
 
+    if args.shrink:
+        return _shrink(args)
     if args.outputs or is_exported(args.folder):
         return _replay_export(args)
     if args.sample is not None and not args.dump_tensors:
@@ -69,6 +78,21 @@ def execute(args: argparse.Namespace) -> int:
         f"Passed on {board.name}: largest error {verdict.largest_error:.3g} {verdict.error_unit}."
     )
     return 0
+
+
+def _shrink(args: argparse.Namespace) -> int:
+    from harness.flows import load_conftest
+    from harness.fuzz import shrink
+
+    load_conftest(Path.cwd())
+    with board_from(args) as board:
+        finding = shrink(board, args.folder, args.out)
+    if finding is None:
+        print(f"The model passes on {board.name}, calibrated on the folder's samples alone.")
+        return 0
+    print(finding.message, file=sys.stderr)
+    print(f"It fails with {counted(finding.operators, 'operator')}: {finding.test}")
+    return 1
 
 
 def _replay_export(args: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ BUGS = (
     KnownBug(
         "clipped-before-sigmoid",
         "an NXP pass parts a convolution from its sigmoid or tanh, and puts the activation's grid "
-        "between them, which clips the convolution. NXP's compiler may hide that by fusing the two.",
+        "between them, which clips the convolution. NXP's compiler may hide that by fusing them.",
         "mismatch",
         place="MoveTrailingAuxiliaryOperatorIntoSeparateQDQClusterPass",
         strikes=lambda scene: scene.any_node("sigmoid tanh"),

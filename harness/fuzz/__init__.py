@@ -8,7 +8,8 @@ from harness.fuzz._options import FuzzOptions
 
 if TYPE_CHECKING:
     from harness.fuzz._campaign import fuzz
+    from harness.fuzz._users_model import shrink
 
-__all__ = ["Finding", "FuzzOptions", "FuzzReport", "fuzz"]
+__all__ = ["Finding", "FuzzOptions", "FuzzReport", "fuzz", "shrink"]
 
-__getattr__ = on_first_use(__name__, __all__, ["_campaign"])
+__getattr__ = on_first_use(__name__, __all__, ["_campaign", "_users_model"])

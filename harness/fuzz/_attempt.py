@@ -12,6 +12,7 @@ from typing import Any
 from harness._text import remarks
 from harness.errors import Cause, HarnessError
 from harness.flows import Flow
+from harness.fuzz._findings import FindingStatus
 from harness.fuzz._test_file import ModelTest
 from harness.program import Request
 from harness.run import Board
@@ -30,6 +31,12 @@ class Outcome:
     is_unsupported: bool = False
     """Whether ExecuTorch cannot run the graph in floats either."""
     remarks: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def status(self) -> FindingStatus:
+        if self.cause and self.cause.known_bug:
+            return "known"
+        return "unsupported" if self.is_unsupported else "new"
 
     def call_in(self, test: ModelTest) -> int | None:
         """The call at fault."""

@@ -14,13 +14,13 @@ from harness._text import Remarks, log
 from harness.flows import find_flow
 from harness.fuzz._attempt import Outcome
 from harness.fuzz._draft import Draft
-from harness.fuzz._findings import Finding, FindingStatus, FuzzReport
+from harness.fuzz._findings import Finding, FuzzReport
 from harness.fuzz._graph import Graph
 from harness.fuzz._operators import operators_named
 from harness.fuzz._options import FuzzOptions
 from harness.fuzz._shrinking import Shrinking
 from harness.fuzz._steering import Steering, Traits
-from harness.fuzz._test_file import ModelTest, model_test
+from harness.fuzz._test_file import ModelTest, keywords_for, model_test
 from harness.fuzz._workers import Workers
 from harness.program import FlowOptions
 from harness.run import Board
@@ -49,15 +49,9 @@ def fuzz(board: Board, options: FuzzOptions, *, flow_code: str = "") -> FuzzRepo
     flow = find_flow(options.flow or "float")
     board.require_flow(flow)
     board.require_attached()
-    flow.backend.compiler(flow.options)
-    flow.backend.load(flow.options)
-    flow.require_places()
-    keywords = {"flow": flow_code or repr(flow.name)}
-    keywords |= {name: repr(value) for name, value in given(options, FlowOptions).items()}
-    if flow.backend.delegate or flow.partitioner is not None:
-        keywords["accelerated"] = "False"
-    steering = Steering(options.seed, operators_named(options.only_names))
-    report = FuzzReport(board.name, flow.name, options.seed, options.made_folder())
+    keywords = keywords_for(flow, flow_code, given(options, FlowOptions))
+    steering = Steering(seed := options.seed or 0, operators_named(options.only_names))
+    report = FuzzReport(board.name, flow.name, seed, options.made_folder())
     most = options.workers or len(os.sched_getaffinity(0))
     with Workers(board, flow, most, options.compile_seconds) as workers:
         campaign = _Campaign(options, steering, workers, keywords, report)
@@ -135,7 +129,7 @@ class _Campaign:
         if finding := next((f for f in report.findings if f.cause.group == cause.group), None):
             finding.occurrences += 1
         else:
-            finding = Finding(cause, status_of(outcome), "", report.file_for(cause), report.graphs)
+            finding = Finding(cause, outcome.status, "", report.file_for(cause), report.graphs)
             report.findings.append(finding)
             log.info("fuzz: graph %d: %s (%s)", report.graphs, cause.summary, finding.status)
             shrinking = Shrinking(
@@ -150,9 +144,3 @@ class _Campaign:
     def _save(self) -> None:
         self._report.seconds = round(self._elapsed(), 1)
         self._report.save()
-
-
-def status_of(outcome: Outcome) -> FindingStatus:
-    if outcome.cause and outcome.cause.known_bug:
-        return "known"
-    return "unsupported" if outcome.is_unsupported else "new"

@@ -35,7 +35,7 @@ class Draft:
         self._values: dict[int, torch.Tensor] = {}
         self._module = nn.Module()
         self._scope: dict[str, Any] = {"torch": torch, "nn": nn, "self": self._module}
-        self._scope |= {"DATA": self.data, "inf": torch.inf, "sample": sample}
+        self._scope |= {"DATA": self.data, "inf": torch.inf, "nan": torch.nan, "sample": sample}
         self._used: Counter[str] = Counter()
 
     @staticmethod

@@ -52,9 +52,9 @@ class Operator:
         setup: Sequence[str] = (),
         is_window: bool = False,
         is_write: bool = False,
-        **choices: Choices,
+        **arguments: Choices,
     ) -> None:
-        self.name, self._write, self._choices = name, write, choices
+        self.name, self._write, self.arguments = name, write, arguments
         self.ranks = ranks
         """Of its first operand."""
         self.weight = weight
@@ -80,7 +80,7 @@ class Operator:
     def choices(self, shape: Shape) -> dict[str, list[Any]]:
         return {
             name: list(each(shape) if callable(each) else each)
-            for name, each in self._choices.items()
+            for name, each in self.arguments.items()
         }
 
     def is_keyword(self, argument: str) -> bool:

@@ -93,7 +93,7 @@ def _arithmetic(name: str, weight: float, **rest: Any) -> list[Operator]:
     def write(x: object, y: object, inplace: bool) -> str:
         return f"{x}.{name}_({y})" if inplace else f"torch.{name}({x}, {y})"
 
-    common = {"then": _CLAMPS, "inplace": (False, False, False, True)}
+    common: dict[str, Any] = {"then": _CLAMPS, "inplace": (False, False, False, True)}
     return [
         Operator(name, write, weight=weight, beside=_broadcast, **common, **rest),
         Operator(

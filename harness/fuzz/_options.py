@@ -23,7 +23,9 @@ class FuzzOptions(FlowOptions):
         None, f"how many to check (default: {_DEFAULT_GRAPHS}, without `minutes`)", Flag("N", int)
     )
     minutes: float | None = option(None, "draw no graph after this time", Flag("M", float))
-    seed: int = option(0, "the same seed gives the same graphs", Flag("S", int))
+    seed: int | None = option(
+        None, "the same seed gives the same graphs (default: the test's, or 0)", Flag("S", int)
+    )
     only: str | Iterable[str] = option(
         (), "operators, with commas between: every graph has one of them", Flag("OPERATORS")
     )

@@ -27,9 +27,13 @@ class Shrinking:
         keywords: Mapping[str, str],
         on_change: Callable[[], None],
         has_time: Callable[[], bool] = lambda: True,
+        *,
+        is_thorough: bool = False,
     ) -> None:
         self._finding, self._workers, self._keywords = finding, workers, keywords
         self._on_change, self._has_time = on_change, has_time
+        # A known bug has its smallest test already, and would cost as much again every night.
+        self._is_thorough = is_thorough or finding.status == "new"
         self._tried: set[str] = set()
         self._candidates: Iterator[Graph] = iter(())
 
@@ -49,8 +53,7 @@ class Shrinking:
 
     def _smaller(self, graph: Graph, draft: Draft, at: int | None) -> Iterator[Graph]:
         yield from fewer_operators(graph, draft, at)
-        # A known bug has its smallest test already, and would cost as much again every night.
-        if self._finding.status == "new":
+        if self._is_thorough:
             yield from plainer(graph, draft)
 
     def _try_next(self) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +12,16 @@ from typing import Any
 import torch
 
 from harness._system import write_atomically
+from harness.flows import Flow
 from harness.fuzz._draft import Draft
 from harness.fuzz._graph import Call, Graph
 
+_IMPORTS = {
+    "inf": "from math import inf",
+    "nan": "from math import nan",
+    "run_path": "from runpy import run_path",
+    "find_flow": "from harness.flows import find_flow",
+}
 _TRAINING = (
     "for layer in self.children():  # As after training, no two channels are alike.",
     "    for w in layer.parameters():",
@@ -30,6 +39,7 @@ class ModelTest:
     """The number of the call on each line."""
 
     def save(self, file: Path) -> None:
+        file.with_suffix(".pt").unlink(missing_ok=True)
         if self.data:
             torch.save(self.data, file.with_suffix(".pt"))
         write_atomically(file, self.text.replace("def test_model(", f"def {file.stem}(").encode())
@@ -38,16 +48,25 @@ class ModelTest:
         """As pytest would run it from `file`, where it must have been saved if it has data."""
         scope: dict[str, Any] = {"__file__": str(file), "__name__": file.stem}
         exec(compile(self.text, str(file), "exec"), scope)
+        # The caller has the flow already, and this would run the user's file for it again.
+        scope["run_path"] = lambda _: defaultdict(str)
         with torch.random.fork_rng(devices=[]):
             scope["test_model"](check_model)
 
 
+def keywords_for(flow: Flow, flow_code: str, others: Mapping[str, Any]) -> dict[str, str]:
+    """Those of `check_model`, as code. Without `flow_code`, the flow is known by its name."""
+    delegates = flow.backend.delegate or flow.partitioner is not None
+    values = {"flow": flow.name, **others, **({"accelerated": False} if delegates else {})}
+    keywords = {name: repr(value) for name, value in values.items()}
+    return {**keywords, "flow": flow_code or keywords["flow"]}
+
+
 def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> ModelTest:
-    """`keywords` are those of `check_model`, as code."""
     inputs = [number for number, leaf in graph.leaves.items() if leaf.role == "input"]
-    lines = ["import torch", "from torch import nn", ""]
-    if any("inf" in code for code in draft.code.values()):
-        lines[1] = "from torch import inf, nn"
+    used = " ".join([*draft.code.values(), *keywords.values()])
+    lines = [line for name, line in _IMPORTS.items() if re.search(rf"\b{name}\b", used)]
+    lines += ["import torch", "from torch import nn", ""]
     if draft.data:
         lines += ['DATA = torch.load(__file__.removesuffix(".py") + ".pt")', ""]
     lines += ["", "class Model(nn.Module):"]

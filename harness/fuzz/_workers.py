@@ -49,6 +49,10 @@ class _Worker:
 
 class Workers:
     def __init__(self, board: Board, flow: Flow, most: int, compile_seconds: float) -> None:
+        # Here a broken install is blamed on no graph, and the workers need import nothing.
+        flow.backend.compiler(flow.options)
+        flow.backend.load(flow.options)
+        flow.require_places()
         self._board, self._flow, self._most, self._seconds = board, flow, most, compile_seconds
         self._folder = tempfile.TemporaryDirectory(prefix="et-hil-fuzz-")
         self._waiting: deque[tuple[ModelTest, Callback]] = deque()

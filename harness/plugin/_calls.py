@@ -21,7 +21,7 @@ from harness.plugin._session import judging, observe
 from harness.program import CompileOptions, ModelAndInputs, Program, Request, Stream
 from harness.run import Board, Run
 from harness.size import BudgetNotCheckedWarning, BudgetResult, Budgets, Usage
-from harness.verdict import ElementBounds, Tolerance, Verdict, check, keeping_wrong_conversion
+from harness.verdict import ElementBounds, Tolerance, Verdict, check, compile_keeping_failure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +128,7 @@ class EvaluateModel:
                 test=item.nodeid,
                 seed=seed_of(item),
                 on_verdict=record,
-                default_flow=_default_flow(config),
+                default_flow=default_flow(config),
                 **given(arguments, _ModelAndData),
             )
         item.add_report_section("call", "evaluation", str(found))
@@ -139,16 +139,16 @@ def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> Request:
     request = Request(
         board=benches(config)[0].type,
         weights=config.option.hil_weights,
-        default_flow=_default_flow(config),
+        default_flow=default_flow(config),
         **given(arguments, ModelAndInputs),
     )
     test = getattr(config.stash.get(RUNNING, None), "nodeid", "")
-    with keeping_wrong_conversion(results_folder(config) / "failures", test):
-        request.program  # noqa: B018
+    failures = results_folder(config) / "failures"
+    compile_keeping_failure(request, failures, test, config.option.hil_board)
     return request
 
 
-def _default_flow(config: pytest.Config) -> Flow | str:
+def default_flow(config: pytest.Config) -> Flow | str:
     """The test's own `flow` parameter, or else the first of --flow."""
     if own := own_flow(config.stash.get(RUNNING, None)):
         return own

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from harness.flows import Flow
     from harness.plugin._bench_call import BenchModel
     from harness.plugin._calls import CheckModel, CompileModel, EvaluateModel
+    from harness.plugin._fuzz_call import Fuzz
     from harness.run import Board
 
 # With this many, one large image costs less than growing a small one.
@@ -88,6 +89,14 @@ def evaluate(request: pytest.FixtureRequest, board: Board) -> EvaluateModel:
     from harness.plugin._calls import EvaluateModel
 
     return EvaluateModel(request.node, board)
+
+
+@pytest.fixture
+def fuzz(request: pytest.FixtureRequest, board: Board) -> Fuzz:
+    """`fuzz(flow=, graphs=, seed=, only=, ...)` checks generated graphs for new causes."""
+    from harness.plugin._fuzz_call import Fuzz
+
+    return Fuzz(request.node, board)
 
 
 @pytest.fixture

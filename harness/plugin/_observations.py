@@ -32,10 +32,12 @@ SEED = pytest.StashKey[int]()
 KEEP_LAST_RUN = pytest.StashKey[Callable[..., Any]]()
 # The command that repeats that run.
 REPLAY = pytest.StashKey[str]()
+# Whether generated graphs passed on the board. They leave no results.
+RAN_GRAPHS = pytest.StashKey[bool]()
 # On the config, while a test runs.
 RUNNING = pytest.StashKey[pytest.Item]()
 
-BOARD_FIXTURES = {"board", "check_model", "bench", "evaluate"}
+BOARD_FIXTURES = {"board", "check_model", "bench", "evaluate", "fuzz"}
 # harness.upstream gives it to every test, to have it recorded.
 UPSTREAM_FIXTURE = "_hil_upstream"
 _FIXTURES = BOARD_FIXTURES | {"compile_model", UPSTREAM_FIXTURE}

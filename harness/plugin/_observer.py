@@ -11,7 +11,14 @@ import pytest
 
 from harness._text import printable, remarks, steps_taken
 from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
-from harness.plugin._observations import BOARD_FIXTURES, OBSERVATIONS, REPLAY, SEED, our_fixtures
+from harness.plugin._observations import (
+    BOARD_FIXTURES,
+    OBSERVATIONS,
+    RAN_GRAPHS,
+    REPLAY,
+    SEED,
+    our_fixtures,
+)
 
 if TYPE_CHECKING:
     from harness.bench import Measurement  # noqa: F401
@@ -159,6 +166,7 @@ class Observer:
             "attempts": attempts,
             "steps": dict(steps),
             "remarks": remarks.take(),
+            "ran_graphs": item.stash.get(RAN_GRAPHS, False),
             # A test may pass by expecting the board to refuse a program, and so have no result.
             "used_board": test.needs_board and (test.status == "passed" or test.failed_on_board),
         }

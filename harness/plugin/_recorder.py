@@ -100,7 +100,7 @@ class Recorder:
         self._remarks = Remarks()
         self._measured: dict[str, str] = {}
         self._deselected: set[str] = config.pluginmanager.get_plugin("hil-observer").deselected  # type: ignore[union-attr]
-        self._needs_board = self._used_board = self._cut_short = False
+        self._needs_board = self._used_board = self._ran_graphs = self._cut_short = False
         self._other_failures = 0
 
     def pytest_sessionstart(self) -> None:
@@ -130,6 +130,7 @@ class Recorder:
             self._steps.update(carried["steps"])
             self._remarks.add(carried["remarks"])
             self._used_board |= carried["used_board"]
+            self._ran_graphs |= carried["ran_graphs"]
             if "measured" in carried:
                 self._measured[report.nodeid] = carried["measured"]
             *earlier, last = carried["attempts"]
@@ -167,7 +168,8 @@ class Recorder:
             selection=selection_of(self._config, self._deselected),
             cut_short=self._cut_short or bool(session.shouldfail),
             other_failures=self._other_failures,
-            needs_results=self._config.option.hil_require_board or unused,
+            needs_results=(self._config.option.hil_require_board or unused)
+            and not self._ran_graphs,
         )
         gate = None if stopped or self._cut_short else self._baseline
         with self._noting_faults():

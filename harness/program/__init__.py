@@ -14,6 +14,7 @@ from harness.program._contents import (
     why_fell_back,
     without_own_parts,
 )
+from harness.program._kept_model import KeptModel, keep_model, load_kept_model
 from harness.program._known_bugs import forms, known_bug_of, note_of
 from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import (
@@ -95,6 +96,7 @@ __all__ = [
     "FreeLabel",
     "Grid",
     "Instruction",
+    "KeptModel",
     "ListSpec",
     "Method",
     "MethodNames",
@@ -124,10 +126,12 @@ __all__ = [
     "is_code",
     "is_compiled",
     "is_rounded_float",
+    "keep_model",
     "kernel_allowances",
     "kernel_signature",
     "known_bug_of",
     "load_inputs",
+    "load_kept_model",
     "load_model",
     "load_named",
     "load_sample",

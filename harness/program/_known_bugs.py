@@ -52,11 +52,12 @@ def recognizing_known_bugs(
     except ModelFailure as error:
         bug = _first_that_strikes(source.flow.backend, error.cause, Scene(), source)
         if bug and source.flow.has_own_parts:
+            without = ""
             try:
                 compile_again(replace(source, flow=source.flow.without_own_parts()))
-                bug = None
             except ModelFailure as plain:
-                bug = bug if plain.cause.known_bug == bug.name else None
+                without = plain.cause.known_bug
+            bug = bug if without == bug.name else None
         if bug:
             error.because(known_bug=bug.name).message += f"\n{note_of(bug)}"
         raise

@@ -153,10 +153,14 @@ class Request(ModelAndInputs):
         model, _, name = self._found
         if isinstance(model, Program):
             return model
-        name = self.name or name
         flow = find_flow(self.flow or self.default_flow)
-        with _naming(name or type(model).__name__, flow), quiet():
-            return self._compiled(model, name, self._set_up(flow))
+        with _naming(self.name or name or type(model).__name__, flow), quiet():
+            expected = self.accelerated, self.not_accelerated
+            claims = [x if isinstance(x, bool | None) else as_claims(x) for x in expected]
+            program = _program_of(self.source)
+            if self.source.flow.accelerates:
+                _require_acceleration(program, self.source.flow, *claims)
+            return program
 
     def _set_up(self, flow: Flow) -> Flow:
         options = given(self, FlowOptions)
@@ -169,9 +173,11 @@ class Request(ModelAndInputs):
         }
         return flow.with_options(**known).for_weights(self.weights)
 
-    def _compiled(self, model: Any, name: str | None, flow: Flow) -> Program:
-        expected = self.accelerated, self.not_accelerated
-        claims = [each if isinstance(each, bool | None) else as_claims(each) for each in expected]
+    @cached_property
+    def source(self) -> Source:
+        """For the harness: all that compiling depends on."""
+        model, _, name = self._found
+        flow = self._set_up(find_flow(self.flow or self.default_flow))
         samples = self._samples_by_method()
         calibration = dict(samples)
         if flow.quantizes or self.calibration is not None:
@@ -179,11 +185,9 @@ class Request(ModelAndInputs):
 
         from harness.program.compiler import snapshot
 
-        source = snapshot(model, name, flow, samples, calibration, _or_named(self.dynamic_shapes))
-        program = _program_of(replace(source, is_cached=self.is_cached))
-        if flow.accelerates:
-            _require_acceleration(program, flow, *claims)
-        return program
+        shapes = _or_named(self.dynamic_shapes)
+        source = snapshot(model, self.name or name, flow, samples, calibration, shapes)
+        return replace(source, is_cached=self.is_cached)
 
     def _calibrating(self, model: Any, samples: Samples) -> Samples:
         """With the states that the float model reaches, where outputs are fed back."""

@@ -5,7 +5,7 @@ from harness.verdict._check import check, check_bundled, check_in_parts, replay
 from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
 from harness.verdict._elsewhere import judge_given
-from harness.verdict._keeping import keep_run, keeping_wrong_conversion
+from harness.verdict._keeping import compile_keeping_failure, keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
 from harness.verdict._tolerance import ElementBounds, Tolerance
 from harness.verdict._verdict import Verdict
@@ -22,6 +22,7 @@ __all__ = [
     "check",
     "check_bundled",
     "check_in_parts",
+    "compile_keeping_failure",
     "decibels",
     "dump_tensors",
     "judge_given",

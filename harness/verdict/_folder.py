@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import count
@@ -19,7 +19,7 @@ import numpy as np
 
 from harness._system import write_atomically
 from harness.errors import BenchFault, Cause, ModelFailure
-from harness.program import Program, ScalarSpec, numpy_dtype
+from harness.program import Program, ScalarSpec, keep_model, numpy_dtype
 from harness.verdict._judge import Results
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
@@ -93,6 +93,18 @@ class FailureFolder:
         self._save_manifest()
         if evidence:
             self._save_evidence(evidence)
+        if not trial.expected_is_given:
+            own = trial.tolerance
+            bounds = {
+                "atol": own.atol,
+                "rtol": own.rtol,
+                "lsb": own.lsb if own.lsb_is_given else None,
+            }
+            samples = [trial.samples[number] for number in self._shown] or trial.samples[:1]
+            with suppress(Exception):  # Only `--shrink` needs it, and says so if it is missing.
+                keep_model(
+                    self.path, program, samples, {k: v for k, v in bounds.items() if v is not None}
+                )
 
     def save_cause(self, cause: Cause) -> None:
         """Apart from the trial, which is saved before the diagnosis can go wrong."""

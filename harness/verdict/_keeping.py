@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.errors import Cause, ModelFailure, WrongConversion
 from harness.lab import board_types
-from harness.program import as_samples
+from harness.program import Request, as_samples, keep_model
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._folder import FailureFolder, new_folder
@@ -22,6 +23,8 @@ from harness.verdict._trial import Trial
 if TYPE_CHECKING:
     from harness.program import Array, Program
     from harness.run import Board, Evidence
+
+_MOST_SAMPLES_KEPT = 16
 
 
 def evidence_of(board: Board, notes: list[str]) -> Evidence | None:
@@ -66,10 +69,29 @@ def keeping_wrong_conversion(failures: Path | None, name: str) -> Iterator[None]
         notes: list[str] = []
         with noting_failure(f"Writing a failure folder in {failures}", notes):
             if failures is not None:
-                folder = new_folder(Path(failures), name)
+                error.logs = folder = new_folder(Path(failures), name)
                 (folder / "explanation.txt").write_text(f"{error}\n", encoding="utf-8")
                 notes += save_report(folder / "partition", error.files)
         error.message = "\n".join([error.message, *notes])
+        raise
+
+
+def compile_keeping_failure(request: Request, failures: Path, name: str, board: str) -> Program:
+    """The request's program. A model that its compiler fails on gets a folder, to be shrunk."""
+    try:
+        with keeping_wrong_conversion(failures, name):
+            return request.program
+    except ModelFailure as error:
+        if error.cause.kind in ("compiler error", "mismatch"):
+            with suppress(Exception):  # The failure itself is what the user must see.
+                samples = list(islice(request.samples, _MOST_SAMPLES_KEPT))
+                keep_model(
+                    folder := error.logs or new_folder(failures, name), request.source, samples, {}
+                )
+                command = shlex.join(
+                    ["et-hil", "replay", str(folder), "--shrink", "--board", board]
+                )
+                error.message += f"\nTo find the least of it that fails: {command}"
         raise
 
 

@@ -30,7 +30,7 @@ def recognized(
     """The cause with its `known_bug`, if it has one, and what to say of that."""
     sample = min(sample, len(trial.methods) - 1)
     method = trial.methods[sample]
-    at = method.instructions[index] if index in range(len(method.instructions)) else None
+    at = next((each for each in method.instructions if each.index == index), None)
     bug = known_bug_of(trial.program, cause, method, at, reads_infinity=reads_infinity)
     # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
     is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
     from harness.program.compiler._cache_key import content_digest
     from harness.program.compiler._compile import compile_source
-    from harness.program.compiler._export import buffer_stamps, export_methods
+    from harness.program.compiler._export import buffer_stamps, export_methods, static_export
     from harness.program.compiler._graphs_of import GraphsOf
     from harness.program.compiler._quantize import callable_graph, is_quantized, restoring_state
     from harness.program.compiler._source import (
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         copy_module,
         flat,
         layout_of,
+        like_example,
         refilled,
         snapshot,
     )
@@ -51,10 +52,12 @@ __all__ = [
     "is_quantized",
     "kernel_signature",
     "layout_of",
+    "like_example",
     "refilled",
     "register_operators",
     "restoring_state",
     "snapshot",
+    "static_export",
     "unsteady_model",
     "with_reference",
 ]

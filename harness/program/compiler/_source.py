@@ -229,14 +229,18 @@ def _normalized(sample: tuple[Any, ...]) -> Sample:
 
 def _all_like(source: Source, method: str, samples: Sequence[tuple[Any, ...]]) -> Sequence[Sample]:
     if not isinstance(samples, StoredSamples):
-        return [_like(source, method, sample, number) for number, sample in enumerate(samples)]
+        return [
+            like_example(source, method, sample, number) for number, sample in enumerate(samples)
+        ]
     rows = {len(value) for value in flat(source.examples[method]) if getattr(value, "ndim", 0)}
     stored = samples.in_batches_of(max(rows)) if len(rows) == 1 and max(rows) > 1 else samples
-    return LazySequence(len(stored), lambda number: _like(source, method, stored[number], number))
+    return LazySequence(
+        len(stored), lambda number: like_example(source, method, stored[number], number)
+    )
 
 
-def _like(source: Source, method: str, sample: tuple[Any, ...], number: int) -> Sample:
-    """A calibration sample in the structure and layouts of the example."""
+def like_example(source: Source, method: str, sample: tuple[Any, ...], number: int) -> Sample:
+    """A sample in the structure and layouts of the example."""
     example = source.examples[method]
     patterns = flat(example)
     copies = [_dense(value, None) for value in source.signatures[method].bind(sample, method)]
