@@ -9,18 +9,33 @@ WRONG_VALUES = "mismatch|unrepeatable"
 BUGS = (
     KnownBug(
         "mixed-dim-orders",
-        "the exporter gives tensors of several dim orders, or of an odd one, to a kernel that "
-        "wants them all contiguous or all channels-last.",
+        "the exporter gives a channels-last tensor and a contiguous one to a kernel that wants "
+        "one dim order.",
         "refused",
         "aten::(?!convolution).*",
         "tensor_util",
-        lambda scene: scene.has_other_layout,
+        lambda scene: scene.has_mixed_layouts,
+    ),
+    KnownBug(
+        "odd-dim-order",
+        "the exporter gives a tensor a dim order that is neither contiguous nor channels-last, as "
+        "it does for a size of one, and the kernel takes no other.",
+        "refused",
+        place="tensor_util",
+        strikes=lambda scene: scene.has_odd_layout,
+    ),
+    KnownBug(
+        "portable-refuses-channels-last",
+        "this kernel takes only contiguous tensors, and the exporter gives it a channels-last one.",
+        "refused",
+        "native_batch_norm_legit_no_training",
+        strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(
         "portable-ignores-dim-order",
         "this kernel reads a channels-last tensor as if it were contiguous.",
         WRONG_VALUES,
-        "aten::(constant_pad_nd|cat|add)",
+        "aten::(constant_pad_nd|cat|add|copy|native_layer_norm)",
         strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(

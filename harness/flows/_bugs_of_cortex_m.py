@@ -2,10 +2,32 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._bugs_of_core import WRONG_VALUES
-from harness.flows._known_bug import KnownBug, shape_of
+from harness.flows._known_bug import KnownBug, given_to, shape_of
+
+if TYPE_CHECKING:
+    from torch.fx import Node
 
 _ERROR = "compiler error"
+_FUSES = ("add", "sub", "linear", "conv2d", "conv_transpose2d")
+
+
+def _has_number(node: Node) -> bool:
+    return writes_its_argument(node.target) and isinstance(node.args[1], int | float)
+
+
+def _leaves_out_zero(node: Node) -> bool:
+    if (
+        short_name_of(node) not in ("clamp", "hardtanh")
+        or short_name_of(node.args[0]) not in _FUSES
+    ):
+        return False
+    bounds = {name[:3]: bound for name, bound in given_to(node).items()}
+    return bool(bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
+
 
 BUGS = (
     KnownBug(
@@ -63,5 +85,35 @@ BUGS = (
         "MatmulToBmmPass cannot take a parameter as an operand of matmul.",
         _ERROR,
         place=r"matmul_to_bmm_pass.py:call_operator \(AttributeError",
+    ),
+    KnownBug(
+        "pad-rank-5",
+        "a pad of more than four dimensions is quantized, and then cannot be lowered.",
+        _ERROR,
+        place="aten_to_cortex_m_pass.py:_get_pad_replacement",
+        strikes=lambda scene: len(shape_of(scene.node)) > 4,
+    ),
+    KnownBug(
+        "in-place-with-number",
+        "an in-place operator with a number is quantized without that number.",
+        _ERROR,
+        "add|sub|mul|div",
+        r"aten_to_cortex_m_pass.py:_get_\w+_replacement \(KeyError",
+        lambda scene: _has_number(scene.node),
+    ),
+    KnownBug(
+        "broadcast-after-permute",
+        "the quantizer takes a tensor with a size of one for channels-last, and its broadcast "
+        "for one over channels, which the kernel's own check then does not.",
+        _ERROR,
+        place=r"operators.py:quantized_(add|mul)_meta \(AssertionError",
+        strikes=lambda scene: len({shape_of(each) for each in scene.node.all_input_nodes}) > 1,
+    ),
+    KnownBug(
+        "clamp-not-fused",
+        "a clamp that leaves out zero is quantized with the operator before it, and then not "
+        "fused, so that both are left to work on integers.",
+        f"{WRONG_VALUES}|refused|{_ERROR}|missing kernel",
+        strikes=lambda scene: any(map(_leaves_out_zero, [scene.node, *scene.node.users])),
     ),
 )

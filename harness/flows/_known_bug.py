@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from torch.fx import Node
 
 
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
 class Form(NamedTuple):
     shape: tuple[int, ...]
     dim_order: tuple[int, ...]
@@ -35,7 +38,8 @@ class Scene:
     reads_infinity: bool = False
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
-    node: Node | None = None
+    node: Any = None
+    """A rule that asks something of it, where there is none, does not strike."""
     nodes: Sequence[Node] = field(default=(), repr=False)
     """All operators of the model, as it was exported."""
 
@@ -46,6 +50,14 @@ class Scene:
     @property
     def has_other_layout(self) -> bool:
         return not all(each.is_contiguous for each in self.tensors)
+
+    @property
+    def has_odd_layout(self) -> bool:
+        return any(not x.is_contiguous and x.dim_order != _CHANNELS_LAST for x in self.tensors)
+
+    @property
+    def has_mixed_layouts(self) -> bool:
+        return len({each.is_contiguous for each in self.tensors}) > 1
 
     def any_node(self, names: str, holds: Callable[[Node], object] = bool) -> bool:
         """Whether the model has an operator of one of these names for which that holds."""

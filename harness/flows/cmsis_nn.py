@@ -151,12 +151,12 @@ class CortexM(Quantized):
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
         """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
         operator, name = super().operator_of(node, passes), operator_name(node.target)
-        grids = node.meta.get("input_qparams"), node.meta.get("output_qparams")
+        grids = node.meta.get("input_qparams") or {}, node.meta.get("output_qparams") or {}
         # These passes leave an operator that works on the integers as they are.
         is_final = "AtenToCortexMPass" in passes or (
             "QuantizedClampActivationPass" in passes and name == "aten::clamp"
         )
-        if is_final or not all(grids) or not name.startswith("aten::"):
+        if is_final or not any(grids) or not name.startswith("aten::"):
             return operator
         return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
 
@@ -207,7 +207,8 @@ def _between_grids(
         return (value.float() - zero.float()) * scale.float()
 
     result = operator(*(real(x, inputs.get(i)) for i, x in enumerate(args)), **kwargs)
-    if not isinstance(result, torch.Tensor) or not result.is_floating_point():
+    # An operator and the activation that is yet to be fused with it have one grid each.
+    if not (outputs and isinstance(result, torch.Tensor) and result.is_floating_point()):
         return result
     grid = outputs[0]
     return (result / grid.scale).round().add(grid.zp).clamp(grid.qmin, grid.qmax).to(grid.dtype)

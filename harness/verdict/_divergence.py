@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from harness._graphs import short_name
 from harness.program import Quantization, TensorSpec, kernel_allowances
 from harness.verdict._compare import TensorComparison, compare, is_integral
 from harness.verdict._describe import amount, describe
@@ -100,6 +101,8 @@ class Walk:
                 call := PartitionCall(partition, program, self.method, step)
             )
             alone = dict(zip(instruction.outputs, call.expected, strict=True))
+        elif short_name(instruction.name).startswith("empty"):
+            alone = step.outputs  # Whatever it holds is right.
         else:
             alone = result_of(program, instruction, step.inputs, name)
         if not alone:

@@ -11,12 +11,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness import ModelFailure, Unsupported
+from harness.flows import built_in_flows
 from harness.image import Install
 
 FILE = Path(__file__).parents[1] / "suites" / "known_bugs.toml"
 UNSUPPORTED = "unsupported: "
 
-_REQUIRED = {"reason", "executorch", "message", "tests"}
+_REQUIRED = {"executorch", "tests"}
+_DESCRIPTIONS = ({"known_bug"}, {"reason", "message"})
+KNOWN = {bug.name: bug for flow in built_in_flows() for bug in flow.backend.known_bugs}
 _OPTIONAL = {"runtime", "mended_in_runtime"}
 _RUNTIMES = {"any", "host", "cortex-m"}
 
@@ -27,9 +30,11 @@ def entries(path=FILE):
     tables = tomllib.loads(path.read_text())
     found = [(kind != "bug", e) for kind in ("bug", "unsupported") for e in tables.get(kind, [])]
     for _, entry in found:
-        if set(entry) - _OPTIONAL != _REQUIRED or entry.get("runtime", "any") not in _RUNTIMES:
+        has_keys = set(entry) - _OPTIONAL in [_REQUIRED | each for each in _DESCRIPTIONS]
+        if not has_keys or entry.get("runtime", "any") not in _RUNTIMES:
             raise pytest.UsageError(
-                f"In {path}, an entry needs {sorted(_REQUIRED)}, and may have {sorted(_OPTIONAL)}. "
+                f"In {path}, an entry needs {sorted(_REQUIRED)}, and either known_bug or a reason "
+                f"and a message. It may have {sorted(_OPTIONAL)}. "
                 f"A runtime is one of {sorted(_RUNTIMES)}. This one does not: {entry}"
             )
     return found
@@ -46,9 +51,15 @@ def mark_for(test, bench, path=FILE):
             and not _is_mended(entry, bench)
         ):
             kind = Unsupported if unsupported else ModelFailure
+            name = entry.get("known_bug")
+            reason = KNOWN[name].text if name else " ".join(entry["reason"].split())
             return pytest.mark.xfail(
-                reason=(UNSUPPORTED if unsupported else "") + " ".join(entry["reason"].split()),
-                raises=pytest.RaisesExc(kind, match=entry["message"]),
+                reason=(UNSUPPORTED if unsupported else "") + reason,
+                raises=pytest.RaisesExc(
+                    kind,
+                    match=entry.get("message"),
+                    check=lambda error, name=name: name in (None, error.cause.known_bug),
+                ),
                 strict=True,
             )
     return None
