@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
-import signal
-import sys
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
+from harness._system import become_worker
 from harness.errors import BenchFault
 
 _T = TypeVar("_T")
@@ -42,17 +39,7 @@ def run_jobs(jobs: Sequence[Callable[[], _T]], workers: int) -> list[_T]:
 def _start(jobs: Sequence[Callable[[], Any]]) -> None:
     global _jobs
     _jobs = jobs
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # The parent's thread pool did not survive the fork.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-
-
-def _die_with_parent() -> None:
-    """An orphan would keep the board's lock, which it inherited."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-    os._exit(1)
+    become_worker()
 
 
 def _run(index: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import multiprocessing
 import os
 import pickle
@@ -106,6 +107,7 @@ class Workers:
     def _serve(self, connection: Connection) -> None:
         become_worker()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        faulthandler.disable()  # A crash is a finding, and no news for the terminal.
         log.handlers.clear()
         remarks.take()
         remarks.is_covering = True
