@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from harness.flows._known_bug import KnownBug
+import numpy as np
+
+from harness.flows._known_bug import KnownBug, Scene
 
 WRONG_VALUES = "mismatch|unrepeatable"
+
+
+def _has_flat_group(scene: Scene) -> bool:
+    """Whether some values that share a mean lie close together, for their size."""
+    groups = scene.values_read[0].astype(float).reshape(np.prod(scene.results[1].shape), -1)
+    return bool((groups.var(1) < 0.1 * groups.mean(1) ** 2).any())
+
 
 BUGS = (
     KnownBug(
@@ -50,7 +59,22 @@ BUGS = (
         "quantize_per_tensor does not saturate an infinity.",
         "mismatch",
         "quantized_decomposed::quantize_per_tensor",
-        strikes=lambda scene: scene.reads_infinity,
+        strikes=lambda scene: np.isinf(scene.values_read[0]).any(),
+    ),
+    KnownBug(
+        "variance-cancels",
+        "this kernel takes the variance as a difference of two large sums in float32, and loses "
+        "digits where the values lie close together.",
+        "mismatch",
+        "aten::native_(layer|group)_norm",
+        strikes=_has_flat_group,
+    ),
+    KnownBug(
+        "negative-pad",
+        "a negative pad is lowered, and the kernel refuses it.",
+        "refused",
+        "aten::constant_pad_nd|cortex_m::pad",
+        strikes=lambda scene: min(scene.arguments[1]) < 0,
     ),
     KnownBug(
         "convolution-3d",

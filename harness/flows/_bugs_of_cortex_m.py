@@ -77,7 +77,7 @@ BUGS = (
         "pool-without-batch",
         "a pool of an image without a batch dimension is lowered to a kernel that needs one.",
         _ERROR,
-        place=r"operators.py:quantized_(avg|max)_pool2d_meta",
+        place=r"operators.py:\w+_(avg|max)_pool2d_",
         strikes=lambda scene: len(shape_of(scene.node)) == 3,
     ),
     KnownBug(

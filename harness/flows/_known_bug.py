@@ -13,6 +13,8 @@ from harness.errors import Cause
 if TYPE_CHECKING:
     from torch.fx import Node
 
+    from harness.flows._partition import Array
+
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -35,7 +37,8 @@ class Scene:
     results: Sequence[Form] = ()
     arguments: Sequence[Any] = ()
     """The instruction's numbers and lists of numbers, by position. None for a tensor."""
-    reads_infinity: bool = False
+    values_read: Sequence[Array] = ()
+    """What it read on the board, if its result was wrong."""
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
     node: Any = None

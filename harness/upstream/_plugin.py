@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import sys
 from collections import Counter
 from collections.abc import Generator, Iterator
 
@@ -17,6 +19,29 @@ _CPU = pytest.StashKey[str]()
 _RUNNER = pytest.StashKey[Runner]()
 # An attribute of a report, which pytest-xdist carries from a worker.
 _REACHED_BOARD = "hil_reached_board"
+# A property of each test of OpInfo: how many of its samples ended in which way.
+SAMPLE_OUTCOMES = "opinfo_samples"
+FEW_SAMPLES = 3
+
+
+def _sample_count(text: str) -> int:
+    if text.casefold() == "all":
+        return sys.maxsize
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("give a whole number from 1, or all")
+    return int(text)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("executorch-hil").addoption(
+        "--opinfo-samples",
+        dest="hil_opinfo_samples",
+        metavar="N",
+        type=_sample_count,
+        default=FEW_SAMPLES,
+        help="in harness.upstream.opinfo, so many samples of each operator and dtype, or all "
+        f"(default: {FEW_SAMPLES})",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,6 +89,21 @@ def pytest_runtest_makereport(
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    _count_samples(terminalreporter)
+    _count_tests(terminalreporter)
+
+
+def _count_samples(terminalreporter: pytest.TerminalReporter) -> None:
+    tally: Counter[str] = Counter()
+    for report in (each for reports in terminalreporter.stats.values() for each in reports):
+        if getattr(report, "when", "") == "call":
+            tally.update(dict(report.user_properties).get(SAMPLE_OUTCOMES, {}))
+    if tally:
+        terminalreporter.section("OpInfo's samples")
+        terminalreporter.line(", ".join(f"{n:,} {outcome}" for outcome, n in tally.most_common()))
+
+
+def _count_tests(terminalreporter: pytest.TerminalReporter) -> None:
     outcomes: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
     for outcome, reports in terminalreporter.stats.items():
         for report in reports:

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from harness.errors import Cause, HarnessError, ModelFailure
 from harness.program import OperatorOrigin, forms
 from harness.verdict import _interpreter
@@ -20,6 +18,7 @@ from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
     from harness.errors import Culprit, FailureKind, FailureStage
+    from harness.program import Array
     from harness.run import Board, Step
 
 _FINDINGS: dict[Culprit, str] = {
@@ -54,8 +53,8 @@ class Diagnosis:
     origin: OperatorOrigin | None = None
     sample: int = 0
     instruction: int | None = None
-    reads_infinity: bool = False
-    """Whether that instruction does."""
+    values_read: Sequence[Array] = ()
+    """By that instruction."""
     wrong_pass: str = ""
     host: Results | None = None
     report: Mapping[str, bytes] = field(default_factory=dict)
@@ -174,8 +173,7 @@ def _step_through(
         at = divergence.step.instruction
         diagnosis.sample, diagnosis.instruction = sample, at.index
         diagnosis.origin = OperatorOrigin(at.name, at.module, at.source)
-        floats = (x for x in divergence.step.inputs.values() if x.dtype.kind == "f")
-        diagnosis.reads_infinity = any(np.isinf(each).any() for each in floats)
+        diagnosis.values_read = list(divergence.step.inputs.values())
     again = walk.outputs()
     if again is not None and not trial.compare([actual[sample]], [again], [sample]).passed:
         diagnosis.blame("board", "The board differs, and from itself.")

@@ -48,6 +48,7 @@ class Walk:
 
     def __init__(self, trial: Trial, sample: int, steps: Sequence[Step]) -> None:
         self.trial, self.method, self.steps = trial, trial.methods[sample], steps
+        self._sample = sample
         self.alone: list[tuple[Step, TensorComparison]] = []
         """Each result against PyTorch's from the board's own inputs."""
         self.chained: list[tuple[Step, TensorComparison]] = []
@@ -78,6 +79,18 @@ class Walk:
                 else _is_rounding(comparison)
                 for step, comparison in self.alone
             )
+        )
+
+    @property
+    def is_as_wrong_in_pytorch(self) -> bool:
+        """Whether PyTorch, running these instructions, returns the board's wrong outputs."""
+        trial, sample = self.trial, self._sample
+        ours, theirs = self.outputs(by_pytorch=True), self.outputs()
+        return (
+            ours is not None
+            and theirs is not None
+            and trial.compare([theirs], [ours], [sample]).passed
+            and not trial.compare([ours], [trial.expected[sample]], [sample]).passed
         )
 
     def partition_call(self, step: Step | None) -> PartitionCall | None:
@@ -178,6 +191,8 @@ def find_divergence(walk: Walk) -> Divergence:
         for step, c in walk.alone
         if c.quantization and step.instruction.engine not in DELEGATES and not _is_rounding(c)
     ]
+    if biased and walk.is_as_wrong_in_pytorch:
+        biased = []
     allowed = [call.step for call in walk.partition_calls if call.only_rounds]
     unexcused = [(step, c) for step, c in walk.alone if not any(step is each for each in allowed)]
     bounded = walk.alone if own.lsb_is_given else unexcused

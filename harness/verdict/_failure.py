@@ -197,8 +197,8 @@ class Failure:
         only_bounds = judgement.comparisons and not judgement.misses
         cause = diagnosis.cause("bound missed" if only_bounds else "mismatch")
         with noting_failure("Looking among the known bugs", notes):
-            at, is_infinite = (diagnosis.sample, diagnosis.instruction), diagnosis.reads_infinity
-            cause, known = recognized(board, checked, cause, *at, reads_infinity=is_infinite)
+            at = diagnosis.sample, diagnosis.instruction
+            cause, known = recognized(board, checked, cause, *at, diagnosis.values_read)
             lines += known
         lines += [*how_it_was_made(trial.program, board.cpu), *notes]
         if folder:

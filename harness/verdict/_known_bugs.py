@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from harness.verdict._rewrites import find_wrong_rewrite
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Instruction, Method
+    from harness.program import Array, Instruction, Method
     from harness.run import Board
 
 
@@ -24,14 +25,13 @@ def recognized(
     cause: Cause,
     sample: int,
     index: int | None,
-    *,
-    reads_infinity: bool = False,
+    values_read: Sequence[Array] = (),
 ) -> tuple[Cause, list[str]]:
     """The cause with its `known_bug`, if it has one, and what to say of that."""
     sample = min(sample, len(trial.methods) - 1)
     method = trial.methods[sample]
     at = next((each for each in method.instructions if each.index == index), None)
-    bug = known_bug_of(trial.program, cause, method, at, reads_infinity=reads_infinity)
+    bug = known_bug_of(trial.program, cause, method, at, values_read)
     # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
     is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)
     with suppress(HarnessError):

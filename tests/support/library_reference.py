@@ -29,6 +29,8 @@ DESCRIBED = {
         Run.stack_bytes OpCount FunctionCount""",
     "harness.verdict": """check check_bundled replay Tolerance Tolerance() Verdict
         Verdict.raise_on_mismatch WeakReferenceWarning""",
+    "harness.fuzz": """fuzz shrink FuzzOptions FuzzReport FuzzReport.new
+        FuzzReport.raise_on_new_causes Finding""",
     "harness.evaluate": """evaluate Bounds Bounds() BoundMissed Evaluation Evaluation.worst_layer
         Evaluation.error_grows Layer""",
     "harness.size": """measure_size Size Size.fits Size.memory_bytes Size.product_ram_bytes

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import MISSING
 
 from harness._options import declared
+from harness.fuzz import FuzzOptions
 from harness.plugin._bench_call import BenchArguments
 from harness.plugin._calls import CheckArguments, EvaluateArguments
 from harness.program import ModelAndInputs
@@ -40,6 +41,7 @@ def _keyword_sections():
         ("compile_model", ModelAndInputs),
         ("bench", BenchArguments),
         ("evaluate", EvaluateArguments),
+        ("fuzz", FuzzOptions),
     ):
         shared = ", ".join(f"`{each.name}`" for each in declared(options) if each in described)
         yield f"### Keywords of `{fixture}`\n"
