@@ -15,7 +15,7 @@ from harness.program import DTYPE_CODES
 with quiet():
     from torch.testing._internal.common_methods_invocations import op_db
 
-ENTRIES = {entry.full_name: entry for entry in op_db}
+ENTRIES: dict[str, Any] = {entry.full_name: entry for entry in op_db}
 # PyTorch flags the others whose output is memory that nothing has written.
 _UNINITIALISED = ("resize_", "resize_as_")
 
@@ -94,7 +94,7 @@ def _topk(
     return (values, named) if ordered else (values.topk(k, dim)[0], named.topk(k, dim)[0])
 
 
-class _NotingChance(TorchDispatchMode):
+class _NotingChance(TorchDispatchMode):  # type: ignore[no-untyped-call]
     is_random = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

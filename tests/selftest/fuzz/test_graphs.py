@@ -101,5 +101,5 @@ def test_an_operator_is_known_by_any_spelling(name):
 
 
 def test_an_unknown_operator_is_refused():
-    with pytest.raises(ModelFailure, match="(?s)no operator 'conv2b'.*conv2d"):
+    with pytest.raises(ModelFailure, match=r"(?s)no operator 'conv2b'.*conv2d"):
         operators_named(["conv2b"])
