@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from harness.flows._known_bug import KnownBug, Scene
 
 WRONG_VALUES = "mismatch|unrepeatable"
+_FOLDS_BATCH_NORM = "_fuse_(conv|linear)_bn_"
 
 
 def _has_flat_group(scene: Scene) -> bool:
     """Whether some values that share a mean lie close together, for their size."""
     groups = scene.values_read[0].astype(float).reshape(np.prod(scene.results[1].shape), -1)
     return bool((groups.var(1) < 0.1 * groups.mean(1) ** 2).any())
+
+
+def _broadcasts(scene: Scene) -> bool:
+    shapes = {each.shape for each in scene.operands}
+    with suppress(ValueError):
+        return len(shapes) > 1 and np.broadcast_shapes(*shapes) == scene.results[0].shape
+    return False
 
 
 BUGS = (
@@ -44,8 +54,15 @@ BUGS = (
         "portable-ignores-dim-order",
         "this kernel reads a channels-last tensor as if it were contiguous.",
         WRONG_VALUES,
-        "aten::(constant_pad_nd|cat|add|copy|native_layer_norm)",
+        "aten::(constant_pad_nd|cat|copy|native_layer_norm|unsqueeze_copy)",
         strikes=lambda scene: scene.has_other_layout,
+    ),
+    KnownBug(
+        "broadcast-ignores-dim-order",
+        "the portable kernels broadcast a channels-last tensor as if it were contiguous.",
+        WRONG_VALUES,
+        "aten::(?!convolution|native_|cat).*",
+        strikes=lambda scene: scene.has_other_layout and _broadcasts(scene),
     ),
     KnownBug(
         "view-of-channels-last",
@@ -71,10 +88,27 @@ BUGS = (
     ),
     KnownBug(
         "negative-pad",
-        "a negative pad is lowered, and the kernel refuses it.",
-        "refused",
+        "a negative pad is lowered. The portable kernel refuses it, and Cortex-M's pads wrongly.",
+        f"refused|bad memory access|{WRONG_VALUES}",
         "aten::constant_pad_nd|cortex_m::pad",
         strikes=lambda scene: min(scene.arguments[1]) < 0,
+    ),
+    KnownBug(
+        "batch-norm-with-second-reader",
+        "torchao folds a batch norm into the layer before it, though something else reads that "
+        "layer too.",
+        "mismatch",
+        place=_FOLDS_BATCH_NORM,
+        strikes=lambda scene: scene.any_node(
+            "batch_norm", lambda x: len(x.all_input_nodes[0].users) > 1
+        ),
+    ),
+    KnownBug(
+        "batch-norm-without-affine",
+        "torchao cannot fold a batch norm that has no weights into a linear layer.",
+        "compiler error",
+        place=r"utils.py:fold_bn_weights_into_linear_node \(TypeError",
+        strikes=lambda scene: scene.any_node("batch_norm", lambda x: x.args[1] is None),
     ),
     KnownBug(
         "convolution-3d",

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._bugs_of_core import WRONG_VALUES
-from harness.flows._known_bug import KnownBug, given_to, shape_of
+from harness.flows._known_bug import KnownBug, Scene, given_to, names_around, shape_of
 
 if TYPE_CHECKING:
     from torch.fx import Node
 
 _ERROR = "compiler error"
 _FUSES = ("add", "sub", "linear", "conv2d", "conv_transpose2d")
+_CLAMPS = ("relu", "relu6", "hardtanh", "clamp", "hardsigmoid")
+_SHARE_GRIDS = {"cat", "stack", "maximum", "minimum", "where"}
+# In PyTorch these give a float for an integer, and so the passes think that they do.
+_GIVE_FLOATS = set(
+    "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax".split()
+)
+_LEFT_ON_INTEGERS = "FoldAndAnnotateQParamsPass"
 
 
 def _has_number(node: Node) -> bool:
     return writes_its_argument(node.target) and isinstance(node.args[1], int | float)
 
 
-def _leaves_out_zero(node: Node) -> bool:
-    if (
-        short_name_of(node) not in ("clamp", "hardtanh")
-        or short_name_of(node.args[0]) not in _FUSES
-    ):
-        return False
-    bounds = {name[:3]: bound for name, bound in given_to(node).items()}
-    return bool(bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
+def _clamps_after(scene: Scene, names: Collection[str]) -> list[Node]:
+    """The operator at fault and its readers, if they clamp the result of one of these."""
+    clamps = (x for x in (scene.node, *scene.node.users) if short_name_of(x) in _CLAMPS)
+    return [each for each in clamps if short_name_of(each.args[0]) in names]
+
+
+def _has_wider_grid(clamp: Node) -> bool:
+    """A grid holds zero, and all that shares it."""
+    bounds = {name[:3]: bound for name, bound in given_to(clamp).items()}
+    is_shared = names_around(clamp, after=True) & _SHARE_GRIDS
+    return bool(is_shared or bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
 
 
 BUGS = (
@@ -36,6 +47,14 @@ BUGS = (
         WRONG_VALUES,
         "cortex_m::(maximum|minimum|quantized_linear|softmax|transpose)",
         strikes=lambda scene: scene.has_other_layout,
+    ),
+    KnownBug(
+        "operands-in-two-layouts",
+        "this kernel is given a channels-last operand and a contiguous one, and pairs their "
+        "elements as they lie in memory.",
+        WRONG_VALUES,
+        "cortex_m::quantized_(add|mul|div)",
+        strikes=lambda scene: scene.has_mixed_layouts,
     ),
     KnownBug(
         "transpose-identity",
@@ -111,9 +130,62 @@ BUGS = (
     ),
     KnownBug(
         "clamp-not-fused",
-        "a clamp that leaves out zero is quantized with the operator before it, and then not "
-        "fused, so that both are left to work on integers.",
-        f"{WRONG_VALUES}|refused|{_ERROR}|missing kernel",
-        strikes=lambda scene: any(map(_leaves_out_zero, [scene.node, *scene.node.users])),
+        "a clamp is quantized with the operator before it, and then not fused, because its grid "
+        "reaches past its bounds. Both are left to work on integers.",
+        "mismatch",
+        place=_LEFT_ON_INTEGERS,
+        strikes=lambda scene: any(map(_has_wider_grid, _clamps_after(scene, _FUSES))),
+    ),
+    KnownBug(
+        "activation-with-second-reader",
+        "an activation is quantized with the operator before it, and then not fused, because "
+        "something else reads that operator too.",
+        "mismatch",
+        place=_LEFT_ON_INTEGERS,
+        strikes=lambda scene: any(
+            len(each.all_input_nodes[0].users) > 1 for each in _clamps_after(scene, _FUSES)
+        ),
+    ),
+    KnownBug(
+        "function-taken-for-float",
+        "the quantized result of a div or a function is taken for a float. A later clamp keeps "
+        "its real bounds, and a function after that cannot be lowered.",
+        f"mismatch|{_ERROR}",
+        "|".join([*_CLAMPS, *_GIVE_FLOATS]),
+        f"{_LEFT_ON_INTEGERS}|operators.py:quantized_activation_meta",
+        lambda scene: names_around(scene.node, after=False) & _GIVE_FLOATS,
+    ),
+    KnownBug(
+        "comparison-with-number",
+        "a comparison is given quantized integers, and its number stays a real one.",
+        "mismatch",
+        "gt|ge|lt|le|eq|ne",
+        _LEFT_ON_INTEGERS,
+        lambda scene: isinstance(scene.node.args[1], int | float),
+    ),
+    KnownBug(
+        "window-of-contiguous",
+        "a convolution or pool is lowered to a kernel that wants channels-last, though the "
+        "operator before it gives a contiguous tensor.",
+        "refused",
+        "cortex_m::quantized_.*(conv|pool)2d",
+        strikes=lambda scene: scene.operands[0].is_contiguous,
+    ),
+    KnownBug(
+        "transposed-convolution-overrun",
+        "CMSIS-NN's arm_transpose_conv_s8 writes a stride of rows for each row of its input, even "
+        "where the padding leaves no room for them.",
+        f"bad memory access|crash|{WRONG_VALUES}",
+        "cortex_m::quantized_transpose_conv2d",
+        strikes=lambda scene: (
+            scene.arguments[4][0] > scene.operands[1].shape[1] - scene.arguments[3][0]
+        ),
+    ),
+    KnownBug(
+        "circular-padding",
+        "with circular padding, the Cortex-M passes leave a dequantize whose input is a float.",
+        "crash|refused",
+        "cortex_m::dequantize_per_tensor",
+        strikes=lambda scene: scene.any_node("pad", lambda x: "circular" in x.args),
     ),
 )

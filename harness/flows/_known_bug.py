@@ -84,6 +84,18 @@ def shape_of(node: Any) -> tuple[int, ...]:
     return tuple(getattr(getattr(node, "meta", {}).get("val"), "shape", ()))
 
 
+def names_around(node: Node, *, after: bool) -> set[str]:
+    """Of all the operators that depend on it, or else of those on which it depends."""
+    reached: set[Node] = set()
+    waiting = [node]
+    while waiting:
+        at = waiting.pop()
+        new = set(at.users if after else at.all_input_nodes) - reached
+        reached |= new
+        waiting += new
+    return set(map(short_name_of, reached))
+
+
 @dataclass(frozen=True)
 class KnownBug:
     name: str

@@ -64,7 +64,7 @@ def _traits(graph: Graph, draft: Draft, number: int) -> Iterator[Trait]:
     has_window = any(each.operator.is_window for each in graph.calls.values())
     yield (name,)
     yield name, "rank", values[0].ndim, has_window
-    yield name, "batch", values[0].shape[0] > 1
+    yield name, "batch", values[0].shape[:1] > (1,)
     yield name, "layouts", *sorted(layouts), values[0].is_contiguous()
     yield name, "broadcast", len({each.shape for each in values}) > 1, True in layouts
     yield name, "readers", len(graph.readers(number)), number in graph.outputs

@@ -92,7 +92,7 @@ def _explained(
         ).because(kind="compiler error", culprit="flow", **fields)
     line = users_line(str(root)) or (users[-1] if users else "")
     where += [f"At {line}."] if line and not at.operator else []
-    fields["source"] = at.source or line
+    fields["source"] = at.source if at.operator else line
     if "data-dependent" in str(root).lower():
         hint = "Export cannot follow Python that looks at a tensor's values. Use torch.cond."
     fields |= {"kind": "compiler error"} if flow else {"culprit": "model"}

@@ -1,0 +1,166 @@
+"""The least model for each known bug of ExecuTorch's. Each test fails while its bug lives."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tests.support.small_models import Calling
+
+pytestmark = pytest.mark.full
+in_float = pytest.mark.flows("float")
+in_int8 = pytest.mark.flows("int8")
+in_cmsis_nn = pytest.mark.flows("cmsis-nn")
+in_neutron = pytest.mark.flows("neutron")
+
+
+def channels_last(*shape):
+    return torch.randn(shape).to(memory_format=torch.channels_last)
+
+
+@in_float
+def test_mixed_dim_orders(check_model, flow):
+    check_model(Calling(torch.maximum), (channels_last(1, 2, 2, 2), torch.randn(1, 2, 2, 2)), flow=flow)
+
+
+@in_float
+def test_odd_dim_order(check_model, flow):
+    check_model(nn.Conv2d(2, 1, 1), channels_last(1, 2, 1, 2), flow=flow)
+
+
+@in_float
+def test_portable_refuses_channels_last(check_model, flow):
+    check_model(nn.BatchNorm2d(2).eval(), channels_last(1, 2, 2, 2), flow=flow)
+
+
+@in_float
+def test_portable_ignores_dim_order(check_model, flow):
+    check_model(Calling(lambda x: torch.cat([x, x], 1)), channels_last(1, 2, 2, 2), flow=flow)
+
+
+@in_float
+def test_broadcast_ignores_dim_order(check_model, flow):
+    inputs = channels_last(1, 2, 2, 2), channels_last(1, 2, 2, 1)
+    check_model(Calling(torch.mul), inputs, flow=flow)
+
+
+@in_float
+def test_view_of_channels_last(check_model, flow):
+    check_model(Calling(lambda x: x.relu().flatten(2).neg()), channels_last(1, 2, 2, 2), flow=flow)
+
+
+@in_int8
+def test_quantize_infinity(check_model, flow):
+    x, y = torch.tensor([1.0, -1.0, 2.0, -2.0]), torch.tensor([0.001, 0.001, 3.0, -3.0])
+    check_model(Calling(torch.div), (x, y), flow=flow)
+
+
+@in_float
+def test_variance_cancels(check_model, flow):
+    check_model(nn.LayerNorm(2), torch.tensor([[3.0, 3.01], [-1.0, 2.0]]), flow=flow)
+
+
+@in_float
+def test_negative_pad(check_model, flow):
+    check_model(Calling(lambda x: functional.pad(x, (-1, 1))), torch.randn(4), flow=flow)
+
+
+@in_float
+def test_convolution_3d(check_model, flow):
+    check_model(nn.Conv3d(1, 1, 1), torch.randn(1, 1, 2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_cortex_m_ignores_dim_order(check_model, flow):
+    check_model(nn.Linear(3, 2), channels_last(1, 2, 2, 3), flow=flow)
+
+
+@in_cmsis_nn
+def test_transpose_identity(check_model, flow):
+    check_model(Calling(lambda x: x.permute(0, 1)), torch.randn(2, 3), flow=flow)
+
+
+@in_cmsis_nn
+def test_transpose_rank_5(check_model, flow):
+    check_model(Calling(lambda x: x.permute(4, 3, 2, 1, 0)), torch.randn(2, 2, 2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_transposed_convolution_stride(check_model, flow):
+    check_model(nn.ConvTranspose2d(2, 2, 4, 2, 1), torch.randn(1, 2, 3, 3), flow=flow)
+
+
+@in_cmsis_nn
+def test_minimum_rank_5(check_model, flow):
+    check_model(Calling(torch.minimum), tuple(torch.randn(2, 2, 2, 2, 2, 2)), flow=flow)
+
+
+@in_cmsis_nn
+def test_unfused_hard_activation(check_model, flow):
+    check_model(nn.Hardswish(), torch.randn(8), flow=flow)
+
+
+@in_cmsis_nn
+def test_pool_without_batch(check_model, flow):
+    check_model(nn.AvgPool2d(2), torch.randn(2, 4, 4), flow=flow)
+
+
+class TimesParameter(nn.Linear):
+    def forward(self, x):
+        return x @ self.weight
+
+
+@in_cmsis_nn
+def test_matmul_of_parameter(check_model, flow):
+    check_model(TimesParameter(2, 2), torch.randn(2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_pad_rank_5(check_model, flow):
+    check_model(Calling(lambda x: functional.pad(x, (1, 0))), torch.randn(1, 1, 1, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_in_place_with_number(check_model, flow):
+    check_model(Calling(lambda x: x.neg().add_(2.0)), torch.randn(4), flow=flow)
+
+
+@in_cmsis_nn
+def test_broadcast_after_permute(check_model, flow):
+    inputs = torch.randn(1, 2, 2, 2), torch.randn(1, 2, 1, 1)
+    check_model(Calling(lambda x, y: x.permute(1, 3, 2, 0) + y), inputs, flow=flow)
+
+
+@in_cmsis_nn
+def test_clamp_not_fused(check_model, flow):
+    model = Calling(lambda x, y: functional.hardtanh(x + y, 0.3, 1.0))
+    check_model(model, (torch.randn(8), torch.randn(8)), flow=flow)
+
+
+@in_cmsis_nn
+def test_clamp_after_div(check_model, flow):
+    model = Calling(lambda x, y: (x / y).relu())
+    check_model(model, (torch.randn(8), torch.rand(8) + 0.5), flow=flow)
+
+
+class AlsoReturned(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y.relu(), y
+
+
+@in_cmsis_nn
+def test_activation_with_second_reader(check_model, flow):
+    check_model(AlsoReturned(4, 8), torch.randn(2, 4), flow=flow)
+
+
+@in_cmsis_nn
+def test_circular_padding(check_model, flow):
+    model = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular")
+    check_model(model, torch.randn(1, 2, 4), flow=flow)
+
+
+@in_neutron
+def test_clipped_before_sigmoid(check_model, flow):
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.Sigmoid())
+    check_model(model, 3 * torch.randn(1, 8, 4, 4), flow=flow)
