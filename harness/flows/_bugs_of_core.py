@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from harness.flows._known_bug import KnownBug, Scene
+from harness._graphs import short_name_of
+from harness.flows._known_bug import KnownBug, Scene, given_to
 
 WRONG_VALUES = "mismatch|unrepeatable"
 _FOLDS_BATCH_NORM = "_fuse_(conv|linear)_bn_"
@@ -23,6 +24,19 @@ def _broadcasts(scene: Scene) -> bool:
     with suppress(ValueError):
         return len(shapes) > 1 and np.broadcast_shapes(*shapes) == scene.results[0].shape
     return False
+
+
+def _has_argument_not_taken(scene: Scene) -> bool:
+    given, name = given_to(scene.node), short_name_of(scene.node)
+    if name in ("gather", "scatter"):
+        return scene.operands[1].dtype != "int64"
+    return bool(
+        name == "take_along_dim"  # With a negative index.
+        or given.get("non_blocking")
+        or given.get("onesided") is False
+        or isinstance(given.get("start"), bool)
+        or scene.results[0].dtype == "float64"
+    )
 
 
 BUGS = (
@@ -47,14 +61,14 @@ BUGS = (
         "portable-refuses-channels-last",
         "this kernel takes only contiguous tensors, and the exporter gives it a channels-last one.",
         "refused",
-        "native_batch_norm_legit_no_training",
+        "native_batch_norm_legit_no_training|full_like",
         strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(
         "portable-ignores-dim-order",
         "this kernel reads a channels-last tensor as if it were contiguous.",
         WRONG_VALUES,
-        "aten::(constant_pad_nd|cat|copy|native_layer_norm|unsqueeze_copy)",
+        "aten::(constant_pad_nd|cat|copy|native_layer_norm|nonzero|unsqueeze_copy)",
         strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(
@@ -109,6 +123,41 @@ BUGS = (
         "compiler error",
         place=r"utils.py:fold_bn_weights_into_linear_node \(TypeError",
         strikes=lambda scene: scene.any_node("batch_norm", lambda x: x.args[1] is None),
+    ),
+    KnownBug(
+        "dimension-of-scalar",
+        "this kernel does not take dimension 0 of a tensor that has none, as PyTorch does.",
+        "crash|refused",
+        "aten::(sum|cumsum|unfold_copy)",
+        strikes=lambda scene: scene.operands[0].shape == (),
+    ),
+    KnownBug(
+        "no-elements",
+        "for a tensor with no elements, this kernel aborts or leaves its output unwritten.",
+        f"crash|{WRONG_VALUES}",
+        "aten::(mm|amin|narrow_copy)",
+        strikes=lambda scene: any(0 in each.shape for each in scene.tensors),
+    ),
+    KnownBug(
+        "argument-not-taken",
+        "this kernel refuses an argument or a dtype that PyTorch takes and the exporter lets by.",
+        "refused",
+        "arange|fft_r2c|to_dim_order_copy|log_softmax|gather|scatter",
+        "op_|copy_ops_util|index_util",
+        _has_argument_not_taken,
+    ),
+    KnownBug(
+        "masked-select-broadcast",
+        "the output of masked_select is planned for its input, though the mask is larger.",
+        "refused",
+        "aten::masked_select",
+        strikes=lambda scene: np.prod(scene.operands[1].shape) > np.prod(scene.operands[0].shape),
+    ),
+    KnownBug(
+        "pool-gradient-not-cleared",
+        "the gradient of a max pool is added to an output that nothing has cleared.",
+        WRONG_VALUES,
+        "aten::max_pool2d_with_indices_backward",
     ),
     KnownBug(
         "convolution-3d",

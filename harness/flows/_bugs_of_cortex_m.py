@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._bugs_of_core import WRONG_VALUES
-from harness.flows._known_bug import KnownBug, Scene, given_to, names_around, shape_of
+from harness.flows._known_bug import KnownBug, Scene, given_to, reached_from, shape_of
 
 if TYPE_CHECKING:
     from torch.fx import Node
@@ -16,10 +15,10 @@ _ERROR = "compiler error"
 _FUSES = ("add", "sub", "linear", "conv2d", "conv_transpose2d")
 _CLAMPS = ("relu", "relu6", "hardtanh", "clamp", "hardsigmoid")
 _SHARE_GRIDS = {"cat", "stack", "maximum", "minimum", "where"}
-# In PyTorch these give a float for an integer, and so the passes think that they do.
-_GIVE_FLOATS = set(
-    "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax".split()
-)
+_FUNCTIONS = "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax"
+_WRONG_TYPE = r"operators.py:quantized_activation_meta|_ops.py:__call__ \(RuntimeError"
+# For inputs up to about 25. A larger error may be another bug.
+_STEPS_OF_A_ROUNDED_THREE = 4
 _LEFT_ON_INTEGERS = "FoldAndAnnotateQParamsPass"
 
 
@@ -27,17 +26,46 @@ def _has_number(node: Node) -> bool:
     return writes_its_argument(node.target) and isinstance(node.args[1], int | float)
 
 
-def _clamps_after(scene: Scene, names: Collection[str]) -> list[Node]:
-    """The operator at fault and its readers, if they clamp the result of one of these."""
-    clamps = (x for x in (scene.node, *scene.node.users) if short_name_of(x) in _CLAMPS)
-    return [each for each in clamps if short_name_of(each.args[0]) in names]
+def _is_to_fuse(node: Node) -> bool:
+    return short_name_of(node) in _CLAMPS and short_name_of(node.args[0]) in _FUSES
 
 
-def _has_wider_grid(clamp: Node) -> bool:
-    """A grid holds zero, and all that shares it."""
-    bounds = {name[:3]: bound for name, bound in given_to(clamp).items()}
-    is_shared = names_around(clamp, after=True) & _SHARE_GRIDS
+def _has_wider_grid(node: Node) -> bool:
+    """Than its bounds: a grid holds zero, and all that shares it."""
+    if not _is_to_fuse(node):
+        return False
+    bounds = {name[:3]: bound for name, bound in given_to(node).items()}
+    is_shared = _SHARE_GRIDS & set(map(short_name_of, reached_from(node, forwards=True)))
     return bool(is_shared or bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
+
+
+def _has_second_reader(node: Node) -> bool:
+    return _is_to_fuse(node) and len(node.all_input_nodes[0].users) > 1
+
+
+def _gives_floats(node: Node) -> bool:
+    """For integers, in PyTorch. The passes then think that it does."""
+    name = short_name_of(node)
+    has_real_bound = name == "clamp" and any(isinstance(each, float) for each in node.args)
+    return has_real_bound or name in _FUNCTIONS.split()
+
+
+def _follows_function(node: Node) -> bool:
+    return any(map(_gives_floats, reached_from(node, forwards=False)))
+
+
+def _leaves_floats(node: Node) -> bool:
+    is_stranded = short_name_of(node) in _CLAMPS and _follows_function(node)
+    return (
+        is_stranded or _has_wider_grid(node) or _has_second_reader(node) or "circular" in node.args
+    )
+
+
+def _is_after_floats(scene: Scene) -> bool:
+    if not scene.operands:
+        return any(map(_leaves_floats, reached_from(scene.node, forwards=False)))
+    is_given_floats = "dequantize" in scene.kernel and scene.operands[0].dtype == "float32"
+    return is_given_floats and any(map(_leaves_floats, scene.nodes))
 
 
 BUGS = (
@@ -100,6 +128,30 @@ BUGS = (
         strikes=lambda scene: len(shape_of(scene.node)) == 3,
     ),
     KnownBug(
+        "ceil-mode-with-padding",
+        "an average pool's padding becomes a pad of its own, and with ceil_mode the pool then "
+        "has a window too many, or another divisor.",
+        "mismatch",
+        "avg_pool2d",
+        "AtenToCortexMPass",
+        lambda scene: {"ceil_mode", "padding"} <= set(given_to(scene.node)),
+    ),
+    KnownBug(
+        "pool-after-float",
+        "a max pool and its activation are to share the grid of an input that has none.",
+        _ERROR,
+        "max_pool2d",
+        r"prepare.py:_find_root_edge_or_node \(KeyError",
+    ),
+    KnownBug(
+        "hardswish-rounds-three",
+        "the 3 in a hardswish is rounded to the grid of its input, which changes its gain.",
+        "mismatch",
+        "hardswish",
+        "DecomposeHardswishPass|AtenToCortexMPass",
+        lambda scene: scene.steps_off <= _STEPS_OF_A_ROUNDED_THREE,
+    ),
+    KnownBug(
         "matmul-of-parameter",
         "MatmulToBmmPass cannot take a parameter as an operand of matmul.",
         _ERROR,
@@ -132,28 +184,19 @@ BUGS = (
         "clamp-not-fused",
         "a clamp is quantized with the operator before it, and then not fused, because its grid "
         "reaches past its bounds. Both are left to work on integers.",
-        "mismatch",
-        place=_LEFT_ON_INTEGERS,
-        strikes=lambda scene: any(map(_has_wider_grid, _clamps_after(scene, _FUSES))),
+        "mismatch|missing kernel",
+        "aten::.*",
+        f"{_LEFT_ON_INTEGERS}|$",
+        strikes=lambda scene: any(map(_has_wider_grid, [scene.node, *scene.node.users])),
     ),
     KnownBug(
         "activation-with-second-reader",
         "an activation is quantized with the operator before it, and then not fused, because "
         "something else reads that operator too.",
-        "mismatch",
-        place=_LEFT_ON_INTEGERS,
-        strikes=lambda scene: any(
-            len(each.all_input_nodes[0].users) > 1 for each in _clamps_after(scene, _FUSES)
-        ),
-    ),
-    KnownBug(
-        "function-taken-for-float",
-        "the quantized result of a div or a function is taken for a float. A later clamp keeps "
-        "its real bounds, and a function after that cannot be lowered.",
-        f"mismatch|{_ERROR}",
-        "|".join([*_CLAMPS, *_GIVE_FLOATS]),
-        f"{_LEFT_ON_INTEGERS}|operators.py:quantized_activation_meta",
-        lambda scene: names_around(scene.node, after=False) & _GIVE_FLOATS,
+        "mismatch|missing kernel",
+        "aten::.*",
+        f"{_LEFT_ON_INTEGERS}|$",
+        strikes=lambda scene: any(map(_has_second_reader, [scene.node, *scene.node.users])),
     ),
     KnownBug(
         "comparison-with-number",
@@ -162,6 +205,14 @@ BUGS = (
         "gt|ge|lt|le|eq|ne",
         _LEFT_ON_INTEGERS,
         lambda scene: isinstance(scene.node.args[1], int | float),
+    ),
+    KnownBug(
+        "function-taken-for-float",
+        "the quantized result of a div or a function is taken for a float. A later clamp keeps "
+        "its real bounds, and other operators cannot be lowered.",
+        f"mismatch|{_ERROR}",
+        place=f"{_LEFT_ON_INTEGERS}|{_WRONG_TYPE}",
+        strikes=lambda scene: _follows_function(scene.node),
     ),
     KnownBug(
         "window-of-contiguous",
@@ -182,10 +233,12 @@ BUGS = (
         ),
     ),
     KnownBug(
-        "circular-padding",
-        "with circular padding, the Cortex-M passes leave a dequantize whose input is a float.",
-        "crash|refused",
-        "cortex_m::dequantize_per_tensor",
-        strikes=lambda scene: scene.any_node("pad", lambda x: "circular" in x.args),
+        "floats-among-integers",
+        "after circular padding, or an activation that is left on integers, an operator or a "
+        "dequantize is given floats for integers.",
+        f"crash|refused|mismatch|{_ERROR}",
+        "aten::.*|cortex_m::dequantize_per_tensor",
+        f"{_WRONG_TYPE}|AtenToCortexMPass|$",
+        _is_after_floats,
     ),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,12 +34,15 @@ class Form(NamedTuple):
 class Scene:
     """The instruction at fault, if one is, and the model's operator that it came from."""
 
+    kernel: str = ""
     operands: Sequence[Form] = ()
     results: Sequence[Form] = ()
     arguments: Sequence[Any] = ()
     """The instruction's numbers and lists of numbers, by position. None for a tensor."""
     values_read: Sequence[Array] = ()
     """What it read on the board, if its result was wrong."""
+    steps_off: float = math.inf
+    """Of the model's worst output, if that is quantized."""
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
     node: Any = None
@@ -84,16 +88,16 @@ def shape_of(node: Any) -> tuple[int, ...]:
     return tuple(getattr(getattr(node, "meta", {}).get("val"), "shape", ()))
 
 
-def names_around(node: Node, *, after: bool) -> set[str]:
-    """Of all the operators that depend on it, or else of those on which it depends."""
+def reached_from(node: Node, *, forwards: bool) -> set[Node]:
+    """All that depends on it, or else all on which it depends."""
     reached: set[Node] = set()
     waiting = [node]
     while waiting:
         at = waiting.pop()
-        new = set(at.users if after else at.all_input_nodes) - reached
+        new = set(at.users if forwards else at.all_input_nodes) - reached
         reached |= new
         waiting += new
-    return set(map(short_name_of, reached))
+    return reached
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class KnownBug:
     """Of failure, as a pattern. So are `operator`, with its namespace or without, and `place`."""
     operator: str = ".*"
     place: str = ".*"
-    """The check that failed, or the wrong pass."""
+    """The check that failed, or else the wrong pass."""
     strikes: Callable[[Scene], object] = lambda _: True
     """So that a new fault in the same place is not taken for it."""
 
@@ -113,5 +117,5 @@ class KnownBug:
         return bool(
             re.fullmatch(self.kinds, cause.kind)
             and any(re.fullmatch(self.operator, each) for each in spellings)
-            and any(re.match(self.place, each) for each in (cause.check, cause.wrong_pass))
+            and re.match(self.place, cause.check or cause.wrong_pass)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from harness._graphs import operator_name, operator_nodes, origin_fields
 from harness.errors import Cause, HarnessError, ModelFailure
 from harness.flows import Backend, Form, KnownBug, Scene
 from harness.program._program import Program
-from harness.program.pte import Array, Instruction, ListSpec, Method, TensorSpec
+from harness.program.pte import Instruction, ListSpec, Method, TensorSpec
 
 if TYPE_CHECKING:
     from harness.program.compiler import Source
@@ -26,13 +26,14 @@ def known_bug_of(
     cause: Cause,
     method: Method,
     instruction: Instruction | None,
-    values_read: Sequence[Array] = (),
+    seen: Scene,
 ) -> KnownBug | None:
     """Whoever caused it: the caller must rule out the user's own passes and kernels."""
-    scene = Scene(viewed=forms(method, method.views.values()), values_read=values_read)
+    scene = replace(seen, viewed=forms(method, method.views.values()))
     if instruction:
         scene = replace(
             scene,
+            kernel=instruction.name,
             operands=forms(method, instruction.inputs),
             results=forms(method, instruction.outputs),
             arguments=[_plain(method, index) for index in instruction.arguments],

@@ -6,7 +6,7 @@ pytest -p harness.upstream --pyargs harness.upstream.opinfo
 from __future__ import annotations
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,6 @@ import pytest
 
 from harness.errors import ModelFailure, Unsupported
 from harness.program import Program
-from harness.run import Board
-from harness.upstream._opinfo_bugs import known_bugs, must_fail
 from harness.upstream._opinfo_samples import (
     Calls,
     OpSample,
@@ -48,55 +46,45 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def test_opinfo(
     request: pytest.FixtureRequest,
-    board: Board,
     compile_model: Callable[..., Program],
     check_model: Callable[..., Any],
     flow: str,
     entry: str,
     dtype: str,
 ) -> None:
-    tally: Counter[str] = Counter()
-    bugs, checker = known_bugs(entry, board.benches[0]), _Checker(entry, compile_model, check_model)
+    checker = _Checker(entry, compile_model, check_model)
     reasons = [(each, why_left_out(entry, each)) for each in _chosen(entry, dtype, request.config)]
-    tally.update(f"left out ({why})" for _, why in reasons if why)
+    tally = Counter(f"left out ({why})" for _, why in reasons if why)
     samples = [each for each, why in reasons if not why]
-    failures: list[ModelFailure] = []
-    expected: dict[str, ModelFailure] = {}
-    unsupported: list[ModelFailure] = []
-    sound = [each for each in samples if each.number not in bugs]
-    for start in range(0, len(sound), _SHARING_A_PROGRAM):
-        for _, failure in checker.outcomes(sound[start : start + _SHARING_A_PROGRAM]):
-            if failure is None:
-                tally["passed"] += 1
-            else:
-                (unsupported if isinstance(failure, Unsupported) else failures).append(failure)
-    # Not after a new failure, which the history would then take for the known one.
-    for sample in (each for each in samples if each.number in bugs and not failures):
-        ((_, failure),), bug = checker.outcomes([sample]), bugs[sample.number]
-        if failure and bug.explains(failure.cause):
-            expected[bug.name] = failure
-            tally["failed as expected"] += 1
-        elif failure:
-            (unsupported if isinstance(failure, Unsupported) else failures).append(failure)
-        elif must_fail(flow, dtype):
-            pytest.fail(f"Sample {sample.number} passes, and is listed for the bug {bug.name}.")
-        else:
-            tally["passed"] += 1
-    tally.update({"failed": len(failures), "unsupported": len(unsupported)})
-    request.node.user_properties.append((SAMPLE_OUTCOMES, dict(+tally)))
-    if failures:
-        for other in failures[1:]:
+    failures: defaultdict[str, list[ModelFailure]] = defaultdict(list)
+    for start in range(0, len(samples), _SHARING_A_PROGRAM):
+        for _, failure in checker.outcomes(samples[start : start + _SHARING_A_PROGRAM]):
+            tally[_status(failure)] += 1
+            failures[_status(failure)] += [failure] if failure else []
+    request.node.user_properties.append((SAMPLE_OUTCOMES, dict(tally)))
+    if new := failures["failed"]:
+        for other in new[1:]:
             request.node.add_report_section("call", "failure of another sample", f"{other}\n")
-        raise failures[0]
-    if expected:
-        pytest.xfail(f"known bugs: {', '.join(expected)}")
+        raise new[0]
+    if known := failures["failed for a known bug"]:
+        pytest.xfail(", ".join(sorted({each.cause.known_bug for each in known})))
     if not tally["passed"]:
-        for first in unsupported[:1]:
+        for first in failures["unsupported"][:1]:
             try:
                 raise first
-            except Unsupported:  # As the context of the skip, it has the test recorded so.
+            except ModelFailure:  # As the context of the skip, it has the test recorded so.
                 pytest.skip(f"unsupported: {first.message}")
-        pytest.skip(", ".join(+tally) or "OpInfo has no sample")
+        pytest.skip(", ".join(tally) or "OpInfo has no sample")
+
+
+def _status(failure: ModelFailure | None) -> str:
+    if failure is None:
+        return "passed"
+    if failure.cause.known_bug:
+        return "failed for a known bug"
+    # Such as a batch norm in training mode.
+    is_not_for_boards = isinstance(failure, Unsupported) or failure.cause.culprit == "model"
+    return "unsupported" if is_not_for_boards else "failed"
 
 
 def _chosen(entry: str, dtype: str, config: pytest.Config) -> list[OpSample]:

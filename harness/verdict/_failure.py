@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import BenchFault, HarnessError
+from harness.flows import Scene
 from harness.verdict import _drift
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._diagnosis import (
@@ -198,7 +199,10 @@ class Failure:
         cause = diagnosis.cause("bound missed" if only_bounds else "mismatch")
         with noting_failure("Looking among the known bugs", notes):
             at = diagnosis.sample, diagnosis.instruction
-            cause, known = recognized(board, checked, cause, *at, diagnosis.values_read)
+            seen = Scene(values_read=diagnosis.values_read)
+            if (worst := judgement.worst()) and worst.comparison.quantization:
+                seen = replace(seen, steps_off=worst.comparison.largest)
+            cause, known = recognized(board, checked, cause, *at, seen)
             lines += known
         lines += [*how_it_was_made(trial.program, board.cpu), *notes]
         if folder:

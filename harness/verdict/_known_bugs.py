@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness.errors import Cause, HarnessError
+from harness.flows import Scene
 from harness.image import own_sources
 from harness.program import forms, known_bug_of, note_of, without_own_parts
 from harness.verdict._lowering import find_wrong_pass
@@ -15,7 +15,7 @@ from harness.verdict._rewrites import find_wrong_rewrite
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Array, Instruction, Method
+    from harness.program import Instruction, Method
     from harness.run import Board
 
 
@@ -25,13 +25,13 @@ def recognized(
     cause: Cause,
     sample: int,
     index: int | None,
-    values_read: Sequence[Array] = (),
+    seen: Scene | None = None,
 ) -> tuple[Cause, list[str]]:
     """The cause with its `known_bug`, if it has one, and what to say of that."""
     sample = min(sample, len(trial.methods) - 1)
     method = trial.methods[sample]
     at = next((each for each in method.instructions if each.index == index), None)
-    bug = known_bug_of(trial.program, cause, method, at, values_read)
+    bug = known_bug_of(trial.program, cause, method, at, seen or Scene())
     # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
     is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)
     with suppress(HarnessError):

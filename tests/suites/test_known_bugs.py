@@ -20,7 +20,9 @@ def channels_last(*shape):
 
 @in_float
 def test_mixed_dim_orders(check_model, flow):
-    check_model(Calling(torch.maximum), (channels_last(1, 2, 2, 2), torch.randn(1, 2, 2, 2)), flow=flow)
+    check_model(
+        Calling(torch.maximum), (channels_last(1, 2, 2, 2), torch.randn(1, 2, 2, 2)), flow=flow
+    )
 
 
 @in_float
@@ -68,6 +70,56 @@ def test_negative_pad(check_model, flow):
 @in_float
 def test_convolution_3d(check_model, flow):
     check_model(nn.Conv3d(1, 1, 1), torch.randn(1, 1, 2, 2, 2), flow=flow)
+
+
+class NormedAndNot(nn.Sequential):
+    def forward(self, x):
+        y = self[0](x)
+        return y, self[1](y)
+
+
+@in_int8
+def test_batch_norm_with_second_reader(check_model, flow):
+    model = NormedAndNot(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2, eps=1.0)).eval()
+    check_model(model, torch.randn(1, 2, 2, 2), flow=flow)
+
+
+@in_int8
+def test_batch_norm_without_affine(check_model, flow):
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2, affine=False)).eval()
+    check_model(model, torch.randn(2, 2), flow=flow)
+
+
+@in_float
+def test_dimension_of_scalar(check_model, flow):
+    check_model(Calling(lambda x: x.cumsum(0)), torch.tensor(2.0), flow=flow)
+
+
+@in_float
+def test_no_elements(check_model, flow):
+    check_model(Calling(lambda x: x.amin(0)), torch.randn(2, 0, 2), flow=flow)
+
+
+@in_float
+def test_argument_not_taken(check_model, flow):
+    inputs = torch.randn(4), torch.tensor([2, 0], dtype=torch.int32)
+    check_model(Calling(lambda x, index: x.gather(0, index)), inputs, flow=flow)
+
+
+@in_float
+def test_masked_select_broadcast(check_model, flow):
+    inputs = torch.randn(10), torch.ones(10, 10, dtype=torch.bool)
+    check_model(Calling(torch.masked_select), inputs, flow=flow)
+
+
+@in_float
+def test_pool_gradient_not_cleared(check_model, flow):
+    def gradient(x):
+        y, indices = functional.max_pool2d(x, 2, return_indices=True)
+        window = [2, 2], [2, 2], [0, 0], [1, 1], False
+        return torch.ops.aten.max_pool2d_with_indices_backward(y, x, *window, indices)
+
+    check_model(Calling(gradient), torch.randn(1, 1, 4, 4), flow=flow)
 
 
 @in_cmsis_nn
@@ -138,7 +190,7 @@ def test_clamp_not_fused(check_model, flow):
 
 
 @in_cmsis_nn
-def test_clamp_after_div(check_model, flow):
+def test_function_taken_for_float(check_model, flow):
     model = Calling(lambda x, y: (x / y).relu())
     check_model(model, (torch.randn(8), torch.rand(8) + 0.5), flow=flow)
 
@@ -155,9 +207,59 @@ def test_activation_with_second_reader(check_model, flow):
 
 
 @in_cmsis_nn
-def test_circular_padding(check_model, flow):
+def test_floats_among_integers(check_model, flow):
     model = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular")
     check_model(model, torch.randn(1, 2, 4), flow=flow)
+
+
+class ScaledAndPooled(nn.AvgPool2d):
+    def __init__(self):
+        super().__init__(2)
+        self.gain = nn.Parameter(torch.randn(1, 2, 2, 2))
+
+    def forward(self, x):
+        return super().forward(x), x * self.gain
+
+
+@in_cmsis_nn
+def test_operands_in_two_layouts(check_model, flow):
+    check_model(ScaledAndPooled(), torch.randn(1, 2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_ceil_mode_with_padding(check_model, flow):
+    check_model(nn.AvgPool2d(2, padding=1, ceil_mode=True), torch.randn(1, 2, 3, 3), flow=flow)
+
+
+@in_cmsis_nn
+def test_pool_after_float(check_model, flow):
+    model = nn.Sequential(nn.Softmax(0), nn.MaxPool2d(2), nn.ReLU6())
+    check_model(model, torch.randn(2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_hardswish_rounds_three(check_model, flow):
+    model = nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), nn.Hardswish())
+    nn.init.ones_(model[0].weight)
+    check_model(model, torch.linspace(-3, 20.5, 64).view(1, 1, 8, 8), flow=flow)
+
+
+@in_cmsis_nn
+def test_comparison_with_number(check_model, flow):
+    model = Calling(lambda x, y: torch.where(x > 0.1, x, y))
+    check_model(model, (torch.linspace(-1, 7, 32), -torch.ones(32)), flow=flow)
+
+
+@in_cmsis_nn
+def test_window_of_contiguous(check_model, flow):
+    model = nn.Sequential(nn.Linear(1, 1), nn.Conv2d(2, 1, 1))
+    check_model(model, torch.randn(1, 2, 2, 1), flow=flow)
+
+
+@in_cmsis_nn
+def test_transposed_convolution_overrun(check_model, flow):
+    model = nn.ConvTranspose2d(1, 5, 1, padding=1)
+    check_model(model, torch.randn(1, 1, 4, 8), flow=flow)
 
 
 @in_neutron
