@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness._graphs import short_name_of
+from harness._graphs import returns_a_view, short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, given_to
+
+if TYPE_CHECKING:
+    from torch.fx import Node
 
 WRONG_VALUES = "mismatch|unrepeatable"
 _FOLDS_BATCH_NORM = "_fuse_(conv|linear)_bn_"
@@ -39,6 +43,15 @@ def _has_argument_not_taken(scene: Scene) -> bool:
     )
 
 
+def _follows_shared_layer(norm: Node) -> bool:
+    layer = norm.all_input_nodes[0]
+    return any(len(each.users) > 1 for each in (layer, *layer.all_input_nodes[1:]))
+
+
+def _writes_through_view(node: Node) -> bool:
+    return writes_its_argument(node.target) and returns_a_view(node.all_input_nodes[0].target)
+
+
 BUGS = (
     KnownBug(
         "mixed-dim-orders",
@@ -68,7 +81,7 @@ BUGS = (
         "portable-ignores-dim-order",
         "this kernel reads a channels-last tensor as if it were contiguous.",
         WRONG_VALUES,
-        "aten::(constant_pad_nd|cat|copy|native_layer_norm|nonzero|unsqueeze_copy)",
+        "aten::(constant_pad_nd|cat|copy|native_layer_norm|nonzero|_log_softmax|unsqueeze_copy)",
         strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(
@@ -110,12 +123,10 @@ BUGS = (
     KnownBug(
         "batch-norm-with-second-reader",
         "torchao folds a batch norm into the layer before it, though something else reads that "
-        "layer too.",
+        "layer or its weights too.",
         "mismatch",
         place=_FOLDS_BATCH_NORM,
-        strikes=lambda scene: scene.any_node(
-            "batch_norm", lambda x: len(x.all_input_nodes[0].users) > 1
-        ),
+        strikes=lambda scene: scene.any_node("batch_norm", _follows_shared_layer),
     ),
     KnownBug(
         "batch-norm-without-affine",
@@ -123,6 +134,13 @@ BUGS = (
         "compiler error",
         place=r"utils.py:fold_bn_weights_into_linear_node \(TypeError",
         strikes=lambda scene: scene.any_node("batch_norm", lambda x: x.args[1] is None),
+    ),
+    KnownBug(
+        "write-through-view",
+        "quantization copies a view, so that an in-place operator no longer changes its base.",
+        "mismatch",
+        place="_convert_to_reference_decomposed_fx",
+        strikes=lambda scene: any(map(_writes_through_view, scene.nodes)),
     ),
     KnownBug(
         "dimension-of-scalar",

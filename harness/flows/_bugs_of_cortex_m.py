@@ -17,8 +17,6 @@ _CLAMPS = ("relu", "relu6", "hardtanh", "clamp", "hardsigmoid")
 _SHARE_GRIDS = {"cat", "stack", "maximum", "minimum", "where"}
 _FUNCTIONS = "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax"
 _WRONG_TYPE = r"operators.py:quantized_activation_meta|_ops.py:__call__ \(RuntimeError"
-# For inputs up to about 25. A larger error may be another bug.
-_STEPS_OF_A_ROUNDED_THREE = 4
 _LEFT_ON_INTEGERS = "FoldAndAnnotateQParamsPass"
 
 
@@ -114,6 +112,15 @@ BUGS = (
         strikes=lambda scene: len(scene.results[0].shape) > 4,
     ),
     KnownBug(
+        "minimum-of-one-column",
+        "the kernels of minimum and maximum broadcast wrongly if the last dimension has size one.",
+        WRONG_VALUES,
+        "cortex_m::(maximum|minimum)",
+        strikes=lambda scene: (
+            scene.results[0].shape[-1] == 1 and scene.operands[0].shape != scene.operands[1].shape
+        ),
+    ),
+    KnownBug(
         "unfused-hard-activation",
         "the Cortex-M backend keeps hardsigmoid and hardswish whole in order to fuse them, and "
         "alone they have no kernel.",
@@ -131,10 +138,12 @@ BUGS = (
         "ceil-mode-with-padding",
         "an average pool's padding becomes a pad of its own, and with ceil_mode the pool then "
         "has a window too many, or another divisor.",
-        "mismatch",
-        "avg_pool2d",
-        "AtenToCortexMPass",
-        lambda scene: {"ceil_mode", "padding"} <= set(given_to(scene.node)),
+        f"mismatch|{_ERROR}",
+        place="AtenToCortexMPass|operators.py",
+        strikes=lambda scene: any(
+            short_name_of(each) == "avg_pool2d" and {"ceil_mode", "padding"} <= set(given_to(each))
+            for each in (scene.node, *reached_from(scene.node, forwards=False))
+        ),
     ),
     KnownBug(
         "pool-after-float",
@@ -149,7 +158,8 @@ BUGS = (
         "mismatch",
         "hardswish",
         "DecomposeHardswishPass|AtenToCortexMPass",
-        lambda scene: scene.steps_off <= _STEPS_OF_A_ROUNDED_THREE,
+        # It is rounded twice, and divided by 6. A larger error is another bug.
+        lambda scene: scene.steps_off <= 3 + 255 * scene.step / 6,
     ),
     KnownBug(
         "matmul-of-parameter",

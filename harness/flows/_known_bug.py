@@ -43,6 +43,8 @@ class Scene:
     """What it read on the board, if its result was wrong."""
     steps_off: float = math.inf
     """Of the model's worst output, if that is quantized."""
+    step: float = 0
+    """The size of those steps."""
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
     node: Any = None

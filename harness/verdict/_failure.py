@@ -200,8 +200,8 @@ class Failure:
         with noting_failure("Looking among the known bugs", notes):
             at = diagnosis.sample, diagnosis.instruction
             seen = Scene(values_read=diagnosis.values_read)
-            if (worst := judgement.worst()) and worst.comparison.quantization:
-                seen = replace(seen, steps_off=worst.comparison.largest)
+            if (worst := judgement.worst()) and (grid := worst.comparison.quantization):
+                seen = replace(seen, steps_off=worst.comparison.largest, step=grid.scale)
             cause, known = recognized(board, checked, cause, *at, seen)
             lines += known
         lines += [*how_it_was_made(trial.program, board.cpu), *notes]

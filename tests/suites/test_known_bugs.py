@@ -90,6 +90,15 @@ def test_batch_norm_without_affine(check_model, flow):
     check_model(model, torch.randn(2, 2), flow=flow)
 
 
+@in_cmsis_nn
+def test_write_through_view(check_model, flow):
+    def change_a_column(x, y):
+        larger = torch.maximum(x, y)
+        return larger, functional.silu(larger.select(-1, 0), inplace=True)
+
+    check_model(Calling(change_a_column), (torch.randn(4, 2), torch.randn(4, 2)), flow=flow)
+
+
 @in_float
 def test_dimension_of_scalar(check_model, flow):
     check_model(Calling(lambda x: x.cumsum(0)), torch.tensor(2.0), flow=flow)
@@ -145,6 +154,12 @@ def test_transposed_convolution_stride(check_model, flow):
 @in_cmsis_nn
 def test_minimum_rank_5(check_model, flow):
     check_model(Calling(torch.minimum), tuple(torch.randn(2, 2, 2, 2, 2, 2)), flow=flow)
+
+
+@in_cmsis_nn
+def test_minimum_of_one_column(check_model, flow):
+    inputs = torch.linspace(-1, 1, 8).view(2, 4, 1), torch.tensor([-0.5, 0.5]).view(2, 1, 1)
+    check_model(Calling(torch.minimum), inputs, flow=flow)
 
 
 @in_cmsis_nn
