@@ -112,12 +112,12 @@ BUGS = (
         strikes=lambda scene: len(scene.results[0].shape) > 4,
     ),
     KnownBug(
-        "minimum-of-one-column",
-        "the kernels of minimum and maximum broadcast wrongly if the last dimension has size one.",
+        "minimum-per-plane",
+        "CMSIS-NN's minimum and maximum skip elements of an operand whose last two sizes are one.",
         WRONG_VALUES,
         "cortex_m::(maximum|minimum)",
-        strikes=lambda scene: (
-            scene.results[0].shape[-1] == 1 and scene.operands[0].shape != scene.operands[1].shape
+        strikes=lambda scene: any(
+            each.shape[-2:] == (1, 1) and max(each.shape) > 1 for each in scene.operands
         ),
     ),
     KnownBug(

@@ -157,8 +157,8 @@ def test_minimum_rank_5(check_model, flow):
 
 
 @in_cmsis_nn
-def test_minimum_of_one_column(check_model, flow):
-    inputs = torch.linspace(-1, 1, 8).view(2, 4, 1), torch.tensor([-0.5, 0.5]).view(2, 1, 1)
+def test_minimum_per_plane(check_model, flow):
+    inputs = torch.linspace(-1, 1, 24).view(2, 4, 3), torch.tensor([-0.5, 0.5]).view(2, 1, 1)
     check_model(Calling(torch.minimum), inputs, flow=flow)
 
 
