@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import math
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from harness._graphs import returns_a_view, short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, given_to
@@ -19,15 +17,14 @@ _FOLDS_BATCH_NORM = "_fuse_(conv|linear)_bn_"
 
 def _has_flat_group(scene: Scene) -> bool:
     """Whether some values that share a mean lie close together, for their size."""
-    groups = scene.values_read[0].astype(float).reshape(np.prod(scene.results[1].shape), -1)
+    groups = scene.values_read[0].astype(float).reshape(math.prod(scene.results[1].shape), -1)
     return bool((groups.var(1) < 0.1 * groups.mean(1) ** 2).any())
 
 
 def _broadcasts(scene: Scene) -> bool:
     shapes = {each.shape for each in scene.operands}
-    with suppress(ValueError):
-        return len(shapes) > 1 and np.broadcast_shapes(*shapes) == scene.results[0].shape
-    return False
+    pairs = (zip(each[::-1], scene.results[0].shape[::-1], strict=False) for each in shapes)
+    return len(shapes) > 1 and all(size in (1, full) for each in pairs for size, full in each)
 
 
 def _has_argument_not_taken(scene: Scene) -> bool:
@@ -103,7 +100,7 @@ BUGS = (
         "quantize_per_tensor does not saturate an infinity.",
         "mismatch",
         "quantized_decomposed::quantize_per_tensor",
-        strikes=lambda scene: np.isinf(scene.values_read[0]).any(),
+        strikes=lambda scene: (abs(scene.values_read[0]) == math.inf).any(),
     ),
     KnownBug(
         "variance-cancels",
@@ -116,7 +113,7 @@ BUGS = (
     KnownBug(
         "negative-pad",
         "a negative pad is lowered. The portable kernel refuses it, and Cortex-M's pads wrongly.",
-        f"refused|bad memory access|{WRONG_VALUES}",
+        f"refused|crash|bad memory access|{WRONG_VALUES}",
         "aten::constant_pad_nd|cortex_m::pad",
         strikes=lambda scene: min(scene.arguments[1]) < 0,
     ),
@@ -169,7 +166,9 @@ BUGS = (
         "the output of masked_select is planned for its input, though the mask is larger.",
         "refused",
         "aten::masked_select",
-        strikes=lambda scene: np.prod(scene.operands[1].shape) > np.prod(scene.operands[0].shape),
+        strikes=lambda scene: (
+            math.prod(scene.operands[1].shape) > math.prod(scene.operands[0].shape)
+        ),
     ),
     KnownBug(
         "pool-gradient-not-cleared",

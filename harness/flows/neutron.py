@@ -123,6 +123,9 @@ class Neutron(Quantized):
     def options_for(self, weights: str) -> Mapping[str, Any]:
         return {"fetch_constants_to_sram": weights == "flash"}
 
+    def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
+        return self.delegate in delegates
+
     def is_from_stand_in(self, pte: bytes) -> bool:
         return _STAND_IN_MICROCODE in pte
 

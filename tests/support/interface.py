@@ -68,7 +68,9 @@ def _of_callable(name, function):
 
 def _of_value(name, value):
     yield name
-    if inspect.isfunction(value) or (inspect.isclass(value) and "harness" in value.__module__):
+    if inspect.isfunction(inspect.unwrap(value)) or (
+        inspect.isclass(value) and "harness" in value.__module__
+    ):
         yield from _of_callable(name, value.__init__ if inspect.isclass(value) else value)
     if inspect.isclass(value) and "harness" in value.__module__:
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()

@@ -98,7 +98,7 @@ def test_a_bad_data_file_is_refused(damage, capsys):
     assert main(["evaluate", "net.py:make", "--flow", "float", "--data", "data.npz"]) == 1
     wanted = {
         "text labels": "not class numbers",
-        "cut short": "cannot be used",
+        "cut short": "data is damaged",
         "misnamed": "takes a, b",
     }
     assert wanted[damage] in capsys.readouterr().err
