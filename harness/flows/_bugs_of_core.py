@@ -78,7 +78,7 @@ BUGS = (
         "portable-ignores-dim-order",
         "this kernel reads a channels-last tensor as if it were contiguous.",
         WRONG_VALUES,
-        "aten::(constant_pad_nd|cat|copy|native_layer_norm|nonzero|_log_softmax|unsqueeze_copy)",
+        "aten::(constant_pad_nd|cat|copy|native_layer_norm|nonzero|flip|_log_softmax|unsqueeze_copy)",
         strikes=lambda scene: scene.has_other_layout,
     ),
     KnownBug(
@@ -112,10 +112,11 @@ BUGS = (
     ),
     KnownBug(
         "negative-pad",
-        "a negative pad is lowered. The portable kernel refuses it, and Cortex-M's pads wrongly.",
+        "a negative pad is lowered. The portable kernel and LiteRT refuse it, "
+        "and Cortex-M's pads wrongly.",
         f"refused|crash|bad memory access|{WRONG_VALUES}",
-        "aten::constant_pad_nd|cortex_m::pad",
-        strikes=lambda scene: min(scene.arguments[1]) < 0,
+        "constant_pad_nd|pad",
+        strikes=lambda scene: min((scene.arguments or scene.node.args)[1]) < 0,
     ),
     KnownBug(
         "batch-norm-with-second-reader",

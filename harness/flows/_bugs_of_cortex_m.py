@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
@@ -14,14 +15,16 @@ if TYPE_CHECKING:
 _ERROR = "compiler error"
 _FUSES = ("add", "sub", "linear", "conv2d", "conv_transpose2d")
 _CLAMPS = ("relu", "relu6", "hardtanh", "clamp", "hardsigmoid")
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _SHARE_GRIDS = {"cat", "stack", "maximum", "minimum", "where"}
 _FUNCTIONS = "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax"
 _WRONG_TYPE = r"operators.py:quantized_activation_meta|_ops.py:__call__ \(RuntimeError"
 _LEFT_ON_INTEGERS = "FoldAndAnnotateQParamsPass"
 
 
-def _has_number(node: Node) -> bool:
-    return writes_its_argument(node.target) and isinstance(node.args[1], int | float)
+def _is_in_place_without_grid(node: Node) -> bool:
+    is_state = getattr(node.args[0], "op", "") in ("placeholder", "get_attr")
+    return writes_its_argument(node.target) and (is_state or isinstance(node.args[1], int | float))
 
 
 def _is_to_fuse(node: Node) -> bool:
@@ -52,6 +55,12 @@ def _follows_function(node: Node) -> bool:
     return any(map(_gives_floats, reached_from(node, forwards=False)))
 
 
+def _clamps_linear_from_afar(node: Node) -> bool:
+    earlier = reached_from(node, forwards=False)
+    has_bias = any(short_name_of(x) == "linear" and "bias" in given_to(x) for x in earlier)
+    return has_bias and short_name_of(node) in _CLAMPS and not _is_to_fuse(node)
+
+
 def _leaves_floats(node: Node) -> bool:
     is_stranded = short_name_of(node) in _CLAMPS and _follows_function(node)
     return (
@@ -62,7 +71,8 @@ def _leaves_floats(node: Node) -> bool:
 def _is_after_floats(scene: Scene) -> bool:
     if not scene.operands:
         return any(map(_leaves_floats, reached_from(scene.node, forwards=False)))
-    is_given_floats = "dequantize" in scene.kernel and scene.operands[0].dtype == "float32"
+    is_for_integers = re.match("cortex_m::(?!quantize_per)", scene.kernel)
+    is_given_floats = bool(is_for_integers) and any(x.dtype == "float32" for x in scene.operands)
     return is_given_floats and any(map(_leaves_floats, scene.nodes))
 
 
@@ -176,11 +186,11 @@ BUGS = (
     ),
     KnownBug(
         "in-place-with-number",
-        "an in-place operator with a number is quantized without that number.",
+        "an in-place operator with a number, or on a buffer, is quantized without that operand.",
         _ERROR,
         "add|sub|mul|div",
         r"aten_to_cortex_m_pass.py:_get_\w+_replacement \(KeyError",
-        lambda scene: _has_number(scene.node),
+        lambda scene: _is_in_place_without_grid(scene.node),
     ),
     KnownBug(
         "broadcast-after-permute",
@@ -212,9 +222,12 @@ BUGS = (
         "comparison-with-number",
         "a comparison is given quantized integers, and its number stays a real one.",
         "mismatch",
-        "gt|ge|lt|le|eq|ne",
+        "|".join([*_COMPARISONS, "where"]),
         _LEFT_ON_INTEGERS,
-        lambda scene: isinstance(scene.node.args[1], int | float),
+        lambda scene: any(
+            short_name_of(each) in _COMPARISONS and isinstance(each.args[1], int | float)
+            for each in (scene.node, scene.node.args[0])
+        ),
     ),
     KnownBug(
         "function-taken-for-float",
@@ -223,6 +236,22 @@ BUGS = (
         f"mismatch|{_ERROR}",
         place=f"{_LEFT_ON_INTEGERS}|{_WRONG_TYPE}",
         strikes=lambda scene: _follows_function(scene.node),
+    ),
+    KnownBug(
+        "linear-taken-for-int32",
+        "the result of a linear layer with a bias is not taken for int8, so that a later clamp, "
+        "if it is not fused, keeps its real bounds.",
+        "mismatch",
+        place=_LEFT_ON_INTEGERS,
+        strikes=lambda scene: _clamps_linear_from_afar(scene.node),
+    ),
+    KnownBug(
+        "depthwise-padding-overrun",
+        "CMSIS-NN's arm_depthwise_conv_s8_opt clears a row of its scratch buffer for each row of "
+        "padding, even if the filter has fewer.",
+        f"bad memory access|crash|{WRONG_VALUES}",
+        "cortex_m::quantized_depthwise_conv2d",
+        strikes=lambda scene: scene.arguments[4][0] > scene.operands[1].shape[1],
     ),
     KnownBug(
         "window-of-contiguous",
@@ -247,8 +276,7 @@ BUGS = (
         "after circular padding, or an activation that is left on integers, an operator or a "
         "dequantize is given floats for integers.",
         f"crash|refused|mismatch|{_ERROR}",
-        "aten::.*|cortex_m::dequantize_per_tensor",
-        f"{_WRONG_TYPE}|AtenToCortexMPass|$",
-        _is_after_floats,
+        place=f"{_WRONG_TYPE}|AtenToCortexMPass|$",
+        strikes=_is_after_floats,
     ),
 )

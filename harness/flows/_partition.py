@@ -21,6 +21,8 @@ class WrongLayer:
     description: str
     operator: str = ""
     """The model's own, with its module and line."""
+    origin: tuple[str, ...] = ()
+    """The same as (operator, module, line), or nothing."""
 
 
 class Partition(ABC):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness._graphs import is_conversion, origin_text, short_name_of
+from harness._graphs import is_conversion, origin_fields, origin_text, short_name_of
 from harness.flows._partition import Array, Partition, WrongLayer
 from harness.flows._tflite import Network, Rounding, TfliteLayer
 
@@ -102,7 +102,8 @@ class TflitePartition(Partition):
             try:
                 outputs = layer.run(given)
             except (RuntimeError, ValueError) as error:
-                raise _Found(f"LiteRT refuses its {layer.kind}: {_one_line(error)}") from error
+                at = results.get(layer.output_names[0], [None])[0]
+                raise _Found(f"LiteRT refuses its {layer.kind}: {_one_line(error)}", at) from error
             if len(outputs) > 1 or (name := layer.output_names[0]) not in results:
                 return outputs
             (node, theirs), (ours,) = results[name], outputs
@@ -127,7 +128,9 @@ class TflitePartition(Partition):
                 if ours.shape != theirs.shape or _distance(ours, theirs) > 1:
                     raise _Found(f"Its output {number} {_how_far(ours, theirs)}.{reordered}", node)
         except _Found as found:
-            return WrongLayer(found.description, _origin(found.node))
+            if (at := _origin(found.node)) is None:
+                return WrongLayer(found.description)
+            return WrongLayer(found.description, origin_text(at), origin_fields(at))
         return None
 
 
@@ -179,10 +182,10 @@ def _integer_results(
     return named, [(node, values[node].numpy()) for node in returned]
 
 
-def _origin(node: Node | None) -> str:
+def _origin(node: Node | None) -> Node | None:
     while node and (is_conversion(short_name_of(node)) or not origin_text(node)):
         node = next(iter(node.all_input_nodes), None)
-    return origin_text(node) if node else ""
+    return node
 
 
 def _layouts(array: Array, shape: tuple[int, ...]) -> list[Array]:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable
@@ -109,6 +110,8 @@ class Workers:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         faulthandler.disable()  # A crash is a finding, and no news for the terminal.
         log.handlers.clear()
+        # What a compiler prints of one graph in thousands shows when the finding's test is run.
+        sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
         remarks.take()
         remarks.is_covering = True
         shared = Path(self._folder.name)

@@ -82,16 +82,12 @@ class Walk:
         )
 
     @property
-    def is_as_wrong_in_pytorch(self) -> bool:
-        """Whether PyTorch, running these instructions, returns the board's wrong outputs."""
-        trial, sample = self.trial, self._sample
-        ours, theirs = self.outputs(by_pytorch=True), self.outputs()
-        return (
-            ours is not None
-            and theirs is not None
-            and trial.compare([theirs], [ours], [sample]).passed
-            and not trial.compare([ours], [trial.expected[sample]], [sample]).passed
-        )
+    def is_wrong_in_pytorch(self) -> bool:
+        """Whether PyTorch, running these instructions, returns wrong outputs too."""
+        trial, sample, ours = self.trial, self._sample, self.outputs(by_pytorch=True)
+        if ours is None:
+            return False
+        return not trial.compare([ours], [trial.expected[sample]], [sample]).passed
 
     def partition_call(self, step: Step | None) -> PartitionCall | None:
         return next((call for call in self.partition_calls if call.step is step), None)
@@ -191,7 +187,7 @@ def find_divergence(walk: Walk) -> Divergence:
         for step, c in walk.alone
         if c.quantization and step.instruction.engine not in DELEGATES and not _is_rounding(c)
     ]
-    if biased and walk.is_as_wrong_in_pytorch:
+    if biased and walk.is_wrong_in_pytorch:
         biased = []
     allowed = [call.step for call in walk.partition_calls if call.only_rounds]
     unexcused = [(step, c) for step, c in walk.alone if not any(step is each for each in allowed)]
@@ -216,7 +212,8 @@ def find_divergence(walk: Walk) -> Divergence:
     if not walk.alone:
         return Divergence(unchecked or ["The program has no operator to examine."])
     lines = ["No single operator is off on the board's own inputs.", *unchecked]
-    if len(bounded) == len(walk.alone) and (drifted := _beyond(walk.chained, own)):
+    drifted = _beyond(walk.chained, own) if len(bounded) == len(walk.alone) else []
+    if drifted and not walk.is_wrong_in_pytorch:
         return Divergence([*lines, *_accumulation(walk, drifted[0][0].instruction, drifted[0][1])])
     return Divergence(lines, every_step_agrees=not unchecked)
 

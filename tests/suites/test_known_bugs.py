@@ -51,6 +51,12 @@ def test_view_of_channels_last(check_model, flow):
     check_model(Calling(lambda x: x.relu().flatten(2).neg()), channels_last(1, 2, 2, 2), flow=flow)
 
 
+@in_cmsis_nn
+def test_view_of_channels_last_is_not_put_down_to_the_rounding_of_a_pool(check_model, flow):
+    model = Calling(lambda x, y: functional.avg_pool2d(x, 2) @ y)
+    check_model(model, (torch.randn(1, 2, 12, 12), torch.randn(1, 2, 6, 2)), flow=flow)
+
+
 @in_int8
 def test_quantize_infinity(check_model, flow):
     x, y = torch.tensor([1.0, -1.0, 2.0, -2.0]), torch.tensor([0.001, 0.001, 3.0, -3.0])
@@ -210,6 +216,12 @@ def test_function_taken_for_float(check_model, flow):
     check_model(model, (torch.randn(8), torch.rand(8) + 0.5), flow=flow)
 
 
+@in_cmsis_nn
+def test_function_taken_for_float_by_a_clamp_that_clips_nothing(check_model, flow):
+    model = nn.Sequential(Calling(lambda x: x.rsqrt().clamp(0, 6)), nn.Linear(4, 2))
+    check_model(model, torch.rand(4) + 0.5, flow=flow)
+
+
 class AlsoReturned(nn.Linear):
     def forward(self, x):
         y = super().forward(x)
@@ -275,6 +287,19 @@ def test_window_of_contiguous(check_model, flow):
 def test_transposed_convolution_overrun(check_model, flow):
     model = nn.ConvTranspose2d(1, 5, 1, padding=1)
     check_model(model, torch.randn(1, 1, 4, 8), flow=flow)
+
+
+@in_cmsis_nn
+def test_linear_taken_for_int32(check_model, flow):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Flatten(0), nn.ReLU())
+    check_model(model, torch.randn(3, 4), flow=flow)
+
+
+@in_cmsis_nn
+def test_depthwise_padding_overrun(check_model, flow, board, monkeypatch):
+    monkeypatch.setattr(board, "sanitize", True)
+    model = nn.Conv2d(4, 4, (1, 3), groups=4, padding=2)
+    check_model(model, torch.randn(1, 4, 2, 2), flow=flow)
 
 
 @in_neutron

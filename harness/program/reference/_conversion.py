@@ -32,4 +32,4 @@ def require_right_conversion(
         "\n".join(lines),
         hint="Mend the converter, or keep that operator out of the partition with keep_on_cpu=.",
         files=partition.report(inputs, {"pytorch": outputs}),
-    )
+    ).because(**dict(zip(("operator", "layer", "source"), wrong.origin, strict=False)))
