@@ -64,7 +64,7 @@ BUGS = (
         "the exporter gives a tensor a dim order that is neither contiguous nor channels-last, as "
         "it does for a size of one, and the kernel takes no other.",
         "refused",
-        place="tensor_util",
+        place="tensor_util|NeutronBackend",
         strikes=lambda scene: scene.has_odd_layout,
     ),
     KnownBug(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug
 
 BUGS = (
@@ -12,5 +13,20 @@ BUGS = (
         "mismatch",
         place="MoveTrailingAuxiliaryOperatorIntoSeparateQDQClusterPass",
         strikes=lambda scene: scene.any_node("sigmoid tanh"),
+    ),
+    KnownBug(
+        "slice-after-softmax",
+        "a slice is given another grid than the softmax before it, which TFLite does not allow.",
+        "compiler error",
+        "slice",
+        "logger.py:e",
+        lambda scene: short_name_of(scene.node.args[0]) == "softmax",
+    ),
+    KnownBug(
+        "sigmoid-in-place",
+        "the quantizer has no pattern for an in-place sigmoid after a layer, and looks for one.",
+        "compiler error",
+        place=r"patterns.py:get_anchors \(KeyError",
+        strikes=lambda scene: scene.any_node("sigmoid", lambda x: writes_its_argument(x.target)),
     ),
 )

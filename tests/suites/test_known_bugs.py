@@ -306,3 +306,20 @@ def test_depthwise_padding_overrun(check_model, flow, board, monkeypatch):
 def test_clipped_before_sigmoid(check_model, flow):
     model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.Sigmoid())
     check_model(model, 3 * torch.randn(1, 8, 4, 4), flow=flow)
+
+
+@in_neutron
+def test_slice_after_softmax(check_model, flow):
+    check_model(Calling(lambda x: x.softmax(-1)[1:]), torch.randn(2), flow=flow, accelerated=False)
+
+
+@in_neutron
+def test_sigmoid_in_place(check_model, flow):
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), Calling(torch.sigmoid_))
+    check_model(model, torch.randn(1, 8, 2, 2), flow=flow)
+
+
+@in_neutron
+def test_negative_pad_in_litert(check_model, flow):
+    model = Calling(lambda x: functional.pad(x, (-1, 1)))
+    check_model(model, torch.randn(8), flow=flow, accelerated=False)
