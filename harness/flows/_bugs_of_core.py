@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from harness._graphs import returns_a_view, short_name_of, writes_its_argument
-from harness.flows._known_bug import KnownBug, Scene, given_to
+from harness.flows._known_bug import KnownBug, Scene, given_to, shape_of
 
 if TYPE_CHECKING:
     from torch.fx import Node
@@ -43,6 +43,13 @@ def _has_argument_not_taken(scene: Scene) -> bool:
 def _follows_shared_layer(norm: Node) -> bool:
     layer = norm.all_input_nodes[0]
     return any(len(each.users) > 1 for each in (layer, *layer.all_input_nodes[1:]))
+
+
+def _has_other_channels(norm: Node) -> bool:
+    """Than the rows of its layer's weights, or the columns for a transposed convolution."""
+    layer = norm.all_input_nodes[0]
+    is_grouped = "transpose" in short_name_of(layer) and "groups" in given_to(layer)
+    return is_grouped or any(len(shape_of(norm)) != len(shape_of(x)) for x in layer.args[1:2])
 
 
 def _writes_through_view(node: Node) -> bool:
@@ -132,6 +139,14 @@ BUGS = (
         "compiler error",
         place=r"utils.py:fold_bn_weights_into_linear_node \(TypeError",
         strikes=lambda scene: scene.any_node("batch_norm", lambda x: x.args[1] is None),
+    ),
+    KnownBug(
+        "batch-norm-of-other-channels",
+        "torchao folds a batch norm into a grouped transposed convolution, or into a layer whose "
+        "channels lie in another dimension, as if they matched.",
+        "mismatch|compiler error",
+        place=f"{_FOLDS_BATCH_NORM}|utils.py:fold_bn_weights",
+        strikes=lambda scene: scene.any_node("batch_norm", _has_other_channels),
     ),
     KnownBug(
         "write-through-view",

@@ -63,9 +63,8 @@ def _clamps_linear_from_afar(node: Node) -> bool:
 
 def _leaves_floats(node: Node) -> bool:
     is_stranded = short_name_of(node) in _CLAMPS and _follows_function(node)
-    return (
-        is_stranded or _has_wider_grid(node) or _has_second_reader(node) or "circular" in node.args
-    )
+    signs = _has_wider_grid, _has_second_reader, _clamps_linear_from_afar
+    return is_stranded or "circular" in node.args or any(sign(node) for sign in signs)
 
 
 def _is_after_floats(scene: Scene) -> bool:

@@ -96,6 +96,12 @@ def test_batch_norm_without_affine(check_model, flow):
     check_model(model, torch.randn(2, 2), flow=flow)
 
 
+@in_int8
+def test_batch_norm_of_other_channels(check_model, flow):
+    model = nn.Sequential(nn.ConvTranspose2d(4, 4, 1, groups=2), nn.BatchNorm2d(4)).eval()
+    check_model(model, torch.randn(1, 4, 2, 2), flow=flow)
+
+
 @in_cmsis_nn
 def test_write_through_view(check_model, flow):
     def change_a_column(x, y):
