@@ -258,7 +258,7 @@ BUGS = (
         "operator before it gives a contiguous tensor.",
         "refused",
         "cortex_m::quantized_.*(conv|pool)2d",
-        strikes=lambda scene: scene.operands[0].is_contiguous,
+        strikes=lambda scene: scene.operands[0].is_contiguous and short_name_of(scene.node.args[0]),
     ),
     KnownBug(
         "transposed-convolution-overrun",
