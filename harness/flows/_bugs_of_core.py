@@ -71,7 +71,7 @@ BUGS = (
         "the exporter gives a tensor a dim order that is neither contiguous nor channels-last, as "
         "it does for a size of one, and the kernel takes no other.",
         "refused",
-        place="tensor_util|NeutronBackend",
+        place="tensor_util|copy_ops_util|NeutronBackend",
         strikes=lambda scene: scene.has_odd_layout,
     ),
     KnownBug(

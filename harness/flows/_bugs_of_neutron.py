@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from harness._graphs import short_name_of, writes_its_argument
-from harness.flows._known_bug import KnownBug
+from harness.flows._known_bug import KnownBug, shape_of
 
 BUGS = (
     KnownBug(
@@ -28,5 +28,38 @@ BUGS = (
         "compiler error",
         place=r"patterns.py:get_anchors \(KeyError",
         strikes=lambda scene: scene.any_node("sigmoid", lambda x: writes_its_argument(x.target)),
+    ),
+    KnownBug(
+        "pool-1d-without-batch",
+        "a 1-D pool without a batch dimension becomes a TFLite pool of three dimensions.",
+        "mismatch",
+        "(max|avg)_pool1d",
+        strikes=lambda scene: len(shape_of(scene.node)) == 2,
+    ),
+    KnownBug(
+        "groups-with-same-padding",
+        "a grouped convolution is not split into its groups if its padding is 'same'.",
+        "compiler error",
+        "conv2d",
+        "convolution_converter.py:_convert_2d_conv",
+        lambda scene: "same" in scene.node.args,
+    ),
+    KnownBug(
+        "mean-in-other-format",
+        "the converter finds its own layouts at odds for a mean whose input a window reads too.",
+        "compiler error",
+        "mean",
+        "reduce_utils.py:get_dim_and_handle_io_formats",
+    ),
+    KnownBug(
+        "fused-pool-with-second-reader",
+        "the converter fuses an activation into a pool, and drops the pool's own result.",
+        "mismatch",
+        operator="",
+        place="$",
+        strikes=lambda scene: scene.any_node(
+            "relu relu6 hardtanh",
+            lambda x: "pool" in short_name_of(x.args[0]) and len(x.all_input_nodes[0].users) > 1,
+        ),
     ),
 )

@@ -43,6 +43,13 @@ class Network:
             values.update(zip(layer.outputs, results, strict=True))
         return [values[index] for index in graph.outputs]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether something computes each tensor that is read or returned."""
+        graph = self._model.subgraphs[0]
+        read = {*graph.outputs, *(index for layer in self.layers for index in layer.inputs)}
+        return read <= {*graph.inputs, *(index for layer in self.layers for index in layer.outputs)}
+
     @cached_property
     def layers(self) -> list[TfliteLayer]:
         return [TfliteLayer(self._model, each) for each in self._model.subgraphs[0].operators]

@@ -94,6 +94,8 @@ class TflitePartition(Partition):
         self, replaced: GraphModule, inputs: Sequence[Array]
     ) -> WrongLayer | None:
         """Each layer gets PyTorch's inputs, so that no rounding adds up and none needs allowing."""
+        if not self._network.is_whole:
+            return WrongLayer("It reads or returns a tensor that none of its layers computes.")
         results, wanted = _integer_results(replaced, inputs)
         reordered = ""
 

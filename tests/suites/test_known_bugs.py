@@ -78,7 +78,7 @@ def test_convolution_3d(check_model, flow):
     check_model(nn.Conv3d(1, 1, 1), torch.randn(1, 1, 2, 2, 2), flow=flow)
 
 
-class NormedAndNot(nn.Sequential):
+class WithFirstResult(nn.Sequential):
     def forward(self, x):
         y = self[0](x)
         return y, self[1](y)
@@ -86,7 +86,7 @@ class NormedAndNot(nn.Sequential):
 
 @in_int8
 def test_batch_norm_with_second_reader(check_model, flow):
-    model = NormedAndNot(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2, eps=1.0)).eval()
+    model = WithFirstResult(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2, eps=1.0)).eval()
     check_model(model, torch.randn(1, 2, 2, 2), flow=flow)
 
 
@@ -329,3 +329,28 @@ def test_sigmoid_in_place(check_model, flow):
 def test_negative_pad_in_litert(check_model, flow):
     model = Calling(lambda x: functional.pad(x, (-1, 1)))
     check_model(model, torch.randn(8), flow=flow, accelerated=False)
+
+
+@in_neutron
+def test_pool_1d_without_batch(check_model, flow):
+    check_model(nn.Sequential(nn.MaxPool1d(2)), torch.randn(1, 4), flow=flow, accelerated=False)
+
+
+@in_neutron
+def test_groups_with_same_padding(check_model, flow):
+    check_model(nn.Conv2d(2, 6, 1, groups=2, padding="same"), torch.randn(1, 2, 2, 2), flow=flow)
+
+
+@in_neutron
+def test_mean_in_other_format(check_model, flow):
+    def mean_and_larger(x):
+        y = x.transpose(0, -1)
+        return y.mean(-1, keepdim=True), functional.interpolate(y, scale_factor=2)
+
+    check_model(Calling(mean_and_larger), torch.randn(1, 1, 1, 1), flow=flow, accelerated=False)
+
+
+@in_neutron
+def test_fused_pool_with_second_reader(check_model, flow):
+    model = WithFirstResult(nn.MaxPool2d(2), nn.Hardtanh())
+    check_model(model, torch.randn(1, 1, 2, 2), flow=flow, accelerated=False)
