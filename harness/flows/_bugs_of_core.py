@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from harness._graphs import returns_a_view, short_name_of, writes_its_argument
+from harness._graphs import returns_a_view, short_name, short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, given_to, shape_of
 
 if TYPE_CHECKING:
@@ -28,15 +28,15 @@ def _broadcasts(scene: Scene) -> bool:
 
 
 def _has_argument_not_taken(scene: Scene) -> bool:
-    given, name = given_to(scene.node), short_name_of(scene.node)
-    if name in ("gather", "scatter"):
-        return scene.operands[1].dtype != "int64"
-    return bool(
-        name == "take_along_dim"  # With a negative index.
-        or given.get("non_blocking")
-        or given.get("onesided") is False
-        or isinstance(given.get("start"), bool)
-        or scene.results[0].dtype == "float64"
+    kernel = short_name(scene.kernel)
+    if kernel in ("gather", "scatter"):
+        may_be_negative = short_name_of(scene.node) == "take_along_dim"
+        return may_be_negative or scene.operands[1].dtype != "int64"
+    if kernel == "log_softmax":
+        return scene.results[0].dtype == "float64"
+    # A bool as the start, a transform that is not one-sided, or a copy that does not block.
+    return any(each is (kernel != "fft_r2c") for each in scene.arguments) or (
+        kernel == "arange" and any(each is False for each in scene.arguments)
     )
 
 
@@ -166,25 +166,30 @@ BUGS = (
         "no-elements",
         "for a tensor with no elements, this kernel aborts or leaves its output unwritten.",
         f"crash|{WRONG_VALUES}",
-        "aten::(mm|amin|narrow_copy)",
+        "aten::(mm|amin)",
         strikes=lambda scene: any(0 in each.shape for each in scene.tensors),
     ),
     KnownBug(
         "argument-not-taken",
         "this kernel refuses an argument or a dtype that PyTorch takes and the exporter lets by.",
         "refused",
-        "arange|fft_r2c|to_dim_order_copy|log_softmax|gather|scatter",
+        "arange|fft_r2c|to_dim_order|log_softmax|gather|scatter",
         "op_|copy_ops_util|index_util",
         _has_argument_not_taken,
     ),
     KnownBug(
         "masked-select-broadcast",
-        "the output of masked_select is planned for its input, though the mask is larger.",
+        "the output of masked_select is planned for its input, though the mask broadcasts it.",
         "refused",
         "aten::masked_select",
-        strikes=lambda scene: (
-            math.prod(scene.operands[1].shape) > math.prod(scene.operands[0].shape)
-        ),
+        strikes=lambda scene: scene.operands[0].shape != scene.operands[1].shape,
+    ),
+    KnownBug(
+        "narrow-negative-dim",
+        "narrow_copy does not count a negative dimension from the end.",
+        "crash",
+        "aten::narrow_copy",
+        strikes=lambda scene: scene.arguments[1] < 0,
     ),
     KnownBug(
         "pool-gradient-not-cleared",

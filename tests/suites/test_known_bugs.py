@@ -134,6 +134,11 @@ def test_masked_select_broadcast(check_model, flow):
 
 
 @in_float
+def test_narrow_negative_dim(check_model, flow):
+    check_model(Calling(lambda x: x.narrow_copy(-1, 1, 2)), torch.randn(2, 4), flow=flow)
+
+
+@in_float
 def test_pool_gradient_not_cleared(check_model, flow):
     def gradient(x):
         y, indices = functional.max_pool2d(x, 2, return_indices=True)
