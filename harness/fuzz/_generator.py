@@ -21,12 +21,13 @@ from harness.fuzz._operators import KEPT_ABOVE_ZERO, OPERATORS, REMEMBER, WIDTHS
 from harness.fuzz._test_file import model_test
 
 # Most bugs need three operators or fewer, and each one more costs as much as the first.
-_SIZES = (1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 9, 12)
+_SIZES = (1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 9, 11)
 _BATCHES = (1, 1, 1, 1, 1, 2, 3)
 _LENGTHS = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9)
 _MOST_ELEMENTS = 4096
 _LARGEST_OUTPUT = 1e3
 _TRIES_FOR_A_CALL = 20
+_LONGEST_TAIL = 2
 _DRAWN = [each for each in OPERATORS.values() if each.weight]
 
 
@@ -78,6 +79,12 @@ class _Growth:
                 with suppress(InvalidGraph):
                     self._add_call(wanted if position == place else None)
                     break
+        # A block that has begun may end, however small the graph was to be.
+        for _ in range(_LONGEST_TAIL):
+            if not (follower := self._follower()):
+                break
+            with suppress(InvalidGraph):
+                self._add_call(follower)
         for number, node in list(nodes.items()):
             alike = [n for n in self._results if self._draft.shape(n) == self._draft.shape(number)]
             if isinstance(node, Leaf) and node.role == "state" and alike:
@@ -97,7 +104,7 @@ class _Growth:
     def _add_call(self, wanted: Operator | None) -> None:
         draft, chance = self._draft, self._chance
         layers = [n for n in self._results if draft.has_weights(n)]
-        if not wanted and layers and self._happens(0.12):
+        if not wanted and layers and self._happens(0.16):
             call = self._twin_of(chance.choice(layers))
         else:
             call = self._drawn(wanted or self._next_operator())
@@ -118,10 +125,14 @@ class _Growth:
         return replace(call, reads=(read,), shares=number if self._happens(0.4) else None)
 
     def _next_operator(self) -> Operator:
+        weights = [each.weight for each in _DRAWN]
+        return self._follower() or self._chance.choices(_DRAWN, weights)[0]
+
+    def _follower(self) -> Operator | None:
         last = self._draft.nodes.get(-1 if self._last is None else self._last)
         if isinstance(last, Call) and last.operator.then and self._happens(0.55):
             return OPERATORS[self._chance.choice(last.operator.then)]
-        return self._chance.choices(_DRAWN, [each.weight for each in _DRAWN])[0]
+        return None
 
     def _readable(self) -> list[int]:
         nodes = self._draft.nodes

@@ -15,7 +15,7 @@ from harness.fuzz._operator import Operator, Shape
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 8, 9, 15, 16, 17)
 
 _SWITCH = (False, True)
-_BIAS = (True, False)
+_BIAS = (True, False, False)
 _KERNELS = (1, 3, 3, 2, (1, 3), (3, 1), (2, 3), 5)
 _STRIDES = (1, 2, 2, (2, 1), (1, 2), 3)
 _PADDINGS = (0, 1, 1, (0, 1), (1, 0), 2)
@@ -31,7 +31,7 @@ _POOL: dict[str, Any] = {
 }
 _CLAMPS = ("relu", "relu", "relu6", "hardtanh", "clamp")
 _ACTIVATIONS = (*_CLAMPS, "hardswish", "hardsigmoid", "sigmoid", "tanh", "leaky_relu")
-_AFTER_LAYER = (*_ACTIVATIONS, *["batch_norm"] * 6, "add", "max_pool2d", "flatten")
+_AFTER_LAYER = (*_ACTIVATIONS, *["batch_norm"] * 7, "add", "max_pool2d", "mean", "flatten")
 _CONVOLUTION: dict[str, Any] = {
     "ranks": (4,),
     "then": _AFTER_LAYER,
@@ -52,6 +52,11 @@ def _dim_sets(shape: Shape) -> list[Any]:
     pairs = list(combinations(range(len(shape)), 2))
     planes = [(2, 3), (2, 3), (-2, -1), (-1, -2)] if len(shape) == 4 else []
     return [*_dims(shape), *pairs, *planes, tuple(range(len(shape)))]
+
+
+def _widths(shape: Shape) -> list[int]:
+    """Where sizes are equal, one that is taken for another gives wrong values and no error."""
+    return [*WIDTHS, *shape[1:2] * 3, shape[-1]]
 
 
 def _groups(shape: Shape) -> list[int]:
@@ -124,9 +129,9 @@ _ALL = [
     Operator(
         "conv2d",
         lambda x, filters, kernel: f"nn.Conv2d({x[1]}, {filters}, {kernel})",
-        weight=8,
+        weight=7,
         also=["convolution"],
-        filters=WIDTHS,
+        filters=_widths,
         padding=(*_PADDINGS, "same"),
         padding_mode=_MODES,
         **_CONVOLUTION,
@@ -145,7 +150,7 @@ _ALL = [
         lambda x, groups, each, kernel: (
             f"nn.Conv2d({x[1]}, {groups * each}, {kernel}, groups={groups})"
         ),
-        weight=2,
+        weight=4,
         also=["conv2d", "convolution"],
         groups=lambda shape: _groups(shape)[1:-1] or [1],
         each=(1, 2, 3, 4, 8),
@@ -157,7 +162,7 @@ _ALL = [
         lambda x, filters, kernel: f"nn.ConvTranspose2d({x[1]}, {filters}, {kernel})",
         weight=3,
         also=["convolution", "transpose_conv2d"],
-        filters=WIDTHS,
+        filters=_widths,
         padding=_PADDINGS,
         output_padding=(0, 0, 1, (1, 0)),
         groups=lambda shape: [1, 1, *_groups(shape)],
@@ -167,10 +172,10 @@ _ALL = [
         "conv1d",
         lambda x, filters, kernel: f"nn.Conv1d({x[1]}, {filters}, {kernel})",
         ranks=(3,),
-        weight=2,
+        weight=3,
         then=_AFTER_LAYER,
         also=["convolution"],
-        filters=WIDTHS,
+        filters=_widths,
         kernel=(1, 3, 2, 5),
         stride=(1, 2),
         padding=(0, 1, 2, "same"),
@@ -185,7 +190,7 @@ _ALL = [
         weight=8,
         then=(*_AFTER_LAYER, "linear", "softmax", "add"),
         also=["addmm", "mm"],
-        features=WIDTHS,
+        features=_widths,
         bias=_BIAS,
     ),
     Operator(
