@@ -28,7 +28,11 @@ def _is_in_place_without_grid(node: Node) -> bool:
 
 
 def _is_to_fuse(node: Node) -> bool:
-    return short_name_of(node) in _CLAMPS and short_name_of(node.args[0]) in _FUSES
+    """The quantizer sees a block only in operators that follow each other, and do not fork."""
+    if short_name_of(node) not in _CLAMPS or list(node.prev.users) != [node]:
+        return False
+    is_folded = short_name_of(node.prev) == "batch_norm"
+    return short_name_of(node.prev.args[0] if is_folded else node.prev) in _FUSES
 
 
 def _has_wider_grid(node: Node) -> bool:
@@ -38,10 +42,6 @@ def _has_wider_grid(node: Node) -> bool:
     bounds = {name[:3]: bound for name, bound in given_to(node).items()}
     is_shared = _SHARE_GRIDS & set(map(short_name_of, reached_from(node, forwards=True)))
     return bool(is_shared or bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
-
-
-def _has_second_reader(node: Node) -> bool:
-    return _is_to_fuse(node) and len(node.all_input_nodes[0].users) > 1
 
 
 def _gives_floats(node: Node) -> bool:
@@ -55,15 +55,27 @@ def _follows_function(node: Node) -> bool:
     return any(map(_gives_floats, reached_from(node, forwards=False)))
 
 
-def _clamps_linear_from_afar(node: Node) -> bool:
+def _follows_biased_linear(node: Node) -> bool:
     earlier = reached_from(node, forwards=False)
-    has_bias = any(short_name_of(x) == "linear" and "bias" in given_to(x) for x in earlier)
-    return has_bias and short_name_of(node) in _CLAMPS and not _is_to_fuse(node)
+    layers = (x for x in earlier if short_name_of(x) == "linear")
+    return any("bias" in given_to(x) or "batch_norm" in map(short_name_of, x.users) for x in layers)
+
+
+def _clamps_linear_from_afar(node: Node) -> bool:
+    is_alone = short_name_of(node) in _CLAMPS and not _is_to_fuse(node)
+    return is_alone and _follows_biased_linear(node)
+
+
+def _is_misled_by_linear(scene: Scene) -> bool:
+    is_product = short_name_of(scene.node) in ("bmm", "matmul")
+    return (
+        _follows_biased_linear(scene.node) if is_product else _clamps_linear_from_afar(scene.node)
+    )
 
 
 def _leaves_floats(node: Node) -> bool:
     is_stranded = short_name_of(node) in _CLAMPS and _follows_function(node)
-    signs = _has_wider_grid, _has_second_reader, _clamps_linear_from_afar
+    signs = _has_wider_grid, _clamps_linear_from_afar
     return is_stranded or "circular" in node.args or any(sign(node) for sign in signs)
 
 
@@ -177,6 +189,21 @@ BUGS = (
         place=r"matmul_to_bmm_pass.py:call_operator \(AttributeError",
     ),
     KnownBug(
+        "hardtanh-default-bound",
+        "the passes look for both bounds of a hardtanh, and export leaves out one that is the "
+        "integer 1.",
+        _ERROR,
+        place=r"passes_utils.py:get_activation_bounds \(IndexError",
+    ),
+    KnownBug(
+        "softmax-over-channels",
+        "a softmax over the channels of an image of one pixel is lowered to a kernel that takes "
+        "only the last dimension.",
+        "refused",
+        "cortex_m::softmax",
+        strikes=lambda scene: scene.arguments[1] in (1, -3) and len(scene.operands[0].shape) == 4,
+    ),
+    KnownBug(
         "pad-rank-5",
         "a pad of more than four dimensions is quantized, and then cannot be lowered.",
         _ERROR,
@@ -209,15 +236,6 @@ BUGS = (
         strikes=lambda scene: any(map(_has_wider_grid, [scene.node, *scene.node.users])),
     ),
     KnownBug(
-        "activation-with-second-reader",
-        "an activation is quantized with the operator before it, and then not fused, because "
-        "something else reads that operator too.",
-        "mismatch|missing kernel",
-        "aten::.*",
-        f"{_LEFT_ON_INTEGERS}|$",
-        strikes=lambda scene: any(map(_has_second_reader, [scene.node, *scene.node.users])),
-    ),
-    KnownBug(
         "comparison-with-number",
         "a comparison is given quantized integers, and its number stays a real one.",
         "mismatch",
@@ -239,10 +257,10 @@ BUGS = (
     KnownBug(
         "linear-taken-for-int32",
         "the result of a linear layer with a bias is not taken for int8, so that a later clamp, "
-        "if it is not fused, keeps its real bounds.",
-        "mismatch",
-        place=_LEFT_ON_INTEGERS,
-        strikes=lambda scene: _clamps_linear_from_afar(scene.node),
+        "if it is not fused, keeps its real bounds, and a bmm cannot be lowered.",
+        f"mismatch|{_ERROR}",
+        place=f"{_LEFT_ON_INTEGERS}|{_WRONG_TYPE}",
+        strikes=_is_misled_by_linear,
     ),
     KnownBug(
         "depthwise-padding-overrun",

@@ -2,8 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
 from harness._graphs import short_name_of, writes_its_argument
-from harness.flows._known_bug import KnownBug, shape_of
+from harness.flows._known_bug import KnownBug, Scene, shape_of
+
+_BREAKS_TFLITE_RULE = "quantization_verification.py"
+_PERMUTES = ("permute", "transpose")
+
+
+def _is_beside_permuted_image(scene: Scene) -> bool:
+    """Only a window makes the converter take tensors for images."""
+    has_window = any(re.search("conv|pool|upsample", short_name_of(each)) for each in scene.nodes)
+    inputs = scene.node.all_input_nodes
+    beside = [*inputs, *(reader for each in inputs for reader in each.users)]
+    is_beside = any(short_name_of(x) in _PERMUTES and len(shape_of(x)) > 2 for x in beside)
+    return has_window and is_beside and not scene.kernel
+
 
 BUGS = (
     KnownBug(
@@ -15,12 +30,21 @@ BUGS = (
         strikes=lambda scene: scene.any_node("sigmoid tanh"),
     ),
     KnownBug(
-        "slice-after-softmax",
-        "a slice is given another grid than the softmax before it, which TFLite does not allow.",
+        "fixed-grid-not-shared",
+        "an operator that must keep the grid of its input is given another than the fixed one of "
+        "the softmax, sigmoid or tanh before it.",
         "compiler error",
-        "slice",
-        "logger.py:e",
-        lambda scene: short_name_of(scene.node.args[0]) == "softmax",
+        place=_BREAKS_TFLITE_RULE,
+        strikes=lambda scene: short_name_of(scene.node.args[0]) in ("softmax", "sigmoid", "tanh"),
+    ),
+    KnownBug(
+        "layer-used-twice",
+        "the bias of a layer that is called twice keeps one scale for both of its inputs.",
+        "compiler error",
+        place=_BREAKS_TFLITE_RULE,
+        strikes=lambda scene: scene.any_node(
+            "conv1d conv2d conv_transpose2d linear", lambda x: len(x.all_input_nodes[1].users) > 1
+        ),
     ),
     KnownBug(
         "sigmoid-in-place",
@@ -45,11 +69,12 @@ BUGS = (
         lambda scene: "same" in scene.node.args,
     ),
     KnownBug(
-        "mean-in-other-format",
-        "the converter finds its own layouts at odds for a mean whose input a window reads too.",
-        "compiler error",
-        "mean",
-        "reduce_utils.py:get_dim_and_handle_io_formats",
+        "permute-overwrites-format",
+        "the converter of a permute marks the image before or after it as channels-first, so "
+        "that what else reads that image takes its dimensions in the wrong order.",
+        "mismatch|compiler error",
+        place="reduce_utils.py:get_dim_and_handle_io_formats|$",
+        strikes=_is_beside_permuted_image,
     ),
     KnownBug(
         "fused-pool-with-second-reader",

@@ -52,6 +52,7 @@ def shrink(
     plain = {each.name for each in declared(FlowOptions)}
     others = {name: x for name, x in kept.flow_options.items() if name not in plain}
     flow = find_flow(kept.flow).with_options(**others)
+    board.require_flow(flow)
     code = f"find_flow({flow.name!r}).with_options(**{others!r})" if others else ""
     own = {name: x for name, x in kept.flow_options.items() if name in plain - {"cpu"}}
     keywords = keywords_for(flow, code, {**own, **kept.bounds})

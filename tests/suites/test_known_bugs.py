@@ -240,7 +240,7 @@ class AlsoReturned(nn.Linear):
 
 
 @in_cmsis_nn
-def test_activation_with_second_reader(check_model, flow):
+def test_linear_taken_for_int32_where_it_forks(check_model, flow):
     check_model(AlsoReturned(4, 8), torch.randn(2, 4), flow=flow)
 
 
@@ -273,6 +273,17 @@ def test_ceil_mode_with_padding(check_model, flow):
 def test_pool_after_float(check_model, flow):
     model = nn.Sequential(nn.Softmax(0), nn.MaxPool2d(2), nn.ReLU6())
     check_model(model, torch.randn(2, 2, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_hardtanh_default_bound(check_model, flow):
+    check_model(nn.Sequential(nn.Linear(2, 2), nn.Hardtanh(0, 1)), torch.randn(4, 2), flow=flow)
+
+
+@in_cmsis_nn
+def test_softmax_over_channels(check_model, flow):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Softmax(1))
+    check_model(model, torch.randn(1, 3, 2, 2), flow=flow)
 
 
 @in_cmsis_nn
@@ -320,8 +331,13 @@ def test_clipped_before_sigmoid(check_model, flow):
 
 
 @in_neutron
-def test_slice_after_softmax(check_model, flow):
-    check_model(Calling(lambda x: x.softmax(-1)[1:]), torch.randn(2), flow=flow, accelerated=False)
+def test_fixed_grid_not_shared(check_model, flow):
+    check_model(nn.Sequential(nn.Sigmoid(), nn.MaxPool2d(2)), torch.randn(1, 8, 4, 4), flow=flow)
+
+
+@in_neutron
+def test_layer_used_twice(check_model, flow):
+    check_model(nn.Sequential(*[nn.Linear(8, 8)] * 2), torch.randn(1, 8), flow=flow)
 
 
 @in_neutron
@@ -347,12 +363,9 @@ def test_groups_with_same_padding(check_model, flow):
 
 
 @in_neutron
-def test_mean_in_other_format(check_model, flow):
-    def mean_and_larger(x):
-        y = x.transpose(0, -1)
-        return y.mean(-1, keepdim=True), functional.interpolate(y, scale_factor=2)
-
-    check_model(Calling(mean_and_larger), torch.randn(1, 1, 1, 1), flow=flow, accelerated=False)
+def test_permute_overwrites_format(check_model, flow):
+    model = Calling(lambda x: (functional.max_pool2d(x, 2), x.transpose(0, 2)))
+    check_model(model, torch.randn(1, 8, 2, 6), flow=flow)
 
 
 @in_neutron

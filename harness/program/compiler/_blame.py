@@ -102,8 +102,9 @@ def _explained(
 def _check(root: BaseException, frames: _Frames) -> str:
     """The innermost function of a compiler or of the user's that the error came through."""
     for frame, _ in reversed(frames):
-        package = frame.f_globals.get("__name__", "").split(".")[0]
-        if package in ("executorch", "torchao") or _is_users(frame):
+        package, *modules = frame.f_globals.get("__name__", "").split(".")
+        # NXP's converter raises all its errors through its logger.
+        if (package in ("executorch", "torchao") and "logger" not in modules) or _is_users(frame):
             file = Path(frame.f_code.co_filename).name
             return f"{file}:{frame.f_code.co_name} ({type(root).__name__})"
     return ""

@@ -162,6 +162,11 @@ def test_a_users_model_shrinks_to_the_operator_at_fault(native, tmp_path):
         run_test(finding.test, native, flow)
     with pytest.raises(BenchFault, match="holds no model"):
         shrink(native, tmp_path)
+    # That the board cannot run the flow is no failure of the model's to shrink.
+    kept = folder / "model" / "model.json"
+    kept.write_text(kept.read_text().replace(flow.name, "cmsis-nn"))
+    with pytest.raises(ModelFailure, match="has no cmsis-nn flow"):
+        shrink(native, folder)
 
 
 def test_each_known_bug_has_a_test_and_a_row():
