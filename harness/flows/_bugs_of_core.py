@@ -69,10 +69,10 @@ BUGS = (
     KnownBug(
         "odd-dim-order",
         "the exporter gives a tensor a dim order that is neither contiguous nor channels-last, as "
-        "it does for a size of one, and the kernel takes no other.",
-        "refused",
-        place="tensor_util|copy_ops_util|NeutronBackend",
-        strikes=lambda scene: scene.has_odd_layout,
+        "it does for a size of one, and the kernel or a later pass takes no other.",
+        "refused|compiler error",
+        place="tensor_util|copy_ops_util|NeutronBackend|dim_order_utils.py:get_memory_format",
+        strikes=lambda scene: scene.has_odd_layout if scene.kernel else 1 in shape_of(scene.node),
     ),
     KnownBug(
         "portable-refuses-channels-last",

@@ -233,7 +233,9 @@ BUGS = (
         "mismatch|missing kernel",
         "aten::.*",
         f"{_LEFT_ON_INTEGERS}|$",
-        strikes=lambda scene: any(map(_has_wider_grid, [scene.node, *scene.node.users])),
+        strikes=lambda scene: any(
+            map(_has_wider_grid, [scene.node, scene.node.next, scene.node.next.next])
+        ),
     ),
     KnownBug(
         "comparison-with-number",

@@ -8,6 +8,7 @@ from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, shape_of
 
 _BREAKS_TFLITE_RULE = "quantization_verification.py"
+_KEEPS_GRID = "slice|pool|flatten|view|reshape|permute|transpose|squeeze|pad|amax|amin|upsample"
 _PERMUTES = ("permute", "transpose")
 
 
@@ -35,7 +36,10 @@ BUGS = (
         "the softmax, sigmoid or tanh before it.",
         "compiler error",
         place=_BREAKS_TFLITE_RULE,
-        strikes=lambda scene: short_name_of(scene.node.args[0]) in ("softmax", "sigmoid", "tanh"),
+        strikes=lambda scene: scene.any_node(
+            "softmax sigmoid tanh",
+            lambda x: any(re.search(_KEEPS_GRID, short_name_of(each)) for each in x.users),
+        ),
     ),
     KnownBug(
         "layer-used-twice",
@@ -47,6 +51,31 @@ BUGS = (
         ),
     ),
     KnownBug(
+        "clone-between-grids",
+        "a clone before a mul is dropped, and with it the step from one grid to the mul's own.",
+        "mismatch",
+        "|mul|clone|contiguous",
+        "$",
+        lambda scene: scene.any_node(
+            "clone contiguous", lambda x: not scene.kernel and "mul" in map(short_name_of, x.users)
+        ),
+    ),
+    KnownBug(
+        "in-place-after-float",
+        "in-place arithmetic on floats is delegated, because its other operand and its reader "
+        "are quantized.",
+        "compiler error",
+        "add|sub|mul",
+        "node_converter.py:assert_convertible",
+        lambda scene: writes_its_argument(scene.node.target),
+    ),
+    KnownBug(
+        "linear-plus-number",
+        "the pass that makes a bias of an add after a linear layer takes a number for a tensor.",
+        "compiler error",
+        place=r"fuse_linear_and_add_pass.py:\w+ \(AttributeError",
+    ),
+    KnownBug(
         "sigmoid-in-place",
         "the quantizer has no pattern for an in-place sigmoid after a layer, and looks for one.",
         "compiler error",
@@ -56,7 +85,7 @@ BUGS = (
     KnownBug(
         "pool-1d-without-batch",
         "a 1-D pool without a batch dimension becomes a TFLite pool of three dimensions.",
-        "mismatch",
+        "mismatch|compiler error",
         "(max|avg)_pool1d",
         strikes=lambda scene: len(shape_of(scene.node)) == 2,
     ),

@@ -209,6 +209,8 @@ def _distance(first: Array, second: Array) -> int:
 def _how_far(ours: Array, theirs: Array) -> str:
     if ours.shape != theirs.shape:
         return f"has the shape {ours.shape}, and PyTorch's result {theirs.shape}"
+    if ours.dtype != theirs.dtype:
+        return f"is {ours.dtype}, and PyTorch's result {theirs.dtype}"
     off = np.count_nonzero(np.abs(ours.astype(np.float64) - theirs) > 1)
     return f"is off by up to {_distance(ours, theirs)} steps, in {off:,} of {ours.size:,} elements"
 

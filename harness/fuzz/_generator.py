@@ -23,7 +23,7 @@ from harness.fuzz._test_file import model_test
 # Most bugs need three operators or fewer, and each one more costs as much as the first.
 _SIZES = (1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 9, 11)
 _BATCHES = (1, 1, 1, 1, 1, 2, 3)
-_LENGTHS = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9)
+_LENGTHS = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9, 16)
 _MOST_ELEMENTS = 4096
 _LARGEST_OUTPUT = 1e3
 _TRIES_FOR_A_CALL = 20

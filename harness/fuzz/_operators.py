@@ -30,7 +30,7 @@ _POOL: dict[str, Any] = {
     "ceil_mode": _SWITCH,
 }
 _CLAMPS = ("relu", "relu", "relu6", "hardtanh", "clamp")
-_ACTIVATIONS = (*_CLAMPS, "hardswish", "hardsigmoid", "sigmoid", "tanh", "leaky_relu")
+_ACTIVATIONS = (*_CLAMPS, "hardswish", "hardsigmoid", "sigmoid", "tanh", "silu", "leaky_relu")
 _AFTER_LAYER = (*_ACTIVATIONS, *["batch_norm"] * 7, "add", "max_pool2d", "mean", "flatten")
 _CONVOLUTION: dict[str, Any] = {
     "ranks": (4,),

@@ -341,6 +341,22 @@ def test_layer_used_twice(check_model, flow):
 
 
 @in_neutron
+def test_clone_between_grids(check_model, flow):
+    check_model(Calling(lambda x: x * x.clone()), torch.randn(8), flow=flow)
+
+
+@in_neutron
+def test_in_place_after_float(check_model, flow):
+    check_model(Calling(lambda x: (x / 2).mul_(x).relu()), torch.randn(8), flow=flow)
+
+
+@in_neutron
+def test_linear_plus_number(check_model, flow):
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), Calling(lambda x: x + 3))
+    check_model(model, torch.randn(1, 8), flow=flow)
+
+
+@in_neutron
 def test_sigmoid_in_place(check_model, flow):
     model = nn.Sequential(nn.Conv2d(8, 8, 1), Calling(torch.sigmoid_))
     check_model(model, torch.randn(1, 8, 2, 2), flow=flow)
