@@ -232,7 +232,7 @@ BUGS = (
         "reaches past its bounds. Both are left to work on integers.",
         "mismatch|missing kernel",
         "aten::.*",
-        f"{_LEFT_ON_INTEGERS}|$",
+        f"{_LEFT_ON_INTEGERS}|QuantizedClampActivationPass|$",
         strikes=lambda scene: any(
             map(_has_wider_grid, [scene.node, scene.node.next, scene.node.next.next])
         ),

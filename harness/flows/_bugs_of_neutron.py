@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, shape_of
+
+if TYPE_CHECKING:
+    from torch.fx import Node
 
 _BREAKS_TFLITE_RULE = "quantization_verification.py"
 _KEEPS_GRID = "slice|pool|flatten|view|reshape|permute|transpose|squeeze|pad|amax|amin|upsample"
@@ -19,6 +23,14 @@ def _is_beside_permuted_image(scene: Scene) -> bool:
     beside = [*inputs, *(reader for each in inputs for reader in each.users)]
     is_beside = any(short_name_of(x) in _PERMUTES and len(shape_of(x)) > 2 for x in beside)
     return has_window and is_beside and not scene.kernel
+
+
+def _lacks_pattern(scene: Scene) -> bool:
+    def is_at_fault(node: Node) -> bool:
+        is_shuffle = short_name_of(node) == "pixel_shuffle"
+        return (is_shuffle or writes_its_argument(node.target)) and scene.node in (node, None)
+
+    return not scene.kernel and scene.any_node("add sub mul clamp pixel_shuffle", is_at_fault)
 
 
 BUGS = (
@@ -61,13 +73,13 @@ BUGS = (
         ),
     ),
     KnownBug(
-        "in-place-after-float",
-        "in-place arithmetic on floats is delegated, because its other operand and its reader "
-        "are quantized.",
-        "compiler error",
-        "add|sub|mul",
-        "node_converter.py:assert_convertible",
-        lambda scene: writes_its_argument(scene.node.target),
+        "delegated-without-pattern",
+        "the quantizer has no pattern for in-place arithmetic, an in-place clamp or a pixel "
+        "shuffle, yet one beside quantized operators is delegated. The converter refuses it, or "
+        "gives integers for floats.",
+        "mismatch|compiler error",
+        place="node_converter.py:assert_convertible|$",
+        strikes=_lacks_pattern,
     ),
     KnownBug(
         "linear-plus-number",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from operator import getitem
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -156,7 +157,8 @@ class CortexM(Quantized):
         is_final = "AtenToCortexMPass" in passes or (
             "QuantizedClampActivationPass" in passes and name == "aten::clamp"
         )
-        if is_final or not any(grids) or not name.startswith("aten::"):
+        # The parts of a split have their grids where they are picked.
+        if is_final or not any(grids) or not (name.startswith("aten::") or operator is getitem):
             return operator
         return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
 

@@ -64,10 +64,7 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
     unjudged = list(dict.fromkeys(stage.after for stage in stages[start:first] if stage.after))
     earlier = [stage.after for stage in stages[:first] if stage.after]
     changers = [each.after for each in stages[: first + 1] if each.after and each.is_changed]
-    stranded = stages[first].stranded
-    # A clamp that clips nothing has no result of its own to lose, and is wrong all the same.
-    if lost.near in stranded or (stranded and not stages[first].is_changed):
-        at = lost.near if lost.near in stranded else stranded[0]
+    if at := next(iter(stages[first].stranded), None):
         name = next(stage.after for stage in stages if at in stage.waiting)
         lines = [f"First wrong pass: {name}.", f"First diverging operator: {at}."]
         lines.append("That pass gave it integers, and no later one lowered it.")

@@ -228,6 +228,11 @@ def test_function_taken_for_float(check_model, flow):
 
 
 @in_cmsis_nn
+def test_function_taken_for_float_after_a_split(check_model, flow):
+    check_model(Calling(lambda x: x.chunk(2)[0].tanh().relu()), torch.randn(16), flow=flow)
+
+
+@in_cmsis_nn
 def test_function_taken_for_float_by_a_clamp_that_clips_nothing(check_model, flow):
     model = nn.Sequential(Calling(lambda x: x.rsqrt().clamp(0, 6)), nn.Linear(4, 2))
     check_model(model, torch.rand(4) + 0.5, flow=flow)
@@ -300,6 +305,15 @@ def test_comparison_with_number(check_model, flow):
 
 
 @in_cmsis_nn
+def test_comparison_with_number_before_an_operator_that_is_lowered(check_model, flow):
+    def chosen_and_turned(x, y):
+        turned = torch.where(x > 0.1, x, y).permute(1, 0)
+        return turned, turned.contiguous()
+
+    check_model(Calling(chosen_and_turned), (torch.randn(2, 8) - 1, torch.randn(2, 8)), flow=flow)
+
+
+@in_cmsis_nn
 def test_window_of_contiguous(check_model, flow):
     model = nn.Sequential(nn.Linear(1, 1), nn.Conv2d(2, 1, 1))
     check_model(model, torch.randn(1, 2, 2, 1), flow=flow)
@@ -346,7 +360,7 @@ def test_clone_between_grids(check_model, flow):
 
 
 @in_neutron
-def test_in_place_after_float(check_model, flow):
+def test_delegated_without_pattern(check_model, flow):
     check_model(Calling(lambda x: (x / 2).mul_(x).relu()), torch.randn(8), flow=flow)
 
 

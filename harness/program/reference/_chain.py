@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node, map_arg
 
 from harness import _graphs
 from harness.program.compiler import (
@@ -31,7 +31,7 @@ from harness.program.reference._calls import Call, Calls, CannotRun, Followed, O
 from harness.program.reference._conversion import require_right_conversion
 from harness.program.reference._names import EAGER, LOWERED, QUANTIZED, with_partitions
 from harness.program.reference._rewrites import Rewrites
-from harness.program.reference._running import GraphRunner, InDelegate
+from harness.program.reference._running import GraphRunner, InDelegate, Midway
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Stage:
     waiting: tuple[OperatorOrigin, ...] = ()
     """The operators that have been given integers, for a later pass to lower them."""
     stranded: tuple[OperatorOrigin, ...] = ()
-    """Those of the graph before it that are still there, now that no such pass will come."""
+    """Those of the graph before it that are still there, and wrong, now that no such pass will
+    come."""
 
 
 @dataclass(frozen=True)
@@ -247,26 +248,28 @@ class Chain:
         stages: list[Stage] = []
         passes: list[str] = []
         before: list[Any] = []
+        unfinished: set[tuple[object, ...]] = set()
 
         def observe(after: str, program: ExportedProgram) -> None:
-            nonlocal before
-            earlier = list(passes)
+            nonlocal before, unfinished
             passes.extend(self._flow.stands_for(after) if after else ())
             waiting = self._waiting(program, passes)
-            stranded = tuple(
-                each for each in self._waiting(program, earlier) if each not in waiting
-            )
+            left = (x for x in program.graph.nodes if _as_called(x) in unfinished)
+            stranded = tuple(each for each in _origins(left) if each not in waiting)
+            nodes: set[Node] = set()
             outputs = followed = None
             with suppress(Exception):  # Between two passes a graph need not be one that runs.
                 graphs = {"forward": callable_graph(program)}
-                outputs, tensors = self._run.recorded(graphs, keep=True, passes=passes)
+                outputs, tensors = self._run.recorded(
+                    graphs, runner=Midway, keep=True, passes=passes, unfinished=nodes
+                )
                 followed = self.following(tensors)
             now = [
                 *_graphs.outline(program.graph_module),
                 content_digest(list({**program.state_dict, **program.constants}.values())),
             ]
             stages.append(Stage(after, outputs, followed, now != before, waiting, stranded))
-            before = now
+            before, unfinished = now, set(map(_as_called, nodes))
 
         self._graphs.quantized  # noqa: B018 (made now, not in the middle of another lowering)
         self._graphs.lower_again(observe=observe)
@@ -276,5 +279,14 @@ class Chain:
         self, program: ExportedProgram, passes: Sequence[str]
     ) -> tuple[OperatorOrigin, ...]:
         nodes, backend = _graphs.operator_nodes(program.graph_module), self._flow.backend
-        waiting = (node for node in nodes if backend.operator_of(node, passes) is not node.target)
-        return tuple(OperatorOrigin(*at) for at in map(_graphs.origin_fields, waiting) if at)
+        return _origins(x for x in nodes if backend.operator_of(x, passes) is not x.target)
+
+
+def _origins(nodes: Iterable[Node]) -> tuple[OperatorOrigin, ...]:
+    return tuple(OperatorOrigin(*at) for at in map(_graphs.origin_fields, nodes) if at)
+
+
+def _as_called(node: Node) -> tuple[object, ...]:
+    """The same after a pass that has left it alone."""
+    arguments = map_arg((node.args, node.kwargs), lambda _: None)
+    return _graphs.origin_fields(node), node.target, repr(arguments)

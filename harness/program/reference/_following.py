@@ -46,8 +46,6 @@ class Lost:
 
     text: str = ""
     origin: OperatorOrigin = OperatorOrigin()  # noqa: RUF009 (frozen)
-    near: OperatorOrigin | None = None
-    """The model's own operator: itself, or the one that a quantize or dequantize belongs to."""
     view: Lost | None = None
     """The view or reshape that it reads, if any. Those move no element, so none is ever lost."""
 
@@ -175,7 +173,7 @@ def _is_dequantize(node: Node) -> bool:
 def _described(node: Node) -> Lost:
     if not is_conversion(name := short_name_of(node)):
         own = OperatorOrigin(*origin_fields(node))
-        return Lost(origin_text(node) or str(node.target), own, own)
+        return Lost(origin_text(node) or str(node.target), own)
     for relation, step in (("after", "all_input_nodes"), ("before", "users")):
         near: Node | None = node
         while near and is_conversion(short_name_of(near)):
@@ -183,7 +181,7 @@ def _described(node: Node) -> Lost:
         if near and origin_text(near):
             own = OperatorOrigin(*origin_fields(near))
             origin = replace(own, operator=operator_name(node.target))
-            return Lost(f"the {name} {relation} {own}", origin, own)
+            return Lost(f"the {name} {relation} {own}", origin)
     return Lost(f"the {name}", OperatorOrigin(operator_name(node.target)))
 
 

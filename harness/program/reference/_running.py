@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import getitem
 from typing import Any
 
 import torch
@@ -53,7 +54,7 @@ class OnFlatInputs(Interpreter):
 
 
 class GraphRunner(OnFlatInputs):
-    """Runs a graph as it is. With `passes`, it is on its way to being lowered."""
+    """Runs a graph as it is."""
 
     def __init__(
         self,
@@ -62,12 +63,10 @@ class GraphRunner(OnFlatInputs):
         *,
         keep: bool,
         in_delegate: InDelegate | None = None,
-        passes: Sequence[str] = (),
     ) -> None:
         """`in_delegate` computes each delegate call. By default the graph that it replaced does."""
         super().__init__(module)
         self._backend, self._keep, self._in_delegate = backend, keep, in_delegate
-        self._passes = passes
         self._replaced: dict[Node, GraphRunner] = {}
         self.tensors: list[Array] = []
         """With `keep`, all that it computed from its inputs."""
@@ -85,10 +84,41 @@ class GraphRunner(OnFlatInputs):
             if self._in_delegate:
                 return self._in_delegate(delegate.processed_bytes, replaced, inputs)
             return replaced.call(inputs)
-        operator: Any = self._backend.operator_of(n, self._passes) if self._passes else n.target
-        value = self._backend.computing(operator)(*args, **kwargs)
+        value = self._compute(n, args, kwargs)
         if self._keep and n in self.computed and is_plain_tensor(value):
             self.tensors.append(to_numpy(value))
+        return value
+
+    def _compute(self, n: Any, args: Any, kwargs: Any) -> Any:
+        return self._backend.computing(n.target)(*args, **kwargs)
+
+
+class Midway(GraphRunner):
+    """Runs a graph that has been through `passes`, on its way to being lowered."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        backend: Backend,
+        *,
+        keep: bool,
+        passes: Sequence[str],
+        unfinished: set[Node],
+    ) -> None:
+        """`unfinished` gets the operators that would be wrong if no later pass lowered them."""
+        super().__init__(module, backend, keep=keep)
+        self._passes, self._unfinished = passes, unfinished
+
+    def _compute(self, n: Any, args: Any, kwargs: Any) -> Any:
+        if (meant := self._backend.operator_of(n, self._passes)) is n.target:
+            return super()._compute(n, args, kwargs)
+        if not isinstance(value := meant(*args, **kwargs), torch.Tensor) or n.target is getitem:
+            return value  # A split and the picking of its parts are right only together.
+        try:
+            steps = int(value.dtype != torch.bool)
+            torch.testing.assert_close(n.target(*args, **kwargs), value, rtol=0, atol=steps)
+        except (AssertionError, RuntimeError):
+            self._unfinished.add(n)
         return value
 
 
