@@ -160,10 +160,14 @@ BUGS = (
         "an average pool's padding becomes a pad of its own, and with ceil_mode the pool then "
         "has a window too many, or another divisor.",
         f"mismatch|{_ERROR}",
-        place="AtenToCortexMPass|operators.py",
-        strikes=lambda scene: any(
-            short_name_of(each) == "avg_pool2d" and {"ceil_mode", "padding"} <= set(given_to(each))
-            for each in (scene.node, *reached_from(scene.node, forwards=False))
+        place="AtenToCortexMPass|operators.py|$",
+        strikes=lambda scene: (
+            not scene.kernel
+            and any(
+                short_name_of(each) == "avg_pool2d"
+                and {"ceil_mode", "padding"} <= set(given_to(each))
+                for each in (scene.node, *reached_from(scene.node, forwards=False))
+            )
         ),
     ),
     KnownBug(
@@ -172,6 +176,17 @@ BUGS = (
         _ERROR,
         "max_pool2d",
         r"prepare.py:_find_root_edge_or_node \(KeyError",
+    ),
+    KnownBug(
+        "pool-after-softmax",
+        "a max pool with an activation is given one grid for its input and the softmax's for its "
+        "result, and nothing converts between them.",
+        "mismatch",
+        place="AtenToCortexMPass",
+        strikes=lambda scene: (
+            short_name_of(pool := scene.node.args[0]) == "max_pool2d"
+            and short_name_of(pool.args[0]) == "softmax"
+        ),
     ),
     KnownBug(
         "hardswish-rounds-three",

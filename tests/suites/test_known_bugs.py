@@ -292,6 +292,12 @@ def test_softmax_over_channels(check_model, flow):
 
 
 @in_cmsis_nn
+def test_pool_after_softmax(check_model, flow):
+    model = nn.Sequential(nn.Softmax(-1), nn.MaxPool2d(2), nn.ReLU())
+    check_model(model, torch.randn(1, 4, 4), flow=flow)
+
+
+@in_cmsis_nn
 def test_hardswish_rounds_three(check_model, flow):
     model = nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), nn.Hardswish())
     nn.init.ones_(model[0].weight)
