@@ -145,7 +145,7 @@ BUGS = (
         "torchao folds a batch norm into a grouped transposed convolution, or into a layer whose "
         "channels lie in another dimension, as if they matched.",
         "mismatch|compiler error",
-        place=f"{_FOLDS_BATCH_NORM}|utils.py:fold_bn_weights",
+        place=f"{_FOLDS_BATCH_NORM}|utils.py:fold_bn_weights|pass_base.py:_fx",
         strikes=lambda scene: scene.any_node("batch_norm", _has_other_channels),
     ),
     KnownBug(

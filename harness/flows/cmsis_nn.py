@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import partial, update_wrapper
 from operator import getitem
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -117,9 +117,9 @@ class CortexM(Quantized):
         return patch.object(CortexMPassManager, name, passes)
 
     def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
-        is_convolution = re.match(
-            r"cortex_m::quantized_(depthwise_)?conv2d", operator_name(operator)
-        )
+        if (name := operator_name(operator)).startswith("aten::max_pool2d"):
+            return update_wrapper(partial(_pooled_contiguous, operator), operator, ["_schema"], ())
+        is_convolution = re.match(r"cortex_m::quantized_(depthwise_)?conv2d", name)
         return partial(_without_dilation, operator) if is_convolution else operator
 
     @contextmanager
@@ -183,6 +183,17 @@ def _without_dilation(convolution: Callable[..., Any], *args: Any, **kwargs: Any
     spaced = weight.new_zeros(count, (rows - 1) * down + 1, (columns - 1) * across + 1, depth)
     spaced[:, ::down, ::across] = weight
     return convolution(image, spaced, bias, stride, padding, [1, 1], *rest, **kwargs)
+
+
+def _pooled_contiguous(pool: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch cannot pool a channels-last image of int8 that has over 127 pixels."""
+    import torch
+    from torch.utils._pytree import tree_map
+
+    if image.ndim != 4 or not image.is_contiguous(memory_format=torch.channels_last):
+        return pool(image, *args, **kwargs)
+    results = pool(image.clone(memory_format=torch.contiguous_format), *args, **kwargs)
+    return tree_map(lambda each: each.contiguous(memory_format=torch.channels_last), results)
 
 
 def _failed_check(quantizer: Any, pattern: list[Node]) -> str:

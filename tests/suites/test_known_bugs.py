@@ -311,6 +311,16 @@ def test_comparison_with_number(check_model, flow):
 
 
 @in_cmsis_nn
+def test_comparison_with_number_beside_operators_that_are_right_on_integers(check_model, flow):
+    def chosen_among_others(x, y, image):
+        pooled = functional.max_pool2d(image, 2, dilation=2)
+        return torch.stack([x, y]), pooled, torch.where(x > 0.1, x, y), x + y
+
+    sample = torch.linspace(-1, 7, 32), -torch.rand(32), torch.randn(1, 2, 16, 16)
+    check_model(Calling(chosen_among_others), sample, flow=flow)
+
+
+@in_cmsis_nn
 def test_comparison_with_number_before_an_operator_that_is_lowered(check_model, flow):
     def chosen_and_turned(x, y):
         turned = torch.where(x > 0.1, x, y).permute(1, 0)

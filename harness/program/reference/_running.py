@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import getitem
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node, map_arg
 
 from harness._graphs import (
     flatten,
@@ -108,18 +107,27 @@ class Midway(GraphRunner):
         """`unfinished` gets the operators that would be wrong if no later pass lowered them."""
         super().__init__(module, backend, keep=keep)
         self._passes, self._unfinished = passes, unfinished
+        self._as_integers: dict[Node, Any] = {}
 
     def _compute(self, n: Any, args: Any, kwargs: Any) -> Any:
-        if (meant := self._backend.operator_of(n, self._passes)) is n.target:
+        if not self._waits(n):
             return super()._compute(n, args, kwargs)
-        if not isinstance(value := meant(*args, **kwargs), torch.Tensor) or n.target is getitem:
-            return value  # A split and the picking of its parts are right only together.
+        value = self._backend.operator_of(n, self._passes)(*args, **kwargs)
+        given = map_arg((n.args, n.kwargs), lambda x: self._as_integers.get(x, self.env[x]))
         try:
-            steps = int(value.dtype != torch.bool)
-            torch.testing.assert_close(n.target(*args, **kwargs), value, rtol=0, atol=steps)
+            plain = super()._compute(n, *given)
+            if any(map(is_float, flatten(value)[0])) and all(map(self._waits, n.users)):
+                # It has no grid of its own, and is right or wrong together with its readers.
+                self._as_integers[n] = plain
+            else:
+                steps = int(getattr(value, "dtype", None) != torch.bool)
+                torch.testing.assert_close(plain, value, rtol=0, atol=steps)
         except (AssertionError, RuntimeError):
             self._unfinished.add(n)
         return value
+
+    def _waits(self, n: Node) -> bool:
+        return n.op == "call_function" and self._backend.operator_of(n, self._passes) != n.target
 
 
 class Rounder(GraphRunner):
