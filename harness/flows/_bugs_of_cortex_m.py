@@ -306,6 +306,20 @@ BUGS = (
         ),
     ),
     KnownBug(
+        "in-place-clamp-of-floats",
+        "an in-place hardtanh after a batch norm can be left with a grid for its result and none "
+        "for its input. Its quantize is folded away, and the dequantize is given floats.",
+        "crash",
+        "cortex_m::dequantize_per_tensor",
+        strikes=lambda scene: (
+            scene.operands[0].dtype == "float32"
+            and scene.any_node(
+                "hardtanh",
+                lambda x: writes_its_argument(x.target) and short_name_of(x.prev) == "batch_norm",
+            )
+        ),
+    ),
+    KnownBug(
         "floats-among-integers",
         "after circular padding, or an activation that is left on integers, an operator or a "
         "dequantize is given floats for integers.",

@@ -255,6 +255,20 @@ def test_floats_among_integers(check_model, flow):
     check_model(model, torch.randn(1, 2, 4), flow=flow)
 
 
+class WidenedAndClamped(nn.BatchNorm1d):
+    def __init__(self):
+        super().__init__(4)
+        self.more = nn.Parameter(torch.randn(1, 2))
+
+    def forward(self, x):
+        return functional.hardtanh_(super().forward(torch.cat([x, self.more], 1)), -1.0, 2.5)
+
+
+@in_cmsis_nn
+def test_in_place_clamp_of_floats(check_model, flow):
+    check_model(WidenedAndClamped().eval(), torch.randn(1, 2), flow=flow)
+
+
 class ScaledAndPooled(nn.AvgPool2d):
     def __init__(self):
         super().__init__(2)
