@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from operator import ge
 from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
@@ -303,6 +304,17 @@ BUGS = (
         "cortex_m::quantized_transpose_conv2d",
         strikes=lambda scene: (
             scene.arguments[4][0] > scene.operands[1].shape[1] - scene.arguments[3][0]
+        ),
+    ),
+    KnownBug(
+        "transposed-convolution-wide",
+        "for over 16 input channels CMSIS-NN makes a convolution of a transposed one, which is "
+        "wrong if the padding is not less than the filter.",
+        f"bad memory access|crash|{WRONG_VALUES}",
+        "cortex_m::quantized_transpose_conv2d",
+        strikes=lambda scene: (
+            scene.operands[0].shape[1] > 16
+            and any(map(ge, scene.arguments[4], scene.operands[1].shape[1:3]))
         ),
     ),
     KnownBug(

@@ -356,6 +356,12 @@ def test_transposed_convolution_overrun(check_model, flow):
 
 
 @in_cmsis_nn
+def test_transposed_convolution_wide(check_model, flow):
+    model = nn.ConvTranspose2d(17, 1, (3, 1), padding=1)
+    check_model(model, torch.randn(1, 17, 1, 4), flow=flow)
+
+
+@in_cmsis_nn
 def test_linear_taken_for_int32(check_model, flow):
     model = nn.Sequential(nn.Linear(4, 4), nn.Flatten(0), nn.ReLU())
     check_model(model, torch.randn(3, 4), flow=flow)
