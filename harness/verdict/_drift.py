@@ -49,7 +49,8 @@ def is_drift(board: Board, trial: Trial, actual: Results, judgement: Judgement) 
         ):
             continue
         followed = part.following([tensors_of(steps) for steps in traces])
-        if not trial.compare([actual[n] for n in samples], followed.outputs, samples).passed:
+        ends_alike = trial.compare([actual[n] for n in samples], followed.outputs, samples).passed
+        if followed.has_wrong_tensor or not ends_alike:
             return False
     return True
 

@@ -52,7 +52,8 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
     def is_right(stage: Stage) -> bool | None:
         if stage.outputs is None or stage.followed is None:
             return None
-        return trial.compare(stage.outputs, stage.followed.outputs, samples).passed
+        ends_alike = trial.compare(stage.outputs, stage.followed.outputs, samples).passed
+        return ends_alike and not stage.followed.has_wrong_tensor
 
     verdicts = list(map(is_right, stages))
     if (first := first_that_stays_wrong(verdicts)) is None:

@@ -53,6 +53,8 @@ class Followed:
     outputs: Outputs
     losses: Sequence[Lost] = field(default_factory=list)
     """For each call, the first operator whose result that execution does not have."""
+    has_wrong_tensor: bool = False
+    """Whether a float is wrong on the way, even if a later sum's rounding covers what is left."""
 
     @property
     def lost(self) -> list[str]:
@@ -92,15 +94,15 @@ class Calls:
     def following(
         self, graphs: Graphs, tensors: Sequence[Sequence[Array]], form: InputForm = "program"
     ) -> Followed:
-        losses = [Lost()] * len(self._calls)
+        losses, wrong = [Lost()] * len(self._calls), [False] * len(self._calls)
 
         def run(number: int, method: str, inputs: list[Any]) -> list[Any]:
             follower = Follower(graphs[method], tensors[number])
             outputs = follower.call(inputs)
-            losses[number] = follower.first_lost()
+            losses[number], wrong[number] = follower.first_lost(), follower.has_wrong_tensor()
             return outputs
 
-        return Followed(self.outputs(graphs, run, form), losses)
+        return Followed(self.outputs(graphs, run, form), losses, any(wrong))
 
     def spread(
         self, graphs: Graphs, around: Outputs, form: InputForm, signs: Sequence[int] = (1,)

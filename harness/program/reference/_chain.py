@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -201,7 +201,9 @@ class Chain:
 
     def following(self, tensors: Sequence[Sequence[Array]]) -> Followed:
         """`tensors` has all that another execution computed in each call, in order."""
-        return self._run.following(self._graphs.quantized, tensors)
+        followed = self._run.following(self._graphs.quantized, tensors)
+        # Kernels on integers make few of the graph's floats, and others besides.
+        return replace(followed, has_wrong_tensor=False) if self.quantizes else followed
 
     def spread(self, around: Outputs) -> Outputs:
         """For each element of these outputs, how far honest rounding typically moves it."""

@@ -8,6 +8,7 @@ if the graph itself could have given it, so a wrong match cannot hide a fault.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -58,6 +59,7 @@ class Follower(OnFlatInputs):
             self._alike[tensor.dtype.name, tensor.size].append(tensor)
         self._taken: set[int] = set()
         self._found: dict[Node, bool] = {}
+        self._missed: set[tuple[str, tuple[int, ...]]] = set()
         self._on_another_grid: set[Node] = set()
         self._last = tensors[-1] if tensors else None
 
@@ -81,6 +83,8 @@ class Follower(OnFlatInputs):
                     theirs = self._counterpart(own, allowance)
             if n in self.computed and result is value:
                 self._found[n] = theirs is not None or self._has_nearly(own)
+                if not self._found[n] and own.dtype.kind == "f" and viewed(n) is n:
+                    self._missed.add((own.dtype.name, own.shape))
                 if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
                     self._on_another_grid.add(n)
             # In place, since the graph may hold views of it. An expanded tensor cannot be written.
@@ -123,6 +127,17 @@ class Follower(OnFlatInputs):
                     if np.corrcoef(tensor.ravel(), own.ravel())[0, 1] > 1 - _NOT_QUITE:
                         return True
         return False
+
+    def has_wrong_tensor(self) -> bool:
+        """Whether the other execution has something else in the place of one of our floats.
+
+        Fusing only takes tensors away, and decomposing only adds some.
+        """
+        return any(
+            id(tensor) not in self._taken and tensor.shape == shape
+            for dtype, shape in self._missed
+            for tensor in self._alike[dtype, math.prod(shape)]
+        )
 
     def first_lost(self) -> Lost:
         """The first operator whose result the other execution lacks, and never makes up for."""

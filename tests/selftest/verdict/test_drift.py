@@ -4,6 +4,8 @@ import random
 
 import pytest
 import torch
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
 from torch import nn
 from torch.fx.passes.infra.pass_base import PassResult
 
@@ -91,6 +93,23 @@ def test_a_float_networks_rounding_adds_up_too(sound, tmp_path):
         assert not check(sound, given, inputs, tolerance=Tolerance(atol=1e-5)).passed
     keep_run(sound, program, inputs, None, method=None, failures=tmp_path, name="own", seed=None)
     assert replay(sound, tmp_path / "own").drifted
+
+
+def test_a_wrong_tensor_is_not_excused_by_what_a_later_sum_may_lose(sound):
+    class ClampsInstead(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            if op == ops.edge.aten.relu.default:
+                op, args = ops.edge.aten.hardtanh.default, (args[0], 0.0, 6.0)
+            return super().call_operator(op, args, kwargs, meta)
+
+    # One element is clamped, and moves the output by five times the tolerance.
+    model, x = nn.Sequential(nn.ReLU(), nn.Linear(4000, 1, bias=False)), torch.ones(1, 4000)
+    model[1].weight.data[:] = torch.tensor([0.01, -0.01]).repeat(2000)
+    model[1].weight.data[0, :2], x[0, 0] = 5e-5, 7.0
+    assert check(sound, compile_model(model, (x,)), (x,)).passed
+    flow = Flow("clamps", base="float", passes=[ClampsInstead])
+    verdict = check(sound, compile_model(model, (x,), flow=flow), (x,))
+    assert not verdict.passed and verdict.wrong_pass == "ClampsInstead", verdict.explanation
 
 
 def test_what_quantization_cost_is_recorded(sound):
