@@ -91,7 +91,7 @@ def speed(folder: Path) -> None:
         "--out",
         "out",
     ]
-    subprocess.run([*command, "--graphs", "120"], cwd=folder, capture_output=True, check=False)
+    subprocess.run([*command, "--graphs", "300"], cwd=folder, capture_output=True, check=False)
     passing = json.loads((folder / "out" / "findings.json").read_text())["passed"]
     ours = run([*command, "--graphs", passing], folder).seconds
     plain = run([sys.executable, "-c", _ONE_BY_ONE], folder).seconds

@@ -27,6 +27,12 @@ def _broadcasts(scene: Scene) -> bool:
     return len(shapes) > 1 and all(size in (1, full) for each in pairs for size, full in each)
 
 
+def _mixes_layouts(scene: Scene) -> bool:
+    """A convolution's result keeps the layout of its input, unless a size of one hides it."""
+    is_hidden = any(1 in each.shape[1:] for each in scene.results) and not scene.has_odd_layout
+    return scene.has_mixed_layouts and (short_name(scene.kernel) != "convolution" or is_hidden)
+
+
 def _has_argument_not_taken(scene: Scene) -> bool:
     kernel = short_name(scene.kernel)
     if kernel in ("gather", "scatter"):
@@ -62,9 +68,9 @@ BUGS = (
         "the exporter gives a channels-last tensor and a contiguous one to a kernel that wants "
         "one dim order.",
         "refused",
-        "aten::(?!convolution).*",
+        "aten::.*",
         "tensor_util",
-        lambda scene: scene.has_mixed_layouts,
+        _mixes_layouts,
     ),
     KnownBug(
         "odd-dim-order",
