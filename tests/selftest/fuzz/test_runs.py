@@ -28,7 +28,7 @@ def run_test(file, board, flow):
 
 def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp_path):
     flow = planted_bugs.WRONG_PASS
-    options = FuzzOptions(flow=flow, graphs=14, only="hardtanh", out=tmp_path, workers=1, seed=4)
+    options = FuzzOptions(flow=flow, graphs=14, only="hardtanh", out=tmp_path, workers=1, seed=6)
     report = fuzz(native, options)
     (finding,) = report.new
     assert finding.cause.wrong_pass == "ForgetsUpperBound"
@@ -121,7 +121,7 @@ from tests.support.planted_bugs import WRONG_PASS as mine
 
 def test_graphs(fuzz, monkeypatch):
     monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
-    fuzz(flow=mine, graphs=6, only="hardtanh", seed=4, out="out")
+    fuzz(flow=mine, graphs=6, only="hardtanh", seed=7, out="out")
 """
 
 
