@@ -7,16 +7,9 @@ import pytest
 from harness import Mismatch, ModelFailure
 from harness.run import open_board
 from harness.verdict import replay
-from tests.support import interface
 from tests.support.labs import faulty_lab
 
 RELEASED = Path(__file__).with_name("released")
-
-
-def test_every_name_argument_and_flag_is_still_there():
-    released = set((RELEASED / "interface.txt").read_text().splitlines())
-    assert len(released) > 1000
-    assert sorted(released - set(interface.lines())) == []
 
 
 def test_its_failure_folders_replay(sound, tmp_path):

@@ -1,9 +1,7 @@
-"""Lists a release's public names, arguments and flags, one a line, so that two can be compared."""
+"""Finds the fixtures, options, commands and exports that the reference describes."""
 
 import argparse
-import dataclasses
 import importlib
-import inspect
 from pathlib import Path
 
 import harness.cli
@@ -56,38 +54,3 @@ def packages():
     )
     modules = map(importlib.import_module, ["harness", *(f"harness.{name}" for name in folders)])
     return {m: {name: getattr(m, name) for name in getattr(m, "__all__", ())} for m in modules}
-
-
-def _of_callable(name, function):
-    for position, each in enumerate(inspect.signature(function).parameters.values()):
-        if not each.name.startswith("_") and each.name != "self":
-            place = f" at {position}" * (each.kind == each.POSITIONAL_OR_KEYWORD)
-            yield f"{name}({each.name}){place}"
-            yield from [f"{name}({each.name}) is optional"] * (each.default is not each.empty)
-
-
-def _of_value(name, value):
-    yield name
-    if inspect.isfunction(inspect.unwrap(value)) or (
-        inspect.isclass(value) and "harness" in value.__module__
-    ):
-        yield from _of_callable(name, value.__init__ if inspect.isclass(value) else value)
-    if inspect.isclass(value) and "harness" in value.__module__:
-        fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        for member in sorted({*dir(value), *(each.name for each in fields)} - {*dir(Exception)}):
-            if not member.startswith("_"):
-                yield from _of_value(f"{name}.{member}", getattr(value, member, None))
-
-
-def lines():
-    yield from (f"pytest {flag}" for flag, _, _ in pytest_options())
-    yield from (f"fixture {name}" for name in fixtures())
-    for name, (_, actions) in commands().items():
-        yield from (f"et-hil {name} {' '.join(a.option_strings) or a.dest}" for a in actions)
-    for package, exports in packages().items():
-        for name, value in exports.items():
-            yield from _of_value(f"{package.__name__}.{name}", value)
-
-
-if __name__ == "__main__":
-    print(*lines(), sep="\n")

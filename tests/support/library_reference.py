@@ -1,20 +1,18 @@
-"""The reference's part on Python: what is for users in full, and the other exports by name."""
+"""The reference's part on Python: the names that users may import."""
 
 import ast
 import dataclasses
+import importlib
 import inspect
 import re
 import sys
 from functools import cached_property
 from itertools import pairwise
 
-from tests.support import interface
 from tests.support.manual import table
-from tests.support.projects import CHECKOUT
 
 # A class comes with its fields, but for those that the keywords' tables have. `Class()` adds how
-# to make one, and `Class.name` another member. Any export that is not listed here, and that no
-# release had, is marked as internal.
+# to make one, and `Class.name` another member.
 DESCRIBED = {
     "harness": """HarnessError HarnessError.model HarnessError.replay
         ModelFailure Mismatch Unsupported WrongConversion BenchFault Cause""",
@@ -42,13 +40,10 @@ DESCRIBED = {
     "harness.lab": "load_lab Lab Lab.benches",
     "harness.record": "History History() History.runs History.find History.entries",
 }
-_RELEASED = CHECKOUT / "tests/selftest/released/interface.txt"
 _INTRODUCTION = """\
 ## Python
 
-Each package ends with the names that are not described here. Those **kept from releases** keep
-working, and `help()` has their signatures. **Internal** ones are exported only for the harness's
-other packages, and may change or go.
+These are the names to import. Any other serves the harness itself, and may change or go.
 """
 
 
@@ -129,19 +124,9 @@ def _entry(name, value, listed):
 
 
 def sections():
-    released = set(_RELEASED.read_text().splitlines())
-    packages = {
-        package.__name__: (package, names) for package, names in interface.packages().items()
-    }
     yield _INTRODUCTION
-    for title in dict.fromkeys([*DESCRIBED, *packages]):
-        (package, values), listed = packages[title], DESCRIBED.get(title, "").split()
-        if values:
-            yield f"### `{title}`\n\n{package.__doc__.splitlines()[0]}\n"
-        yield from (_entry(name, values[name], listed) for name in listed if name.isidentifier())
-        others = [name for name in values if name not in listed]
-        kept = [name for name in others if f"{title}.{name}" in released]
-        internal = [name for name in others if name not in kept]
-        for label, names in (("Kept from releases", kept), ("Internal", internal)):
-            if names:
-                yield f"{label}: {', '.join(f'`{name}`' for name in names)}.\n"
+    for title, names in DESCRIBED.items():
+        package, listed = importlib.import_module(title), names.split()
+        yield f"### `{title}`\n\n{package.__doc__.splitlines()[0]}\n"
+        for name in filter(str.isidentifier, listed):
+            yield _entry(name, getattr(package, name), listed)
