@@ -1,12 +1,13 @@
 """A board's outputs compared with the reference, and failures explained."""
 
 from harness.verdict._accuracy import Accuracy
-from harness.verdict._check import check, check_bundled, check_in_parts, replay
+from harness.verdict._check import check, check_bundled, check_in_parts
 from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
 from harness.verdict._elsewhere import judge_given
 from harness.verdict._keeping import compile_keeping_failure, keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
+from harness.verdict._replay import replay
 from harness.verdict._tolerance import ElementBounds, Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness._text import step
-from harness.errors import Mismatch, ModelFailure, Unsupported
+from harness.errors import ModelFailure, Unsupported
 from harness.lab import release_gap
 from harness.program import (
     ClosedLoop,
@@ -26,7 +26,6 @@ from harness.run import slowest
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._failure import Failure
-from harness.verdict._folder import load_outputs, load_trial
 from harness.verdict._given import as_labels, as_results
 from harness.verdict._judge import Results
 from harness.verdict._keeping import (
@@ -122,7 +121,7 @@ def check(
     )
     in_parts = isinstance(samples, StoredSamples) and isinstance(method, str | None)
     if not loop and (trial.is_over_all or not in_parts):
-        return _run_and_judge(board, _on_samples(trial, samples, failures), failures)
+        return run_and_judge(board, _on_samples(trial, samples, failures), failures)
     verdict = deque(_parts(board, trial, samples, failures, loop), maxlen=1)[0].verdict
     for weakness in verdict.warnings:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
@@ -165,9 +164,9 @@ def _parts(
                 warnings.catch_warnings(action="ignore", category=WeakReferenceWarning),
             ):
                 # Where outputs are fed back, only the run shows what the samples are.
-                runs = _run(board, replace(trial, samples=had), failures, feed) if feed else ()
+                runs = run_trial(board, replace(trial, samples=had), failures, feed) if feed else ()
                 part = _on_samples(trial, had, failures)
-                verdict = _run_and_judge(board, part, failures, runs)
+                verdict = run_and_judge(board, part, failures, runs)
             verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
             if verdict.passed:
                 verdict = merged(so_far, verdict) if so_far else verdict
@@ -228,34 +227,17 @@ def check_bundled(
             tolerance=tolerance or _DEFAULT,
             name=f"{name or program.name}-{method}",
         )
-        verdicts.append(_run_and_judge(board, trial, failures))
+        verdicts.append(run_and_judge(board, trial, failures))
     return tuple(verdicts)
-
-
-def replay(board: Board, folder: Path | str, *, failures: Path | None = None) -> Verdict:
-    """Run a failure folder's check again. The folder is only read."""
-    trial = load_trial(Path(folder))
-    if trial.expected:
-        return _run_and_judge(board, trial, failures)
-    outputs, failed = (
-        [run.outputs for run in _run(board, trial, failures)],
-        load_outputs(Path(folder)),
-    )
-    outcome = "other outputs than" if failed else "outputs, unlike"
-    if failed and trial.compare(outputs, failed).passed:
-        raise Mismatch(f"{board.name} gives the same outputs as the run that its test failed.")
-    raise ModelFailure(
-        f"{board.name} gives {outcome} the run that its test failed. That test judged them by "
-        "itself, and the folder has no reference to say whether these are right.",
-        hint="Run the test again.",
-    ).because(kind="mismatch", culprit="unknown", stage="compare")
 
 
 def _as_program(program: Any) -> Program:
     return program if isinstance(program, Program) else read_program(program)
 
 
-def _run(board: Board, trial: Trial, failures: Path | None, feed: Any = None) -> tuple[Run, ...]:
+def run_trial(
+    board: Board, trial: Trial, failures: Path | None, feed: Any = None
+) -> tuple[Run, ...]:
     board.clear_evidence()
     try:
         return board.run_sequence(
@@ -293,11 +275,11 @@ def _is_put_down_to_releases(error: ModelFailure, board: Board) -> bool:
     return bool(gap) and error.cause.kind in ("refused", "crash", "hang")
 
 
-def _run_and_judge(
+def run_and_judge(
     board: Board, trial: Trial, failures: Path | None, runs: tuple[Run, ...] = ()
 ) -> Verdict:
     try:
-        verdict = _judged(board, trial, runs or _run(board, trial, failures), failures)
+        verdict = _judged(board, trial, runs or run_trial(board, trial, failures), failures)
     except ModelFailure as error:
         require_steady(trial, error.cause)
         raise

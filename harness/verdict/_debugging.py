@@ -8,8 +8,8 @@ from typing import Any
 
 from harness.errors import ModelFailure
 from harness.run import Board, GdbSession
-from harness.verdict._check import replay
 from harness.verdict._folder import load_trial
+from harness.verdict._replay import replay
 from harness.verdict._verdict import Verdict
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from harness._graphs import short_name
 from harness._text import counted, format_table
 from harness.errors import BenchFault, ModelFailure
-from harness.verdict._check import replay
 from harness.verdict._compare import TensorComparison
 from harness.verdict._describe import amount
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._folder import load_trial
+from harness.verdict._replay import replay
 from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
