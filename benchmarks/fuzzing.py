@@ -39,11 +39,9 @@ else:
 _ONE_BY_ONE = """
 import functools, pathlib, pickle
 from harness.program import compile_model
-from harness._graphs import own_work
 lower = functools.partial(compile_model, is_cached=False)
-with own_work():
-    for test in pickle.loads(pathlib.Path("passing.pickle").read_bytes()):
-        test.run(pathlib.Path("graph.py"), lower)
+for test in pickle.loads(pathlib.Path("passing.pickle").read_bytes()):
+    test.run(pathlib.Path("graph.py"), lower)
 """
 
 

@@ -7,7 +7,6 @@ from harness._graphs._compiling import (
     repeatably,
     searching_histograms_once,
 )
-from harness._graphs._memory import compiler_memory, own_work
 from harness._graphs._names import is_conversion, is_glue, short_name
 from harness._graphs._nodes import (
     flatten,
@@ -30,7 +29,6 @@ from harness._graphs._nodes import (
 )
 
 __all__ = [
-    "compiler_memory",
     "flatten",
     "has_observers",
     "import_compiler",
@@ -43,7 +41,6 @@ __all__ = [
     "origin_number",
     "origin_text",
     "outline",
-    "own_work",
     "quiet",
     "repeatably",
     "returns_a_view",

@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 from unittest.mock import patch
 
-from harness._graphs._memory import own_work
 from harness._system import collecting_later
 from harness.errors import BenchFault
 
@@ -83,7 +82,7 @@ def searching_histograms_once() -> Iterator[None]:
 def import_compiler(modules: tuple[str, ...], hint: str) -> None:
     """Imports parts of ExecuTorch up front, so that a broken install is not blamed on a model."""
     try:
-        with quiet(), collecting_later(), own_work():
+        with quiet(), collecting_later():
             for module in modules:
                 importlib.import_module(module)
     except ImportError as error:

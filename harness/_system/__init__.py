@@ -6,6 +6,7 @@ from harness._system._cache import (
     cache_root,
     exclusive,
     is_bypassed,
+    is_switched_on,
     try_lock,
     write_atomically,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "exclusive",
     "find_tool",
     "is_bypassed",
+    "is_switched_on",
     "kill",
     "on_first_use",
     "read_toml",

@@ -38,9 +38,13 @@ def cache_root() -> Path:
     return Path(named or default).expanduser().absolute()
 
 
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().casefold() not in ("", "0", "false", "no", "off")
+
+
 def is_bypassed() -> bool:
     """Whether ET_HIL_NO_CACHE asks for everything to be made afresh."""
-    return os.environ.get("ET_HIL_NO_CACHE", "").strip().casefold() not in ("", "0", "false", "no")
+    return is_switched_on("ET_HIL_NO_CACHE")
 
 
 def cache_folder(*parts: str) -> Path:

@@ -8,8 +8,8 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(progress)
     remarks.take()
     try:
-        with redirect_stdout(_UntilClosed(sys.stdout)):
+        with redirect_stdout(_UntilClosed(sys.stdout)), _caching(args):
             _find_flows(args)
             return int(args.execute(args))
     except HarnessError as error:
@@ -92,6 +92,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.removeHandler(progress)
         for line in remarks.lines():
             print(line, file=sys.stderr)
+
+
+@contextmanager
+def _caching(args: argparse.Namespace) -> Iterator[None]:
+    """`--cache` goes into the environment, so that it reaches the command's workers."""
+    before = os.environ.get("ET_HIL_CACHE", "")
+    os.environ["ET_HIL_CACHE"] = "1" if getattr(args, "cache", False) else before
+    try:
+        yield
+    finally:
+        os.environ["ET_HIL_CACHE"] = before
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:

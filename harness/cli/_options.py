@@ -16,12 +16,19 @@ def add_board_arguments(parser: argparse.ArgumentParser, *, embed: bool = True) 
         help="native (default), qemu-m33, rt700, a name from the lab file, or a board's folder",
     )
     parser.add_argument("--lab", metavar="FILE", help="the lab file")
+    parser.add_argument(
+        "--cache",
+        action="store_true",
+        help="keep programs and references for later runs. Use it only if nothing patches the "
+        "compiler in memory",
+    )
     if embed:
         parser.add_argument("--embed", action="store_true", help="build the program into the image")
         parser.add_argument(
             "--sanitize",
             action="store_true",
-            help="check that each instruction keeps to its memory",
+            help="check on every sample, and not only on a few, that each instruction keeps to "
+            "its memory",
         )
         add_weights_argument(parser)
         parser.add_argument(

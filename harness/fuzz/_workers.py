@@ -16,7 +16,6 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from harness._graphs import own_work
 from harness._system import become_worker
 from harness._text import log, remarks
 from harness.flows import Flow
@@ -117,7 +116,7 @@ class Workers:
         shared = Path(self._folder.name)
         (own := shared / str(os.getpid())).mkdir(exist_ok=True)
         # Nothing is cached here, so nothing need look for patches to the compiler.
-        with own_work(), self._board.for_worker(shared) as board:
+        with self._board.for_worker(shared) as board:
             board.expect_sweep()
             attempt = Attempts(board, self._flow, own, self._seconds)
             while request := connection.recv_bytes():

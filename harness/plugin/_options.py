@@ -68,13 +68,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--hil-sanitize",
         dest="hil_sanitize",
         action="store_true",
-        help="also check that each instruction changes only the memory that it may",
+        help="check on every sample, and not only on a few, that each instruction changes only "
+        "the memory that it may",
+    )
+    group.addoption(
+        "--hil-cache",
+        dest="hil_cache",
+        action="store_true",
+        help="keep programs and references for later runs. Use it only if nothing patches the "
+        "compiler in memory",
     )
     group.addoption(
         "--hil-no-cache",
         dest="hil_no_cache",
         action="store_true",
-        help="compile and build everything again, and store none of it",
+        help="build the firmware again too, and store nothing",
     )
     group.addoption(
         "--hil-audit-cache",
@@ -105,7 +113,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # In the environment, so that they reach every process that the tests start.
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
-    for switch in ("no_cache", "audit_cache"):
+    for switch in ("cache", "no_cache", "audit_cache"):
         if getattr(option, f"hil_{switch}"):
             patch.setenv(f"ET_HIL_{switch.upper()}", "1")
     if option.hil_coverage:

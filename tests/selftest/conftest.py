@@ -1,10 +1,8 @@
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness._graphs import _memory, compiler_memory
 from harness._text import log
 from harness.run import open_board
 from tests.support.browser import browser, open_page  # noqa: F401
@@ -19,12 +17,6 @@ def native():
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ET_HIL_CACHE_DIR", str(tmp_path / "cache"))
-    # What earlier tests did to the compiler would keep this process from using any cache.
-    compiler_memory()
-    for note in _memory._watch._patched:
-        note.members = _memory._members(note.holder)
-    _memory._watch._patched, _memory._watch._foreign = [], ""
-    _memory._watch.state = replace(_memory._watch.state, patch="", was_patched=False)
     return tmp_path / "cache"
 
 

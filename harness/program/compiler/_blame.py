@@ -6,7 +6,7 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -36,17 +36,12 @@ def attempting(
 ) -> Iterator[None]:
     """Give `flow` for the work in which its own parts run, and not the model's code."""
     try:
-        with _graphs.repeatably(), collecting_later(), own_work_in(flow):
+        with _graphs.repeatably(), collecting_later():
             yield
     except (HarnessError, MemoryError, OSError):
         raise
     except Exception as error:
         raise _explained(error, what, hint, stage, flow) from error
-
-
-def own_work_in(flow: Flow | None) -> AbstractContextManager[None]:
-    """A user's own flow may patch anything, and so is watched like the user's other code."""
-    return _graphs.own_work(runs_users_code=bool(flow and flow.runs_foreign_code))
 
 
 def users_line(stack_trace: str) -> str:

@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness._graphs import compiler_memory, operator_name, operator_nodes
+from harness._graphs import operator_name, operator_nodes
 from harness.flows import built_in_flows
 from harness.program.compiler._compiler_files import compiler_digest
 from harness.program.compiler._source import Source
@@ -21,7 +21,7 @@ from harness.program.samples import leaves
 def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: str) -> str:
     flow, kernels = source.flow, torch.backends.cpu.get_cpu_capability()
     options = flow.backend.name, sorted(flow.options.items()), source.keeps_layout
-    compiler = f"{compiler_digest()} {compiler_memory().digest} {tools} {kernels}"
+    compiler = f"{compiler_digest()} {tools} {kernels}"
     digest = hashlib.sha256(f"{compiler} {options}".encode())
     for method, samples in source.calibration.items():
         digest.update(method.encode())

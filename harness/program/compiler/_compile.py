@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import astuple, replace
 from typing import TypeVar
 
-from harness._graphs import own_work
-from harness._system import Cache
 from harness.errors import Unsupported
-from harness.program.compiler._cache import Files, cache_entry
+from harness.program.compiler._cache import Files, through_cache
 from harness.program.compiler._cache_key import graph_digest
 from harness.program.compiler._compiled import Compiled
 from harness.program.compiler._compiler_files import versions
@@ -50,18 +48,12 @@ def compile_source(source: Source, kind: type[_Kind]) -> _Kind:
 
 
 def _compile(source: Source, kind: type[_Kind]) -> _Kind:
-    # Once around all of it, since each look at the compiler's memory takes time.
-    with nullcontext() if source.flow.runs_foreign_code else own_work():
-        return _export_and_lower(source, kind)
-
-
-def _export_and_lower(source: Source, kind: type[_Kind]) -> _Kind:
     flow = source.flow
     compiler = flow.backend.compiler(flow.options)
     source = finish_training(source)
     exported = export_methods(source)
     described = {m: describe(each, source.signatures[m]) for m, each in exported.items()}
-    entry, lowered = cache_entry(source, exported, compiler), None
+    lowered = None
 
     def lower_to_files() -> Files:
         nonlocal lowered
@@ -73,8 +65,7 @@ def _export_and_lower(source: Source, kind: type[_Kind]) -> _Kind:
                     raise unsteady_model(source.name, at) from error
             raise
 
-    with Cache("programs").producing(entry.key) if entry else nullcontext():
-        files = entry.fetch("programs", lower_to_files, _essence) if entry else lower_to_files()
+    entry, files = through_cache(source, exported, compiler, lower_to_files, _essence)
     facts = json.loads(files["lowering.json"])
     methods = {
         method: replace(

@@ -18,7 +18,7 @@ from harness._system import Cache
 
 _DISTRIBUTIONS = ("executorch", "torch", "torchao", "flatbuffers", "numpy")
 # Subpackages are named too, since an editable install may map each to a folder of its own.
-_PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao")
+_PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao", "torch", "torchgen")
 _OWN_PACKAGES = ("harness._graphs", "harness.flows", "harness.program")
 _SUFFIXES = (".py", ".so", ".dylib", ".yaml", ".fbs", "flatc")
 _SKIPPED_FOLDERS = (".", "__pycache__", "third-party", "include", "cmake-out", "pip-out")

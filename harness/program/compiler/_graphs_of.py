@@ -9,7 +9,6 @@ from torch.fx import GraphModule
 
 from harness.errors import BenchFault
 from harness.flows import Refusals
-from harness.program.compiler._blame import own_work_in
 from harness.program.compiler._cache import CacheEntry
 from harness.program.compiler._cache_key import graph_digest
 from harness.program.compiler._export import export_methods
@@ -71,14 +70,14 @@ class GraphsOf:
         """`observe` gets the name of each step, and the graph after it."""
         flow = self.source.flow
         flow.backend.load(flow.options)
-        with own_work_in(flow), observing_rewrites(observe):
+        with observing_rewrites(observe):
             quantize_methods(self.source, export_methods(self.source), observe)
 
     def refusals(self) -> Refusals:
         """Lowers the model again, to hear why operators are not accelerated."""
         flow = self.source.flow
         flow.backend.load(flow.options)
-        with own_work_in(flow), flow.backend.hearing_refusals() as refusals:
+        with flow.backend.hearing_refusals() as refusals:
             self.lower_again()
         return refusals
 
@@ -88,5 +87,6 @@ class GraphsOf:
     def _unrepeatable(self, how: str) -> BenchFault:
         return BenchFault(
             f"{self.source.name} {how} than when it was cached, so its reference is unknown.",
-            hint="Run with --hil-no-cache, and look for a pass that does not repeat itself.",
+            hint="Run without --hil-cache or --cache, and look for a patch to the compiler, or a "
+            "pass that does not repeat itself.",
         )

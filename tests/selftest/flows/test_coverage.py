@@ -9,7 +9,6 @@ from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPa
 from torch import nn
 
 from harness._coverage import Coverage
-from harness._graphs import compiler_memory
 from harness._text import Remarks, remarks
 from harness.flows import Before, Flow, Instead
 from harness.lab import load_lab
@@ -53,7 +52,7 @@ def test_a_pass_counts_only_with_a_model_that_it_changes_cached_or_not(covered, 
     compile_model(linear(nn.Hardswish()), INPUTS, flow="cmsis-nn")
     changed = covered().passes["cmsis-nn"]
     assert {"ClampHardswishPass", "DecomposeHardswishPass"} < set(changed.reached)
-    assert "DecomposeMeanPass" in changed.missed and not compiler_memory().patch
+    assert "DecomposeMeanPass" in changed.missed
 
 
 class Doubling(ExportedProgramPassBase):

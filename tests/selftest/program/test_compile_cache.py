@@ -7,21 +7,22 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
-from torch.fx.passes.infra.pass_base import PassResult
 
 from harness import BenchFault, Mismatch
-from harness._graphs import compiler_memory
-from harness._text import remarks, steps_taken
-from harness.flows import Before, Flow, find_flow
-from harness.program import compile_model, placed_operators
+from harness._text import steps_taken
+from harness.cli import main
+from harness.flows import Flow, find_flow
+from harness.program import compile_model
 from harness.program.compiler import _compiler_files
 from harness.verdict import check
-from tests.support.projects import PYTEST, run
 from tests.support.small_models import Calling, noise, seeded
 
-pytestmark = pytest.mark.usefixtures("empty_cache")
-
 INPUTS = (noise(2, 4),)
+
+
+@pytest.fixture(autouse=True)
+def cache_is_on(empty_cache, monkeypatch):
+    monkeypatch.setenv("ET_HIL_CACHE", "1")
 
 
 def linear():
@@ -156,6 +157,7 @@ def test_nothing_is_stored_by_a_process_older_than_the_last_edit(checkout, empty
 def test_the_installed_compiler_and_its_serializer_are_in_the_key():
     names = {name for _, name in _compiler_files._survey().files}
     assert {"executorch.exir/emit/_emitter.py", "torchao/quantization/pt2e/convert.py"} <= names
+    assert "torch/export/exported_program.py" in names
     assert f"'flatbuffers': '{importlib.metadata.version('flatbuffers')}'" in (
         _compiler_files.compiler_digest()
     )
@@ -169,51 +171,6 @@ def test_nothing_keeps_a_program_or_its_copy_of_the_model_alive(flow):
     del program
     gc.collect()
     assert [each() for each in watched] == [None, None]
-
-
-@pytest.mark.parametrize("patched", ["method", "list", "item", "function", "default"])
-def test_a_patched_compiler_neither_reads_nor_writes_the_cache(monkeypatch, empty_cache, patched):
-    from executorch.backends.cortex_m.passes import cortex_m_pass_manager as module
-
-    def compile_and_refer():
-        compile_model(linear(), INPUTS, flow="cmsis-nn").reference(INPUTS)
-
-    manager, passes = module.CortexMPassManager, module.CortexMPassManager.legacy_pass_list
-    original, transform = list(passes), manager.transform
-    assert lowerings(compile_and_refer) == 1
-    stored = sorted(empty_cache.glob("*/*/manifest.json"))
-    with monkeypatch.context() as patch:
-        if patched == "method":
-            patch.setattr(manager, "transform", lambda self: transform(self))
-        elif patched == "list":
-            patch.setattr(manager, "legacy_pass_list", passes[1:])
-        elif patched == "function":
-            patch.setattr(module, "lift_constant_tensor_pass", lambda program: program)
-        elif patched == "default":
-            patch.setattr(manager.transform, "__kwdefaults__", {"unused": 1})
-        try:
-            del passes[: patched == "item"]
-            assert lowerings(compile_and_refer) == 1
-            compile_model(nudged(), INPUTS, flow="cmsis-nn")
-        finally:
-            passes[:] = original
-    assert lowerings(compile_and_refer) == 0
-    assert [lowerings(lambda: compile_model(nudged(), INPUTS, flow="int8")) for _ in "12"] == [1, 0]
-    assert sorted(empty_cache.glob("*/*/manifest.json")) == stored
-
-
-def test_what_executorch_changes_in_itself_is_no_patch():
-    from executorch.devtools import BundledProgram
-    from executorch.devtools.bundled_program import config, serialize
-    from executorch.devtools.etdump import schema_flatcc
-    from executorch.devtools.etdump import serialize as etdump
-    from executorch.exir import to_edge
-
-    manager = to_edge(torch.export.export(nn.ReLU(), INPUTS)).to_executorch()
-    suite = config.MethodTestSuite("forward", [config.MethodTestCase(INPUTS)])
-    serialize.serialize_from_bundled_program_to_flatbuffer(BundledProgram(manager, [suite]))
-    etdump.serialize_to_etdump_flatcc(schema_flatcc.ETDumpFlatCC(0, []))
-    assert [lowerings(lambda: compile_model(linear(), INPUTS)) for _ in range(2)] == [1, 0]
 
 
 def test_a_custom_operators_python_is_never_taken_from_the_cache():
@@ -241,29 +198,11 @@ def test_a_patched_backend_is_foreign_code():
     assert flow.runs_foreign_code
 
 
-def test_a_wrong_decomposition_in_pytorchs_table_is_tested_and_named(native, monkeypatch):
-    def verdict():
-        return check(native, compile_model(nn.Hardswish(), INPUTS), INPUTS)
-
-    assert verdict().passed
-    table = torch._decomp.decomposition_table
-    monkeypatch.setitem(table, torch.ops.aten.hardswish.default, lambda x: x.relu())
-    with pytest.raises(Mismatch):
-        verdict().raise_on_mismatch()
-    assert any("_decomp" in reason and "hardswish" in reason for reason in remarks.not_cached)
-
-
 def test_two_bounds_on_a_size_from_the_data_are_two_programs():
     def bounded(most):
         return Calling(lambda x: (kept := x.nonzero(), torch._check(kept.shape[0] <= most))[0])
 
     assert compile_model(bounded(4), INPUTS).hash != compile_model(bounded(5), INPUTS).hash
-
-
-def test_symbolic_arithmetic_leaves_the_cache_on():
-    model = Calling(lambda x: x.reshape(x.shape[0] * 2, -1)[: x.shape[0] + 1])
-    compile_model(model, INPUTS, dynamic_shapes=(({0: Dim("n", min=2, max=5)},),))
-    assert [lowerings(lambda: compile_model(linear(), INPUTS)) for _ in range(2)] == [1, 0]
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):
@@ -296,38 +235,33 @@ def test_an_audit_finds_an_entry_that_an_unseen_patch_made(monkeypatch):
     assert compile_model(nn.Tanh(), INPUTS, flow="int8").hash != spoiled
 
 
-EDITING = """
-import os, torch
-from executorch.backends.cortex_m.quantizer import quantization_configs as configs
+def test_by_default_a_patch_between_two_checks_is_tested(native, monkeypatch, empty_cache):
+    def verdict():
+        return check(native, compile_model(nn.Hardswish(), INPUTS), INPUTS)
 
-if os.environ["EDIT"]:
-    object.__setattr__(configs.INT8_ACTIVATION_PER_TENSOR_QSPEC, "quant_max", 7)
-
-def test_it(compile_model, monkeypatch):
-    model, inputs = torch.nn.Linear(8, 8), (torch.randn(4, 8),)
-    compile_model(model, inputs, flow="int8")
-    if os.environ["EDIT"]:
-        monkeypatch.setattr(configs, "QuantizationSpec", None)
-        compile_model(model, inputs)
-"""
+    monkeypatch.delenv("ET_HIL_CACHE")
+    assert verdict().passed
+    table = torch._decomp.decomposition_table
+    monkeypatch.setitem(table, torch.ops.aten.hardswish.default, lambda x: x.relu())
+    with pytest.raises(Mismatch):
+        verdict().raise_on_mismatch()
+    assert not (empty_cache / "programs").exists()
 
 
-def test_an_edit_before_our_first_look_reaches_no_clean_run_and_a_patch_is_reported(tmp_path):
-    (tmp_path / "test_it.py").write_text(EDITING)
-    edited, clean, again = (
-        run(*PYTEST, "-q", cwd=tmp_path, EDIT=edit)[1] for edit in ("1", "", "")
-    )
-    assert "because executorch.backends.cortex_m.quantizer.quantization_configs.Quant" in edited
-    assert "Steps: 1 compil" in clean and "Not cached" not in clean
-    assert "Steps: 0 compil" in again, again
+@pytest.mark.parametrize("flow", ["float", "int8"])
+def test_without_the_cache_a_check_lowers_once(native, monkeypatch, flow):
+    monkeypatch.delenv("ET_HIL_CACHE")
+    assert lowerings(lambda: check(native, compile_model(linear(), INPUTS, flow=flow), INPUTS)) == 1
 
 
-def test_looking_for_a_wrong_pass_or_a_reason_is_no_patch():
-    program = compile_model(nn.Sequential(linear(), nn.Softsign()), INPUTS, flow="cmsis-nn")
-    assert program.chain(INPUTS).rewrites.steps() and program.chain(INPUTS).stages()
-    assert any(each.fell_back for each in placed_operators(program))
-    placed = [Before("AtenToCortexMPass", lambda module: PassResult(module, False))]
-    compile_model(linear(), INPUTS, flow=Flow("mine", base="cmsis-nn", passes=placed)).chain(
-        INPUTS
-    ).rewrites.steps()
-    assert not compiler_memory().was_patched
+def test_a_command_is_told_of_the_cache_and_uses_it_when_asked(monkeypatch, capsys):
+    def size(*flags):
+        count = lowerings(
+            lambda: main(["size", "sigmoid-odd", "--flow", "float", "--no-code", *flags])
+        )
+        return count, "--cache" in capsys.readouterr().err
+
+    monkeypatch.delenv("ET_HIL_CACHE")
+    assert size() == (1, False)
+    monkeypatch.setattr("harness._text._remarks._LONG_SECONDS", 0)
+    assert [size("--cache"), size("--cache"), size()] == [(1, False), (0, False), (1, True)]
