@@ -27,14 +27,20 @@ from harness._graphs._nodes import (
     viewed,
     writes_its_argument,
 )
+from harness._graphs._pt2 import load_pt2, load_tensors, save_flat, saved_tensors
+from harness._graphs._pt2_graph import NotPlainData
+from harness._graphs._sizes import size_ranges
 
 __all__ = [
+    "NotPlainData",
     "flatten",
     "has_observers",
     "import_compiler",
     "is_conversion",
     "is_glue",
     "listing_operators_once",
+    "load_pt2",
+    "load_tensors",
     "operator_name",
     "operator_nodes",
     "origin_fields",
@@ -44,10 +50,13 @@ __all__ = [
     "quiet",
     "repeatably",
     "returns_a_view",
+    "save_flat",
+    "saved_tensors",
     "schema_arguments",
     "searching_histograms_once",
     "short_name",
     "short_name_of",
+    "size_ranges",
     "state_nodes",
     "tag_origin",
     "times_written",

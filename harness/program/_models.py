@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from harness._graphs import quiet
+from harness._graphs import NotPlainData, load_pt2
 from harness._text import did_you_mean
 from harness.errors import ModelFailure
 from harness.program.samples import Sample
@@ -127,11 +127,14 @@ def exported_example(path: str | PathLike[str]) -> Sample | None:
 
 
 def _load_exported(path: Path) -> ExportedProgram:
-    import torch
-
     try:
-        with quiet(), path.open("rb") as file:
-            return torch.export.load(file)
+        return load_pt2(path)
+    except NotPlainData as error:
+        raise ModelFailure(
+            f"{path} is not opened, because that could run code from it: {error}.",
+            hint="If you trust the file, load it with torch.export.load in your own code, and "
+            "give its module() as the model.",
+        ) from error
     except Exception as error:  # Its reader has many ways to fail.
         reason = error.strerror if isinstance(error, OSError) else str(error).partition("\n")[0]
         raise ModelFailure(
