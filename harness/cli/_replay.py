@@ -56,27 +56,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.export import is_exported
-    from harness.verdict import dump_tensors, replay, replay_under_gdb
+    from harness.program import has_kept_model
+    from harness.verdict import dump_tensors, has_program, replay, replay_under_gdb
 
-    if args.shrink:
-        return _shrink(args)
-    if args.outputs or is_exported(args.folder):
+    args.folder = args.folder.expanduser()
+    # Building an export runs its CMakeLists.txt, which a failure folder must never get to.
+    is_failure = has_program(args.folder) or has_kept_model(args.folder)
+    if args.outputs and is_failure:
+        raise BenchFault(
+            f"{args.folder} is a failure folder, and --outputs is for an export.",
+            hint="Give the folder that `et-hil export` wrote.",
+        )
+    if args.outputs or (not is_failure and not args.shrink and is_exported(args.folder)):
         return _replay_export(args)
     if args.sample is not None and not args.dump_tensors:
         raise BenchFault("--sample says which sample to dump.", hint="Give --dump-tensors OUT too.")
+    if args.shrink:
+        return _shrink(args)
+    how = {"failures": args.out, "weights": args.weights}
     with board_from(args) as board:
         if args.gdb:
-            verdict = replay_under_gdb(board, args.folder, _say_how_to_attach, failures=args.out)
-        elif args.dump_tensors:
-            verdict = dump_tensors(
-                board, args.folder, args.dump_tensors, print, sample=args.sample, failures=args.out
-            )
+            verdict = replay_under_gdb(board, args.folder, _say_how_to_attach, **how)
+        elif out := args.dump_tensors:
+            verdict = dump_tensors(board, args.folder, out, print, sample=args.sample, **how)
         else:
-            verdict = replay(board, args.folder, failures=args.out)
+            verdict = replay(board, args.folder, **how)
     verdict.raise_on_mismatch()
     print(
         f"Passed on {board.name}: largest error {verdict.largest_error:.3g} {verdict.error_unit}."
     )
+    if verdict.unchecked:
+        print(f"Not checked here: {', '.join(verdict.unchecked)}.")
     return 0
 
 
@@ -84,12 +94,18 @@ def _shrink(args: argparse.Namespace) -> int:
     from harness.flows import load_conftest
     from harness.fuzz import shrink
 
-    load_conftest(Path.cwd())
+    # The project's conftest.py may have the flow. One inside the folder is not the project's.
+    if not (Path.cwd() / "tests").is_relative_to(args.folder.resolve()):
+        load_conftest(Path.cwd())
     with board_from(args) as board:
-        finding = shrink(board, args.folder, args.out)
+        finding = shrink(board, args.folder, args.out, weights=args.weights)
     if finding is None:
-        print(f"The model passes on {board.name}, calibrated on the folder's samples alone.")
-        return 0
+        raise BenchFault(
+            f"The failure cannot be reproduced from the folder's model on {board.name}, so "
+            "nothing was shrunk.",
+            hint="Give the board that it failed on, in the project that has its flow. Without "
+            "--shrink, the folder repeats the failure of its program.",
+        )
     print(finding.message, file=sys.stderr)
     print(f"It fails with {counted(finding.operators, 'operator')}: {finding.test}")
     return 1

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import shutil
 import signal
+import tempfile
 import traceback
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from harness._options import declared
 from harness._text import remarks
-from harness.errors import Cause, HarnessError
+from harness.errors import BenchFault, Cause, HarnessError, Mismatch
 from harness.flows import Flow
 from harness.fuzz._findings import FindingStatus
 from harness.fuzz._test_file import ModelTest
 from harness.program import Request
 from harness.run import Board
-from harness.verdict import Tolerance, check
+from harness.verdict import Tolerance, Verdict, check
 
 # The name under which a test is run, until it has a file of its own.
 FILE = "test_generated_graph.py"
 _NO_KERNEL = ("missing kernel", "unsupported")
+_TIMING = ("repeat", "warmup", "profile")
+_OF_BENCH = Cause("bench fault", "bench")
+# A compiler that ran out of room has deleted its files by the time that we look.
+_LEAST_FREE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class Outcome:
     message: str = ""
     is_unsupported: bool = False
     """Whether ExecuTorch cannot run the graph in floats either."""
+    is_weak: bool = False
+    """Whether it passed against a reference that wrong code could match too."""
+    is_wrong_option: bool = False
+    """Whether the plainest model is refused in the same words."""
     remarks: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
@@ -50,47 +63,79 @@ class Attempts:
         self._file = folder / FILE
 
     def __call__(self, test: ModelTest) -> Outcome:
-        test.save(self._file)
-        cause, message = self._failure(test, self._flow)
-        seen = remarks.take()
-        is_unsupported = False
-        if cause and cause.kind in _NO_KERNEL:
-            plain = self._failure(test, "float")[0]
-            is_unsupported = bool(plain and plain.kind in _NO_KERNEL)
-            remarks.take()
-        return Outcome(cause, message, is_unsupported, seen)
+        outcome = replace(self._outcome(test, self._flow), remarks=remarks.take())
+        kind = outcome.cause.kind if outcome.cause else ""
+        if kind in _NO_KERNEL:
+            plain = self._outcome(test, "float")
+            if plain.cause and plain.cause.culprit == "bench":
+                outcome = plain
+            elif plain.cause and plain.cause.kind in _NO_KERNEL:
+                outcome = replace(outcome, is_unsupported=True)
+        elif kind == "bad request":
+            plain = self._outcome(test, self._flow, with_plainest_model=True)
+            outcome = replace(outcome, is_wrong_option=plain.message == outcome.message)
+        remarks.take()
+        return outcome
 
-    def _failure(self, test: ModelTest, flow: Flow | str) -> tuple[Cause | None, str]:
+    def _outcome(
+        self, test: ModelTest, flow: Flow | str, *, with_plainest_model: bool = False
+    ) -> Outcome:
+        verdicts: list[Verdict] = []
+
         def check_model(model: Any, samples: Any, **keywords: Any) -> None:
-            bounds = {k: keywords.pop(k) for k in ("atol", "rtol", "lsb") if k in keywords}
-            request = Request(
-                model,
-                samples,
-                board=self._board.benches[0].type,
-                weights=self._board.weights,
-                is_cached=False,
-                **{**keywords, "flow": flow},
-            )
-            # The alarm ends this process: a compiler that hangs may be past any handler.
-            signal.setitimer(signal.ITIMER_REAL, self._seconds)
-            try:
-                program = request.program
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-            verdict = check(self._board, program, request.samples, tolerance=Tolerance(**bounds))
-            verdict.raise_on_mismatch()
+            if with_plainest_model:
+                model, samples = torch.nn.Linear(8, 8), (torch.randn(1, 8),)
+                keywords |= {"name": "Model", "calibration": None, "dynamic_shapes": None}
+            verdicts.append(self._check(model, samples, {**keywords, "flow": flow}))
+            verdicts[-1].raise_on_mismatch()
 
         try:
+            for name, content in test.files(self._file.stem).items():
+                self._file.with_name(name).write_bytes(content)
             with warnings.catch_warnings(action="ignore"):
                 test.run(self._file, check_model)
+        except (OSError, MemoryError) as error:
+            return lost_to(error)
         except HarnessError as error:
-            return error.cause, str(error)
+            is_of_compiler = error.cause.stage in ("export", "quantize", "lower")
+            has_raised = is_of_compiler and not isinstance(error, Mismatch)
+            return (has_raised and _out_of_room()) or Outcome(error.cause, str(error))
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             raised = f"{Path(place.filename).name}:{place.name} ({type(error).__name__})"
             text = f"The harness has a bug:\n{traceback.format_exc()}"
-            return Cause("bench fault", "harness", check=raised), text
-        return None, ""
+            return _out_of_room() or Outcome(Cause("bench fault", "harness", check=raised), text)
+        return Outcome(is_weak=any(verdict.warnings for verdict in verdicts))
+
+    def _check(self, model: Any, samples: Any, keywords: dict[str, Any]) -> Verdict:
+        bounds = {x.name: keywords.pop(x.name) for x in declared(Tolerance) if x.name in keywords}
+        timing = {name: keywords.pop(name) for name in _TIMING if name in keywords}
+        board = self._board
+        kind, weights = board.benches[0].type, board.weights
+        request = Request(model, samples, board=kind, weights=weights, is_cached=False, **keywords)
+        # The alarm ends this process: a compiler that hangs may be past any handler.
+        signal.setitimer(signal.ITIMER_REAL, self._seconds)
+        try:
+            program = request.program
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        return check(board, program, request.samples, tolerance=Tolerance(**bounds), **timing)
+
+
+def lost_to(error: Exception) -> Outcome:
+    """For an error of this computer's, which says nothing of the graph."""
+    if isinstance(error, HarnessError):
+        return Outcome(_OF_BENCH, str(error))
+    return _out_of_room() or Outcome(_OF_BENCH, f"A worker failed: {error!r}")
+
+
+def _out_of_room() -> Outcome | None:
+    """Compilers meet a full disk with errors and crashes of every kind."""
+    folder = tempfile.gettempdir()
+    if shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES:
+        return None
+    text = f"The temporary folder {folder} is full."
+    return Outcome(_OF_BENCH, str(BenchFault(text, hint="Free some space, or set TMPDIR.")))
 
 
 def after_death(exit_code: int, compile_seconds: float) -> Outcome:
@@ -99,6 +144,7 @@ def after_death(exit_code: int, compile_seconds: float) -> Outcome:
         text = f"The compiler did not end within {compile_seconds:g} s."
         return Outcome(Cause("hang", "flow", "lower"), text)
     if exit_code == -signal.SIGKILL:
-        return Outcome(Cause("bench fault", "bench"), "A worker was killed, perhaps for memory.")
+        return Outcome(_OF_BENCH, "A worker was killed, perhaps for memory.")
     how = signal.Signals(-exit_code).name if exit_code < 0 else f"exit status {exit_code}"
-    return Outcome(Cause("crash", "flow", "lower"), f"Compiling it ended Python with {how}.")
+    text = f"Compiling it ended Python with {how}."
+    return _out_of_room() or Outcome(Cause("crash", "flow", "lower"), text)

@@ -7,14 +7,17 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from harness._coverage import Coverage
 from harness._options import given
 from harness._text import Remarks, log
-from harness.flows import find_flow
+from harness.errors import BenchFault, ModelFailure
+from harness.flows import Flow, find_flow
 from harness.fuzz._attempt import Outcome
 from harness.fuzz._draft import Draft
 from harness.fuzz._findings import Finding, FuzzReport
+from harness.fuzz._findings_folder import FindingsFolder
 from harness.fuzz._graph import Graph
 from harness.fuzz._operators import operators_named
 from harness.fuzz._options import FuzzOptions
@@ -49,17 +52,31 @@ def fuzz(board: Board, options: FuzzOptions, *, flow_code: str = "") -> FuzzRepo
     flow = find_flow(options.flow or "float")
     board.require_flow(flow)
     board.require_attached()
-    keywords = keywords_for(flow, flow_code, given(options, FlowOptions))
+    keywords = keywords_for(flow, flow_code, _flow_options(flow, options))
     steering = Steering(seed := options.seed or 0, operators_named(options.only_names))
-    report = FuzzReport(board.name, flow.name, seed, options.made_folder())
+    folder = FindingsFolder(options.out or "fuzz-findings", board)
+    report = FuzzReport(board.name, flow.name, seed, folder.path)
     most = options.workers or len(os.sched_getaffinity(0))
     with Workers(board, flow, most, options.compile_seconds) as workers:
-        campaign = _Campaign(options, steering, workers, keywords, report)
+        campaign = _Campaign(options, steering, workers, keywords, report, folder)
         campaign.run(max(_LEAST_LAG, 2 * most))
-    coverage = Coverage.of(campaign.remarks, board.benches[0])
-    report.coverage, report.coverage_lines = coverage.as_json(), coverage.lines()
-    report.save()
+    try:
+        coverage = Coverage.of(campaign.remarks, board.benches[0])
+        report.coverage, report.coverage_lines = coverage.as_json(), coverage.lines()
+    except Exception as error:  # The findings stand without it.
+        report.coverage_lines = [f"Counting the coverage failed: {error!r}"]
+    folder.write_report(report)
     return report
+
+
+def _flow_options(flow: Flow, options: FuzzOptions) -> dict[str, Any]:
+    """Those that the flow has. A wrong one would fail every graph, and so is refused."""
+    known = {name: x for name, x in given(options, FlowOptions).items() if name in flow.options}
+    try:
+        checked = flow.with_options(**known).options
+    except ModelFailure as error:
+        raise BenchFault(error.message, hint=error.hint) from error
+    return {name: checked[name] for name in known}
 
 
 class _Campaign:
@@ -70,9 +87,10 @@ class _Campaign:
         workers: Workers,
         keywords: Mapping[str, str],
         report: FuzzReport,
+        folder: FindingsFolder,
     ) -> None:
         self._steering, self._workers, self._keywords = steering, workers, keywords
-        self._report, self.remarks = report, Remarks()
+        self._report, self._folder, self.remarks = report, folder, Remarks()
         self._started = self._shown = time.monotonic()
         self._graphs, self._seconds = options.limits
         self._drawn: list[_Drawn] = []
@@ -101,6 +119,7 @@ class _Campaign:
             and self._report.graphs + len(self._drawn) < self._graphs
             and self._elapsed() < self._seconds
             and self._faults_in_a_row < _MOST_BENCH_FAULTS_IN_A_ROW
+            and not self._folder.fault
         ):
             graph, draft, traits = self._steering.next_graph()
             drawn = _Drawn(graph, draft, traits, model_test(graph, draft, self._keywords))
@@ -114,6 +133,8 @@ class _Campaign:
     def _take(self, drawn: _Drawn) -> None:
         assert drawn.outcome
         report, outcome, cause = self._report, drawn.outcome, drawn.outcome.cause
+        if outcome.is_wrong_option:
+            raise BenchFault(outcome.message)
         report.graphs += 1
         self.remarks.add(outcome.remarks)
         if cause and cause.culprit == "bench":
@@ -123,17 +144,21 @@ class _Campaign:
             return
         self._faults_in_a_row = 0
         self._steering.learn(drawn.traits, bool(cause), outcome.call_in(drawn.test))
+        if cause is None and outcome.is_weak:
+            report.weak += 1
+            return
         if cause is None:
             report.passed += 1
             return
         if finding := next((f for f in report.findings if f.cause.group == cause.group), None):
             finding.occurrences += 1
         else:
-            finding = Finding(cause, outcome.status, "", report.file_for(cause), report.graphs)
+            file = self._folder.test_for(cause)
+            finding = Finding(cause, outcome.status, "", file, report.graphs)
             report.findings.append(finding)
             log.info("fuzz: graph %d: %s (%s)", report.graphs, cause.summary, finding.status)
             shrinking = Shrinking(
-                finding, self._workers, self._keywords, self._save, self._has_time
+                finding, self._workers, self._keywords, self._folder, self._save, self._has_time
             )
             shrinking.start_from(drawn.graph, drawn.draft, drawn.test, outcome)
         finding.seen_at.update(filter(None, [cause.operator]))
@@ -143,4 +168,4 @@ class _Campaign:
 
     def _save(self) -> None:
         self._report.seconds = round(self._elapsed(), 1)
-        self._report.save()
+        self._folder.write_report(self._report)

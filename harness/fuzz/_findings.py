@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from harness._system import write_atomically
-from harness._text import counted, format_table, json_text, one_line
+from harness._text import counted, format_table, one_line
 from harness.errors import BenchFault, Cause, ModelFailure
 
 FindingStatus: TypeAlias = Literal["new", "known", "unsupported"]
 
-FINDINGS_FILE = "findings.json"
 _VERSION = 1
 _ORDER = ("new", "known", "unsupported")
 
@@ -46,6 +43,8 @@ class FuzzReport:
     folder: Path
     graphs: int = 0
     passed: int = 0
+    weak: int = 0
+    """The further graphs that passed against a reference which wrong code could match too."""
     bench_faults: int = 0
     """The graphs that have no verdict."""
     last_bench_fault: str = ""
@@ -54,6 +53,8 @@ class FuzzReport:
     findings: list[Finding] = field(default_factory=list)
     coverage: dict[str, Any] = field(default_factory=dict)
     coverage_lines: list[str] = field(default_factory=list, repr=False)
+    write_fault: str = ""
+    """Why the folder does not have all of it."""
 
     @property
     def new(self) -> list[Finding]:
@@ -63,7 +64,8 @@ class FuzzReport:
     def progress(self) -> str:
         causes = f"{counted(len(self.findings), 'cause')} ({len(self.new)} new)"
         faults = f", {self.bench_faults:,} lost to bench faults" if self.bench_faults else ""
-        return f"{counted(self.graphs, 'graph')}, {self.passed:,} passed, {causes}{faults}"
+        weak = f", {self.weak:,} proved little" if self.weak else ""
+        return f"{counted(self.graphs, 'graph')}, {self.passed:,} passed{weak}, {causes}{faults}"
 
     def __str__(self) -> str:
         rows = [
@@ -72,36 +74,32 @@ class FuzzReport:
         ]
         table = [format_table(["", "cause", "graphs", "operators", "test"], rows)] if rows else []
         title = f"{self.flow} on {self.board}, seed {self.seed}, in {self.seconds:.0f} s"
-        place = one_line(f"The findings are in {self.folder}.")
+        place = one_line(self.write_fault or f"The findings are in {self.folder}.")
         return "\n".join([*self.coverage_lines, *table, f"{title}: {self.progress}.", place])
 
     def raise_on_new_causes(self) -> None:
-        """A `ModelFailure` if there is one; else a `BenchFault` if a graph has no verdict."""
+        """A `ModelFailure` if there is one; else a `BenchFault` if a verdict or a file is lost."""
         __tracebackhide__ = True
         if new := self.new:
             lines = [f"Generated graphs fail for {counted(len(new), 'new cause')}."]
             for each in new:
                 times = counted(each.occurrences, "graph")
                 lines += ["", f"{each.cause.summary}, in {times}: {each.test}", each.message]
+            lines += [self.write_fault] if self.write_fault else []
             failure = ModelFailure("\n".join(lines), logs=self.folder)
             failure.cause = new[0].cause
             raise failure.about("generated graphs", self.flow)
+        if self.write_fault:
+            raise BenchFault(self.write_fault, hint="Free some disk space, or give another --out.")
         if self.bench_faults:
             lost = f"{self.bench_faults:,} of {counted(self.graphs, 'graph')}"
             raise BenchFault(f"{lost} got no verdict. The last: {self.last_bench_fault}")
 
-    def file_for(self, cause: Cause) -> Path:
-        """A name that no other finding of this run has."""
-        stem = "test_" + re.sub(r"[^a-z0-9]+", "_", cause.summary.casefold()).strip("_")[:80]
-        taken = {each.test.stem for each in self.findings}
-        names = (stem if n == 1 else f"{stem}_{n}" for n in range(1, len(taken) + 2))
-        return self.folder / f"{next(each for each in names if each not in taken)}.py"
-
-    def save(self) -> None:
+    def as_json(self) -> dict[str, Any]:
         findings = [
             {**vars(each), "cause": each.cause.known(), "test": each.test.name}
             for each in self.findings
         ]
-        plain = {k: v for k, v in vars(self).items() if k not in ("folder", "coverage_lines")}
-        content = {"format": "et-hil findings", "version": _VERSION, **plain, "findings": findings}
-        write_atomically(self.folder / FINDINGS_FILE, json_text(content, indent=1).encode())
+        left_out = ("folder", "coverage_lines", "write_fault")
+        plain = {name: value for name, value in vars(self).items() if name not in left_out}
+        return {"format": "et-hil findings", "version": _VERSION, **plain, "findings": findings}

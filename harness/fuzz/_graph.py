@@ -21,6 +21,8 @@ class Leaf:
     is_channels_last: bool = False
     data: Sequence[torch.Tensor] = ()
     """A user's own values, in place of random ones: for an input, those of each sample."""
+    dynamic: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """By axis, the least and the greatest size of a user's input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Call:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     shares: int | None = None
     """The earlier call whose layer it uses again."""
+    dynamic: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """As for a leaf, of its result."""
 
 
 Node: TypeAlias = Leaf | Call
@@ -43,6 +47,8 @@ class Graph:
     seed: int = 0
     samples: int = 3
     is_trained: bool = True
+    calibrating: int = 0
+    """How many further samples come first, and only calibrate. With none, the samples do."""
 
     @property
     def calls(self) -> dict[int, Call]:
@@ -51,6 +57,10 @@ class Graph:
     @property
     def leaves(self) -> dict[int, Leaf]:
         return {number: node for number, node in self.nodes.items() if isinstance(node, Leaf)}
+
+    @property
+    def has_state(self) -> bool:
+        return any(leaf.role == "state" for leaf in self.leaves.values())
 
     def readers(self, number: int) -> list[int]:
         return [each for each, call in self.calls.items() if number in call.reads]
@@ -77,13 +87,20 @@ class Graph:
         outputs = tuple(each for each in dict.fromkeys(moved(self.outputs)) if each in calls)
         return replace(self.with_nodes(calls), outputs=outputs).pruned()
 
+    def _base(self, call: Call) -> int:
+        """The node in whose memory its first operand lies."""
+        first = self.nodes[call.reads[0]]
+        if isinstance(first, Call) and first.operator.is_view:
+            return self._base(first)
+        return call.reads[0]
+
     def pruned(self) -> Graph:
         """Without what no output needs. A write is needed if its target is."""
         needed, size = set(self.outputs), -1
         while len(needed) != size:
             size = len(needed)
             for number, call in reversed(self.calls.items()):
-                if number in needed or (call.operator.is_write and call.reads[0] in needed):
+                if number in needed or (call.operator.is_write and self._base(call) in needed):
                     needed.update([number, *call.reads])
         nodes = {number: node for number, node in self.nodes.items() if number in needed}
         for number, node in nodes.items():

@@ -52,6 +52,7 @@ class Operator:
         setup: Sequence[str] = (),
         is_window: bool = False,
         is_write: bool = False,
+        is_view: bool = False,
         **arguments: Choices,
     ) -> None:
         self.name, self._write, self.arguments = name, write, arguments
@@ -71,6 +72,8 @@ class Operator:
         """Whether it slides over an image, for which a flow may change the layout."""
         self.is_write = is_write
         """Whether it is there to write to its first operand, and not for its result."""
+        self.is_view = is_view
+        """Whether its result may lie in its first operand's memory."""
         self._taken = list(inspect.signature(write).parameters)
         operands = [each for each in self._taken if each in _OPERANDS]
         self.arity = len(operands)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 from harness._options import Flag, option
 from harness.errors import BenchFault
@@ -57,14 +56,3 @@ class FuzzOptions(FlowOptions):
     def only_names(self) -> list[str]:
         texts = [self.only] if isinstance(self.only, str) else self.only
         return [name for text in texts for name in text.replace(",", " ").split()]
-
-    def made_folder(self) -> Path:
-        folder = Path(self.out or "fuzz-findings").expanduser().absolute()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BenchFault(
-                f"The findings cannot go to {folder}: {error.strerror}.",
-                hint="Give another folder.",
-            ) from error
-        return folder

@@ -13,6 +13,25 @@ from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
 from harness.fuzz._graph import Graph, Leaf, Node
 
 _FARTHEST = 3
+_FEW_SAMPLES = 4
+
+
+def fewer_samples(graph: Graph) -> Iterator[Graph]:
+    """Of a user's model, which may come with thousands."""
+    inputs = {n: leaf for n, leaf in graph.leaves.items() if leaf.role == "input" and leaf.data}
+    first, end = graph.calibrating, graph.calibrating + graph.samples
+
+    def keeping(calibrating: range, samples: range) -> Graph:
+        kept = [*calibrating, *samples]
+        nodes = {n: replace(x, data=[x.data[k] for k in kept]) for n, x in inputs.items()}
+        return replace(graph.with_nodes(nodes), calibrating=len(calibrating), samples=len(samples))
+
+    if first:
+        yield keeping(range(0), range(first, end))
+    if inputs and graph.samples > _FEW_SAMPLES:
+        middle = (first + end) // 2
+        for half in (range(first, first + 1), range(first, middle), range(middle, end)):
+            yield keeping(range(first), half)
 
 
 def fewer_operators(graph: Graph, draft: Draft, at: int | None) -> Iterator[Graph]:
@@ -46,12 +65,14 @@ def _without_runs(calls: list[int]) -> Iterator[set[int]]:
 def _as_inputs(graph: Graph, draft: Draft) -> dict[int, Leaf]:
     """For each call, an input that can stand for its result."""
     is_users = any(leaf.data for leaf in graph.leaves.values())
-    drafts = [Draft.of(graph, sample) for sample in range(graph.samples)] if is_users else []
+    samples = range(graph.calibrating + graph.samples if is_users else 0)
+    drafts = [Draft.of(graph, sample) for sample in samples]
     return {
         number: replace(
             like(draft.value(number), Leaf("input", ())),
             is_positive=draft.is_positive(number),
             data=[each.value(number).clone() for each in drafts],
+            dynamic=graph.calls[number].dynamic,
         )
         for number in graph.calls
     }
@@ -115,6 +136,8 @@ def _plain_leaves(graph: Graph) -> Iterator[_Change]:
     for number, leaf in graph.leaves.items():
         if not leaf.data and (leaf.scale, leaf.offset) != (1, 0):
             yield _setting(number, scale=1, offset=0)
+        if leaf.dynamic:
+            yield _setting(number, dynamic={})
         if not leaf.data and leaf.is_channels_last:
             yield _setting(number, is_channels_last=False)
         if not leaf.data and leaf.role != "input" and leaf.role != "state":

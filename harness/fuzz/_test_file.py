@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
-from harness._system import write_atomically
+from harness._graphs import saved_tensors
 from harness.flows import Flow
 from harness.fuzz._draft import Draft
-from harness.fuzz._graph import Call, Graph
+from harness.fuzz._graph import Call, Graph, Leaf
 
 _IMPORTS = {
     "inf": "from math import inf",
     "nan": "from math import nan",
     "run_path": "from runpy import run_path",
+    "Dim": "from torch.export import Dim",
     "find_flow": "from harness.flows import find_flow",
 }
 _TRAINING = (
@@ -38,11 +39,11 @@ class ModelTest:
     lines: Mapping[int, int] = field(default_factory=dict)
     """The number of the call on each line."""
 
-    def save(self, file: Path) -> None:
-        file.with_suffix(".pt").unlink(missing_ok=True)
-        if self.data:
-            torch.save(self.data, file.with_suffix(".pt"))
-        write_atomically(file, self.text.replace("def test_model(", f"def {file.stem}(").encode())
+    def files(self, stem: str, footer: str = "") -> dict[str, bytes]:
+        """By name, for a test that is called `stem`."""
+        text = self.text.replace("def test_model(", f"def {stem}(") + footer
+        data = {f"{stem}.pt": saved_tensors(self.data)} if self.data else {}
+        return {**data, f"{stem}.py": text.encode()}
 
     def run(self, file: Path, check_model: Callable[..., object]) -> None:
         """As pytest would run it from `file`, where it must have been saved if it has data."""
@@ -64,6 +65,14 @@ def keywords_for(flow: Flow, flow_code: str, others: Mapping[str, Any]) -> dict[
 
 def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> ModelTest:
     inputs = [number for number, leaf in graph.leaves.items() if leaf.role == "input"]
+    if graph.has_state:
+        keywords = {"keep_state": "True", **keywords}
+    if any(graph.leaves[each].dynamic for each in inputs):
+        shapes = ", ".join(_dimensions(graph.leaves[each]) for each in inputs)
+        keywords = {**keywords, "dynamic_shapes": f"[{shapes}]"}
+    checked = "samples"
+    if first := graph.calibrating:
+        checked, keywords = f"samples[{first}:]", {**keywords, "calibration": f"samples[:{first}]"}
     used = " ".join([*draft.code.values(), *keywords.values()])
     lines = [line for name, line in _IMPORTS.items() if re.search(rf"\b{name}\b", used)]
     lines += ["import torch", "from torch import nn", ""]
@@ -81,18 +90,22 @@ def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> Model
             f"        {f'{draft.names[number]} = ' if is_read else ''}{draft.code[number]}"
         )
         calls[len(lines)] = number
-    if any(leaf.role == "state" for leaf in graph.leaves.values()):
-        keywords = {"keep_state": "True", **keywords}
     sample = ", ".join(draft.code[each] for each in inputs) + ("," if len(inputs) == 1 else "")
     counter = "sample" if any(graph.leaves[each].data for each in inputs) else "_"
     lines += [
         f"        return {', '.join(draft.names[each] for each in graph.outputs)}",
         *("", "", "def test_model(check_model):"),
         f"    torch.manual_seed({graph.seed})",
-        f"    samples = [({sample}) for {counter} in range({graph.samples})]",
-        f"    check_model(Model(), samples{''.join(f', {k}={v}' for k, v in keywords.items())})",
+        f"    samples = [({sample}) for {counter} in range({first + graph.samples})]",
+        f"    check_model(Model(), {checked}{''.join(f', {k}={v}' for k, v in keywords.items())})",
     ]
     return ModelTest("\n".join([*lines, ""]), draft.data, calls)
+
+
+def _dimensions(leaf: Leaf) -> str:
+    """Export finds by itself which of them are equal."""
+    sizes = (f"{axis}: Dim.AUTO(min={a}, max={b})" for axis, (a, b) in leaf.dynamic.items())
+    return f"{{{', '.join(sizes)}}}"
 
 
 def _members(graph: Graph, draft: Draft) -> list[str]:

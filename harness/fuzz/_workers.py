@@ -11,15 +11,16 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self, TypeAlias
 
 from harness._system import become_worker
 from harness._text import log, remarks
+from harness.errors import BenchFault
 from harness.flows import Flow
-from harness.fuzz._attempt import Attempts, Outcome, after_death
+from harness.fuzz._attempt import Attempts, Outcome, after_death, lost_to
 from harness.fuzz._test_file import ModelTest
 from harness.run import Board
 
@@ -55,7 +56,12 @@ class Workers:
         flow.backend.load(flow.options)
         flow.require_places()
         self._board, self._flow, self._most, self._seconds = board, flow, most, compile_seconds
-        self._folder = tempfile.TemporaryDirectory(prefix="et-hil-fuzz-")
+        try:
+            self._folder = tempfile.TemporaryDirectory(prefix="et-hil-fuzz-")
+        except OSError as error:
+            raise BenchFault(
+                f"No temporary folder can be made: {error}.", hint="Free some space, or set TMPDIR."
+            ) from error
         self._waiting: deque[tuple[ModelTest, Callback]] = deque()
         self._idle: list[_Worker] = []
         self._busy: dict[Connection, tuple[_Worker, Callback]] = {}
@@ -113,11 +119,19 @@ class Workers:
         sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
         remarks.take()
         remarks.is_covering = True
-        shared = Path(self._folder.name)
-        (own := shared / str(os.getpid())).mkdir(exist_ok=True)
-        # Nothing is cached here, so nothing need look for patches to the compiler.
-        with self._board.for_worker(shared) as board:
-            board.expect_sweep()
-            attempt = Attempts(board, self._flow, own, self._seconds)
+        with ExitStack() as stack:
+            attempt = self._prepared(stack)
             while request := connection.recv_bytes():
                 connection.send_bytes(pickle.dumps(attempt(pickle.loads(request))))
+
+    def _prepared(self, stack: ExitStack) -> Callable[[ModelTest], Outcome]:
+        """A worker that cannot start says so of each graph. If it ended, that would be a crash."""
+        shared = Path(self._folder.name)
+        try:
+            (own := shared / str(os.getpid())).mkdir(exist_ok=True)
+            board = stack.enter_context(self._board.for_worker(shared))
+            board.expect_sweep()
+        except Exception as error:
+            lost = lost_to(error)
+            return lambda _: lost
+        return Attempts(board, self._flow, own, self._seconds)

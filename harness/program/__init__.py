@@ -14,7 +14,7 @@ from harness.program._contents import (
     why_fell_back,
     without_own_parts,
 )
-from harness.program._kept_model import KeptModel, keep_model, load_kept_model
+from harness.program._kept_model import KeptModel, has_kept_model, keep_model, load_kept_model
 from harness.program._known_bugs import forms, known_bug_of, note_of
 from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import (
@@ -120,6 +120,7 @@ __all__ = [
     "find_case",
     "forms",
     "from_bytes",
+    "has_kept_model",
     "in_float",
     "inputs_for_model",
     "inputs_for_program",

@@ -5,9 +5,10 @@ from harness.verdict._check import check, check_bundled, check_in_parts
 from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
 from harness.verdict._elsewhere import judge_given
+from harness.verdict._folder import has_program, load_failure
 from harness.verdict._keeping import compile_keeping_failure, keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
-from harness.verdict._replay import replay
+from harness.verdict._replay import as_it_failed, replay
 from harness.verdict._tolerance import ElementBounds, Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning
@@ -20,15 +21,18 @@ __all__ = [
     "Tolerance",
     "Verdict",
     "WeakReferenceWarning",
+    "as_it_failed",
     "check",
     "check_bundled",
     "check_in_parts",
     "compile_keeping_failure",
     "decibels",
     "dump_tensors",
+    "has_program",
     "judge_given",
     "keep_run",
     "keeping_wrong_conversion",
+    "load_failure",
     "replay",
     "replay_under_gdb",
 ]

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.errors import ModelFailure
+from harness.errors import HarnessError, ModelFailure
 from harness.run import Board, GdbSession
 from harness.verdict._folder import load_trial
-from harness.verdict._replay import replay
+from harness.verdict._replay import as_it_failed, replay
 from harness.verdict._verdict import Verdict
 
 
@@ -19,6 +19,7 @@ def replay_under_gdb(
     announce: Callable[[GdbSession], None],
     *,
     failures: Path | None = None,
+    weights: str | None = None,
 ) -> Verdict:
     """Repeats the failure, then stops in the kernel at fault until GDB leaves, and raises it.
 
@@ -26,7 +27,7 @@ def replay_under_gdb(
     """
     board.require_debuggable()
     try:
-        verdict = replay(board, folder, failures=failures)
+        verdict = replay(board, folder, failures=failures, weights=weights)
         verdict.raise_on_mismatch()
         return verdict
     except ModelFailure as error:
@@ -34,14 +35,14 @@ def replay_under_gdb(
     if failure.instruction is None:
         failure.message += "\nNo one kernel is at fault, so there is nowhere to stop for GDB."
         raise failure
-    trial = load_trial(Path(folder))
+    trial = load_trial(folder := Path(folder).expanduser())
     numbers = trial.leading_to(failure.sample)
     methods: Any = [trial.methods[number].name for number in numbers]
-    board.debug(
-        trial.program,
-        [trial.samples[number] for number in numbers],
-        failure.instruction,
-        announce,
-        method=methods,
-    )
+    samples = [trial.samples[number] for number in numbers]
+    try:
+        with as_it_failed(board, folder, weights):
+            board.debug(trial.program, samples, failure.instruction, announce, method=methods)
+    except HarnessError as error:
+        error.message = f"{failure.message}\nStopping there for GDB failed: {error.message}"
+        raise
     raise failure

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from harness._graphs import short_name
+from harness._system import OutFolder
 from harness._text import counted, format_table
-from harness.errors import BenchFault, ModelFailure
+from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.verdict._compare import TensorComparison
 from harness.verdict._describe import amount
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._folder import load_trial
-from harness.verdict._replay import replay
+from harness.verdict._replay import as_it_failed, replay
 from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
@@ -55,33 +57,35 @@ def dump_tensors(
     *,
     sample: int | None = None,
     failures: Path | None = None,
+    weights: str | None = None,
 ) -> Verdict:
     """Repeats the check and writes one sample's tensors, by default those of the one that fails.
 
     `say` gets a table of them. The failure is then raised, so it returns only if the check passes.
     """
-    trial, out = load_trial(Path(folder)), Path(out).expanduser()
+    folder, out = Path(folder).expanduser(), Path(out).expanduser()
+    trial = load_trial(folder)
     if sample is not None and not 0 <= sample < len(trial.samples):
         raise BenchFault(
             f"There is no sample {sample}: {folder} has {counted(len(trial.samples), 'sample')}.",
             hint="They are numbered from 0.",
         )
-    with _writing(out):
-        earlier = _earlier_dump(out)
+    _require_room(out)
 
     def dump(number: int, before: int | None = None) -> None:
-        walk = Walk(trial, number, trial.trace(board, trial.leading_to(number), before))
+        with as_it_failed(board, folder, weights):
+            walk = Walk(trial, number, trial.trace(board, trial.leading_to(number), before))
         results, wrong = list(_results(walk)), find_divergence(walk).step
         facts = {"board": board.name, "method": walk.method.name, "sample": number}
-        with _writing(out):
-            _remove(earlier)
-            _write(out, results, facts, walk, wrong)
+        moved = _write(out, _files(results, facts, walk, wrong))
         say(_table(results, wrong))
+        if moved:
+            say(f"\n{counted(len(moved), 'file')} that may be yours got the suffix .orig.")
         ending = "" if before is None else f", up to instruction {before}, where the run stops"
         say(f"\nWrote {counted(len(results), 'tensor')} of sample {number} to {out}{ending}.")
 
     try:
-        verdict = replay(board, folder, failures=failures)
+        verdict = replay(board, folder, failures=failures, weights=weights)
         verdict.raise_on_mismatch()
     except ModelFailure as failure:
         number = failure.sample if sample is None else sample
@@ -92,8 +96,9 @@ def dump_tensors(
                 if stop.instruction is None:
                     raise
                 dump(number, stop.instruction)
-        except ModelFailure as error:
-            failure.message += f"\nNo tensors were written: {error.message.splitlines()[0]}"
+        except Exception as error:  # The failure itself is what the user must see.
+            reason = error.message if isinstance(error, HarnessError) else repr(error)
+            failure.message += f"\nNo tensors were written: {reason.splitlines()[0]}"
         raise failure from None
     dump(sample or 0)
     return verdict
@@ -112,9 +117,9 @@ def _results(walk: Walk) -> Iterator[_Result]:
             yield _Result(folder, step, index, chained.get(id(array)), alone.get(id(array)))
 
 
-def _write(
-    out: Path, results: list[_Result], facts: dict[str, Any], walk: Walk, wrong: Step | None
-) -> None:
+def _files(
+    results: list[_Result], facts: dict[str, Any], walk: Walk, wrong: Step | None
+) -> dict[str, bytes]:
     listed = []
     for result in results:
         call = result.step.instruction
@@ -135,15 +140,16 @@ def _write(
         )
     # The index goes first, so that a dump that is cut short can still be replaced.
     index = {"format": _KIND, "version": _VERSION, **facts, "tensors": listed}
-    (out / _INDEX).write_text(json.dumps(index, indent=1) + "\n")
+    files = {_INDEX: f"{json.dumps(index, indent=1)}\n".encode()}
     for result in results:
-        (out / result.folder).mkdir(exist_ok=True)
         references = [each.expected if each else None for each in (result.chained, result.alone)]
         for name, array in zip(_FILES, [result.array, *references], strict=True):
             if array is not None:
                 # .npy cannot name bfloat16 or float8, and float32 holds each of their values.
                 is_known = hasattr(np, array.dtype.name)
-                np.save(out / result.folder / name, array if is_known else array.astype("f"))
+                np.save(content := io.BytesIO(), array if is_known else array.astype("f"))
+                files[f"{result.folder}/{name}"] = content.getvalue()
+    return files
 
 
 def _error(comparison: TensorComparison | None) -> dict[str, object] | None:
@@ -174,36 +180,18 @@ def _table(results: list[_Result], wrong: Step | None) -> str:
     return format_table(header, rows, right=(3, 4))
 
 
-def _earlier_dump(out: Path) -> list[Path]:
-    """Its folders. Left there, they would pass for part of the new one."""
-    out.mkdir(parents=True, exist_ok=True)
-    present = list(out.iterdir())
+def _require_room(out: Path) -> None:
+    is_dump = False
     with suppress(OSError, ValueError, KeyError, TypeError):
-        index = json.loads((out / _INDEX).read_bytes())
-        if index["format"] == _KIND:
-            names = {tensor["folder"] for tensor in index["tensors"]}
-            return [each for each in present if each.name in names and not each.is_symlink()]
-    if present:
+        is_dump = json.loads((out / _INDEX).read_bytes())["format"] == _KIND
+    if not is_dump and any(not each.name.startswith(".") for each in out.glob("*")):
         raise BenchFault(
             f"{out} is neither empty nor an earlier dump.", hint="Give --dump-tensors a new folder."
         )
-    return []
+    OutFolder(out).write({})
 
 
-def _remove(folders: list[Path]) -> None:
-    for folder in folders:
-        for name in _FILES:
-            (folder / name).unlink(missing_ok=True)
-        with suppress(OSError):  # The user has put something of their own there.
-            folder.rmdir()
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BenchFault(
-            f"The tensors cannot be written to {out}: {error.strerror}.",
-            hint="Give --dump-tensors a folder that you can write to.",
-        ) from error
+def _write(out: Path, files: dict[str, bytes]) -> list[Path]:
+    """An earlier dump goes, or it would pass for part of this one. Gives what was set aside."""
+    folder = OutFolder(out, set_aside=True)
+    return folder.write(files, remove=[name for name in folder.own() if name.endswith(_FILES)])

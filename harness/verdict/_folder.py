@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -17,31 +17,45 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from harness._options import given
 from harness._system import write_atomically
 from harness.errors import BenchFault, Cause, ModelFailure
-from harness.program import Program, ScalarSpec, keep_model, numpy_dtype
+from harness.program import Program, ScalarSpec, has_kept_model, keep_model, numpy_dtype
+from harness.verdict._board_options import BoardOptions
 from harness.verdict._judge import Results
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
     from harness.program import Array
-    from harness.run import Evidence
+    from harness.run import Board, Evidence
 
 _MANIFEST = "failure.json"
 _KIND = "et-hil failure"
 # Version 1 never has the samples in archives, and versions 1 and 2 have no model or cause.
-_VERSION = 3
+# Before version 4, the board's options were only in the command that a failure printed.
+_VERSION = 4
 _MOST_PLAIN_SAMPLES = 16
 _LONGEST_NAME = 100
 # Some folders of version 1 have this for a reference, and it is what was wrong.
 _OWN_OUTPUTS = "the outputs of the run that failed"
 
 
+@dataclass(frozen=True)
+class KeptFailure:
+    """What a folder says of its failure, apart from the program and the arrays."""
+
+    cause: Cause | None
+    """None if its test judged by itself."""
+    options: BoardOptions
+    timing: Mapping[str, Any]
+    """`repeat`, `warmup` and `profile`, where the program did not simply run once."""
+
+
 def new_folder(parent: Path, name: str) -> Path:
     """A folder that did not exist before, whichever other processes ask for the same name."""
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[-_LONGEST_NAME:].strip(".-") or "failure"
-    parent.mkdir(parents=True, exist_ok=True)
+    (parent := parent.expanduser()).mkdir(parents=True, exist_ok=True)
     for attempt in count(1):
         folder = parent.absolute() / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
@@ -55,12 +69,15 @@ def new_folder(parent: Path, name: str) -> Path:
 class FailureFolder:
     def __init__(self, path: Path, trial: Trial, wrong_samples: Sequence[int] = ()) -> None:
         self.path, self._trial = path, trial
+        self._first_wrong = wrong_samples[0] if wrong_samples else 0
         self._packed = len(trial.samples) > _MOST_PLAIN_SAMPLES
         shown = dict.fromkeys(wrong_samples if self._packed else range(len(trial.samples)))
         self._shown = list(shown)[:_MOST_PLAIN_SAMPLES]
         self._manifest: dict[str, Any] = {}
+        self.can_replay = False
+        """Whether all that a replay needs has been written."""
 
-    def save_trial(self, board: str, evidence: Evidence | None) -> None:
+    def save_trial(self, board: Board, evidence: Evidence | None) -> None:
         trial, program = self._trial, self._trial.program
         program.save(self.path / "program")
         calls = zip(trial.samples, trial.methods, strict=True)
@@ -71,7 +88,8 @@ class FailureFolder:
             "version": _VERSION,
             "name": trial.name,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "board": board,
+            "board": board.name,
+            "options": asdict(BoardOptions.of(board)),
             "model": program.name,
             "flow": program.flow,
             "cause": None,
@@ -91,20 +109,21 @@ class FailureFolder:
             "provenance": _provenance(evidence),
         }
         self._save_manifest()
+        self.can_replay = True
         if evidence:
             self._save_evidence(evidence)
         if not trial.expected_is_given:
-            own = trial.tolerance
-            bounds = {
-                "atol": own.atol,
-                "rtol": own.rtol,
-                "lsb": own.lsb if own.lsb_is_given else None,
-            }
-            samples = [trial.samples[number] for number in self._shown] or trial.samples[:1]
             with suppress(Exception):  # Only `--shrink` needs it, and says so if it is missing.
-                keep_model(
-                    self.path, program, samples, {k: v for k, v in bounds.items() if v is not None}
-                )
+                self._save_model()
+
+    def _save_model(self) -> None:
+        trial = self._trial
+        method = trial.methods[self._first_wrong].name
+        calls = zip(trial.samples, trial.methods, strict=True)
+        samples = [sample for sample, each in calls if each.name == method]
+        bounds = given(trial.tolerance, Tolerance)
+        bounds.pop("min_accuracy", None)  # Any part of a model would miss it.
+        keep_model(self.path, trial.program, samples, method=method, bounds=bounds)
 
     def save_cause(self, cause: Cause) -> None:
         """Apart from the trial, which is saved before the diagnosis can go wrong."""
@@ -150,14 +169,37 @@ class FailureFolder:
         return [[None if a is None else a.dtype.name for a in arrays] for arrays in samples]
 
 
-def load_outputs(folder: Path) -> Results:
-    """What the board gave for the one sample of a run that its test judged, if the run ended."""
-    method = (trial := load_trial(folder)).methods[0]
-    files = [folder / f"{_array_name('output', 0, i)}.npy" for i in range(len(method.outputs))]
-    if len(trial.samples) > 1 or not all(file.is_file() for file in files):
+def has_program(folder: Path) -> bool:
+    """Whether a run failed here. The folder of a compiler's error has only a model."""
+    return os.path.lexists(folder / _MANIFEST)
+
+
+def load_failure(folder: Path) -> KeptFailure:
+    manifest = _read_manifest(folder)
+    try:
+        cause = Cause(**manifest["cause"]) if manifest.get("cause") else None
+        if manifest["version"] < 4:
+            options = BoardOptions.placed(manifest["provenance"].get("placement", ""))
+        else:
+            options = BoardOptions(**manifest["options"])
+        if cause and cause.kind == "bad memory access":
+            options = replace(options, sanitize=True)
+        timing = {key: manifest[key] for key in ("repeat", "warmup", "profile")}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise _damaged(folder, error) from error
+    runs_once = timing["repeat"] == 1 and not (timing["warmup"] or timing["profile"])
+    return KeptFailure(cause, options, {} if runs_once else timing)
+
+
+def load_outputs(folder: Path, trial: Trial) -> Results:
+    """What the board gave in the run that failed. Empty if that did not end."""
+    dtypes = [[getattr(m.values[i], "dtype", "") for i in m.outputs] for m in trial.methods]
+    try:
+        return _load_arrays(folder, "output", dtypes)
+    except FileNotFoundError:
         return []
-    dtypes = [getattr(method.values[index], "dtype", "") for index in method.outputs]
-    return _load_arrays(folder, "output", [dtypes])
+    except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile) as error:
+        raise _damaged(folder, error) from error
 
 
 def load_trial(folder: Path) -> Trial:
@@ -227,6 +269,11 @@ def _load_arrays(
 
 def _read_manifest(folder: Path) -> Mapping[str, Any]:
     path = folder / _MANIFEST
+    if not path.is_file() and has_kept_model(folder):
+        raise BenchFault(
+            f"{folder} has a model and no program to run, since its compiler failed.",
+            hint="Give --shrink, which compiles it again.",
+        )
     if not path.is_file():
         raise BenchFault(
             f"{folder} is no failure folder: it has no {_MANIFEST}.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -14,6 +14,7 @@ from harness.errors import Cause, ModelFailure, WrongConversion
 from harness.lab import board_types
 from harness.program import Request, as_samples, keep_model
 from harness.verdict import _interpreter
+from harness.verdict._board_options import BoardOptions
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._folder import FailureFolder, new_folder
 from harness.verdict._judge import Results
@@ -46,7 +47,7 @@ def keep(
     with noting_failure(f"Writing a failure folder in {failures}", notes):
         if failures is not None:
             folder = FailureFolder(new_folder(Path(failures), trial.name), trial, wrong_samples)
-            folder.save_trial(board.name, evidence)
+            folder.save_trial(board, evidence)
     return folder
 
 
@@ -84,10 +85,12 @@ def compile_keeping_failure(request: Request, failures: Path, name: str, board: 
     except ModelFailure as error:
         if error.cause.kind in ("compiler error", "mismatch"):
             with suppress(Exception):  # The failure itself is what the user must see.
-                samples = list(islice(request.samples, _MOST_SAMPLES_KEPT))
-                keep_model(
-                    folder := error.logs or new_folder(failures, name), request.source, samples, {}
-                )
+                folder = error.logs or new_folder(failures, name)
+                method = request.method if isinstance(request.method, str) else "forward"
+                samples: Iterable[tuple[Any, ...]] = [request.source.examples[method]]
+                if isinstance(request.method, str | None):
+                    samples = islice(request.samples, _MOST_SAMPLES_KEPT)
+                keep_model(folder, request.source, samples, method=method, cause=error.cause)
                 command = shlex.join(
                     ["et-hil", "replay", str(folder), "--shrink", "--board", board]
                 )
@@ -96,7 +99,7 @@ def compile_keeping_failure(request: Request, failures: Path, name: str, board: 
 
 
 def replay_command(board: Board, evidence: Evidence | None, folder: FailureFolder | None) -> str:
-    if not folder:
+    if not (folder and folder.can_replay):
         return ""
     return shlex.join(["et-hil", "replay", str(folder.path), *_board_arguments(board, evidence)])
 
@@ -116,9 +119,7 @@ def _board_arguments(board: Board, evidence: Evidence | None) -> list[str]:
         built_in = bench.type.folder in board_types().values()
         words = ["--board", bench.name if built_in else str(bench.type.folder.absolute())]
         words += ["--lab", str(bench.settings_file.absolute())] if bench.settings_file else []
-    words += ["--weights", board.weights] if board.weights != "sram" else []
-    words += ["--cached-pools"] * board.cached_pools
-    return [*words, *["--embed"] * board.embed, *["--sanitize"] * board.sanitize]
+    return words
 
 
 class KeptRun(list[str]):
@@ -161,7 +162,9 @@ def keep_run(
             source = "nothing"
         trial = Trial(program, method, samples, expected, source, False, Tolerance())
         trial = replace(trial, name=name, seed=seed, allows_drift=True)
-        folder = keep(board, trial, evidence, failures, notes)
+        # The test may have left `Board.placing` since.
+        with BoardOptions.placed(evidence.provenance.placement if evidence else "").added_to(board):
+            folder = keep(board, trial, evidence, failures, notes)
         if folder and outputs is not None:
             folder.save_arrays("output", [outputs])
         if folder and cause:

@@ -2,31 +2,90 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import Mismatch, ModelFailure
+from harness.errors import Cause, Mismatch, ModelFailure
 from harness.verdict._check import run_and_judge, run_trial
-from harness.verdict._folder import load_outputs, load_trial
+from harness.verdict._folder import load_failure, load_outputs, load_trial
+from harness.verdict._judge import Results
+from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
     from harness.run import Board
 
+_UNEXPLAINED = Cause("mismatch", stage="compare")
 
-def replay(board: Board, folder: Path | str, *, failures: Path | None = None) -> Verdict:
-    """Run a failure folder's check again. The folder is only read."""
-    trial = load_trial(Path(folder))
-    if trial.expected:
-        return run_and_judge(board, trial, failures)
-    outputs, failed = (
-        [run.outputs for run in run_trial(board, trial, failures)],
-        load_outputs(Path(folder)),
-    )
-    outcome = "other outputs than" if failed else "outputs, unlike"
+
+def replay(
+    board: Board, folder: Path | str, *, failures: Path | None = None, weights: str | None = None
+) -> Verdict:
+    """Run a failure folder's check again, with the options that it failed with.
+
+    `weights` tries another place for them. The folder is only read.
+    """
+    folder = Path(folder).expanduser()
+    trial = load_trial(folder)
+    failed = load_outputs(folder, trial)
+    with as_it_failed(board, folder, weights) as lacking:
+        if not trial.expected:
+            raise _without_reference(board, trial, failed, failures)
+        verdict = run_and_judge(board, trial, failures)
+    if not verdict.passed:
+        return verdict
+    cause = load_failure(folder).cause
+    if reason := _why_no_pass(cause, [run.outputs for run in verdict.runs], failed):
+        text = (
+            f"{trial.program.name} on {board.name} is within the tolerance of "
+            f"{trial.reference_name}, but {reason}\nOnly the test itself can judge it: run that."
+        )
+        return replace(verdict, passed=False, explanation=text, cause=cause or _UNEXPLAINED)
+    return replace(verdict, unchecked=(*verdict.unchecked, *lacking))
+
+
+@contextmanager
+def as_it_failed(
+    board: Board, folder: Path, weights: str | None = None
+) -> Iterator[tuple[str, ...]]:
+    """Meanwhile the board has the folder's options. Gives those that it runs without."""
+    options, other = load_failure(folder).options, []
+    if weights not in (None, options.weights):
+        other.append(f"weights in {options.weights}")
+        options = replace(options, weights="sram")
+    with (
+        board.placing(weights=weights or board.weights, cached_pools=board.cached_pools),
+        options.added_to(board) as lacking,
+    ):
+        yield (*other, *lacking)
+
+
+def _why_no_pass(cause: Cause | None, outputs: Results, failed: Results) -> str:
+    """A replay has neither the model nor the test's assertions, which may have seen more."""
+    if cause and cause.kind not in ("mismatch", "bound missed"):
+        return ""
+    if cause and cause.culprit in ("rewrite", "lowering"):
+        return f"the program itself is wrong, on any board: {cause.summary}."
+    if failed and _contents(outputs) == _contents(failed):
+        return "it gives the same outputs as the run that its test failed."
+    return ""
+
+
+def _contents(outputs: Results) -> list[bytes]:
+    return [array.tobytes() for sample in outputs for array in sample]
+
+
+def _without_reference(
+    board: Board, trial: Trial, failed: Results, failures: Path | None
+) -> ModelFailure:
+    outputs = [run.outputs for run in run_trial(board, trial, failures)]
     if failed and trial.compare(outputs, failed).passed:
-        raise Mismatch(f"{board.name} gives the same outputs as the run that its test failed.")
-    raise ModelFailure(
+        return Mismatch(f"{board.name} gives the same outputs as the run that its test failed.")
+    outcome = "other outputs than" if failed else "outputs, unlike"
+    return ModelFailure(
         f"{board.name} gives {outcome} the run that its test failed. That test judged them by "
         "itself, and the folder has no reference to say whether these are right.",
         hint="Run the test again.",
