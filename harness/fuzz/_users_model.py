@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -29,6 +28,7 @@ from harness.verdict import Tolerance, as_it_failed, has_program, load_failure
 
 # A folder does not decide where this computer's files go.
 _OPTIONS_THAT_WRITE = ("intermediates_dir", "dump_kernel_selection_code")
+_TELLING = ("check", "wrong_pass", "operator", "error_code")
 _NO_TEST = "No test was written. Without --shrink, the folder repeats the failure of its program."
 
 
@@ -130,11 +130,12 @@ def _flow_and_keywords(
 
 
 def _is_same(found: Cause, wanted: Cause | None) -> bool:
-    """Another release may know other bugs. A test that judged by itself leaves no cause."""
-    if wanted is None:
+    """One diagnosis may have got further than the other, so only what both know must agree."""
+    if wanted is None:  # Its test judged by itself.
         return found.kind not in ("bad request", "bench fault")
-    plain = [replace(each, known_bug="").group for each in (found, wanted)]
-    return found.group == wanted.group or plain[0] == plain[1]
+    ours, theirs = found.known(), wanted.known()
+    agreed = [ours[name] == theirs[name] for name in _TELLING if name in ours and name in theirs]
+    return found.group == wanted.group or (found.kind == wanted.kind and set(agreed) == {True})
 
 
 def _tell(finding: Finding) -> None:

@@ -1,13 +1,17 @@
-"""What release 0.1.0 promised. The files in released/ were written by it."""
+"""Failure folders that releases wrote. Only the paths in with-model/ were changed."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from harness import Mismatch, ModelFailure
+from harness.flows import register_flow
+from harness.fuzz import shrink
 from harness.run import open_board
-from harness.verdict import replay
+from harness.verdict import load_failure, replay
 from tests.support.labs import faulty_lab
+from tests.support.planted_bugs import WRONG_PASS
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -22,3 +26,19 @@ def test_its_failure_folders_replay(sound, tmp_path):
         assert verdict.diverging_operator.startswith("aten::sigmoid.out")
         with pytest.raises(Mismatch, match="gives the same outputs"):
             replay(faulty, RELEASED / "self-judged")
+
+
+def test_its_kept_model_shrinks(sound, tmp_path):
+    register_flow(WRONG_PASS)
+    assert not replay(sound, RELEASED / "with-model").passed
+    finding = shrink(sound, RELEASED / "with-model", tmp_path)
+    assert (finding.operators, finding.cause.wrong_pass) == (1, "ForgetsUpperBound")
+
+
+def test_the_options_that_it_did_not_keep_are_read_from_what_it_did(tmp_path):
+    manifest = json.loads((RELEASED / "with-model/failure.json").read_text())
+    manifest["cause"] = {"kind": "bad memory access"}
+    manifest["provenance"]["placement"] = "weights in flash, pools cached"
+    (tmp_path / "failure.json").write_text(json.dumps(manifest))
+    options = load_failure(tmp_path).options
+    assert (options.sanitize, options.weights, options.cached_pools) == (True, "flash", True)

@@ -42,7 +42,7 @@ def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp
     assert raised.value.cause == finding.cause
     saved = json.loads((tmp_path / "findings.json").read_text())
     assert (saved["version"], saved["graphs"], saved["is_finished"]) == (1, 14, True)
-    assert saved["passed"] + sum(each["occurrences"] for each in saved["findings"]) == 14
+    assert saved["passed"] + saved["weak"] + finding.occurrences == 14
     assert "aten::hardtanh.out" in saved["coverage"]["kernels"]["aten"]["ran"]
 
 

@@ -81,12 +81,17 @@ def test_a_crash_replaces_an_earlier_dump_with_what_came_before_it(
     assert replay(failure, out, "--sample", 0)[0] == 1
     (out / "notes.txt").write_text("mine")
     assert index_of(out)["sample"] == 0 and list(out.glob("*-last"))
+    edited = [next(out.glob(f"*-{layer}")) / "board.npy" for layer in ("first", "middle")]
+    for file in edited:
+        file.write_text("edited")
     with pytest.raises(ModelFailure) as caught:
         check(faulty, compile_model(network(torch.sinh), SAMPLES), SAMPLES, failures=tmp_path)
 
     status, said = replay(caught.value.logs, out)
     assert status == 1 and "up to instruction 1" in said and "aten::sinh" in said
-    assert {each.name for each in out.iterdir()} == {"000-first", "notes.txt", "tensors.json"}
+    left = {"000-first", edited[1].parent.name, "notes.txt", "tensors.json"}
+    assert {each.name for each in out.glob("[!.]*")} == left
+    assert edited[0].with_suffix(".npy.orig").read_text() == edited[1].read_text() == "edited"
 
 
 def test_another_folder_and_a_sample_that_is_not_there_are_refused(failure, replay, tmp_path):
