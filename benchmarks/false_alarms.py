@@ -1,4 +1,4 @@
-"""Checks sound kernels: the zoo on the samples of many seeds, and the catalogue at other scales.
+"""Checks sound kernels: the zoo on many seeds, and the catalogue at other scales and in halves.
 
 Run from the checkout: python -m benchmarks.false_alarms --board qemu-m33
 """
@@ -8,6 +8,8 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections import Counter
+
+import torch
 
 from harness import ModelFailure
 from harness.models import catalogue, zoo
@@ -59,8 +61,30 @@ def scaled(board: Board, flow: str, args: argparse.Namespace) -> None:
         print(f"{flow} times {factor:g}: {dict(outcomes)}", flush=True)
 
 
+def halves(board: Board, flow: str, args: argparse.Namespace) -> None:
+    """The catalogue and the zoo in float16 and bfloat16. Failures are counted by their cause."""
+    board.expect_sweep()
+    for dtype in (torch.float16, torch.bfloat16) if flow == "float" else ():
+        outcomes: Counter[str] = Counter()
+        for case in (*catalogue.cases(), *zoo.cases()):
+            if known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]):
+                continue
+            model, example = case.build()
+            samples = [
+                tuple(x.to(dtype) if x.is_floating_point() else x for x in sample)
+                for sample in (example, *case.samples(1))
+            ]
+            try:
+                check(board, compile_model(model.to(dtype), samples), samples).raise_on_mismatch()
+                outcomes["passed"] += 1
+            except ModelFailure as error:
+                outcomes[error.cause.summary] += 1
+                print(f"{dtype} {case.name}: {error}\n", flush=True)
+        print(f"{dtype}: {dict(outcomes)}", flush=True)
+
+
 def main() -> None:
-    parts = {"networks": networks, "scaled": scaled}
+    parts = {"networks": networks, "scaled": scaled, "halves": halves}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--board", default="native")
     parser.add_argument("--flow", action="append", help="default: each flow of the board")

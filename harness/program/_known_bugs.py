@@ -50,17 +50,25 @@ def recognizing_known_bugs(
     try:
         yield
     except ModelFailure as error:
-        bug = _first_that_strikes(source.flow.backend, error.cause, Scene(), source)
-        if bug and source.flow.has_own_parts:
-            without = ""
-            try:
-                compile_again(replace(source, flow=source.flow.without_own_parts()))
-            except ModelFailure as plain:
-                without = plain.cause.known_bug
-            bug = bug if without == bug.name else None
-        if bug:
-            error.because(known_bug=bug.name).message += f"\n{note_of(bug)}"
+        try:
+            if bug := _bug_of_compiling(source, error.cause, compile_again):
+                error.because(known_bug=bug.name).message += f"\n{note_of(bug)}"
+        except Exception as trouble:  # It must not hide the failure.
+            error.message += f"\nLooking among the known bugs failed: {trouble!r}"
         raise
+
+
+def _bug_of_compiling(
+    source: Source, cause: Cause, compile_again: Callable[[Source], object]
+) -> KnownBug | None:
+    bug = _first_that_strikes(source.flow.backend, cause, Scene(), source)
+    if not (bug and source.flow.has_own_parts):
+        return bug
+    try:
+        compile_again(replace(source, flow=source.flow.without_own_parts()))
+    except ModelFailure as plain:
+        return bug if plain.cause.known_bug == bug.name else None
+    return None
 
 
 def _first_that_strikes(
@@ -94,7 +102,7 @@ def forms(method: Method, indices: Iterable[int]) -> list[Form]:
 
 
 def _plain(method: Method, index: int) -> Any:
-    spec = method.values[index]
+    spec = None if index == -1 else method.values[index]  # As the `:` in x[:, i] is stored.
     if isinstance(spec, ListSpec):
         return [_plain(method, item) if spec.of_values else item for item in spec.items]
     return getattr(spec, "value", None)

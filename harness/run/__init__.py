@@ -15,6 +15,7 @@ from harness.run._run import (
     Step,
     slowest,
 )
+from harness.run._sanitizer import unwatched_instructions
 
 __all__ = [
     "Board",
@@ -32,5 +33,6 @@ __all__ = [
     "pool_needs",
     "product_placement",
     "slowest",
+    "unwatched_instructions",
     "with_margin",
 ]

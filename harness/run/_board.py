@@ -30,6 +30,7 @@ from harness.run._placement import MemoryPlacement, flash_room, product_placemen
 from harness.run._recovery import Job, carry_out
 from harness.run._requester import Requester
 from harness.run._run import Evidence, Provenance, Run, Step
+from harness.run._sanitizer import SampleChooser
 from harness.run._scheduler import BenchState, Scheduler
 
 _Result = TypeVar("_Result")
@@ -58,9 +59,9 @@ def open_board(
     """The board that `--board` would name, as a context manager. Only a run touches it.
 
     With `embed`, each program is built into an image of its own. The logs of bench faults go
-    under `results`. With `sanitize`, a further pass over every sample checks that each
-    instruction changes only the memory that it may. For `weights` and `cached_pools`, see
-    `Board.placing`.
+    under `results`. A further pass over a few samples checks that each instruction changes only
+    the memory that it may, and `sanitize` extends that to all. For `weights` and `cached_pools`,
+    see `Board.placing`.
     """
     lab = lab if isinstance(lab, Lab) else load_lab(lab)
     folder = Path(results) if results else None
@@ -224,7 +225,7 @@ class Board:
         _require_count("warmup", unmeasured, 0)
         program, calls = prepare_calls(program, samples, method)
 
-        def run_one(call: PackedCall, loaded: _Loaded) -> Run:
+        def run_one(number: int, call: PackedCall, loaded: _Loaded, chooser: SampleChooser) -> Run:
             name = call.method.name
             execution = loaded.executions[name]
             done = execution.call(call.inputs, unmeasured + repeat)
@@ -237,7 +238,7 @@ class Board:
             _failures.require_sound_log(program, log)
             if functions:
                 ops = with_functions(execution.requester, ops)
-            if self.sanitize:
+            if chooser.takes(number, call, done.outputs):
                 execution.sanitize()
             self._transcript.take_text()
             metrics = {"load": loaded.ticks[name]} if name in loaded.ticks else {}
@@ -267,12 +268,13 @@ class Board:
 
         def run_all(loaded: _Loaded) -> list[Run]:
             runs: list[Run] = []
+            chooser = SampleChooser(len(calls), every=self.sanitize)
             try:
                 for number, call in enumerate(calls):
                     if feed and runs:
                         fed = [feed(number, runs[-1])]
                         (call,) = prepare_calls(program, fed, call.method.name)[1]
-                    runs += [run_one(call, loaded)]
+                    runs += [run_one(number, call, loaded, chooser)]
             except ModelFailure as failure:
                 failure.sample = len(runs)
                 raise

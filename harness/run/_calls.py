@@ -18,6 +18,8 @@ Methods: TypeAlias = str | Sequence[str | None] | None
 class PackedCall:
     method: Method
     inputs: bytes
+    shapes: tuple[tuple[int, ...] | None, ...]
+    """Of its inputs. None for a scalar."""
 
 
 def prepare_calls(
@@ -39,5 +41,7 @@ def prepare_calls(
     calls = []
     for name, sample in zip(names, listed, strict=True):
         chosen = program.method(name)
-        calls.append(PackedCall(chosen, pack_inputs(chosen, program.prepare_inputs(sample, name))))
+        arrays = program.prepare_inputs(sample, name)
+        shapes = tuple(None if array is None else array.shape for array in arrays)
+        calls.append(PackedCall(chosen, pack_inputs(chosen, arrays), shapes))
     return program, calls

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
 
 from harness.device import CHUNK_BYTES, Fields, Kind, counted_list
 from harness.errors import ModelFailure
-from harness.program import Instruction, TensorSpec
+from harness.program import Array, Instruction, Method, TensorSpec
 from harness.run import _failures
+from harness.run._calls import PackedCall
 from harness.run._memory_rules import MemoryRules
 from harness.run._requester import Requester
 
 _MOST_USES = 400
+_SPREAD_SAMPLES = 4
 _JUST_PAST_BYTES = 16
 _WRITTEN, _POISONED, _SUMMED = 1, 2, 4
 _STEP = struct.Struct("<IIBII")
@@ -36,6 +39,33 @@ class _Checked:
     found: _Found
     input: int
     output: int
+
+
+class SampleChooser:
+    """Says which samples of a sequence are sanitized.
+
+    Where a kernel writes depends on its shapes far more than on its values. So each new shape is
+    sanitized, with a few samples spread from first to last. With branches, every sample is.
+    """
+
+    def __init__(self, samples: int, *, every: bool) -> None:
+        last = samples - 1
+        spread = {round(last * n / (_SPREAD_SAMPLES - 1)) for n in range(_SPREAD_SAMPLES)}
+        self._numbers = range(samples) if every else spread
+        self._seen: set[object] = set()
+
+    def takes(self, number: int, call: PackedCall, outputs: Sequence[Array]) -> bool:
+        shapes = call.method.name, call.shapes, tuple(output.shape for output in outputs)
+        is_new = shapes not in self._seen
+        self._seen.add(shapes)
+        branches = any(each.name == "jump" for each in call.method.instructions)
+        return is_new or branches or number in self._numbers
+
+
+def unwatched_instructions(method: Method) -> list[Instruction]:
+    """Those that write more tensors than the sanitizer can watch."""
+    rules = MemoryRules(method)
+    return [each for each in method.instructions if len(rules.writable(each)) > _MOST_USES]
 
 
 class Sanitizer:
@@ -86,7 +116,8 @@ class Sanitizer:
             (reply,) = self._requester.ask((Kind.SANITIZE, start + self._uses_from(next_index)))
             for index, checksum, found, *values in _STEP.iter_unpack(reply.body[:-4]):
                 steps.append(_Checked(instructions[index], checksum, _Found(found), *values))
-            if steps and steps[-1].found & ~_Found.WROTE_NOTHING:
+            is_damage = steps and steps[-1].found & ~_Found.WROTE_NOTHING
+            if is_damage and steps[-1].instruction not in unwatched_instructions(self._method):
                 raise self._damage(steps[-1])
             next_index = Fields(reply.body[-4:]).take("i")[0] if instructions else -1
             _failures.require_end(self._requester.program, len(steps))
@@ -107,12 +138,6 @@ class Sanitizer:
     def _describe(self, instruction: Instruction) -> bytes:
         rules, values = self._rules, self._method.values
         flags = dict.fromkeys(rules.writable(instruction), _WRITTEN)
-        if len(flags) > _MOST_USES:
-            raise ModelFailure(
-                f"{_failures.name_instruction(self._requester.program, instruction)} writes "
-                f"{len(flags)} tensors, and the sanitizer can watch {_MOST_USES}.",
-                hint="Run it without --hil-sanitize.",
-            )
         for index in flags.keys() & rules.written_afresh(instruction):
             flags[index] |= _POISONED
         for index in flags.keys() - instruction.scratch:

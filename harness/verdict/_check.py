@@ -22,7 +22,7 @@ from harness.program import (
     as_samples,
     read_program,
 )
-from harness.run import slowest
+from harness.run import slowest, unwatched_instructions
 from harness.verdict import _interpreter
 from harness.verdict._diagnosis import noting_failure
 from harness.verdict._failure import Failure
@@ -38,15 +38,15 @@ from harness.verdict._keeping import (
 from harness.verdict._known_bugs import recognized
 from harness.verdict._lowering import judge_lowering
 from harness.verdict._making import how_it_was_made
+from harness.verdict._model_faults import require_no_nan, require_steady
 from harness.verdict._partitions import partition_figures, wide_allowance
 from harness.verdict._parts import CheckedPart, Noise, merged, placed, placed_verdict, spans
 from harness.verdict._rewrites import judge_rewrites
 from harness.verdict._scrutiny import with_bounds_of_rounding
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
-from harness.verdict._unsteady import require_steady
 from harness.verdict._verdict import Verdict
-from harness.verdict._weakness import WeakReferenceWarning, weaknesses
+from harness.verdict._weakness import WeakReferenceWarning, not_compared, weaknesses
 
 if TYPE_CHECKING:
     from harness.run import Board, Run
@@ -252,12 +252,17 @@ def run_trial(
     except ModelFailure as error:
         notes: list[str] = []
         evidence = evidence_of(board, notes)
-        error.cause, known = recognized(board, trial, error.cause, error.sample, error.instruction)
-        error.message = "\n".join([error.message, *known])
+        with noting_failure("Looking among the known bugs", notes):
+            at = error.sample, error.instruction
+            error.cause, known = recognized(board, trial, error.cause, *at)
+            error.message = "\n".join([error.message, *known])
         if isinstance(error, Unsupported):
+            error.message = "\n".join([error.message, *notes])
             raise
-        if not _is_put_down_to_releases(error, board):
-            error.message = "\n".join([error.message, *how_it_was_made(trial.program, board.cpu)])
+        with noting_failure("Looking at how the program was made", notes):
+            if not _is_put_down_to_releases(error, board):
+                made = how_it_was_made(trial.program, board.cpu)
+                error.message = "\n".join([error.message, *made])
         if folder := keep(board, trial, evidence, failures, notes):
             with noting_failure("Writing the failure folder", notes):
                 folder.save_cause(error.cause)
@@ -299,14 +304,17 @@ def _judged(board: Board, trial: Trial, runs: tuple[Run, ...], failures: Path | 
     if lowering and (steps := lowering.judgement.largest_steps()) is not None:
         figures["lowering_steps"] = steps
     if (rewrites := judge_rewrites(trial)).wrong:
+        require_no_nan(trial, rewrites.wrong.judgement)
         return Failure(board, trial, runs, failures).of_rewrite(rewrites.wrong, figures)
     if judgement.passed and (closer := with_bounds_of_rounding(board, trial, judgement)):
         trial, judgement = closer, closer.judge(actual)
     failure = None if judgement.passed else Failure(board, trial, runs, failures)
     if lowering and lowering.wrong_samples:
+        require_no_nan(trial, lowering.judgement)
         failure = failure or Failure(board, trial, runs, failures)
         return failure.of_lowering(lowering.judgement, lowering.wrong_samples, figures)
     if failure and not failure.is_drift(judgement):
+        require_no_nan(trial, judgement)
         return failure.of_board(judgement, figures)
     if (steps := judgement.largest_steps()) is not None:
         figures["drift_steps"] = steps if failure else 0.0
@@ -321,6 +329,10 @@ def _judged(board: Board, trial: Trial, runs: tuple[Run, ...], failures: Path | 
     unchecked: tuple[str, ...] = () if rewrites.is_checked else (_REWRITES,)
     if trial.chain and not trial.expected_is_given and trial.chain.lacks_lowered:
         unchecked += (_LOWERING,)
+    unchecked += not_compared(judgement.comparisons)
+    methods = {method.name: method for method in trial.methods}.values()
+    unwatched = (each for method in methods for each in unwatched_instructions(method))
+    unchecked += tuple(f"the memory that {each.name} writes" for each in unwatched)
     return replace(verdict, warnings=weak, drifted=failure is not None, unchecked=unchecked)
 
 

@@ -20,6 +20,7 @@ _BOARD = "on the board"
 _MISSES_IN_FULL = 3
 _PROFILE_BUCKETS = 256
 _HIGHEST_RANK_PERMUTED = 5
+_SHARE_OF_THE_ERROR = 0.01
 
 
 def describe_judgement(judgement: Judgement, tolerance: Tolerance, side: str = _BOARD) -> list[str]:
@@ -104,9 +105,14 @@ def _layout(comparison: TensorComparison, tolerance: Tolerance) -> str:
     if actual.size != expected.size or actual.size < 2 or actual.dtype.name != expected.dtype.name:
         return ""
 
-    def same(got: Array, wanted: Array, within: Tolerance = tolerance) -> bool:
-        return compare(got, wanted, within, comparison.quantization).passed
+    def same(got: Array, wanted: Array, within: Tolerance | None = None) -> bool:
+        return compare(got, wanted, within or tolerance, comparison.quantization).passed
 
+    if comparison.errors is not None and same(actual, expected):
+        # The tolerance cannot tell these values apart, so any permutation would explain them.
+        tolerance = Tolerance(atol=_SHARE_OF_THE_ERROR * comparison.largest, rtol=0, lsb=0)
+        if same(actual, expected):
+            return ""
     in_order = _sorted(actual), _sorted(expected)
     if not same(*in_order):
         return "No permutation of the layout explains it." if expected.ndim > 1 else ""

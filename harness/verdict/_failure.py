@@ -204,7 +204,9 @@ class Failure:
                 seen = replace(seen, steps_off=worst.comparison.largest, step=grid.scale)
             cause, known = recognized(board, checked, cause, *at, seen)
             lines += known
-        lines += [*how_it_was_made(trial.program, board.cpu), *notes]
+        with noting_failure("Looking at how the program was made", notes):
+            lines += how_it_was_made(trial.program, board.cpu)
+        lines += notes
         if folder:
             late: list[str] = []
             with noting_failure("Writing the failure folder", late):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from harness.program import Array
 from harness.verdict._compare import TensorComparison, is_integral, widened
 
 _SATURATED_FRACTION = 0.95
@@ -26,6 +27,19 @@ def weaknesses(samples: Sequence[Sequence[TensorComparison]]) -> tuple[str, ...]
     )
 
 
+def not_compared(samples: Sequence[Sequence[TensorComparison]]) -> tuple[str, ...]:
+    """The outputs that have no number in some sample, as after a stream's state has overflowed."""
+    outputs = (each for sample in samples for each in enumerate(sample))
+    empty = {index for index, comparison in outputs if _has_no_numbers(comparison.expected)}
+    return tuple(f"output {index} where it is NaN or infinite" for index in sorted(empty))
+
+
+def _has_no_numbers(array: Array) -> bool:
+    if is_integral(array) or not array.size:
+        return False
+    return bool(np.mean(~np.isfinite(widened(array))) >= _SATURATED_FRACTION)
+
+
 def _weakness(output: Sequence[TensorComparison]) -> str:
     """`output` is one output's comparison in each sample."""
     first = output[0]
@@ -35,13 +49,15 @@ def _weakness(output: Sequence[TensorComparison]) -> str:
     finite = values[np.isfinite(values)]
     if values.size and not finite.size:
         return "all NaN or infinite"
+    quantization = first.quantization
+    if finite.size and 0 < np.abs(finite).max() <= first.atol:
+        return "zero to within the tolerance"
     if values.size < 2:
         return ""
-    quantization = first.quantization
     if quantization and not is_integral(first.expected):
         finite = np.rint(finite / quantization.scale) + quantization.zero_point
     lowest, highest = finite.min(), finite.max()
-    if highest <= lowest + first.atol + first.lsb and finite.size == values.size:
+    if highest <= lowest + 2 * first.atol + first.lsb and finite.size == values.size:
         return "constant" if highest == lowest else "constant to within the tolerance"
     if quantization:
         clipped = (finite <= quantization.minimum) | (finite >= quantization.maximum)

@@ -158,6 +158,7 @@ Status sanitize(Reader& request, Writer& reply) {
   outcome = from_start ? called().prepare_repetition(poison) : et::Error::Ok;
   if (outcome != et::Error::Ok) return fail(reply, outcome);
 
+  if (from_start) sanitizer::begin(*loaded);
   const size_t& index = instruction_index(called().method());
   hil_running_instruction = &index;
   bool finished = false;

@@ -80,8 +80,11 @@ class Watches {
 };
 
 Watches watches;
+uint32_t program_checksum;
 
 }  // namespace
+
+void begin(LoadedProgram& program) { program_checksum = checksum(program.pte()); }
 
 et::Error step(LoadedProgram& program, Bytes uses, uint8_t poison, Findings& findings) {
   LoadedMethod& called = *program.called();
@@ -93,7 +96,6 @@ et::Error step(LoadedProgram& program, Bytes uses, uint8_t poison, Findings& fin
   }
   for (Watch& each : watches) each.checksum = watches.sum(each);
   const uint32_t planned_before = watches.sum_planned();
-  const uint32_t program_before = checksum(program.pte());
 
   et::Error error = et::Error::Ok;
   const uint32_t scratch = temp.peak_during([&] { error = step_once(called.method()); });
@@ -101,7 +103,7 @@ et::Error step(LoadedProgram& program, Bytes uses, uint8_t poison, Findings& fin
 
   findings = {};
   if (watches.sum_planned() != planned_before) findings.flags |= Findings::kChangedOther;
-  if (checksum(program.pte()) != program_before) findings.flags |= Findings::kChangedProgram;
+  if (checksum(program.pte()) != program_checksum) findings.flags |= Findings::kChangedProgram;
   if (!is_filled(bytes_in(temp.guard(scratch)), temp.filler(poison))) {
     findings.flags |= Findings::kPastScratch;
   }

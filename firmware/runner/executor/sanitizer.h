@@ -27,6 +27,9 @@ struct __attribute__((packed)) Findings {
   bool is_damage() const { return (flags & ~kWroteNothing) != 0; }
 };
 
+// To be called before the first step of a pass.
+void begin(LoadedProgram& program);
+
 et::Error step(LoadedProgram& program, Bytes uses, uint8_t poison, Findings& findings);
 
 }  // namespace hil::sanitizer

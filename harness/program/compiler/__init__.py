@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from harness.program.compiler._compile import compile_source
     from harness.program.compiler._export import buffer_stamps, export_methods, static_export
     from harness.program.compiler._graphs_of import GraphsOf
+    from harness.program.compiler._model_faults import first_nan
     from harness.program.compiler._quantize import callable_graph, is_quantized, restoring_state
     from harness.program.compiler._source import (
         Source,
@@ -46,6 +47,7 @@ __all__ = [
     "copy_module",
     "delegate_of",
     "export_methods",
+    "first_nan",
     "flat",
     "from_manager",
     "is_manager",
@@ -65,5 +67,14 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     __all__,
-    ["_source", "_export", "_quantize", "_graphs_of", "_by_hand", "_cache_key", "_compile"],
+    [
+        "_source",
+        "_export",
+        "_quantize",
+        "_graphs_of",
+        "_model_faults",
+        "_by_hand",
+        "_cache_key",
+        "_compile",
+    ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import sysconfig
 import traceback
@@ -26,6 +27,7 @@ _PYTHON = sysconfig.get_path("stdlib") + "/"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _PASS = re.compile(r"when running the '(\w+)' pass")
 _LONGEST_REASON = 500
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 _Frames = list[tuple[FrameType, int]]
 
@@ -38,7 +40,7 @@ def attempting(
     try:
         with _graphs.repeatably(), collecting_later():
             yield
-    except (HarnessError, MemoryError, OSError):
+    except (HarnessError, MemoryError):
         raise
     except Exception as error:
         raise _explained(error, what, hint, stage, flow) from error
@@ -70,6 +72,12 @@ def _explained(
             f"The harness has a bug at {_place(*frames[-1])}, so {what}: {reason}",
             hint="Report it with this traceback. The model is not at fault.",
         ).because(culprit="harness", stage=stage)
+    shortage = next((x for x in causes if getattr(x, "errno", None) in _SHORTAGES), None)
+    if shortage or (isinstance(root, OSError) and not any(_is_users(f) for f, _ in frames)):
+        return BenchFault(
+            f"{what}, for a fault of this computer and not of the model: {shortage or root}",
+            hint="Check that the temporary folder (TMPDIR) can be written, and has room.",
+        ).because(stage=stage)
     users = [_place(*each) for each in frames if _is_users(each[0])]
     passes = [name for cause in causes for name in _PASS.findall(str(cause))]
     where = [f"In the pass {passes[-1]}."] if passes else []

@@ -14,6 +14,7 @@ from harness.program.compiler._blame import attempting
 from harness.program.compiler._compiler_files import versions
 from harness.program.compiler._export import describe, tag_origins
 from harness.program.compiler._graphs_of import GraphsOf
+from harness.program.compiler._hidden_state import require_no_hidden_state
 from harness.program.compiler._lowering import Lowered, finish
 from harness.program.compiler._notes import MethodNotes, Notes
 from harness.program.compiler._source import snapshot
@@ -50,6 +51,7 @@ def with_reference(
 ) -> tuple[Notes, GraphsOf]:
     as_it_is = next(flow for flow in built_in_flows() if not flow.quantizes)
     source = snapshot(model, program.name, as_it_is, samples, {})
+    require_no_hidden_state(source)
     notes = program._notes
     methods = dict(notes.methods)
     for method, signature in source.signatures.items():

@@ -15,6 +15,7 @@ from harness.program.compiler._compiled import Compiled
 from harness.program.compiler._compiler_files import versions
 from harness.program.compiler._export import describe, export_methods
 from harness.program.compiler._graphs_of import GraphsOf
+from harness.program.compiler._hidden_state import require_no_hidden_state
 from harness.program.compiler._lowering import Lowered, lower
 from harness.program.compiler._notes import Notes, Part
 from harness.program.compiler._partition_files import saved_partitions
@@ -28,6 +29,7 @@ _Kind = TypeVar("_Kind", bound=Compiled)
 
 def compile_source(source: Source, kind: type[_Kind]) -> _Kind:
     """In the flow's own layout, or as the model was given if that does not work out."""
+    require_no_hidden_state(source)
     backend = source.flow.backend
     if source.flow.options["layout"] or not backend.channels_last_is_optional:
         return _compile(source, kind)

@@ -24,6 +24,7 @@ from harness.errors import FailureStage, ModelFailure, Unsupported
 from harness.flows import Lowering, Partition
 from harness.program.compiler import _executorch
 from harness.program.compiler._blame import attempting
+from harness.program.compiler._broken_graph import broken_rewrite
 from harness.program.compiler._model_faults import fault_in_model
 from harness.program.compiler._notes import Part
 from harness.program.compiler._quantize import Quantized, callable_graph
@@ -84,6 +85,8 @@ def quantize_methods(
             }
     except Unsupported as error:
         if fault := fault_in_model(source):
+            raise fault from error
+        if error.cause.culprit == "model" and (fault := broken_rewrite(source, error)):
             raise fault from error
         raise
 

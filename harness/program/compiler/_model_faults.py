@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +15,14 @@ from harness.errors import Unsupported
 from harness.program.compiler._export import export_methods
 from harness.program.compiler._notes import OperatorOrigin
 from harness.program.compiler._source import Source, cloned, flat
+from harness.program.samples import Sample
 
 
 def fault_in_model(source: Source) -> Unsupported | None:
     with suppress(Exception):  # This only explains another failure.
-        fault = _first_nan(source) or _computed_weight(source)
+        start = f"{source.name} cannot be calibrated:"
+        calls = ((m, *each) for m, own in source.calibration.items() for each in enumerate(own))
+        fault = first_nan(source, calls, start) or _computed_weight(source)
         return fault and fault.because(culprit="model", stage="quantize")
     return None
 
@@ -34,29 +38,34 @@ class _FindsNan(Interpreter):
         return value
 
 
-def _first_nan(source: Source) -> Unsupported | None:
-    start = f"{source.name} cannot be calibrated:"
-    for method, exported in export_methods(source).items():
-        with repeatably(), torch.no_grad():
-            finder = _FindsNan(exported.module(check_guards=False))
-            for number, sample in enumerate(source.calibration[method]):
-                finder.run(*flat(cloned(sample)), enable_io_processing=False)
-                if (node := finder.first) is None:
-                    continue
-                if node.op == "placeholder":
-                    message = f"{start} its input {node.name} holds NaN in sample {number}."
-                    return Unsupported(message, hint="Give it samples without NaN.")
-                if node.op == "get_attr":
-                    return Unsupported(
-                        f"{start} its weight {node.target} holds NaN.",
-                        hint="Load weights without NaN: the training may have diverged.",
-                    ).because(layer=str(node.target).rpartition(".")[0])
-                at = OperatorOrigin(*origin_fields(node))
-                return Unsupported(
-                    f"{start} {at} makes NaN of numbers, in sample {number}.",
-                    hint="Keep that operator's input within its domain, as with clamp.",
-                ).because(operator=at.operator, layer=at.module, source=at.source)
+def first_nan(
+    source: Source, calls: Iterable[tuple[str, int, Sample]], start: str
+) -> Unsupported | None:
+    """Where the model first has NaN. A call is a method, a sample's number and that sample."""
+    with repeatably(), torch.no_grad():
+        graphs = {m: x.module(check_guards=False) for m, x in export_methods(source).items()}
+        for method, number, sample in calls:
+            finder = _FindsNan(graphs[method])
+            finder.run(*flat(cloned(sample)), enable_io_processing=False)
+            if finder.first:
+                return _nan_in(finder.first, number, start)
     return None
+
+
+def _nan_in(node: Node, sample: int, start: str) -> Unsupported:
+    if node.op == "placeholder":
+        message = f"{start} its input {node.name} holds NaN in sample {sample}."
+        return Unsupported(message, hint="Give it samples without NaN.")
+    if node.op == "get_attr":
+        return Unsupported(
+            f"{start} its weight {node.target} holds NaN.",
+            hint="Load weights without NaN: the training may have diverged.",
+        ).because(layer=str(node.target).rpartition(".")[0])
+    at = OperatorOrigin(*origin_fields(node))
+    return Unsupported(
+        f"{start} {at} makes NaN of numbers, in sample {sample}.",
+        hint="Keep that operator's input within its domain, as with clamp.",
+    ).because(operator=at.operator, layer=at.module, source=at.source)
 
 
 def _computed_weight(source: Source) -> Unsupported | None:

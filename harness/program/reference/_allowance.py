@@ -147,7 +147,10 @@ class OperatorCall:
         ]
 
     def _of_a_sum(self, result: torch.Tensor, typical: bool) -> torch.Tensor:
-        """In any order, n terms lose at most n halves of a unit of their summed magnitudes."""
+        """In any order, n terms lose at most n halves of a unit of their summed magnitudes.
+
+        For narrower floats those are units of float32, and terms, bias and result may round.
+        """
         factors = {k: abs(v) for k, v in self.kwargs.items() if k in ("alpha", "beta")}
         positive = OperatorCall(self.operator, self.args, {**self.kwargs, **factors})
         if self.name in ("add", "sub", "rsub"):
@@ -163,9 +166,23 @@ class OperatorCall:
         else:
             counts = positive.results(_ones)[0].abs()
             terms = float(counts.max()) if counts.numel() else 0
-        if typical:
-            return 2 * magnitude + math.sqrt(terms) * result.abs()  # type: ignore[no-any-return]
-        return (terms / 2 + 2) * magnitude  # type: ignore[no-any-return]
+        size = _in_float64(result).abs()
+        units: torch.Tensor = (
+            2 * magnitude + math.sqrt(terms) * size if typical else (terms / 2 + 2) * magnitude
+        )
+        if (share := _accumulator_share(result)) < 1:
+            # Each term may be rounded on its own, and such errors add up as a square root does.
+            rounded = size + positive._bias() + magnitude / math.sqrt(max(terms, 1))
+            units = share * units + (0.5 if typical else 2) * rounded
+        return units
+
+    def _bias(self) -> torch.Tensor | float:
+        """The magnitude of what a sum of products is added to."""
+        if len(self.args) < 2 or not is_float(self.args[1]):
+            return 0.0
+        args = (self.args[0], torch.zeros_like(self.args[1]), *self.args[2:])
+        bias: torch.Tensor = OperatorCall(self.operator, args, self.kwargs).results(_magnitude)[0]
+        return bias.abs()
 
     @property
     def _terms(self) -> int:
@@ -193,7 +210,10 @@ class OperatorCall:
                     change = (_in_float64(other) - _in_float64(mine)).abs().nan_to_num(0, 0, 0)
                     moved[n] = torch.maximum(most, change / _nudge_of(mine))
         first = self.args[0] if self.args else None
-        units = (_OF_ANY_OTHER + 2 * math.sqrt(self._terms)) / (4 if typical else 1)
+        units = _OF_ANY_OTHER + 2 * math.sqrt(self._terms)
+        if (share := _accumulator_share(next(filter(is_float, own)))) < 1:
+            units = share * units + _OF_A_FUNCTION
+        units /= 4 if typical else 1
         cancelled = _CANCELLED.get(self.name)
         return [
             None
@@ -216,12 +236,23 @@ def _in_float64(value: Any) -> Any:
     return value
 
 
+def _accumulator_share(result: torch.Tensor) -> float:
+    """A unit of the type that a sound kernel sums in, as a share of a unit of its result."""
+    return min(1.0, torch.finfo(torch.float32).eps / torch.finfo(result.dtype).eps)
+
+
 def _magnitude(value: Any) -> Any:
-    return value.abs() if is_float(value) else value
+    """In at least float32, since a sum of magnitudes may overflow where the sum does not."""
+    if isinstance(value, torch.dtype) and value.is_floating_point:
+        return torch.promote_types(value, torch.float32)
+    if is_float(value):
+        return value.abs() if value.element_size() > 2 else value.float().abs()
+    return value
 
 
 def _ones(value: Any) -> Any:
-    return torch.ones_like(value.abs()) if is_float(value) else value
+    value = _magnitude(value)
+    return torch.ones_like(value) if is_float(value) else value
 
 
 def _nudge_of(tensor: torch.Tensor) -> float:

@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 
 from harness import _graphs
+from harness.errors import Mismatch
 from harness.program.compiler import (
     Compiled,
     GraphsOf,
@@ -22,6 +23,7 @@ from harness.program.compiler import (
     callable_graph,
     content_digest,
     copy_module,
+    first_nan,
     is_quantized,
     layout_of,
     refilled,
@@ -228,6 +230,23 @@ class Chain:
             pair for both in zip(again, self.eager, strict=True) for pair in zip(*both, strict=True)
         )
         return any(one.tobytes() != other.tobytes() for one, other in pairs)
+
+    def fault_by_nan(self, numbers: Iterable[int]) -> Mismatch | None:
+        """If the float model meets NaN in those calls, which no integer can stand for."""
+        samples = []
+        for number in numbers:
+            call = self._calls[number]
+            example = self._source.examples[call.method.name]
+            sample = refilled(example, self._run.inputs(call, "given"))
+            samples.append((call.method.name, number, sample))
+        start = f"{self._source.name} cannot be judged in {self._flow}, as no integer is NaN:"
+        fault = first_nan(self._source, samples, start)
+        if fault is None:
+            return None
+        at = fault.cause
+        return Mismatch(fault.message, hint=fault.hint).because(
+            culprit="model", operator=at.operator, layer=at.layer, source=at.source
+        )
 
     def calibrated(self) -> Calibrated | None:
         """None if the flow does not calibrate the model with our samples."""

@@ -37,6 +37,7 @@ from harness.program.reference._running import OnFlatInputs, is_plain_tensor
 
 _FIRST_LOOK = 32
 _NEARLY = 1e-4
+_FEW_STEPS = 2
 _NOT_QUITE = 1e-9
 _HIGHEST_RANK_PERMUTED = 4
 
@@ -60,6 +61,7 @@ class Follower(OnFlatInputs):
         self._taken: set[int] = set()
         self._found: dict[Node, bool] = {}
         self._missed: set[tuple[str, tuple[int, ...]]] = set()
+        self._missed_integers: dict[Node, Array] = {}
         self._on_another_grid: set[Node] = set()
         self._last = tensors[-1] if tensors else None
 
@@ -85,6 +87,8 @@ class Follower(OnFlatInputs):
                 self._found[n] = theirs is not None or self._has_nearly(own)
                 if not self._found[n] and own.dtype.kind == "f" and viewed(n) is n:
                     self._missed.add((own.dtype.name, own.shape))
+                if theirs is None and _quantizes(n):
+                    self._missed_integers[n] = own
                 if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
                     self._on_another_grid.add(n)
             # In place, since the graph may hold views of it. An expanded tensor cannot be written.
@@ -150,6 +154,8 @@ class Follower(OnFlatInputs):
         lost.sort(key=lambda node: _is_dequantize(node) and node not in self._on_another_grid)
         if not lost:
             return Lost()
+        while earlier := self._slightly_off_before(lost[0]):
+            lost.insert(0, earlier)
         # What was fused into one reader is still missed by another.
         fused = (
             each
@@ -158,6 +164,21 @@ class Follower(OnFlatInputs):
         )
         first = next((each for each in fused if viewed(each) is each), lost[0])
         return replace(_described(first), view=_view_before(first))
+
+    def _slightly_off_before(self, node: Node) -> Node | None:
+        """An operator that `node` reads, and whose integers the other execution has a little off.
+
+        Another reader, such as a mean, can round that error away and so seem to make up for it.
+        """
+        for dequantize in filter(_is_dequantize, node.all_input_nodes):
+            quantize = dequantize.all_input_nodes[0]
+            if (own := self._missed_integers.get(quantize)) is None:
+                continue
+            others = (x for x in self._alike[own.dtype.name, own.size] if id(x) not in self._taken)
+            views = (view.reshape(own.shape) for x in others for view in _layouts(x, own.shape))
+            if any(np.abs(view.astype(np.int64) - own).mean() < _FEW_STEPS for view in views):
+                return quantize.all_input_nodes[0]
+        return None
 
 
 def _allowances(call: OperatorCall, result: torch.Tensor) -> list[Allowance | None]:

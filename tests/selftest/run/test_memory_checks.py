@@ -7,6 +7,8 @@ import torch
 from harness import ModelFailure
 from harness.program import compile_model
 from harness.run import open_board
+from harness.run._execution import Execution
+from harness.verdict import check
 from tests.support.labs import BOTH_BOARDS, firmware, write_lab
 from tests.support.small_models import Accumulator, Calling, classifier, noise
 
@@ -29,6 +31,8 @@ def careless(request, tmp_path_factory):
             "erf",
             "log",
             "atan",
+            "asin",
+            "split_with_sizes_copy",
             "rand",
         ]
         board.expect(f"aten::{name}.out" for name in names)
@@ -47,13 +51,11 @@ def run(board, function, value=X, **options):
 
 @pytest.mark.parametrize("function", [torch.relu, torch.neg, torch.exp])
 def test_unwritten_memory_is_no_plausible_answer_and_its_reader_is_named(careless, function):
-    assert np.abs(run(careless, function).outputs[0]).max() > 1e30
-    with pytest.raises(
-        ModelFailure, match=f"first at fault is aten::{function.__name__}.out"
-    ) as caught:
-        run(careless, function, repeat=2)
-    cause = caught.value.cause
-    assert (cause.kind, cause.operator) == ("unrepeatable", f"aten::{function.__name__}.out")
+    for repeat in (1, 2):
+        with pytest.raises(ModelFailure, match="first at fault is") as caught:
+            run(careless, function, repeat=repeat)
+        cause = caught.value.cause
+        assert (cause.kind, cause.operator) == ("unrepeatable", f"aten::{function.__name__}.out")
 
 
 def test_an_unwritten_bool_is_not_true(careless):
@@ -99,9 +101,36 @@ def test_scratch_that_cannot_be_had_stops_the_run(careless):
         (torch.relu, r"first at fault is aten::relu\.out"),
     ],
 )
-def test_the_sanitizer_names_the_instruction_amid_sound_ones(sanitizing, function, deed):
+def test_the_sanitizer_names_the_instruction_amid_sound_ones(careless, function, deed):
     with pytest.raises(ModelFailure, match=deed):
-        run(sanitizing, lambda x: function(x.tanh()).sigmoid())
+        run(careless, lambda x: function(x.tanh()).sigmoid())
+
+
+def test_by_default_a_few_samples_and_each_shape_are_sanitized(careless, monkeypatch):
+    shapes = (({0: torch.export.Dim("n", min=2, max=16)},),)
+    program = compile_model(
+        Calling(lambda x: x.tanh().asin().sigmoid()), (X,), dynamic_shapes=shapes
+    )
+    sound, overrun = (X.abs(),), (-X.abs(),)
+
+    def fails(odd, at):
+        try:
+            careless.run_sequence(program, [odd if n == at else sound for n in range(10)])
+        except ModelFailure as failure:
+            return failure.cause.kind == "bad memory access" and failure.sample == at
+        return False
+
+    assert [n for n in range(10) if fails(overrun, n)] == [0, 3, 6, 9]
+    assert fails((overrun[0][:5],), 4)
+    monkeypatch.setattr(careless, "sanitize", True)
+    assert fails(overrun, 4)
+
+
+def test_an_operator_with_too_many_outputs_to_watch_is_unchecked(careless):
+    inputs = (noise(401, 2),)
+    program = compile_model(Calling(lambda x: x.split(1)), inputs)
+    verdict = check(careless, program, inputs)
+    assert verdict.passed and "the memory that aten::split" in verdict.unchecked[0]
 
 
 def test_the_sanitizer_lets_sound_kernels_and_their_state_be(sanitizing):
@@ -112,12 +141,12 @@ def test_the_sanitizer_lets_sound_kernels_and_their_state_be(sanitizing):
 
 
 @pytest.mark.parametrize("name", BOTH_BOARDS)
-def test_the_sanitizer_changes_no_peak_and_no_exact_count(name):
+def test_the_sanitizer_changes_no_peak_and_no_exact_count(name, monkeypatch):
     model, inputs = classifier()
     program = compile_model(model, inputs, flow="int8" if name == "native" else "cmsis-nn")
     with open_board(name) as board:
-        plain = board.run(program, inputs)
-        board.sanitize = True
-        checked = board.run(program, inputs)
+        checked = board.run_sequence(program, [inputs] * 2)[1]
+        monkeypatch.setattr(Execution, "sanitize", lambda _: None)
+        plain = board.run_sequence(program, [inputs] * 2)[1]
     assert checked.memory == plain.memory
     assert name == "native" or checked.ticks == plain.ticks

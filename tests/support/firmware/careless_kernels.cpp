@@ -61,6 +61,11 @@ PLANT(overruns_output, "aten::cos.out") {
   floats(stack[1])[count(stack[1])] = 1e9f;
 }
 
+PLANT(overruns_for_some_values, "aten::asin.out") {
+  real(context, stack);
+  if (floats(stack[0])[0] < 0) floats(stack[1])[16] = 1e9f;
+}
+
 PLANT(spoils_input, "aten::tan.out") {
   real(context, stack);
   floats(stack[0])[count(stack[0]) / 2] = 99;
