@@ -3,34 +3,37 @@
 from harness.bench._against import Against, changes_table, judge_against, verdict_against
 from harness.bench._etdump import etdump_of
 from harness.bench._fairness import unfairness
-from harness.bench._files import dated_folder, write_results, writing_in
-from harness.bench._grid import family_names, subjects_on_grid
+from harness.bench._files import claim_folder, clear_for_inspector, dated_folder, write_results
+from harness.bench._grid import family_names, require_valid_point, subjects_on_grid
+from harness.bench._journal import Journal, results_file
 from harness.bench._json import from_json, read_json, to_json
 from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
 from harness.bench._meter import Outcome
 from harness.bench._parameters import as_point
 from harness.bench._results import as_results
-from harness.bench._rounds import Side, take_rounds
 from harness.bench._showing import shown
 from harness.bench._statistics import Statistics, summarize
-from harness.bench._subject import Subject, subjects_named, subjects_of
-from harness.bench._sweep import SweepOptions, sweep
+from harness.bench._subject import Subject, code_name, subjects_in_turn, subjects_named, subjects_of
+from harness.bench._sweep import SweepOptions, sweep, sweep_sides
 from harness.bench._table import operator_table, table
 from harness.program import inputs_for_model, load_model, load_named, sample_for
 
 __all__ = [
     "Against",
     "EventTiming",
+    "Journal",
     "Measurement",
     "OperatorTiming",
     "Outcome",
-    "Side",
     "Statistics",
     "Subject",
     "SweepOptions",
     "as_point",
     "as_results",
     "changes_table",
+    "claim_folder",
+    "clear_for_inspector",
+    "code_name",
     "dated_folder",
     "etdump_of",
     "family_names",
@@ -41,18 +44,20 @@ __all__ = [
     "load_named",
     "operator_table",
     "read_json",
+    "require_valid_point",
+    "results_file",
     "sample_for",
     "shown",
+    "subjects_in_turn",
     "subjects_named",
     "subjects_of",
     "subjects_on_grid",
     "summarize",
     "sweep",
+    "sweep_sides",
     "table",
-    "take_rounds",
     "to_json",
     "unfairness",
     "verdict_against",
     "write_results",
-    "writing_in",
 ]

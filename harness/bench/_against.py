@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
-from harness._text import format_table, percent
+from harness._graphs import is_conversion
+from harness._text import counted, format_table, percent
+from harness.bench._counterparts import counterparts, is_benchmark
+from harness.bench._measurement import Measurement
 from harness.bench._statistics import least_noise
 from harness.record import (
     SIGMAS,
@@ -21,6 +26,8 @@ from harness.record import (
 )
 
 _MOST_FUNCTIONS = 15
+OPERATORS_ALONE = "operators alone"
+"""The measure of a finding about the count without quantizing and dequantizing."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +44,74 @@ class Against:
     def earlier(self) -> dict[str, Result]:
         """The old results, by the names of the new ones."""
         new = [entry.result for entry in self.entries]
-        return {result.name: result for result in _renamed(self.old, new)}
+        return {result.name: result for result in counterparts(self.old, new)}
 
 
 def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
-    """By the gate's rule. Results of a pytest run are found by their model and flow."""
-    references = baseline_from(_renamed(old, new)).tests
+    """By the gate's rule, for the whole call and for the operators alone.
+
+    Either may be too small a part of the other to show there. Results of a pytest run are found by
+    their model and flow.
+    """
+    matches = counterparts(old, new)
+    whole = _judged(matches, new)
+    # A test's counts by operator are of one pass, and so too noisy to be judged.
+    if not all(map(is_benchmark, old)):
+        return whole
+    alone = _judged([*map(operators_alone, matches)], [*map(operators_alone, new)])
+    without_call = {each.name for each in matches if lacks_whole_call(each)}
+    return [
+        Entry(result, _joined(own if result.name in without_call else call, own))
+        for (result, call), (_, own) in zip(whole, alone, strict=True)
+    ]
+
+
+def lacks_whole_call(result: Result) -> bool:
+    """So it is with the points in a bench.json of version 3, and in the history of its time."""
+    return result.count_of == "warm operator"
+
+
+def operators_alone(result: Result) -> Result:
+    """With nothing to be judged but the count without quantizing and dequantizing."""
+    pairs = zip(result.operators, result.operator_counts, strict=True)
+    own = [(op, count) for op, count in pairs if not is_conversion(op.name)]
+    return Result(
+        result.test,
+        result.status,
+        flow=result.flow,
+        conditions=result.conditions,
+        origin=result.origin,
+        count=None if result.count is None else sum(count for _, count in own),
+        repetitions=result.repetitions,
+        spread=result.spread,
+        operators=tuple(op for op, _ in own),
+        operator_counts=tuple(count for _, count in own),
+        matched=result.matched,
+    )
+
+
+def _judged(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
     baseline = Baseline(
         {
             name: replace(each, noise=max(each.noise, least_noise(each.count, "ns")))
             if each.source.unit == "ns"
             else each
-            for name, each in references.items()
+            for name, each in baseline_from(old).tests.items()
         }
     )
     return baseline.judge(new, gate_native=True)
+
+
+def _joined(call: Comparison | None, own: Comparison | None) -> Comparison | None:
+    if not (call and own and own.findings):
+        return call
+    more = [
+        each._replace(measure=OPERATORS_ALONE, text=f"{OPERATORS_ALONE}: {each.text}")
+        for each in own.findings
+    ]
+    findings = sorted((*call.findings, *more), key=lambda finding: not finding.worse)
+    outcome: Any = "regressed" if findings[0].worse else "improved"
+    return replace(call, outcome=outcome, findings=tuple(findings))
 
 
 def changes_table(old: Sequence[Result], entries: Sequence[Entry]) -> str:
@@ -63,33 +123,44 @@ def changes_table(old: Sequence[Result], entries: Sequence[Entry]) -> str:
     )
 
 
-def verdict_against(review: Review) -> str:
+def kernels_table(against: Against, entries: Sequence[Entry]) -> str:
+    """The kernels whose exact counts moved, each summed over these entries."""
+    before, after = Counter[str](), Counter[str]()
+    for new, comparison in entries:
+        old = against.earlier.get(new.name)
+        if not (old and new.conditions and comparison and comparison.change is not None):
+            continue
+        if is_exact(new.conditions.unit):
+            like_old = operators_alone(new) if lacks_whole_call(old) else new
+            for totals, result in ((before, old), (after, like_old)):
+                for op, count in zip(result.operators, result.operator_counts, strict=True):
+                    totals[op.name] += count
+    moved = [name for name in before | after if before[name] != after[name]]
+    sides = ({name: totals[name] for name in moved} for totals in (before, after))
+    return _moves("kernel, over all points", *sides) if moved else ""  # type: ignore[arg-type]
+
+
+def verdict_against(review: Review, measurements: Sequence[Measurement] = ()) -> str:
     outcomes, troubles = review.outcomes, review.troubles()
     if troubles:
         word = "worse" if outcomes["regressed"] else "no proof"
         return f"Verdict: {word} ({', '.join(troubles)})."
-    tally = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
+    remarks = [", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())]
     if moves := len(review.small_moves()):
-        tally += f"; {moves} moved within the threshold"
-    word = "better" if outcomes["improved"] else "no slower" if outcomes["changed"] else "no change"
-    return f"Verdict: {word} ({tally})."
-
-
-def _renamed(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
-    def is_alike(one: Result, other: Result) -> bool:
-        if "warm operator" in (one.count_of, other.count_of):
-            return False  # Points of a grid may differ in nothing but their names.
-        same_start = bool(one.operators) and one.operators[0] in other.operators[:1]
-        same_program = one.program_hash == other.program_hash != ""
-        return (one.model, one.flow) == (other.model, other.flow) and (same_start or same_program)
-
-    by_name = {result.name: result for result in old}
-    found = []
-    for result in new:
-        alike = [] if result.name in by_name else [x for x in old if is_alike(x, result)]
-        if match := by_name.get(result.name) or (alike[0] if len(alike) == 1 else None):
-            found.append(replace(match, test=result.test, part=1, suffix="", label=""))
-    return found
+        remarks.append(f"{moves} moved within the threshold")
+    if weak := sum(bool(m.doubts) for m in measurements):
+        remarks.append(f"{counted(weak, 'result')} checked less")
+    if outcomes["improved"]:
+        word = "better"
+    elif moves:
+        word = "within the threshold"
+    else:
+        word = "no slower" if outcomes["changed"] else "no change"
+        if review.compared < outcomes.total():
+            word += " in what was compared"
+        if any(m.unit == "ns" for m in measurements):
+            remarks.append("a host's times show no change under about twofold")
+    return f"Verdict: {word} ({'; '.join(remarks)})."
 
 
 def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator[str]:

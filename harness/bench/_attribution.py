@@ -46,7 +46,8 @@ def with_operators(
     working = [op for op in ops if op.index in counted]
     others = {name for each in own for name in _modules(each) if not _within(name, module)}
     scratch = [method.values[index] for each in own for index in each.scratch]
-    tensors = (spec for op in working for spec in (*op.inputs, *op.outputs) if spec not in scratch)
+    specs = (spec for op in working for spec in (*op.inputs, *op.outputs))
+    tensors = (spec for spec in specs if spec not in scratch and not spec.constant)
     macs = sum(op.macs for op in working)
     measurement = replace(
         blank,

@@ -31,7 +31,13 @@ def parse_axes(texts: Iterable[str]) -> dict[str, list[Value]]:
             raise ModelFailure(f"--grid {text} is not NAME=VALUES.", hint=_HINT)
         if name in axes:
             raise ModelFailure(f"--grid gives {name} twice.", hint="List its values in one.")
-        axes[name] = list(dict.fromkeys(value for item in items for value in _values(name, item)))
+        values = [value for item in items for value in _values(name, item)]
+        axes[name] = list(dict.fromkeys(values))
+        if len(axes[name]) != len({(type(value), value) for value in values}):
+            raise ModelFailure(
+                f"--grid {text} has values that are equal in Python, as 1, 1.0 and true are.",
+                hint="Give them as words, and let the function turn those into values.",
+            )
     return axes
 
 

@@ -36,6 +36,11 @@ class Point:
     old: Point | None = None
     has_moved: bool = False
     """Whether `count` differs from the old one by more than noise."""
+    changes: tuple[str, ...] = ()
+    """What else the gate found beside the old one: in its whole call, memory or error."""
+    is_worse: bool = False
+    """Whether the gate calls it a regression, for any reason."""
+    is_checked_less: bool = False
 
     @property
     def unit_cost(self) -> float | None:

@@ -32,7 +32,7 @@ def measurements_csv(measurements: Sequence[Measurement], against: Against | Non
         *(*_KEY, "engines", "fused_with", *_FIGURES, *_SIZES),
         *(f"total_{name}" for name in totals),
         *(*_ORIGIN, "reason", "grid", "work", "work_unit", "ticks_per_work", "dearest_function"),
-        *("old_ticks", "ratio", "has_moved"),
+        *("old_ticks", "ratio", "has_moved", "other_changes"),
     ]
     rows = [
         [
@@ -40,11 +40,12 @@ def measurements_csv(measurements: Sequence[Measurement], against: Against | Non
             " ".join(m.engines or m.working_engines),
             " ".join(m.fused_with),
             *_pick(m, _FIGURES),
-            *([None] * len(_SIZES) if m.is_shared else _pick(m, _SIZES)),
+            *(size or None for size in _pick(m, _SIZES)),
             *(asdict(m.total).values() if m.total else [None] * len(totals)),
             *_pick(m.provenance, _ORIGIN),
             *(m.reason, m.grid, m.work or None, m.work_unit, point.unit_cost, point.function),
             *((point.old.count, point.ratio, point.has_moved) if point.old else [None] * 3),
+            "; ".join(point.changes),
         ]
         for m, point in zip(measurements, points_of(measurements, against), strict=True)
     ]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
+from harness._text import counted
+from harness.bench._against import lacks_whole_call
 from harness.bench._measurement import Measurement
 from harness.image import own_sources
 from harness.record import Result
@@ -15,7 +17,20 @@ _BUILD = {"toolchain": "the compiler", "runtime_options": "the libraries' optimi
 def unfairness(old: Sequence[Result], new: Sequence[Measurement], elf: Path | None) -> list[str]:
     """Warnings. `elf` is the image that `new` was measured on."""
     results = [m.result for m in new if m.result]
-    return [*_built_differently(old, results), *_idle_sources(elf, new)]
+    return [*_built_differently(old, results), *_idle_sources(elf, new), *_lacks(old)]
+
+
+def _lacks(old: Sequence[Result]) -> Iterator[str]:
+    if failed := [each for each in old if each.status == "failed"]:
+        yield (
+            f"The old side has {counted(len(failed), 'failure')}, and no counts of those to "
+            f"compare with. The first is {failed[0].name.partition('::')[2]}."
+        )
+    if any(map(lacks_whole_call, old)):
+        yield (
+            "The old side's points have only their operators' counts, so whole calls, memory and "
+            "errors were not compared. Measure that side again."
+        )
 
 
 def _built_differently(old: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:

@@ -18,11 +18,12 @@ from harness.run import FunctionCount, Provenance
 _KIND = "et-hil bench"
 # In version 1 there were no functions or metrics, and the spread was (max - min) / median.
 # Version 2 had no `result`, and no grids.
-_VERSION = 3
+# In version 3 a point's `result` had its operators alone, and it might have no `total`.
+_VERSION = 4
 _T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance, FunctionCount)
 
 
-def to_json(measurements: Sequence[Measurement]) -> str:
+def to_json(measurements: Sequence[Measurement], indent: int | None = 1) -> str:
     entries = [
         asdict(replace(m, result=None))
         | {"ticks": m.ticks, "macs": m.macs, "ram_bytes": m.ram_bytes}
@@ -30,13 +31,16 @@ def to_json(measurements: Sequence[Measurement]) -> str:
         for m in measurements
     ]
     document = {"format": _KIND, "version": _VERSION, "measurements": entries}
-    return json_text(document, indent=1) + "\n"
+    return json_text(document, indent=indent) + "\n"
 
 
 def read_json(path: Path | str) -> list[Measurement]:
-    """Read a `bench.json` back."""
+    """Read a `bench.json` back, or the `.jsonl` of a benchmark that was killed."""
     try:
-        return from_json(Path(path).read_bytes())
+        content = Path(path).read_bytes()
+        # A kill may have cut the last line short.
+        texts = content.split(b"\n")[:-1] if Path(path).suffix == ".jsonl" else [content]
+        return [m for text in texts for m in from_json(text)]
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise BenchFault(
@@ -59,6 +63,7 @@ def from_json(text: str | bytes) -> list[Measurement]:
             operators=tuple(map(_operator, entry["operators"])),
             fused_with=tuple(entry["fused_with"]),
             working_engines=tuple(entry.get("working_engines", ())),
+            doubts=tuple(entry.get("doubts", ())),
             provenance=_build(Provenance, entry["provenance"]),
             result=_result(entry.get("result")),
         )

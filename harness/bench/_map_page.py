@@ -32,6 +32,7 @@ def map_page(maps: Sequence[Map], against: Against | None) -> str:
         new_cliffs=sum(cliff.is_new for cliff in cliffs),
         faster=sum(ratio < 1 for ratio in moved),
         slower=sum(ratio > 1 for ratio in moved),
+        worse=sum(point.is_worse for point in points if point.changes),
         wrong=sum(point.status in ("mismatch", "failed") for point in points),
         uncounted=sum(point.count is None for point in points),
     )
@@ -70,6 +71,7 @@ def _series_data(found: Map, series: Series) -> dict[str, Any]:
                 "old": point.old and point.old.count,
                 "ratio": point.ratio,
                 "hasMoved": point.has_moved,
+                "changes": list(map(printable, point.changes)),
                 "cliff": printable(str(cliff)) if cliff else "",
                 "cliffAlong": list(found.axes).index(cliff.axis) if cliff else None,
             }

@@ -46,7 +46,10 @@ def _title(found: Map) -> str:
 
 def _legend(found: Map) -> str:
     if found.is_comparison:
-        return "New against old; = is no change beyond noise, ! a cliff and !! a new one."
+        legend = "New against old; = is no change beyond noise, ! a cliff and !! a new one."
+        if any(point.changes for point in found.points):
+            legend += " In brackets, the point's verdict where more than its operator changed."
+        return legend
     units = " or ".join(sorted({point.work_unit for point in found.points if point.unit_cost}))
     return f"In brackets, for each {units}; ! is a cliff." if units else "! is a cliff."
 
@@ -85,6 +88,10 @@ def _cell(point: Point) -> str:
         text = percent(point.ratio - 1) if point.has_moved else "="
     else:
         text = f"{point.count:,}" + (f" ({figure(point.unit_cost)})" if point.unit_cost else "")
+    if point.changes:
+        text += " (worse)" if point.is_worse else " (better)"
+    if point.is_checked_less:
+        text = f"checked less: {text}"
     return f"fell back: {text}" if point.status == "fallback" else text
 
 
@@ -94,14 +101,26 @@ def _lists(found: Map) -> Iterator[tuple[str, list[str]]]:
         if cliffs[_MOST_CLIFFS:]:
             cliffs[_MOST_CLIFFS:] = [f"And {len(cliffs) - _MOST_CLIFFS:,} more in cliffs.csv."]
         yield f"{series.label}: {series.summary(found.unit)}", cliffs
-    if notes := reasons(found):
-        if notes[_MOST_REASONS:]:
-            notes[_MOST_REASONS:] = [f"And {len(notes) - _MOST_REASONS:,} more in bench.csv."]
+    if notes := [line for kind in reasons(found) for line in _first(kind)]:
         yield "Notes:", notes
 
 
-def reasons(found: Map) -> list[str]:
-    """Why points are not `ok`, a line for each reason."""
+def reasons(found: Map) -> list[list[str]]:
+    """What changed beside the operator's count, and then why points are not `ok`."""
+    changed = [(x, series.label) for series in found.series for x in series.points if x.changes]
+    changes = [
+        f"{point_text(point.values)} in {label}: {'; '.join(point.changes)}."
+        for point, label in sorted(changed, key=lambda each: not each[0].is_worse)
+    ]
+    return [changes, _statuses(found)]
+
+
+def _first(notes: list[str]) -> list[str]:
+    more = len(notes) - _MOST_REASONS
+    return notes if more <= 0 else [*notes[:_MOST_REASONS], f"And {more:,} more in bench.csv."]
+
+
+def _statuses(found: Map) -> list[str]:
     alike = defaultdict(list)
     for series in found.series:
         for point in series.points:

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from harness.bench._against import Against
+from harness.bench._against import OPERATORS_ALONE, Against, lacks_whole_call, operators_alone
 from harness.bench._attribution import working_engines
 from harness.bench._cliffs import Point
 from harness.bench._map import Map, Series
 from harness.bench._measurement import Measurement
 from harness.bench._statistics import least_noise
-from harness.record import Comparison, Result, is_exact
+from harness.record import Entry, Result, is_exact
 
 # From fewer samples, the function that has the most may be any.
 _FEWEST_SAMPLES = 5
@@ -24,8 +24,8 @@ def points_of(measurements: Sequence[Measurement], against: Against | None = Non
     if against is None:
         return points
     return [
-        _with_old(point, against.earlier.get(result.name), comparison) if point.values else point
-        for point, (result, comparison) in zip(points, against.entries, strict=True)
+        _with_old(point, against.earlier.get(entry.result.name), entry) if point.values else point
+        for point, entry in zip(points, against.entries, strict=True)
     ]
 
 
@@ -62,16 +62,29 @@ def _point(m: Measurement) -> Point:
         m.work_unit,
         m.working_engines,
         _dearest(functions),
+        is_checked_less=bool(m.doubts),
     )
 
 
-def _with_old(point: Point, old: Result | None, comparison: Comparison | None) -> Point:
+def _with_old(point: Point, old: Result | None, entry: Entry) -> Point:
+    new, comparison = entry
     if not (old and old.conditions and comparison and comparison.change is not None):
         return point
-    earlier = replace(point, count=old.count, engines=working_engines(old.operators))
-    is_beyond_noise = any(finding.measure == "latency" for finding in comparison.findings)
-    has_moved = old.count != point.count if is_exact(old.conditions.unit) else is_beyond_noise
-    return replace(point, old=earlier, has_moved=has_moved)
+    count, findings = operators_alone(old).count, comparison.findings
+    earlier = replace(point, count=count, engines=working_engines(old.operators))
+    is_beyond_noise = any(each.measure == OPERATORS_ALONE for each in findings)
+    has_moved = count != point.count if is_exact(old.conditions.unit) else is_beyond_noise
+    own_move = (point.count or 0) - (count or 0)
+    call_move = own_move if lacks_whole_call(old) else (new.count or 0) - (old.count or 0)
+    # The map shows the operator's move. The whole call's is no news if it is mostly that.
+    follows = has_moved and abs(call_move - own_move) < abs(own_move) / 2
+    changes = tuple(
+        f"whole call's {each.text}" if each.measure == "latency" else each.text
+        for each in findings
+        if each.measure != OPERATORS_ALONE and not (each.measure == "latency" and follows)
+    )
+    is_worse = comparison.outcome == "regressed"
+    return replace(point, old=earlier, has_moved=has_moved, changes=changes, is_worse=is_worse)
 
 
 def _dearest(functions: Mapping[str, int]) -> str:

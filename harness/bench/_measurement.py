@@ -14,6 +14,7 @@ from harness.run import FunctionCount, Provenance
 
 MeasurementStatus: TypeAlias = Literal[
     "ok",
+    "checked less",
     "fallback",
     "invalid",
     "mismatch",
@@ -99,13 +100,13 @@ class Measurement:
     grid: str = ""
     """The name of the grid that it is a point of, if any."""
     point: Mapping[str, Value] = field(default_factory=dict)
-    is_shared: bool = False
-    """Whether other points were in its program. It then has no `total`, sizes or memory."""
     work: int = 0
     work_unit: str = ""
     """`MAC`; or `element`, of the largest tensor that its operators read or write."""
     working_engines: tuple[str, ...] = ()
     """Those that computed it, also where it has no count."""
+    doubts: tuple[str, ...] = ()
+    """Why its check proves less than a plain pass: a weak reference, or an unchecked link."""
 
     @property
     def case(self) -> str:
@@ -120,7 +121,7 @@ class Measurement:
     @property
     def ticks(self) -> int | None:
         """The count of the subject's own operators, warm."""
-        if self.total is None and not self.is_shared:
+        if self.total is None and not self.operators:
             return None
         return sum(operator.ticks for operator in self.operators if operator.counted)
 

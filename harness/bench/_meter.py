@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness._text import printable
 from harness.bench._attribution import has_profile_dump, with_counts, with_operators
-from harness.bench._batches import Batch
 from harness.bench._measurement import Measurement, MeasurementStatus
-from harness.bench._prepare import Combination, Prepared, describe_inputs, prepare
-from harness.bench._results import result_of_point
+from harness.bench._prepare import Combination, Prepared
+from harness.bench._subject import InvalidPoint
 from harness.errors import ModelFailure, Unsupported
 from harness.record import Result, is_exact, kept_text, observe, observe_failure
 from harness.verdict import Tolerance, Verdict, check
@@ -37,8 +35,6 @@ class Outcome:
     measurement: Measurement
     program: Program | None = None
     verdict: Verdict | None = None
-    _again: Callable[[], Measurement] | None = None
-    """Measures it once more, where the board is a host."""
 
 
 @dataclass(frozen=True)
@@ -49,46 +45,16 @@ class Meter:
     tolerance: Tolerance | None
     functions: bool
     failures: Path | None
+    inspector: Path | None
+    rounds: int = 1
 
-    def alone(self, job: Combination, prepared: Prepared) -> Outcome:
+    def measure(self, job: Combination) -> Outcome:
+        prepared = job.prepared
         blank = self._blank(job, prepared)
         try:
-            outcome = self._measure(job, prepared, blank)
+            return self._measure(job, prepared, blank)
         except ModelFailure as error:
-            return Outcome(_failed(blank, job, error), prepared.program)
-        m = outcome.measurement
-        if m.point and m.result and m.result.status == "passed":
-            outcome = replace(outcome, measurement=replace(m, result=result_of_point(m, m.result)))
-        if m.total and self.board.cpu == "host":
-            return replace(outcome, _again=lambda: self.alone(job, prepared).measurement)
-        return outcome
-
-    def together(self, batch: Batch, prepared: Prepared) -> list[Outcome]:
-        """Nothing unless every point is right and has counts of its own. Alone, each shows why."""
-        from harness.bench._sharing import split
-
-        try:
-            verdict, run = replace(self, failures=None)._checked(batch.members[0], prepared)
-        except ModelFailure:
-            return []
-        program, outputs = prepared.program, [each.outputs for each in batch.rehearsals]
-        assert program is not None
-        parts = verdict.passed and run.ticks_valid and split(program.method(), run.ops, outputs)
-        if not parts:
-            return []
-        whole, outcomes = observe("", program, run, verdict), []
-        for job, ops in zip(batch.members, parts, strict=True):
-            blank = replace(
-                self._blank(job, Prepared(describe_inputs(job.subject._request.samples[0]))),
-                is_shared=True,
-                largest_error=verdict.largest_error,
-                error_unit=verdict.error_unit,
-                provenance=replace(run.provenance, versions=whole.origin.versions),
-            )
-            m = with_operators(blank, program, ops, "")
-            outcomes.append(Outcome(replace(m, result=result_of_point(m, whole))))
-            whole = replace(whole, resends=0, recoveries=())  # They happened once.
-        return outcomes
+            return Outcome(_failed(blank, error), prepared.program)
 
     def _blank(self, job: Combination, prepared: Prepared) -> Measurement:
         program, subject = prepared.program, job.subject
@@ -124,6 +90,7 @@ class Meter:
                 profile=True,
                 failures=self.failures,
                 name=f"{job.subject.name}-{job.flow or program.flow}",
+                stream=job.subject._request,
             )
             run = verdict.runs[-1]
             if verdict.passed and run.ticks_valid and not has_profile_dump(run):
@@ -168,12 +135,11 @@ class Meter:
             found = with_counts(found, program, run, module, profiled)
         elif job.flow and not profiled:
             # The dump takes longer than the kernels, so the counts come from a program without it.
-            plain = prepare(job, self.board.benches[0].type, npu_profiling=False)
-            return self._measure(job, plain, blank, profiled=run)
+            return self._measure(job, job.without_npu_profiling, blank, profiled=run)
         else:
             found = replace(found, status="profiled", reason=_PROFILED)
             found = replace(found, result=_skipped(found))
-        return Outcome(found, program, verdict)
+        return Outcome(_with_doubts(found, verdict), program, verdict)
 
     def _refined(self, run: Run, program: Program, sample: tuple[Any, ...]) -> Run:
         """Where counts vary, each instruction gets its count from several passes."""
@@ -196,10 +162,18 @@ class Meter:
         return run
 
 
-def _failed(blank: Measurement, job: Combination, error: ModelFailure) -> Measurement:
+def _with_doubts(m: Measurement, verdict: Verdict) -> Measurement:
+    doubts = (*verdict.warnings, *(f"Not checked: {link}." for link in verdict.unchecked))
+    if not doubts:
+        return m
+    status = "checked less" if m.status == "ok" else m.status
+    return replace(m, status=status, reason=" ".join([m.reason, *doubts]).strip(), doubts=doubts)
+
+
+def _failed(blank: Measurement, error: ModelFailure) -> Measurement:
     """A grid is there to find where things end, so a point past that end is no failure."""
-    if job.subject._invalid:
-        invalid = replace(blank, status="invalid point", reason=job.subject._invalid)
+    if isinstance(error, InvalidPoint):
+        invalid = replace(blank, status="invalid point", reason=error.message)
         return replace(invalid, result=_skipped(invalid))
     status: MeasurementStatus = "unsupported" if isinstance(error, Unsupported) else "failed"
     result = observe_failure("", error.about(blank.name, blank.flow))

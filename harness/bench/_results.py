@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness._graphs import is_glue
 from harness._text import printable
 from harness.bench._axes import point_text
 from harness.bench._measurement import Measurement
@@ -28,9 +27,14 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-def as_results(measurements: Sequence[Measurement]) -> list[Result]:
-    """Each is a test of its own, named after its subject, inputs, flow and placement."""
-    seen: Counter[str] = Counter()
+def as_results(
+    measurements: Sequence[Measurement], seen: Counter[str] | None = None
+) -> list[Result]:
+    """Each is a test of its own, named after its subject, inputs, flow and placement.
+
+    Calls for the measurements of one run share `seen`, which keeps their names apart.
+    """
+    seen = Counter() if seen is None else seen
     results = []
     for m in measurements:
         placement = "" if m.placement == "product" else m.placement
@@ -42,30 +46,6 @@ def as_results(measurements: Sequence[Measurement]) -> list[Result]:
         again = f" ({seen[test]})" if seen[test] > 1 else ""
         results.append(replace(m.result or _of_earlier_release(m), test=test + again))
     return results
-
-
-def result_of_point(m: Measurement, whole: Result) -> Result:
-    """Only what does not depend on the other points in its program: its operators and counts."""
-    own = [op for op in m.operators if op.counted]
-    working = [op for op in own if m.accelerator and not is_glue(op.name)]
-    return Result(
-        whole.test,
-        model=printable(m.name),
-        flow=whole.flow,
-        delegated=tuple(sorted({op.name for op in working if op.engine != "portable"})),
-        fallback=tuple(sorted({op.name for op in working if op.engine == "portable"})),
-        conditions=whole.conditions,
-        origin=whole.origin,
-        count=m.ticks,
-        count_of="warm operator",
-        repetitions=whole.repetitions,
-        spread=whole.spread,
-        operators=tuple(map(Operator.of, own)),
-        operator_counts=tuple(op.ticks for op in own),
-        resends=whole.resends,
-        recoveries=whole.recoveries,
-        matched=True,
-    )
 
 
 def _of_earlier_release(m: Measurement) -> Result:

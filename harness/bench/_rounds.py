@@ -2,45 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.bench._measurement import Measurement
-from harness.bench._meter import Outcome
 
-_ROUNDS = 5
-
-
-class Side:
-    """What a sweep measured: old, new, or the only one. `add` is its `on_outcome`."""
-
-    def __init__(self) -> None:
-        self.measurements: list[Measurement] = []
-        self._again: list[Callable[[], Measurement] | None] = []
-
-    def add(self, outcome: Outcome) -> None:
-        self.measurements.append(outcome.measurement)
-        self._again.append(outcome._again)
-
-    def _take_round(self) -> None:
-        for number, (best, again) in enumerate(zip(self.measurements, self._again, strict=True)):
-            if again and best.total:
-                self.measurements[number] = _quicker(best, again())
+ROUNDS_ON_A_HOST = 5
 
 
-def take_rounds(sides: Iterable[Side]) -> None:
-    """Measures what ran on a host again, the sides in turn. Their boards must still be open."""
-    for side in [*sides] * (_ROUNDS - 1):
-        side._take_round()
+def quickest(
+    first: Sequence[Measurement], again: Callable[[int], Measurement], rounds: int
+) -> list[Measurement]:
+    """Measures the sides in turn. `first` has each side's first round, and `again` takes a side."""
+    best = list(first)
+    for side in [*range(len(best))] * (rounds - 1):
+        if best[side].total:
+            best[side] = _quicker(best[side], again(side))
+    return best
 
 
 def _quicker(best: Measurement, latest: Measurement) -> Measurement:
     """Other work only ever adds time. A round that failed stands, however the others went."""
-    if not (best.result and latest.result and latest.total):
+    if not (best.total and latest.total):
         return latest
-    found = latest if (latest.result.count or 0) < (best.result.count or 0) else best
-    if not (found.point and found.result):
+    found = latest if latest.total.median < best.total.median else best
+    if not found.result or len(best.operators) != len(latest.operators):
         return found
-    # A point's count is no median of whole calls, so their spread says only how quiet it can be.
-    spread = min(best.result.spread, latest.result.spread)
-    return replace(found, result=replace(found.result, spread=spread))
+    # Operators are timed in a pass of their own, which may have been quickest in another round.
+    pairs = zip(best.operators, latest.operators, strict=True)
+    operators = tuple(min(pair, key=lambda op: op.ticks) for pair in pairs)
+    result = replace(found.result, operator_counts=tuple(op.ticks for op in operators))
+    return replace(found, operators=operators, result=result)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from harness._text import markdown_cell, one_line
-from harness.bench._against import Against, changes_table
+from harness.bench._against import Against, changes_table, kernels_table
 from harness.bench._map_text import map_markdown, map_text
 from harness.bench._maps_of import maps_of
 from harness.bench._measurement import Measurement
@@ -36,5 +36,8 @@ def shown(
         entries = [entry for m, entry in pairs if not m.point]
         parts.append(plain(changes_table(against.old, entries)))
     parts += map(map_markdown if markdown else map_text, maps_of(measurements, against))
+    if against:
+        pairs = zip(measurements, against.entries, strict=True)
+        parts.append(plain(kernels_table(against, [entry for m, entry in pairs if m.point])))
     parts += [sentence(f"Warning: {each}") for each in (against.warnings if against else ())]
     return "\n\n".join(filter(None, parts))

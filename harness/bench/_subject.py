@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
+from os.path import expanduser, relpath
 from typing import TYPE_CHECKING, Any
 
 from harness._text import did_you_mean
@@ -22,8 +24,11 @@ from harness.program import (
 )
 
 if TYPE_CHECKING:
-    from harness.bench._sharing import Rehearsal
     from harness.models.catalogue import Case
+
+
+class InvalidPoint(ModelFailure):
+    """That place of a grid has no model that PyTorch runs."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,19 @@ class Subject:
     _expected: Any = None
     _point: Mapping[str, Value] = field(default_factory=dict)
     """Its place in a grid, if it is in one."""
-    _invalid: str = ""
-    """Why that place has no model that PyTorch runs."""
-    _rehearsal: Rehearsal | None = field(default=None, repr=False)
-    """Only a point that has one may share a program."""
+    _make: Callable[[], Subject] | None = field(default=None, repr=False)
+    """Makes the real subject, if that waits for its turn."""
+    _error: ModelFailure | None = None
+    """Why it has no model."""
+
+    def made(self) -> Subject:
+        """Call it just before the subject is lowered: the user's code may reuse a module."""
+        if self._make is None:
+            return self
+        try:
+            return replace(self._make(), name=self.name, _point=self._point)
+        except ModelFailure as error:
+            return replace(self, _error=error.with_traceback(None))
 
     def flows_among(self, wanted: Sequence[Flow]) -> Sequence[Flow | None]:
         """None stands for the flow that it was compiled in."""
@@ -76,15 +90,34 @@ def subjects_of(
         without = {flow.backend.name for flow in built_in_flows() if flow.name not in case.flows}
     else:
         request = request.loaded()
-        typed = model.rpartition(":")[2] if isinstance(model, str) and is_code(model) else ""
+        typed = code_name(model) if isinstance(model, str) and is_code(model) else ""
         own = request.model.name if is_compiled(model) else type(request.model).__name__
         name = name or typed or request.name or own
+    if isinstance(request.inputs, Iterator):  # Each flow reads them.
+        request = replace(request, inputs=list(request.inputs))
     if isinstance(request.model, Program) and request.inputs is None and sweep == [None]:
         inputs, expected = _own_inputs(request.model, expected)
         request = replace(request, inputs=inputs)
     elif not case and request.inputs is None and sweep == [None]:
         raise ModelFailure(f"{name} has no inputs to run on.", hint="Give inputs, or shapes.")
     return [Subject(name, replace(request, shape=s), without, module, expected) for s in sweep]
+
+
+def subjects_in_turn(text: str, inputs: Any, **options: Any) -> list[Subject]:
+    """As `subjects_of` for FILE.py:NAME, but that its code runs only when its turn comes."""
+
+    def make(shape: Any) -> Subject:
+        return subjects_of(text, inputs, **options | {"shapes": shape and [shape]})[0]
+
+    name = options.get("name") or code_name(text)
+    shapes = options.get("shapes") or [None]
+    return [Subject(name, Request(None), _make=partial(make, shape)) for shape in shapes]
+
+
+def code_name(text: str) -> str:
+    """FILE.py:NAME with its file, however that was spelled, since others may have the name too."""
+    place, colon, name = text.rpartition(":")
+    return f"{relpath(expanduser(place))}{colon}{name}" if place.endswith(".py") else text  # noqa: PTH111
 
 
 def subjects_named(

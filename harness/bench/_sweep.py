@@ -1,29 +1,36 @@
-"""Compiles every subject ahead, then measures and checks them on one image."""
+"""Makes, lowers, checks and measures each subject in its turn."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from harness._options import Flag, option
 from harness._text import log
-from harness.bench._batches import Kept, Programs, batches_of
-from harness.bench._files import write_for_inspector
 from harness.bench._measurement import Measurement
 from harness.bench._meter import Meter, Outcome
 from harness.bench._placement import PlacementChoice, find_placement
 from harness.bench._prepare import Combination
+from harness.bench._rounds import ROUNDS_ON_A_HOST
 from harness.bench._subject import Subject
+from harness.bench._supply import lineups
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
 from harness.verdict import Tolerance
 
 if TYPE_CHECKING:
+    from harness.bench._lineup import Lineup
+    from harness.lab import Bench
     from harness.run import Board
+
+Kept: TypeAlias = dict[Hashable, Combination]
+
+# Two sides may need one board, which is then flashed whenever they change.
+_SUBJECTS_OF_A_TURN = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,72 +65,146 @@ def sweep(
 
     A model's failure becomes the status of its measurement; a bench fault is raised.
     `functions` also samples the program counter. `inspector` is a folder for an ETDump and an
-    ETRecord of each. Sweeps of the same subjects that get one dict as `kept` share their programs.
+    ETRecord of each. Sweeps of the same subjects that get one dict as `kept` share their programs,
+    and compile in this process.
     """
-    for keyword, value, least in (
-        ("repeat", repeat, 1),
-        ("warmup", warmup, 0),
-        ("workers", workers, 0),
-    ):
-        if type(value) is not int or value < least:
-            raise ModelFailure(
-                f"{keyword} is {value!r}.", hint=f"Give a whole number from {least}."
-            )
-    jobs = _plan(board, subjects, flows, placements)
-    meter = Meter(board, repeat, warmup, tolerance, functions, failures)
-    kind, pools = board.benches[0].type, board.benches[0].pools
-    # The Inspector's files are of whole programs, so with them no point shares one.
-    room = 0 if inspector else min(pools[name] for name in ("program", "input", "planned")) // 2
-    programs = Programs(kind, workers, kept)
-    waiting = deque(programs.ahead(batches_of(jobs, kind, room)))
-    with suppress(Unsupported):  # It will say so again in its turn.
-        board.expect({name for _, prepared in waiting for name in prepared.operators})
-    measurements: list[Measurement] = []
-    while waiting:
-        batch, prepared = waiting.popleft()
-        job, prepared = batch.job, programs.in_memory(batch, prepared)
-        flow = job.flow or "its own flow"
-        log.info(
-            "bench: %s in %s (%d of %d)", job.subject.name, flow, len(measurements) + 1, len(jobs)
-        )
-        if not batch.members[1:]:
-            outcomes = [meter.alone(job, prepared)]
-        elif not (outcomes := meter.together(batch, prepared)):
-            waiting.extendleft(reversed(programs.ahead(batch.apart())))
-        for outcome in outcomes:
-            if inspector and outcome.measurement.total and outcome.program:
-                write_for_inspector(outcome.measurement, outcome.program, inspector)
+    options = SweepOptions(repeat=repeat, warmup=warmup, workers=workers, functions=functions)
+    meter = Meter(board, repeat, warmup, tolerance, functions, failures, inspector)
+    measurements = []
+    with closing(_sweep([meter], subjects, flows, placements, options, kept)) as found:
+        for (outcome,) in found:
             measurements.append(outcome.measurement)
             if on_outcome:
                 on_outcome(outcome)
     return measurements
 
 
-def _plan(
-    board: Board,
+def sweep_sides(
+    sides: Sequence[tuple[Board, Path]],
+    subjects: Iterable[Subject],
+    options: SweepOptions,
+    *,
+    flows: Iterable[str],
+    placements: Iterable[str] | None,
+    tolerance: Tolerance,
+    etdump: bool,
+    on_measured: Callable[[list[Measurement]], None],
+) -> None:
+    """The command's sweep: the same programs on each side's board, with a folder for each side.
+
+    The last side is the new one. A host is measured in several rounds.
+    """
+    meters = [
+        Meter(
+            board,
+            options.repeat,
+            options.warmup,
+            tolerance,
+            options.functions,
+            out / "failures",
+            out / "inspector" if etdump else None,
+            ROUNDS_ON_A_HOST if board.cpu == "host" else 1,
+        )
+        for board, out in sides
+    ]
+    with closing(_sweep(meters, subjects, flows, placements, options)) as found:
+        for outcomes in found:
+            on_measured([each.measurement for each in outcomes])
+
+
+def _sweep(
+    meters: Sequence[Meter],
     subjects: Iterable[Subject],
     flows: Iterable[Flow | str] | Flow | None,
     placements: Iterable[str] | None,
-) -> list[Combination]:
+    options: SweepOptions,
+    kept: Kept | None = None,
+) -> Generator[list[Outcome]]:
+    """Yields each combination's outcome on every side, as soon as it has them."""
+    for keyword, least in (("repeat", 1), ("warmup", 0), ("workers", 0)):
+        if type(value := getattr(options, keyword)) is not int or value < least:
+            raise ModelFailure(
+                f"{keyword} is {value!r}.", hint=f"Give a whole number from {least}."
+            )
+    plan = _plan(meters, subjects, flows, placements)
+    if kept is not None:
+        plan = [[kept.setdefault(_key(job), job) for job in jobs] for jobs in plan]
+    numbers, total = count(1), sum(map(len, plan))
+
+    def measure(lineup: Lineup, number: int, sides: Sequence[int]) -> list[Outcome]:
+        job = lineup.jobs[number]
+        if len(meters) - 1 in sides:
+            flow = job.flow or "its own flow"
+            log.info("bench: %s in %s (%d of %d)", job.subject.name, flow, next(numbers), total)
+        return lineup.measure(number, sides)
+
+    benches = (each for meter in meters for each in meter.board.benches)
+    in_turns = len(meters) == 2 and any(map(_is_hardware, benches))
+    size = _SUBJECTS_OF_A_TURN if in_turns else 1
+    with closing(lineups(plan, meters, options.workers, size, keep=kept is not None)) as groups:
+        for turn, group in enumerate(groups):
+            steps = [(lineup, number) for lineup in group for number in range(len(lineup.jobs))]
+            if in_turns:
+                yield from _in_turns(steps, measure, first=turn % 2)
+            else:
+                yield from (measure(*step, range(len(meters))) for step in steps)
+
+
+def _is_hardware(bench: Bench) -> bool:
+    return not bench.emulated_here
+
+
+def _in_turns(
+    steps: Sequence[tuple[Lineup, int]], measure: Callable[..., list[Outcome]], first: int
+) -> Iterator[list[Outcome]]:
+    """All on the side `first`, and then all on the other."""
+    earlier = [measure(*step, [first]) for step in steps]
+    for step, one in zip(steps, earlier, strict=True):
+        other = measure(*step, [1 - first])
+        yield other + one if first else one + other
+
+
+def _key(job: Combination) -> Hashable:
+    """The job holds its subject, so that no other gets the same id."""
+    return id(job.subject), job.flow, job.placement, job.board.cpu
+
+
+def _plan(
+    meters: Sequence[Meter],
+    subjects: Iterable[Subject],
+    flows: Iterable[Flow | str] | Flow | None,
+    placements: Iterable[str] | None,
+) -> list[list[Combination]]:
+    """The combinations of each subject that has any."""
+    board, failures = meters[-1].board, meters[-1].failures
     named = [flows] if isinstance(flows, str | Flow) else flows or board.flows
     wanted = list(dict.fromkeys(map(find_flow, named)))
-    for flow in wanted:
-        board.require_flow(flow)
     names = [placements] if isinstance(placements, str) else placements or ()
     places = list(dict.fromkeys(map(find_placement, names)))
-    for place in places:
-        # One that the board lacks is refused before anything is compiled.
-        with board.placing(weights=place.weights or "sram", cached_pools=place.cached_pools):
-            pass
-    jobs = [
-        Combination(subject, flow, place)
+    for meter in meters:
+        _require_offered(meter.board, wanted, places)
+    plan = [
+        [
+            Combination(subject, flow, place, board.benches[0].type, failures)
+            for flow in subject.flows_among(wanted)
+            for place in places or [PlacementChoice("", board.weights, board.cached_pools)]
+        ]
         for subject in subjects
-        for flow in subject.flows_among(wanted)
-        for place in places or [PlacementChoice("", board.weights, board.cached_pools)]
     ]
-    if not jobs:
+    if not any(plan):
         raise Unsupported(
             f"There is nothing to measure in {', '.join(map(str, wanted))}.",
             hint="Name other subjects or flows.",
         )
-    return jobs
+    return list(filter(None, plan))
+
+
+def _require_offered(
+    board: Board, flows: Iterable[Flow], places: Iterable[PlacementChoice]
+) -> None:
+    """What the board lacks is refused before anything is compiled."""
+    for flow in flows:
+        board.require_flow(flow)
+    for place in places:
+        with board.placing(weights=place.weights or "sram", cached_pools=place.cached_pools):
+            pass

@@ -97,6 +97,8 @@ def _cell(measurement: Measurement | None, baseline: Measurement | None) -> str:
     if measurement.ticks is None:
         return NO_COUNT.get(measurement.status, measurement.status)
     text = f"{measurement.ticks:,}"
+    if measurement.doubts:
+        text = f"checked less: {text}"
     if measurement.fused_with:
         text = f"with `{'`, `'.join(measurement.fused_with)}`: {text}"
     if measurement.status == "fallback":

@@ -1,46 +1,181 @@
-"""Work spread over forked processes, which start with torch already imported."""
+"""One subject's programs, made and judged in a process of their own.
+
+Each subject so starts from the same state, whatever another's code did to a module or a global,
+and all of its memory is given back. The process is forked, and starts with torch imported.
+"""
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+import signal
+import traceback
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
 
 from harness._system import become_worker
-from harness.errors import BenchFault
+from harness._text import log, remarks, steps_taken
+from harness.bench._lent_board import BoardCall, LentBoard, SentProgram
+from harness.bench._line import HungUp, Line
+from harness.bench._lineup import OwnLineup, made
+from harness.bench._meter import Meter, Outcome
+from harness.bench._prepare import Combination
+from harness.errors import BenchFault, HarnessError, ModelFailure
+from harness.flows import Flow, built_in_flows
+from harness.lab import BoardType
+from harness.program import Program, Request
 
-_T = TypeVar("_T")
-# Set in each worker. Jobs hold models and closures, so they are inherited and never pickled.
-_jobs: Sequence[Callable[[], Any]] = ()
+_SECONDS_TO_END = 10
+_OPERATORS = "operators"
 
 
-def run_jobs(jobs: Sequence[Callable[[], _T]], workers: int) -> list[_T]:
-    """Each job's result, in order. With fewer than two workers, they run in this process."""
-    if min(workers, len(jobs)) < 2:
-        return [job() for job in jobs]
-    others = set(multiprocessing.active_children())
-    context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(min(workers, len(jobs)), context, _start, (jobs,)) as pool:
+class ForkedLineup:
+    """It starts to lower at once. Its outcomes have their programs without the references."""
+
+    def __init__(self, jobs: Sequence[Combination], meters: Sequence[Meter]) -> None:
+        self.jobs, self._meters = jobs, meters
+        self._programs: dict[SentProgram, Program] = {}
+        self._connection, theirs = multiprocessing.Pipe()
+        self._line = Line(self._connection)
+        context = multiprocessing.get_context("fork")
+        self._process = context.Process(target=_work, args=(theirs, jobs, meters))
+        self._process.start()
+        theirs.close()
+        self._is_idle = False
+
+    def operators(self) -> set[str]:
+        with suppress(HungUp):  # It shows in the measurements.
+            return set(self._ask(_OPERATORS, None))
+        return set()
+
+    def measure(self, number: int, sides: Sequence[int]) -> list[Outcome]:
+        job = self.jobs[number]
         try:
-            return list(pool.map(_run, range(len(jobs))))
-        except BrokenProcessPool as error:
-            raise BenchFault(
-                "A compile worker died, perhaps for lack of memory.",
-                hint="Use fewer workers; with one, the cause shows in this process.",
-            ) from error
-        except BaseException:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.kill()
-            raise
+            found = self._ask((number, sides), partial(self._on_board, job))
+        except HungUp:
+            dead = replace(job, subject=replace(job.subject, _error=self._death()))
+            return [self._meters[side].measure(dead) for side in sides]
+        return [Outcome(m, sent and self._program(job, sent), v) for m, sent, v in found]
+
+    def close(self) -> None:
+        if self._is_idle:
+            with suppress(HungUp):
+                self._line.end()
+            self._process.join(_SECONDS_TO_END)
+        self._process.kill()
+        self._process.join()
+        self._connection.close()
+
+    def _ask(self, request: Any, answer: Any) -> Any:
+        self._is_idle = False
+        value, noted, steps = self._line.ask(request, answer)
+        self._is_idle = True
+        remarks.add(noted)
+        steps_taken.update(steps)
+        return value
+
+    def _on_board(self, job: Combination, call: BoardCall) -> Any:
+        board, options = self._meters[call.side].board, dict(call.options)
+        if call.program is None:
+            return getattr(board, call.method)()
+        if options.pop("feed", False):
+            options["feed"] = lambda number, run: self._line.ask((number, run))
+        with board.placing(**call.placement):
+            program = self._program(job, call.program)
+            return getattr(board, call.method)(program, call.samples, **options)
+
+    def _program(self, job: Combination, sent: SentProgram) -> Program:
+        if sent not in self._programs:
+            program = self._programs[sent] = sent.load()
+            # Its files name only built-in backends, and a user's own has checks for the board too.
+            program.backend = job.flow.backend if job.flow else program.backend
+        return self._programs[sent]
+
+    def _death(self) -> ModelFailure:
+        self._process.join(_SECONDS_TO_END)
+        status = self._process.exitcode or 0
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return ModelFailure(
+            f"The process that made and lowered {self.jobs[0].subject.name} ended: {how}.",
+            hint="If it was killed for lack of memory, use fewer --workers. Otherwise call the "
+            "model's own code in plain Python, to see whether that or the compiler crashes.",
+        ).because(kind="compiler error", culprit="unknown", stage="lower")
 
 
-def _start(jobs: Sequence[Callable[[], Any]]) -> None:
-    global _jobs
-    _jobs = jobs
+def _work(connection: Connection, jobs: Sequence[Combination], meters: Sequence[Meter]) -> None:
     become_worker()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # A collection would copy every page that is shared with the parent.
+    remarks.take()
+    steps_taken.clear()
+    line = Line(connection)
+    with ExitStack() as boards, suppress(HungUp):
+        lent = [
+            replace(meter, board=boards.enter_context(LentBoard(meter.board, side, line.ask)))
+            for side, meter in enumerate(meters)
+        ]
+        line.serve(_Answers(jobs, lent))
 
 
-def _run(index: int) -> Any:
-    return _jobs[index]()
+class _Answers:
+    """What the worker says to its parent."""
+
+    def __init__(self, jobs: Sequence[Combination], meters: Sequence[Meter]) -> None:
+        self._fault: HarnessError | None = None
+        try:
+            self._lineup = OwnLineup(made(jobs), meters)
+            self._lineup.operators()
+        except Exception as error:
+            self._fault = _as_harness_error(error)
+
+    def __call__(self, request: Any) -> Any:
+        if self._fault:
+            raise self._fault
+        try:
+            value = self._lineup.operators() if request == _OPERATORS else self._measure(*request)
+        except Exception as error:
+            raise _as_harness_error(error) from None
+        steps = dict(steps_taken)
+        steps_taken.clear()
+        return value, remarks.take(), steps
+
+    def _measure(self, number: int, sides: Sequence[int]) -> list[tuple[Any, ...]]:
+        return [
+            (each.measurement, each.program and SentProgram.of(each.program), each.verdict)
+            for each in self._lineup.measure(number, sides)
+        ]
+
+
+def _as_harness_error(error: Exception) -> HarnessError:
+    if isinstance(error, HarnessError):
+        return error
+    return BenchFault(
+        f"A worker of the benchmark failed:\n{''.join(traceback.format_exception(error)).strip()}",
+        hint="If the disk is not full, this is a fault of the harness. Please report it.",
+    )
+
+
+def warm_up(flows: Iterable[Flow], board: BoardType) -> None:
+    """A process's first lowering takes seconds longer. After this one, no worker's is the first."""
+    import torch
+
+    backends = {flow.backend.name for flow in flows}
+    was_disabled, log.disabled = log.disabled, True
+    noted, steps = remarks.take(), steps_taken.copy()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model, inputs = torch.nn.Conv2d(8, 8, 3), (torch.randn(1, 8, 4, 4),)
+        for flow in built_in_flows():
+            if flow.backend.name in backends:
+                with suppress(HarnessError):  # Whatever is wrong shows again with a real subject.
+                    request = Request(model, inputs, flow=flow, board=board, is_cached=False)
+                    request.program.reference(inputs)
+    finally:
+        log.disabled = was_disabled
+        remarks.take()
+        remarks.add(noted)
+        steps_taken.subtract(steps_taken - steps)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
+import signal
 import sys
-from contextlib import ExitStack
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, board_from
@@ -19,8 +24,8 @@ from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, ModelFailure
 
 if TYPE_CHECKING:
-    from harness.bench import Side, Subject
-    from harness.record import History, Result
+    from harness.bench import Measurement, Subject
+    from harness.record import Entry, History, Result, Review, RunRecord
     from harness.run import Board
 
 HELP = "time operators or models over shapes and flows, side by side"
@@ -99,108 +104,175 @@ def execute(args: argparse.Namespace) -> int:
         cases = () if args.grid else bench.subjects_named(args.subjects or ["*"])
         print(*([each.name for each in cases] or bench.family_names()), sep="\n")
         return 0
-    out = args.out or bench.dated_folder(args.results)
-    measure = _Measuring(args, _subjects(args))
-    old_side, new_side = bench.Side(), bench.Side()
-    done = new_side.measurements
-    # Only the Markdown goes to the standard output, so that it can be piped.
-    aside = partial(print, file=sys.stderr if args.markdown else sys.stdout)
-    with record.History(args.results, write=True) as history, ExitStack() as old_board:
-        with bench.writing_in(out):
-            pass  # A folder that cannot be made is reported before the sweep, not after it.
+    out = (args.out or bench.dated_folder(args.results)).expanduser()
+    subjects = _subjects(args)
+    with record.History(args.results, write=True) as history, ExitStack() as stack:
         label, old = "", list[record.Result]()
         if _is_lab(args.against or ""):
-            lab = Path(args.against).expanduser()
-            board = old_board.enter_context(
-                board_from(argparse.Namespace(**vars(args) | {"lab": lab}))
-            )
-            measure(board, out / "against", old_side)
-            bench.write_results(old_side.measurements, out / "against")
-            label = f"the lab {lab}"
-            if board.cpu != "host":
-                old_board.close()  # The new side may need the same hardware.
+            label = f"the lab {Path(args.against).expanduser()}"
         elif args.against:
-            label, old = _old_results(args, history)
-        arguments = shlex.join(sys.argv[1:])
-        status = _INTERRUPTED
-        with board_from(args) as board:
-            run = record.new_run(
-                board.name, project=Path.cwd(), arguments=arguments, baseline=label
-            )
-            run = replace(run, selection=record.Selection(), is_benchmark=True)
-            try:
-                measure(board, out, new_side)
-                bench.take_rounds([old_side, new_side])
-                status = 0
-            finally:
-                if old_side.measurements:  # The rounds may have bettered them.
-                    bench.write_results(old_side.measurements, out / "against")
-                    old = bench.as_results(old_side.measurements)
-                if done:  # Also after a bench fault or an interrupt.
-                    results, against = bench.as_results(done), None
-                    if label:
-                        warnings = bench.unfairness(old, done, board.evidence().image)
-                        against = bench.Against(
-                            label, old, bench.judge_against(old, results), warnings
-                        )
-                    run = history.save_run(run)
-                    history.add(run, against.entries if against else map(record.Entry, results))
-                    review = record.finish_run(history, run, status)
-                    operators = args.operators or args.functions
-                    print(bench.shown(done, against, operators=operators, markdown=args.markdown))
-                    bench.write_results(done, out, against)
-                    aside(f"\nResults: {out}")
-    aside(f"Recorded as run {run.number} in {history.path}")
-    if label:
-        print(f"\n{bench.verdict_against(review)}")
-    return 2 if any(m.status == "invalid" for m in done) else int(bool(review.troubles()))
-
-
-class _Measuring:
-    """The command's sweep, on either side of a comparison."""
-
-    def __init__(self, args: argparse.Namespace, subjects: list[Subject]) -> None:
-        self._args, self._subjects = args, subjects
-        self._kept: dict[Any, Any] | None = {} if _is_lab(args.against or "") else None
-
-    def __call__(self, board: Board, out: Path, side: Side) -> None:
-        from harness.bench import SweepOptions, sweep
-        from harness.verdict import Tolerance
-
-        args = self._args
-        placements = [name for listed in args.placement or () for name in listed.split(",")]
-        if args.weights or args.cached_pools:
-            placements.append((args.weights or "sram") + "-cached" * args.cached_pools)
-        # Samples name the functions at a cliff, and show which of the lab's own sources ran.
-        wants_samples = args.grid or (args.against and board.benches[0].extra_sources)
-        sampling = {"functions": bool(wants_samples) and board.cpu != "host"}
-        sweep(
-            board,
-            self._subjects,
-            flows=[flow for listed in args.flow or () for flow in listed.split(",")],
-            # An embedded program lies in the image, wherever that is.
-            placements=placements or (None if args.embed else ["product"]),
-            tolerance=Tolerance(**from_flags(args, Tolerance)),
-            failures=out / "failures",
-            inspector=out / "inspector" if args.etdump else None,
-            on_outcome=side.add,
-            kept=self._kept,
-            **sampling | from_flags(args, SweepOptions),
+            label, old = _old_results(args, history, out)
+        sides = _sides(args, out, stack)
+        run = record.new_run(
+            sides[-1][0].name,
+            project=Path.cwd(),
+            arguments=shlex.join(sys.argv[1:]),
+            baseline=label,
         )
+        run = replace(run, selection=record.Selection(), is_benchmark=True)
+        saving = _Saving(sides, history, run, label, old)
+        stack.enter_context(_ending_in_order())
+        status = _INTERRUPTED
+        try:
+            _measure(args, sides, subjects, saving.add)
+            status = 0
+        finally:
+            if saving.new:  # Also after a bench fault or an interrupt.
+                review = saving.finish(args, status)
+    bench.require_valid_point(saving.new)
+    if label:
+        print(f"\n{bench.verdict_against(review, saving.new)}")
+    return 2 if any(m.status == "invalid" for m in saving.new) else int(bool(review.troubles()))
+
+
+def _sides(args: argparse.Namespace, out: Path, stack: ExitStack) -> list[tuple[Board, Path]]:
+    """Each board with the folder for its results: that of an old lab file, and then the new."""
+    from harness.bench import claim_folder, clear_for_inspector
+
+    sides = [(stack.enter_context(board_from(args)), out)]
+    if _is_lab(args.against or ""):
+        lab = {"lab": Path(args.against).expanduser()}
+        old = stack.enter_context(board_from(argparse.Namespace(**vars(args) | lab)))
+        # The two may be one board, which each side must then hand over as soon as it is asked.
+        shared = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="et-hil-bench-")))
+        sides = [
+            (stack.enter_context(board.for_worker(shared)), folder)
+            for board, folder in [(old, out / "against"), *sides]
+        ]
+    for _, folder in reversed(sides):
+        claim_folder(folder)
+    for _, folder in sides if args.etdump else ():
+        clear_for_inspector(folder / "inspector")
+    return sides
+
+
+def _measure(
+    args: argparse.Namespace,
+    sides: list[tuple[Board, Path]],
+    subjects: list[Subject],
+    on_measured: Callable[[list[Measurement]], None],
+) -> None:
+    from harness.bench import SweepOptions, sweep_sides
+    from harness.verdict import Tolerance
+
+    board = sides[-1][0]
+    placements = [name for listed in args.placement or () for name in listed.split(",")]
+    if args.weights or args.cached_pools:
+        placements.append((args.weights or "sram") + ("-cached" if args.cached_pools else ""))
+    # Samples name the functions at a cliff, and show which of the lab's own sources ran.
+    wants_samples = args.grid or (args.against and board.benches[0].extra_sources)
+    sampling = {"functions": bool(wants_samples) and board.cpu != "host"}
+    sweep_sides(
+        sides,
+        subjects,
+        SweepOptions(**sampling | from_flags(args, SweepOptions)),
+        flows=[flow for listed in args.flow or () for flow in listed.split(",")],
+        # An embedded program lies in the image, wherever that is.
+        placements=placements or (None if args.embed else ["product"]),
+        tolerance=Tolerance(**from_flags(args, Tolerance)),
+        etdump=args.etdump,
+        on_measured=on_measured,
+    )
+
+
+class _Saving:
+    """Keeps each measurement as it comes, and at the end writes and shows them all."""
+
+    def __init__(
+        self,
+        sides: list[tuple[Board, Path]],
+        history: History,
+        run: RunRecord,
+        label: str,
+        old: list[Result],
+    ) -> None:
+        from harness.bench import Journal
+
+        self._sides, self._history, self._run = sides, history, run
+        self._label, self._old = label, old
+        self._journals = [Journal(folder) for _, folder in sides]
+        self._measured: list[list[Measurement]] = [[] for _ in sides]
+        self._names: Counter[str] = Counter()
+        self.new = self._measured[-1]
+
+    def add(self, measurements: list[Measurement]) -> None:
+        from harness.bench import as_results
+        from harness.record import Entry
+
+        for m, journal, measured in zip(measurements, self._journals, self._measured, strict=True):
+            journal.add(m)
+            measured.append(m)
+        if not self._label:  # A comparison needs all results, to tell which belong together.
+            self._record(map(Entry, as_results(measurements, self._names)))
+
+    def finish(self, args: argparse.Namespace, status: int) -> Review:
+        from harness import bench, record
+
+        (board, out), against = self._sides[-1], None
+        if self._label:
+            old = bench.as_results(self._measured[0]) if self._sides[1:] else self._old
+            entries = bench.judge_against(old, bench.as_results(self.new))
+            warnings = bench.unfairness(old, self.new, board.evidence().image)
+            against = bench.Against(self._label, old, entries, warnings)
+            self._record(entries)
+        review = record.finish_run(self._history, self._run, status)
+        operators = args.operators or args.functions
+        print(bench.shown(self.new, against, operators=operators, markdown=args.markdown))
+        for (_, folder), measured in zip(self._sides, self._measured, strict=True):
+            bench.write_results(measured, folder, against if measured is self.new else None)
+        for journal in self._journals:
+            journal.discard()
+        # Only the Markdown goes to the standard output, so that it can be piped.
+        aside = partial(print, file=sys.stderr if args.markdown else sys.stdout)
+        aside(f"\nResults: {out}\nRecorded as run {self._run.number} in {self._history.path}")
+        return review
+
+    def _record(self, entries: Iterable[Entry]) -> None:
+        if not self._run.number:
+            self._run = self._history.save_run(self._run)
+        self._history.add(self._run, entries)
+
+
+@contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """SIGTERM, as a job's time limit sends it, then leaves the files that Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _is_lab(against: str) -> bool:
     return against.lower().endswith(".toml")
 
 
-def _old_results(args: argparse.Namespace, history: History) -> tuple[str, list[Result]]:
+def _old_results(args: argparse.Namespace, history: History, out: Path) -> tuple[str, list[Result]]:
     """The earlier run that --against names, in words and as results."""
-    from harness.bench import as_results, read_json
+    from harness.bench import as_results, read_json, results_file
     from harness.record import History
 
     path = Path(args.against).expanduser()
-    file = path / "bench.json" if path.is_dir() else path
-    if file.suffix.lower() == ".json" and (file.exists() or file == path):
+    file = results_file(path) if path.is_dir() else path
+    if file and file.suffix.lower() in (".json", ".jsonl"):
+        if (out / "bench.json").resolve() == file.resolve():
+            raise BenchFault(
+                f"--out would replace {file}, which --against compares with.",
+                hint="Give another --out, or none.",
+            )
         return str(file), as_results(read_json(file))
 
     def results_in(source: History, name: str) -> tuple[str, list[Result]]:
@@ -209,9 +281,10 @@ def _old_results(args: argparse.Namespace, history: History) -> tuple[str, list[
             return run.label, [entry.result for entry in source.entries(run)]
         with board_from(args) as board:
             runs = source.runs(board.name)
-        for run in reversed(runs):
-            if run.is_benchmark:
-                return results_in(source, run.uid)
+        if runs := [run for run in runs if run.is_benchmark]:
+            # What a run that was cut short lacks would pass as new.
+            whole = [run for run in runs if run.finished and run.exit_status != _INTERRUPTED]
+            return results_in(source, (whole or runs)[-1].uid)
         raise BenchFault(
             f"{source.path} has no benchmark on {board.name} to compare with.",
             hint="Run the same command once without --against, or name a run by its number.",
@@ -224,24 +297,34 @@ def _old_results(args: argparse.Namespace, history: History) -> tuple[str, list[
 
 
 def _subjects(args: argparse.Namespace) -> list[Subject]:
-    from harness.bench import subjects_named, subjects_of, subjects_on_grid
+    from harness import bench
     from harness.program import ModelAndInputs, is_code, load_inputs
 
     expected = tuple(array for path in args.expected or () for array in load_inputs(path)) or None
     options = {"shapes": args.shape, **from_flags(args, ModelAndInputs, but=_SWEPT)}
+    texts = list({bench.code_name(text): text for text in args.subjects}.values())
+    if options.get("name") and texts[1:]:
+        raise ModelFailure(
+            f"--name would give {texts[0]} and {texts[1]} one name.",
+            hint="Leave it out, or measure one subject.",
+        )
     if args.grid:
-        if args.input or expected or not args.subjects:
+        if args.input or expected or not texts:
             raise ModelFailure(
                 "--grid takes a subject, and neither --input nor --expected.",
                 hint="Name a function that makes the inputs too, or a family of operators: "
                 "`et-hil bench --grid default --list` shows them.",
             )
-        named = dict.fromkeys(args.subjects)
-        return [each for text in named for each in subjects_on_grid(text, args.grid, **options)]
+        return [x for text in texts for x in bench.subjects_on_grid(text, args.grid, **options)]
     subjects, names = [], []
-    for text in args.subjects or ["quick"]:
-        if is_code(text) or Path(text).suffix:
-            subjects += subjects_of(text, args.input, expected=expected, **options)
+    stems = Counter(Path(text).stem for text in texts)
+    for text in texts or ["quick"]:
+        if is_code(text) and sum(map(is_code, texts)) > 1:
+            subjects += bench.subjects_in_turn(text, args.input, expected=expected, **options)
+        elif is_code(text) or Path(text).suffix:
+            # Files of one name in several folders go by their paths.
+            own = {"name": text} if stems[Path(text).stem] > 1 else {}
+            subjects += bench.subjects_of(text, args.input, expected=expected, **options | own)
         else:
             names.append(text)
     if names and (args.input or expected):
@@ -249,4 +332,4 @@ def _subjects(args: argparse.Namespace) -> list[Subject]:
             f"--input and --expected do not apply to {names[0]}, which has inputs of its own.",
             hint="Use --shape for other sizes.",
         )
-    return subjects + (subjects_named(names, **options) if names else [])
+    return subjects + (bench.subjects_named(names, **options) if names else [])

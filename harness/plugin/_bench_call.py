@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from harness._options import given, method_takes, option
-from harness.bench import Measurement, Outcome, SweepOptions, as_point, subjects_of, sweep
+from harness.bench import Journal, Measurement, Outcome, SweepOptions, as_point, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
 from harness.flows import Flow
 from harness.plugin._observations import Observation
@@ -22,6 +23,7 @@ from harness.program import ModelAndInputs
 from harness.run import Board
 from harness.verdict import Tolerance
 
+_JOURNAL = pytest.StashKey[Journal]()
 _ERRORS: dict[str, type[HarnessError]] = {
     "mismatch": Mismatch,
     "failed": ModelFailure,
@@ -43,6 +45,9 @@ class BenchModel:
     def __init__(self, item: pytest.Item, board: Board) -> None:
         self._item, self._board = item, board
         item.stash[MEASURED] = []
+        if _JOURNAL not in item.config.stash:
+            item.config.stash[_JOURNAL] = journal = Journal(results_folder(item.config) / "bench")
+            item.config.add_cleanup(partial(_discard_if_reported, journal, item.session))
 
     @method_takes(BenchArguments)
     def __call__(self, arguments: BenchArguments) -> list[Measurement]:
@@ -76,6 +81,7 @@ class BenchModel:
 
     def _keep(self, outcome: Outcome) -> None:
         self._item.stash[MEASURED].append(m := self._in_grid(outcome.measurement))
+        self._item.config.stash[_JOURNAL].add(m)
         if (program := outcome.program) and (verdict := outcome.verdict):
             name = " ".join(filter(None, (m.name, m.inputs, m.placement)))
             observe(self._item.config, Observation(program, verdict.runs[-1], verdict, name))
@@ -89,6 +95,12 @@ class BenchModel:
         earlier = sum((x.flow, x.placement) == (m.flow, m.placement) for x in item.stash[MEASURED])
         others = [_parameters(x) for x in item.session.items if x.nodeid.startswith(f"{function}[")]
         return as_point(m, f"{function} #{earlier + 1}" if earlier else function, own, others)
+
+
+def _discard_if_reported(journal: Journal, session: pytest.Session) -> None:
+    """The session's files have the measurements of every test that came to its end."""
+    if not any(item.stash.get(MEASURED, None) for item in session.items):
+        journal.discard()
 
 
 def _parameters(item: pytest.Item) -> dict[str, Any]:

@@ -26,7 +26,7 @@ function describe(map, point) {
   if (point.cost) lines.push(`${rounded(point.cost)} for each ${point.workUnit}`);
   if (point.ratio) lines.push(`was ${point.old.toLocaleString("en")}: ${percent(point.ratio - 1)}${point.hasMoved ? "" : ", no change"}`);
   if (point.status !== "ok") lines.push(point.status);
-  lines.push(point.engine, point.function, ...(point.cliff.match(/\S.{0,60}(?=\s|$)|\S+/g) ?? []));
+  lines.push(...point.changes, point.engine, point.function, ...(point.cliff.match(/\S.{0,60}(?=\s|$)|\S+/g) ?? []));
   return lines.filter(Boolean).map(plain).join("<br>");
 }
 

@@ -13,7 +13,7 @@ import torch
 from harness import bench
 from harness.cli import main
 from harness.program import compile_model
-from harness.record import History, observe
+from harness.record import History, Operator, observe
 from harness.run import open_board
 from harness.verdict import check
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
@@ -50,6 +50,83 @@ def test_a_benchmark_enters_the_history_and_can_be_set_against_it(et_hil):
 
     Path("s.pte").rename("other.pte")
     assert "nothing was compared" in et_hil("bench", "other.pte", "--against", "1", status=1)
+
+
+def test_out_replaces_only_its_own_files_and_never_the_old_side(et_hil):
+    command = ["bench", "s.pte", "--out", "out", "--etdump"]
+    et_hil(*command)
+    et_hil(*command)
+    assert len(list(Path("out/inspector").glob("*.etdump"))) == 1
+    kept = Path("out/bench.json").read_bytes()
+    for old in ("out", "out/../out/bench.json"):
+        assert "which --against compares with" in et_hil(*command, "--against", old, status=2)
+    for name in ("bench.csv", "cliffs.csv"):
+        Path("out", name).write_text("mine")
+        output = et_hil(*command, status=2)
+        assert name in output and "(1 of 1)" not in output
+        assert Path("out", name).read_text() == "mine"
+        Path("out", name).unlink()
+    assert Path("out/bench.json").read_bytes() == kept
+
+
+def point(quantize=900_000, relu=1000, **fields):
+    ops = (Operator("cortex_m::quantize_per_tensor.out"), Operator("aten::relu.out"))
+    counts = {"count": quantize + relu, "operators": ops, "operator_counts": (quantize, relu)}
+    made = replace(result(), error=1.0, error_unit="lsb", memory={"planned": 64}, **counts)
+    return bench.Measurement(
+        *("net.py:make", "", "int8", "qemu-m33", "instructions", "ok"),
+        operators=tuple(
+            bench.OperatorTiming(n, op.name, "portable", count, counted=bool(n))
+            for n, (op, count) in enumerate(zip(ops, made.operator_counts, strict=True))
+        ),
+        result=replace(made, **fields),
+        grid="net.py:make",
+        point={"n": 1},
+    )
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"quantize": 1_800_000}, r"whole call's latency \+100%.*quantize_per_tensor.out +900,000"),
+        ({"relu": 1500}, r"1 slower.*aten::relu.out +1,000 +1,500"),
+        ({"error": 3.0}, r"= \(worse\).*largest error 1 -> 3 lsb"),
+        ({"memory": {"planned": 128}}, r"= \(worse\).*planned memory \+100%"),
+    ],
+)
+def test_a_point_is_worse_by_its_whole_call_its_operator_its_error_or_its_memory(edit, words):
+    old, new = bench.as_results([point()]), [point(**edit)]
+    entries = bench.judge_against(old, bench.as_results(new))
+    assert entries[0].comparison.outcome == "regressed"
+    assert re.search(words, bench.shown(new, bench.Against("", old, entries)), re.DOTALL)
+
+
+def test_a_grid_of_version_3_opens_and_its_operators_are_compared_with_operators():
+    measurements = bench.read_json(Path(__file__).with_name("grid_version_3.json"))
+    assert [(bool(m.total), m.ticks) for m in measurements] == [
+        (True, 212),
+        (False, 221),
+        (False, 214),
+    ]
+    old = bench.as_results(measurements)
+
+    def outcomes(factor, files=("net.py",)):
+        new = [
+            replace(
+                each,
+                test=each.test.replace("::make", f"::{file}:make"),
+                count_of="warm call",
+                count=each.count * factor + 5000,
+                operators=(*each.operators, Operator("cortex_m::dequantize_per_tensor.out")),
+                operator_counts=(each.count * factor, 5000),
+            )
+            for each in old
+            for file in files
+        ]
+        return {how.outcome for _, how in bench.judge_against(old, new)}
+
+    assert (outcomes(1), outcomes(2)) == ({"unchanged"}, {"regressed"})
+    assert outcomes(1, ("one.py", "other.py")) == {"new"}, "a guess could be wrong"
 
 
 @pytest.mark.parametrize(

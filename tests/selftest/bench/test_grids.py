@@ -2,6 +2,9 @@
 
 import csv
 import re
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,36 +15,53 @@ from harness import bench
 from harness._text import steps_taken
 from harness.bench._axes import points_of
 from harness.bench._families import FAMILIES
-from harness.bench._placement import find_placement
-from harness.bench._prepare import Combination, prepare, prepare_all
-from harness.bench._sharing import rehearse
+from harness.bench._rounds import quickest
 from harness.cli import main
-from harness.flows import Flow, find_flow
-from harness.lab import load_lab
-from harness.run import open_board
-from tests.support.labs import BOTH_BOARDS, firmware, needs_m33_runtime, write_lab
+from harness.flows import Flow
+from harness.record import History
+from tests.support.labs import BOTH_BOARDS, faulty_lab, firmware, write_lab
 from tests.support.projects import PYTEST, run
 
 MINE = """
-import torch
+import collections, os, signal, torch
 
 def make(n, name="x"):
     if n == 0:
         raise ValueError("n must be positive")
     return torch.nn.Sigmoid(), (torch.randn(n),)
 
-class Branches(torch.nn.Module):
-    def __init__(self, n):
-        super().__init__()
-        self.n = n
-        self.inner = torch.nn.Sequential(torch.nn.Linear(8, n), torch.nn.ReLU())
+DEPTH = [1]
 
-    def forward(self, x, y):
-        x = self.inner(x.view(2, 8))
-        return x, (y * 2).erf() if self.n == 5 else y + y
+class Deep(torch.nn.Module):
+    def forward(self, x):
+        for _ in range(DEPTH[0]):
+            x = x.tanh()
+        return x
 
-def branches(n):
-    return Branches(n), (torch.randn(16), torch.randn(n))
+DEEP = Deep()
+
+def deeper(by):
+    if by < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    DEPTH[0] += by
+    return DEEP, (torch.randn(4),)
+
+def two():
+    return deeper(1)
+
+def three():
+    return deeper(2)
+
+class Cell(torch.nn.Module):
+    def forward(self, pair, gain, h):
+        return (pair.a * pair.b * gain + h).sigmoid()
+
+def cell(n):
+    pair = collections.namedtuple("Pair", "a b")(torch.randn(n), torch.randn(n))
+    return Cell(), [(pair, 2, torch.zeros(n))] * 3
+
+def dead(bias):
+    return torch.nn.ReLU(), (torch.rand(8) + bias,)
 """
 
 
@@ -51,7 +71,7 @@ def et_hil(tmp_path, monkeypatch, capsys):
     Path("mine.py").write_text(MINE)
 
     def run(*arguments, status=0):
-        ended = main(["bench", *map(str, arguments), "--out", "out", "--workers", "1"])
+        ended = main(["bench", "--out", "out", "--workers", "1", *map(str, arguments)])
         output = "".join(capsys.readouterr())
         # With None, times on native decide between 0 and 1.
         assert ended in ((0, 1) if status is None else (status,)), output
@@ -105,35 +125,94 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
         assert steps_taken["flash"] - flashes == 2
 
 
-def test_on_a_host_the_sides_take_turns_and_each_point_keeps_its_quickest_round(native):
-    outcomes, turns = [], []
+def test_on_a_host_the_sides_take_turns_and_each_keeps_its_quickest_round(native):
     subjects = bench.subjects_on_grid("activation", ["elements=2"])
-    (real,) = bench.sweep(native, subjects, flows=["float"], on_outcome=outcomes.append)
-    assert outcomes[0]._again().point == real.point
+    (real,) = bench.sweep(native, subjects, flows=["float"])
 
-    def side(name, *counts):
-        """Made-up times, a round each, since real ones depend on the machine's load."""
-        rounds = (
-            replace(real, result=replace(real.result, count=n * 10_000, spread=0.01))
-            if n
-            else replace(real, status="mismatch", total=None)
-            for n in counts
-        )
-        made = bench.Side()
-        made.add(bench.Outcome(next(rounds), _again=lambda: turns.append(name) or next(rounds)))
-        return made
+    def timed(n):
+        """Made-up times, since real ones depend on the machine's load."""
+        return replace(real, total=replace(real.total, median=n) if n else None)
 
-    def outcome(old, new):
-        bench.take_rounds([old, new])
-        sides = (bench.as_results(each.measurements) for each in (old, new))
-        return bench.judge_against(*sides)[0].comparison.outcome
+    def medians(*sides):
+        rounds, turns = [map(timed, side) for side in sides], []
+        found = quickest([*map(next, rounds)], lambda n: turns.append(n) or next(rounds[n]), 3)
+        return [m.total and m.total.median for m in found], turns
 
-    assert outcome(side("old", 1, 3, 1, 4, 1), side("new", 9, 3, 3, 1, 5)) == "unchanged"
-    assert turns == ["old", "new"] * 4
-    assert outcome(side("old", 9, 3, 3, 1, 5), side("new", 1, 3, 1, 4, 1)) == "unchanged"
-    assert outcome(side("old", 9, 3, 3, 1, 5), side("new", 3, 9, 3, 9, 9)) == "regressed"
-    bench.take_rounds([unsteady := side("new", 1, 1, 0, 1, 1)])
-    assert unsteady.measurements[0].status == "mismatch"
+    assert medians([4, 1, 3], [9, 5, 2]) == ([1, 2], [0, 1, 0, 1])
+    assert medians([4, 0, 1]) == ([None], [0]), "a round that failed stands"
+
+
+def test_each_point_is_made_from_the_same_state_and_one_that_dies_ends_no_other(et_hil):
+    grid = ["mine.py:deeper", "--grid", "by=3,-1,1,0", "--flow", "float,int8"]
+    output = et_hil(*grid, "--workers", 2, status=1)
+    found = bench.read_json("out/bench.json")
+    depths = [sum("tanh" in op.name for op in m.operators) for m in found]
+    assert depths == [4, 4, 0, 0, 2, 2, 1, 1]
+    assert "by=-1 in float: failed" in output and "ended: Killed" in output
+    assert all(m.total and m.ram_bytes and m.largest_error is not None for m in found[4:])
+
+
+def test_subjects_of_one_module_or_one_name_stay_apart(et_hil, monkeypatch):
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    Path("other").mkdir()
+    Path("other/mine.py").write_text(MINE.replace("DEPTH = [1]", "DEPTH = [4]"))
+    et_hil("mine:three", "mine:two", "./mine.py:two", "other/mine.py:two", "--flow", "float")
+    found = {m.name: len(m.operators) for m in bench.read_json("out/bench.json")}
+    assert found == {"mine:three": 3, "mine:two": 2, "mine.py:two": 2, "other/mine.py:two": 5}
+    output = et_hil("mine.py:three", "--flow", "float", "--against", "previous", status=1)
+    assert "nothing was compared" in output
+
+
+def test_a_worker_gives_the_full_check_with_feedback_and_names_the_wrong_kernel(et_hil, tmp_path):
+    grid = ["mine.py:cell", "--grid", "n=30,40", "--flow", "float", "--feedback"]
+    et_hil(*grid, "h=0")
+    assert re.search(r"failed\. .*\b7\b", et_hil(*grid, "h=7", status=1))
+    et_hil(*grid, "h=0", "--board", "faulty", "--lab", faulty_lab(tmp_path), status=1)
+    for m in bench.read_json("out/bench.json"):
+        assert (m.status, m.cause.operator) == ("mismatch", "aten::sigmoid.out")
+        assert Path(m.result.folder, "failure.json").exists()
+
+
+@pytest.mark.filterwarnings("ignore::harness.verdict.WeakReferenceWarning")
+def test_a_weak_pass_is_no_plain_one(et_hil):
+    output = et_hil("mine.py:dead", "--grid", "bias=-2,2", "--flow", "float")
+    assert [row["status"] for row in rows("out/bench.csv")] == ["checked less", "ok"]
+    assert re.search(r"-2 +(! )?checked less: ", output) and "constant" in output
+
+
+def test_two_labs_on_one_real_board_take_turns_and_lower_nothing_twice(et_hil, monkeypatch):
+    monkeypatch.setattr("harness.bench._sweep._SUBJECTS_OF_A_TURN", 2)
+    monkeypatch.setattr("harness.bench._sweep._is_hardware", lambda bench: True)
+    Path("old").mkdir()
+    old, before = faulty_lab(Path("old")), steps_taken["compile"]
+    new = write_lab(".", faulty={"type": "native"})
+    options = ["--board", "faulty", "--lab", new, "--against", old, "--flow", "float"]
+    output = et_hil("mine.py:make", "--grid", "n=40..44", *options, status=1)
+    assert "The old side has 5 failures" in output and "nothing was compared" in output
+    assert steps_taken["compile"] - before == 5
+    for folder, status in (("out", "ok"), ("out/against", "mismatch")):
+        found = [(row["n"], row["status"]) for row in rows(f"{folder}/bench.csv")]
+        assert found == [(str(n), status) for n in range(40, 45)]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_grid_that_is_killed_keeps_what_it_measured(ending, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, time, torch\n"
+        "def make(n):\n"
+        "    if n == 4:\n"
+        f"        os.kill(os.getppid(), {int(ending)})\n"
+        "        time.sleep(60)\n"
+        "    return torch.nn.Tanh(), (torch.randn(n),)\n"
+    )
+    command = [Path(sys.executable).with_name("et-hil"), "bench", "mine.py:make", "--out", "out"]
+    command += ["--grid", "n=2..5", "--flow", "float", "--workers", "1"]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode in (143, -9)
+    file = bench.results_file(tmp_path / "out")
+    assert [m.point["n"] for m in bench.read_json(file)] == [2, 3]
+    assert (file.name == "bench.json") == (ending == signal.SIGTERM)
+    with History(tmp_path / "hil-results") as history:
+        assert len(list(history.entries(history.find()))) == 2
 
 
 def test_a_point_that_does_not_fit_is_shown_and_an_unfair_comparison_is_called_so(et_hil):
@@ -156,6 +235,8 @@ def test_a_point_that_does_not_fit_is_shown_and_an_unfair_comparison_is_called_s
         ("mine.py:make --grid n=0", "No point of the grid is valid. At n=0: ValueError"),
         ("mine.py:make --grid default", "no default grid"),
         ("depthwize --grid default", "Did you mean depthwise"),
+        ("mine.py:make --grid n=1,true", "equal in Python"),
+        ("conv2d linear --grid default --name x", "one name"),
         ("--grid n=1", "--grid takes a subject"),
     ],
 )
@@ -164,41 +245,10 @@ def test_a_grid_that_cannot_be_swept_is_refused(arguments, words, et_hil):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_every_point_of_a_default_grid_runs_in_pytorch_and_may_share(family):
-    assert all(rehearse(*family.make(**point)) for point in points_of(family.default_grid))
-
-
-def test_on_a_board_with_caches_each_point_is_alone(native):
-    subjects = bench.subjects_on_grid("activation", ["elements=2..4"])
-    found = bench.sweep(native, subjects, flows=["float"], repeat=1)
-    assert [(m.is_shared, m.work, m.work_unit) for m in found] == [
-        (False, n, "element") for n in (2, 3, 4)
-    ]
-
-
-@needs_m33_runtime
-@pytest.mark.parametrize(
-    ("subject", "grid"),
-    [
-        ("conv2d", "channels=2..4"),
-        ("max_pool2d", "channels=2..4"),
-        ("linear", "features=7..9"),
-        ("mine.py:branches", "n=3..6"),
-    ],
-)
-def test_sharing_a_program_changes_no_count(subject, grid, et_hil):
-    def facts(m):
-        ops = sorted((op.name, op.module, op.ticks, op.counted) for op in m.operators)
-        return m.point, m.flow, m.status, m.ticks, m.work, ops
-
-    subjects = bench.subjects_on_grid(subject, [grid])
-    with open_board("qemu-m33") as board:
-        together = bench.sweep(board, subjects, repeat=1)
-        alone = [m for each in subjects for m in bench.sweep(board, [each], repeat=1)]
-    assert sum(m.is_shared for m in together) == 2 * len(board.flows)
-    assert not any(m.is_shared for m in alone)
-    assert sorted(map(facts, together), key=str) == sorted(map(facts, alone), key=str)
-    assert bench.from_json(bench.to_json(together)) == together
+def test_every_point_of_a_default_grid_runs_in_pytorch(family):
+    for point in points_of(family.default_grid):
+        model, inputs = family.make(**point)
+        assert model(*inputs).numel()
 
 
 def test_sweeps_that_keep_their_programs_lower_nothing_twice(native):
@@ -209,15 +259,6 @@ def test_sweeps_that_keep_their_programs_lower_nothing_twice(native):
         found = bench.sweep(native, subjects, flows=uncached, repeat=1, workers=2, kept=kept)
         assert [m.status for m in found] == ["ok"] * 3
     assert steps_taken["compile"] - before == 3
-
-
-def test_what_workers_lowered_is_not_lowered_again(empty_cache):
-    subjects = bench.subjects_of(torch.nn.ReLU(), shapes=[(2,), (3,), (4,)])
-    jobs = [Combination(each, find_flow("float"), find_placement("sram")) for each in subjects]
-    board, before = load_lab().benches("native")[0].type, steps_taken["compile"]
-    prepare_all(jobs, board, workers=2)
-    assert all(prepare(job, board).program for job in jobs)
-    assert steps_taken["compile"] - before == 1
 
 
 def test_a_parametrized_test_is_a_grid(tmp_path):
@@ -235,3 +276,15 @@ def test_a_parametrized_test_is_a_grid(tmp_path):
     assert points == {("test_it.py::test_it", n, m) for n in "23" for m in ("make0", "make1")}
     assert "test_it.py::test_it: the operator alone, warm, in ns" in output
     assert (folder / "bench.html").exists()
+
+
+def test_a_test_that_is_killed_keeps_what_it_measured(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import os, torch\n"
+        "def test_it(bench):\n"
+        "    bench(torch.nn.Tanh(), shapes=[(2,), (3,)], flow='float', workers=2)\n"
+        "    os.kill(os.getpid(), 9)\n"
+    )
+    run(*PYTEST, cwd=tmp_path)
+    found = bench.read_json(bench.results_file(tmp_path / "hil-results/bench"))
+    assert [(m.work, m.status) for m in found] == [(2, "ok"), (3, "ok")]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from playwright.sync_api import expect
 
 from harness import bench
-from harness.bench._results import result_of_point
+from harness.record import Operator
 from tests.support.nights import HOSTILE, result
 
 
@@ -22,14 +22,14 @@ def grid(changed):
             operators=(bench.OperatorTiming(0, "conv", flow, count, True),),
             grid=HOSTILE,
             point={"channels": channels, "kernel": kernel, "kind": kind},
-            is_shared=True,
             work=work,
             work_unit="MAC",
         )
         if count:
-            yield replace(m, result=result_of_point(m, result(flow=flow)))
+            counts = {"operators": (Operator("conv"),), "operator_counts": (count,)}
+            yield replace(m, result=replace(result(flow=flow), count=count, **counts))
         else:
-            yield replace(m, status="mismatch", reason=HOSTILE, operators=(), is_shared=False)
+            yield replace(m, status="mismatch", reason=HOSTILE, operators=())
 
 
 def test_the_page_maps_ratios_marks_cliffs_and_follows_its_controls(open_page, tmp_path):
