@@ -124,6 +124,13 @@ BUGS = (
         strikes=_has_flat_group,
     ),
     KnownBug(
+        "sums-in-half-precision",
+        "this kernel keeps its running sum in float16 or bfloat16, where PyTorch's is in float32.",
+        "mismatch",
+        "aten::(convolution|addmm|mm|bmm|avg_pool2d)",
+        strikes=lambda scene: scene.results[0].dtype in ("float16", "bfloat16"),
+    ),
+    KnownBug(
         "negative-pad",
         "a negative pad is lowered. The portable kernel and LiteRT refuse it, "
         "and Cortex-M's pads wrongly.",

@@ -64,6 +64,11 @@ def test_quantize_infinity(check_model, flow):
 
 
 @in_float
+def test_sums_in_half_precision(check_model, flow):
+    check_model(nn.AvgPool2d(32), torch.rand(1, 2, 32, 32).bfloat16(), flow=flow)
+
+
+@in_float
 def test_variance_cancels(check_model, flow):
     check_model(nn.LayerNorm(2), torch.tensor([[3.0, 3.01], [-1.0, 2.0]]), flow=flow)
 

@@ -111,7 +111,7 @@ def test_by_default_a_few_samples_and_each_shape_are_sanitized(careless, monkeyp
     program = compile_model(
         Calling(lambda x: x.tanh().asin().sigmoid()), (X,), dynamic_shapes=shapes
     )
-    sound, overrun = (X.abs(),), (-X.abs(),)
+    sound, spoiled = (X.abs(),), (-X.abs(),)
 
     def fails(odd, at):
         try:
@@ -120,10 +120,10 @@ def test_by_default_a_few_samples_and_each_shape_are_sanitized(careless, monkeyp
             return failure.cause.kind == "bad memory access" and failure.sample == at
         return False
 
-    assert [n for n in range(10) if fails(overrun, n)] == [0, 3, 6, 9]
-    assert fails((overrun[0][:5],), 4)
+    assert [n for n in range(10) if fails(spoiled, n)] == [0, 3, 6, 9]
+    assert fails((spoiled[0][:5],), 4)
     monkeypatch.setattr(careless, "sanitize", True)
-    assert fails(overrun, 4)
+    assert fails(spoiled, 4)
 
 
 def test_an_operator_with_too_many_outputs_to_watch_is_unchecked(careless):

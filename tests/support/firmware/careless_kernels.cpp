@@ -61,9 +61,9 @@ PLANT(overruns_output, "aten::cos.out") {
   floats(stack[1])[count(stack[1])] = 1e9f;
 }
 
-PLANT(overruns_for_some_values, "aten::asin.out") {
+PLANT(spoils_input_for_some_values, "aten::asin.out") {
   real(context, stack);
-  if (floats(stack[0])[0] < 0) floats(stack[1])[16] = 1e9f;
+  if (floats(stack[0])[0] < 0) floats(stack[0])[1] = 99;
 }
 
 PLANT(spoils_input, "aten::tan.out") {
