@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -13,8 +12,8 @@ from harness._system import try_lock, write_atomically
 from harness.errors import BenchFault
 from harness.record import Entry, Result, entry_from_json, entry_to_json
 
-# Version 1 has no `visited`, and its results no causes.
-_VERSION = 2
+# Version 1 has no `visited`, and its results no causes. Those of version 2 have no warnings.
+_VERSION = 3
 _FILE = "progress.json"
 
 
@@ -50,7 +49,6 @@ def kept_progress(folder: Path, request: list[str]) -> Iterator[Progress]:
         progress = _read(folder / _FILE)
         if progress.request != request:
             progress = Progress(request, progress.head, visited=progress.visited)
-            shutil.rmtree(folder / "logs", ignore_errors=True)
         yield progress
         (folder / _FILE).unlink()
 

@@ -9,7 +9,15 @@ from pathlib import Path
 from harness._text import counted, log
 from harness.bisect._progress import Progress, kept_progress
 from harness.bisect._repository import Repository
-from harness.bisect._symptom import Runs, Side, Symptom, find_failure, find_regression, runs_needed
+from harness.bisect._symptom import (
+    RUNS_FOR_A_FAILURE,
+    Runs,
+    Side,
+    Symptom,
+    find_failure,
+    find_regression,
+    runs_needed,
+)
 from harness.bisect._tester import CommitTester
 from harness.errors import BenchFault
 from harness.record import SOUND_STATUSES
@@ -22,7 +30,7 @@ _MOST_FAULTY_COMMITS = 3
 @dataclass(frozen=True)
 class FirstBadCommit:
     commits: tuple[str, ...]
-    """The first bad commit; several if some could not be tested; none if nothing is worse."""
+    """The first bad commit; several if some could not be tested; none if none can be named."""
     text: str
     builds: int
 
@@ -64,6 +72,14 @@ class _CannotBeTested(Exception):
         self.bench_fault = bench_fault
 
 
+class _Unsteady(Exception):
+    """The test both passed and failed at one commit, which would mislead the search."""
+
+    def __init__(self, commit: str) -> None:
+        super().__init__(commit)
+        self.commit = commit
+
+
 class _Search:
     def __init__(
         self, repository: Repository, tester: CommitTester, progress: Progress, work: Path
@@ -103,19 +119,34 @@ class _Search:
         if not any(each.status == "failed" for each in bad_runs[0]):
             # Its counts will be needed, and it is built now.
             self._end("bad", bad, runs_needed(bad_runs[0]))
+        elif self._built == bad:
+            bad_runs = self._end("bad", bad, RUNS_FOR_A_FAILURE)
         good_runs = self._end("good", good, 1)
         if (symptom := find_failure(good_runs, bad_runs)) is None:
             needed = runs_needed(good_runs[0])
             symptom = find_regression(
                 self._end("good", good, needed), self._end("bad", bad, needed)
             )
+        elif self._built == good:
+            self._end("good", good, RUNS_FOR_A_FAILURE)
         if symptom is None:
             passed = sum(each.status in SOUND_STATUSES for each in good_runs[0])
             text = f"Of {counted(passed, 'result')} sound at the good commit, none is worse at the "
             text += "bad one. Check that the build command builds what the tests use.\nLogs: "
             return FirstBadCommit((), f"{text}{self._work / 'logs'}", self._progress.builds)
         log.info("bisect: %s", symptom.text)
-        suspects = self._narrow(good, bad, symptom)
+        try:
+            for commit in (good, bad):
+                if symptom.side(self._progress.runs_of(commit)) == "unsteady":
+                    raise _Unsteady(commit)
+            suspects = self._narrow(good, bad, symptom)
+        except _Unsteady as error:
+            text = (
+                f"{symptom.text}, but not every time: at {self._repository.describe(error.commit)} "
+                "it both passed and failed, so no commit can be named. Make the test steady "
+                f"first.\nLogs: {self._logs(error.commit)}"
+            )
+            return FirstBadCommit((), text, self._progress.builds)
         return FirstBadCommit(
             tuple(suspects), self._conclusion(suspects, symptom), self._progress.builds
         )
@@ -144,6 +175,8 @@ class _Search:
         runs = self._runs(commit, 1)
         while (side := symptom.side(runs)) is None:
             runs = self._runs(commit, len(runs) + 1)
+        if side == "unsteady":
+            raise _Unsteady(commit)
         return side
 
     def _end(self, word: str, commit: str, least: int) -> Runs:

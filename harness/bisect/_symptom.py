@@ -13,10 +13,12 @@ from harness.record import SIGMAS, SOUND_STATUSES, Baseline, Result, baseline_fr
 
 Runs: TypeAlias = Sequence[Sequence[Result]]
 """The results of each time that the tests ran on one commit."""
-Side: TypeAlias = Literal["good", "bad", "skip"]
+Side: TypeAlias = Literal["good", "bad", "skip", "unsteady"]
 
 _RUNS_AT_EACH_END = 6
 _MOST_RUNS = 15
+# A failure, or a pass, is believed once it has come so often.
+RUNS_FOR_A_FAILURE = 3
 # The noise is estimated from ten degrees of freedom, so this is less sure than it looks.
 _SURE_SIGMAS = 4
 _SMALLEST_CHANGE = 0.01
@@ -56,15 +58,20 @@ def find_failure(good: Runs, bad: Runs) -> Symptom | None:
         return next((each for each in own if each.status in ("failed", "unsupported")), None)
 
     passing = (each.test for each in good[0] if each.status in SOUND_STATUSES)
-    test = next((t for t in passing if failure(bad, t) and not failure(good, t)), None)
+    test = next((t for t in passing if failure(bad, t) and not failure(good[:1], t)), None)
     if test is None:
         return None
 
-    def side(runs: Runs) -> Side:
-        if failure(runs, test):
-            return "bad"
+    def side(runs: Runs) -> Side | None:
+        failed = sum(failure([run], test) is not None for run in runs)
+        if 0 < failed < len(runs):
+            return "unsteady"
         passed = any(each.test == test and each.status in SOUND_STATUSES for each in runs[0])
-        return "good" if passed else "skip"
+        if not (failed or passed):
+            return "skip"
+        if len(runs) < RUNS_FOR_A_FAILURE:
+            return None
+        return "bad" if failed else "good"
 
     def evidence(_: Runs, runs: Runs) -> str:
         found = failure(runs, test)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.cli._results import RUN_NAMES, add_history_arguments
 from harness.errors import BenchFault
 
-HELP = "write or update the file that `pytest --baseline` gates on"
+if TYPE_CHECKING:
+    from harness.record import RunRecord
+
+HELP = "accept a run's figures: write or update the file that `pytest --baseline` gates on"
 
 _LAPSED = ("unsupported", "skipped", "expected to fail")
 
@@ -22,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("baseline.toml"),
         metavar="FILE",
-        help="its other tests and its thresholds are kept (default: baseline.toml)",
+        help="its other tests, thresholds and comments are kept (default: baseline.toml)",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
@@ -35,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument(
         "--prune",
         action="store_true",
-        help="drop the tests that are not in the run, or are now unsupported, skipped or xfail; "
+        help="drop the tests that have vanished, or are now unsupported, skipped or xfail; "
         "nights without a baseline then stop missing them too",
     )
 
@@ -46,9 +52,9 @@ def execute(args: argparse.Namespace) -> int:
         BENCHMARKS,
         Baseline,
         History,
-        accept_losses,
         baseline_of,
         read_baseline,
+        vanished,
         write_baseline,
     )
 
@@ -70,7 +76,9 @@ def execute(args: argparse.Namespace) -> int:
             hint="It was left as it is. Keep one file for each board, and choose with --board.",
         )
     merged = old.updated(fresh)
-    absent = set(old.unmatched(results)) & merged.tests.keys() - fresh.tests.keys()
+    # Tests that the command line left out are not gone.
+    gone = old.unmatched(results) if run.is_benchmark else vanished(old, run, results)
+    absent = set(gone) & merged.tests.keys() - fresh.tests.keys()
     # Left in the file, these would keep every night red. A test that fails is expected back.
     lapsed = {result.test for result in results if result.status in _LAPSED}
     absent |= {name for name in merged.tests if merged.test_of(name) in lapsed}
@@ -84,14 +92,9 @@ def execute(args: argparse.Namespace) -> int:
     if args.prune:
         merged = replace(merged, tests={n: e for n, e in merged.tests.items() if n not in absent})
     write_baseline(args.out, merged)
-    given_up: tuple[str, ...] = ()
-    if args.prune and run.is_night:
-        with History(args.results, write=True) as history:
-            given_up = accept_losses(history, run)
-
     print(one_line(f"Wrote {counted(len(fresh.tests), 'result')} of {run.label} to {args.out}."))
-    if given_up:
-        print(f"Results of earlier nights that later ones will not miss: {len(given_up):,}.")
+    if not (run.is_plain or run.is_benchmark):
+        _accept(history.path, run, {*fresh.tests, *(lapsed if args.prune else ())}, args.prune)
     if unprofiled := sum(not reference.operators for reference in fresh.tests.values()):
         print(
             f"Without per-operator counts, so that a regression cannot name operators: "
@@ -104,3 +107,18 @@ def execute(args: argparse.Namespace) -> int:
             fate = "dropped" if args.prune else "kept (--prune drops them)"
             print(f"Not in this run, and {fate}: {len(absent):,}.")
     return 0
+
+
+def _accept(database: Path, run: RunRecord, names: Collection[str], prune: bool) -> None:
+    """Tells the later runs that have no baseline."""
+    from harness.record import History, accept_figures, accept_losses
+
+    if not os.access(database, os.W_OK):
+        print(f"{database} is read-only, so runs without --baseline keep their references.")
+        return
+    with History(database, write=True) as history:
+        accept_figures(history, run, names)
+        later = "Nights" if run.is_night else "Gated runs other than nights"
+        print(f"{later} that have no --baseline now compare with these results too.")
+        if prune and run.is_night and (given_up := accept_losses(history, run)):
+            print(f"Results of earlier nights that later ones will not miss: {len(given_up):,}.")

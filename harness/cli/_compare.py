@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from harness.cli._results import RUN_NAMES, add_history_arguments
+from harness.cli._results import RUN_NAMES, add_history_arguments, review_against
 from harness.errors import BenchFault
 
-HELP = "give the verdict on the latest run, or say what moved between two; exit with 1 if it is bad"
+HELP = "give the latest verdict, or say what moved between two runs; exit with 1 if it is bad"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,28 +44,26 @@ def execute(args: argparse.Namespace) -> int:
 
     if args.baseline and args.after:
         raise BenchFault("--baseline takes the place of one run.", hint="Name one run at most.")
+    native = args.gate_native
     with record.History(args.results) as history:
         if args.baseline:
             run = history.find(args.before or "latest", args.board)
-            baseline, against = record.read_baseline(args.baseline), f"the baseline {args.baseline}"
-            found = record.review(
-                history,
-                run,
-                baseline,
-                against=against,
-                gate_native=args.gate_native,
-                baseline_file=str(args.baseline),
-            )
+            reviews = [review_against(history, run, args.baseline, gate_native=native)]
         elif args.before:
             run = history.find(args.after or "latest", args.board)
             before = history.find(args.before, args.board)
-            found = record.compare_runs(history, before, run, gate_native=args.gate_native)
+            reviews = [record.compare_runs(history, before, run, gate_native=native)]
         else:
             run = history.find("latest", args.board)
-            found = record.review_of(history, run, gate_native=args.gate_native)
+            runs = [run] if args.board else history.runs_of_night(run)
+            reviews = [record.review_of(history, each, gate_native=native) for each in runs]
+    reviews = [replace(each, is_alone=bool(args.board)) for each in reviews]
+    reviews.sort(key=lambda each: each.is_good)
     if args.format == "markdown":
-        print(record.as_markdown(found))
+        print(record.night_as_markdown(reviews))
     else:
-        print(one_line(f"This is {run.label} on {run.board}."), record.as_text(found), sep="\n")
-        print(*record.advice(found), f"{found.verdict}.", sep="\n")
-    return int(bool(found.troubles()))
+        for found in reviews:
+            print(one_line(f"This is {found.run.label} on {found.run.board}."))
+            print(record.as_text(found), *record.advice(found), sep="\n")
+        print(f"{reviews[0].verdict}.")
+    return 0 if reviews[0].is_good else 1

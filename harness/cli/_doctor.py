@@ -8,13 +8,15 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import BenchFault
+from harness._system import OutFolder
+from harness.cli._night_files import write_files
 
 if TYPE_CHECKING:
     from harness.lab import Bench, Lab
 
 HELP = "say what each board lacks; with --board, flash that one and test every link to it"
 _PACKAGES = ("pytest-executorch-hil", "executorch", "torch", "pyocd", "pyserial", "pytest", "numpy")
+_REPORT = "et-hil-doctor.txt"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         type=Path,
-        default=Path("et-hil-doctor.txt"),
         metavar="FILE",
-        help="with --board, the file for a bug report (default: et-hil-doctor.txt)",
+        help=f"with --board, the file for a bug report (default: {_REPORT})",
     )
 
 
@@ -36,6 +37,9 @@ def execute(args: argparse.Namespace) -> int:
     lab = load_lab(args.lab)
     if args.board is None:
         return _survey(lab)
+    out = (args.out or Path(_REPORT)).expanduser()
+    folder = OutFolder(out.parent, set_aside=args.out is None)
+    folder.require_free([out.name])
     lines, sound = [], True
     for bench in lab.benches(args.board):
         lines.append(_heading(bench))
@@ -44,7 +48,8 @@ def execute(args: argparse.Namespace) -> int:
             lines.append(str(finding))
             print(finding, flush=True)
             sound &= not finding.blocks
-    _write_report(args.out.expanduser(), lines, lab)
+    write_files(folder, {out.name: _report(lines, lab).encode(errors="backslashreplace")})
+    print(f"Wrote {out}. Attach it to a bug report.")
     return 0 if sound else 2
 
 
@@ -68,7 +73,7 @@ def _survey(lab: Lab) -> int:
     return 0 if ready else 2
 
 
-def _write_report(path: Path, findings: list[str], lab: Lab) -> None:
+def _report(findings: list[str], lab: Lab) -> str:
     from importlib.metadata import distributions
 
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
@@ -80,10 +85,4 @@ def _write_report(path: Path, findings: list[str], lab: Lab) -> None:
         "",
         *findings,
     ]
-    try:
-        path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise BenchFault(
-            f"{path} cannot be written: {error.strerror}.", hint="Name another file with --out."
-        ) from error
-    print(f"Wrote {path}. Attach it to a bug report.")
+    return "\n".join(lines) + "\n"

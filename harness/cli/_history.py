@@ -62,12 +62,16 @@ def _cell(value: object) -> str:
 
 
 def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[object]]:
-    from harness.record import short_commit
+    from harness.record import CHECKED_LESS, short_commit
 
     yield "run", "started", "commit", "board", "host", "ending", "tests", "why"
     for run in runs:
         ending = "unfinished" if not run.finished else "red" if run.exit_status else "green"
-        tests = ", ".join(f"{number} {status}" for status, number in history.statuses(run).items())
+        tests = {status: f"{number} {status}" for status, number in history.statuses(run).items()}
+        if "passed" in tests and (weak := history.checked_less(run)):
+            tests["passed"] += f" ({weak} {CHECKED_LESS})"
+        bad = [each.name for each in run.night if each.troubles and each.run != run.uid]
+        elsewhere = [f"its night was bad on {' and '.join(bad)}"] if bad else []
         commit = short_commit(run.commit)
         yield (
             run.number,
@@ -76,15 +80,15 @@ def _runs(history: History, runs: Sequence[RunRecord]) -> Iterator[Sequence[obje
             run.board,
             run.host,
             ending,
-            tests,
-            ", ".join(run.troubles),
+            ", ".join(tests.values()),
+            ", ".join([*run.troubles, *elsewhere]),
         )
 
 
 def _results(
     history: History, runs: Sequence[RunRecord], patterns: Sequence[str]
 ) -> Iterator[Sequence[object]]:
-    from harness.record import is_chosen, short_commit
+    from harness.record import is_chosen, short_commit, shown_status
 
     names = {run.number: history.names(run) for run in runs}
     chosen = {name for name in set().union(*names.values()) if is_chosen(name, patterns)}
@@ -99,8 +103,9 @@ def _results(
         for name in sorted(chosen & names[run.number]):
             for result, _ in history.entries(run, name):
                 count = "invalid" if result.count_is_invalid else result.count
+                status = shown_status(result.status, [result])
                 yield (
-                    *(*where, name, result.flow, result.status, result.error, result.error_unit),
+                    *(*where, name, result.flow, status, result.error, result.error_unit),
                     *(count, result.conditions and result.conditions.unit),
                     sum(result.memory.values()) if result.memory else None,
                     result.model,

@@ -9,7 +9,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,8 +18,10 @@ from harness._text import printable, split_option
 from harness.cli._night_files import (
     JUNIT,
     REPORT,
+    begin_files,
+    file_name,
     folder_of,
-    remove_files,
+    junit_suite,
     write_for_board,
     write_for_night,
 )
@@ -26,7 +29,7 @@ from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, HarnessError
 
 if TYPE_CHECKING:
-    from harness.record import RunRecord
+    from harness.record import BoardOfNight, Review
 
 HELP = "run pytest for a night, then write the report whatever happened; exit with its verdict"
 
@@ -41,6 +44,7 @@ _OPTIONS = (
 # In an argument, it stands for the name of each board in turn.
 _BOARD = "{board}"
 _BENCH_FAULT = 2
+_NO_TESTS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,68 +58,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.record import BoardOfNight, verdict_on
+
     ours = argparse.ArgumentParser(prog="et-hil nightly --", add_help=False, allow_abbrev=False)
     add_results_argument(ours)
     options, arguments = ours.parse_known_args(args.arguments)
-    folder: Path = options.results.expanduser()
     boards, arguments = split_option("--board", arguments)
+    _check_boards(boards, [str(options.results), *arguments])
+    folders = {
+        board: Path(str(options.results).replace(_BOARD, file_name(board))).expanduser()
+        for board in boards or [""]
+    }
+    for board, folder in folders.items():
+        begin_files(folder, board)
+    night = {board: BoardOfNight(board, "", ("it was not run",)) for board in folders}
+    reviews: dict[str, Review] = {}
+    status, stopped = 0, threading.Event()
+    for board, folder in folders.items():
+        try:
+            reviews[board] = found = _night_on(board, folder, arguments, stopped)
+            night[board] = BoardOfNight(board, found.run.uid, tuple(found.troubles()))
+            status = status or found.run.exit_status or 0
+        except HarnessError as error:
+            print(error, file=sys.stderr)
+            night[board] = BoardOfNight(board, "", ("its history cannot be used",))
+            status = status or _BENCH_FAULT
+        if len(night) > 1:
+            reviews = {name: _join(each, night.values()) for name, each in reviews.items()}
+        if stopped.is_set():
+            break
+    troubles = {board: each.troubles for board, each in night.items()}
+    verdict = verdict_on(troubles, "night", naming_boards=len(night) > 1)
+    suites = {board: junit_suite(folder, board) for board, folder in folders.items()}
+    for board, folder in folders.items():
+        write_for_board(folder, night[board], suites[board], reviews.get(board))
+    for folder in dict.fromkeys(folders.values()):
+        write_for_night(folder, suites, list(reviews.values()), verdict)
+    reports = [str(folder / REPORT) for folder in dict.fromkeys(folders.values())]
+    print(f"Wrote {' and '.join(reports)}. {verdict}." if reviews else f"{verdict}.")
+    # A test that ends the process with status 0 leaves pytest no say.
+    return status or int(any(troubles.values()))
+
+
+def _check_boards(boards: Sequence[str], arguments: Sequence[str]) -> None:
     baselines, _ = split_option("--baseline", arguments)
     if len(boards) > 1 and not all(_BOARD in each for each in baselines):
         raise BenchFault(
             f"A baseline is for one board, and this night has {len(boards)}.",
             hint=f"Write it as --baseline baseline-{_BOARD}.toml, with a file for each board.",
         )
-    boards = boards or [""]
-    for each in (folder, *(folder_of(folder, board) for board in boards)):
-        remove_files(each)
-    status, troubles = 0, {board: ["it was not run"] for board in boards}
-    stopped = threading.Event()
-    for board in boards:
-        ended, troubles[board] = _night_on(board, folder, arguments, stopped)
-        status = status or ended
-        if stopped.is_set():
-            break
-    verdict = _verdict(troubles)
-    write_for_night(folder, troubles, verdict)
-    print(f"Wrote {folder / REPORT}. {verdict}." if (folder / REPORT).exists() else f"{verdict}.")
-    # A test that ends the process with status 0 leaves pytest no say.
-    return status or int(any(troubles.values()))
+    if not boards and (unfilled := [each for each in arguments if _BOARD in each]):
+        raise BenchFault(
+            f"{unfilled[0]} has {_BOARD} in it, and the command line names no board.",
+            hint="Add --board NAME after the `--`.",
+        )
 
 
-def _night_on(
-    board: str, folder: Path, arguments: list[str], stopped: threading.Event
-) -> tuple[int, list[str]]:
-    """The exit status of pytest, and the troubles."""
+def _night_on(board: str, folder: Path, arguments: list[str], stopped: threading.Event) -> Review:
+    """Runs pytest. The history has a run for it afterwards, with the status that it ended with."""
+    from harness.record import History, finish_run, new_run, review_of
+
     junit = f"--junitxml={folder_of(folder, board) / JUNIT}"
+    arguments = [each.replace(_BOARD, board) for each in arguments]
+    arguments = [*_OPTIONS, f"--results={folder}", junit, *arguments]
     if board:
-        arguments = [f"--board={board}", *(each.replace(_BOARD, board) for each in arguments)]
-    earlier = {run.uid for run in _runs(folder)}
-    status = _pytest([*_OPTIONS, f"--results={folder}", junit, *arguments], stopped)
-    try:
+        arguments.insert(0, f"--board={board}")
+    with History(folder, write=not History.exists(folder)) as history:
+        earlier = {run.uid for run in history.runs()}
+    status = _pytest(arguments, stopped)
+    with History(folder, write=True) as history:
         # Another pytest may have written here meanwhile; tonight's run names tonight's JUnit file.
         own = printable(shlex.quote(junit))
-        if runs := [r for r in _runs(folder) if r.uid not in earlier and own in r.arguments]:
-            return status, write_for_board(folder, board, runs[0]).troubles()
-        return status or _BENCH_FAULT, ["pytest ended before it began a run, so there is no report"]
-    except HarnessError as error:
-        print(error, file=sys.stderr)
-        return status or _BENCH_FAULT, ["its report could not be made"]
+        run = next((r for r in history.runs() if r.uid not in earlier and own in r.arguments), None)
+        if run is None:
+            # Without a run, last night's verdict would stand for tonight's.
+            run = new_run(board or "native", project=Path.cwd(), arguments=shlex.join(arguments))
+            run = history.save_run(replace(run, is_night=True, cut_short=True))
+            return finish_run(history, run, status or _NO_TESTS)
+        if status and not run.exit_status:
+            # pytest was killed, or another plugin failed it after the verdict.
+            found = review_of(history, replace(run, exit_status=status))
+            run = history.save_run(replace(found.run, troubles=tuple(found.troubles())))
+        return review_of(history, run)
 
 
-def _verdict(troubles: Mapping[str, list[str]]) -> str:
-    bad = {board: ", ".join(own) for board, own in troubles.items() if own}
-    if len(troubles) == 1:
-        return "Not a good night: " + "".join(bad.values()) if bad else "A good night"
-    if bad:
-        return "Not a good night: " + "; ".join(f"on {b}, {own}" for b, own in bad.items())
-    return f"A good night on {' and '.join(troubles)}"
-
-
-def _runs(folder: Path) -> list[RunRecord]:
+def _join(found: Review, night: Iterable[BoardOfNight]) -> Review:
+    """Records with a board's run how the others have fared so far."""
     from harness.record import History
 
-    with History(folder, write=not History.exists(folder)) as history:
-        return history.runs()
+    with History(found.results_folder, write=True) as history:
+        run = replace(history.find(found.run.uid), night=tuple(night))
+        return replace(found, run=history.save_run(run))
 
 
 def _pytest(arguments: list[str], stopped: threading.Event) -> int:

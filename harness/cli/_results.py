@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.record import History, Review, RunRecord
 
 RUN_NAMES = "a number from `et-hil history`, a date, a commit, `latest` or `previous`"
 
@@ -30,6 +34,22 @@ def add_nights_argument(parser: argparse.ArgumentParser) -> None:
         default=365,
         metavar="N",
         help="how many runs to look back over (default: 365)",
+    )
+
+
+def review_against(
+    history: History, run: RunRecord, baseline: Path, *, gate_native: bool = False
+) -> Review:
+    """What `--baseline` asks for."""
+    from harness.record import read_baseline, review
+
+    return review(
+        history,
+        run,
+        read_baseline(baseline),
+        against=f"the baseline {baseline}",
+        gate_native=gate_native,
+        baseline_file=str(baseline),
     )
 
 

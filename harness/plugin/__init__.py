@@ -3,6 +3,7 @@
 pytest_plugins = [
     "harness.plugin._root_folder",
     "harness.plugin._options",
+    "harness.plugin._collection",
     "harness.plugin._fixtures",
     "harness.plugin._seeds",
     "harness.plugin._outcomes",

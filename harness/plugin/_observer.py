@@ -19,6 +19,7 @@ from harness.plugin._observations import (
     SEED,
     our_fixtures,
 )
+from harness.plugin._selection import left_out_by_user
 
 if TYPE_CHECKING:
     from harness.bench import Measurement  # noqa: F401
@@ -63,7 +64,7 @@ class Observer:
         return commit_of(self._config.rootpath)
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self.deselected.update(item.nodeid for item in items)
+        self.deselected.update(left_out_by_user(self._config, items))
 
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):

@@ -33,6 +33,8 @@ _NOT_REPEATED_WITH_VALUE = (
 )
 _NOT_REPEATED = (*_NOT_REPEATED_WITH_VALUE, "--require-board", "--gate-history", "--hil-all-cores")
 _RAN_TO_THE_END = (0, 1, 5)
+# harness.upstream sets it on a report, since its tests ask for no board in advance.
+_WANTED_BOARD = "hil_wanted_board"
 
 
 class _Default(str):
@@ -61,16 +63,27 @@ def run_starting_now(config: pytest.Config) -> RunRecord:
         arguments=shlex.join(map(str, config.invocation_params.args)),
         baseline=option.hil_baseline or "",
     )
-    gated = option.hil_gate_history and not run.baseline
-    return replace(run, gated_on_history=gated, repeat_arguments=_repeat_arguments(config))
+    placement = f"--weights={option.hil_weights}", *(["--embed"] if option.hil_embed else [])
+    return replace(
+        run,
+        is_night=option.hil_require_board,
+        gated_on_history=option.hil_gate_history and not run.baseline,
+        setup=printable(shlex.join([*_bench_arguments(config), *placement])),
+        repeat_arguments=_repeat_arguments(config),
+    )
 
 
-def _repeat_arguments(config: pytest.Config) -> tuple[str, ...]:
+def _bench_arguments(config: pytest.Config) -> list[str]:
     option, here = config.option, config.invocation_params.dir
     folder = here / option.hil_board
     again = [f"--board={folder if (folder / 'board.toml').is_file() else option.hil_board}"]
     if lab := option.hil_lab or os.environ.get("ET_HIL_LAB"):
         again.append(f"--lab={here / Path(lab).expanduser()}")
+    return again
+
+
+def _repeat_arguments(config: pytest.Config) -> tuple[str, ...]:
+    again = _bench_arguments(config)
     given = iter(map(str, config.invocation_params.args))
     for argument in given:
         if argument in _NOT_REPEATED_WITH_VALUE:
@@ -115,6 +128,7 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried = vars(report).pop(CARRIED, None)
+        self._needs_board |= getattr(report, _WANTED_BOARD, False)
         if carried is None:
             if report.failed and report.when not in ("setup", "call", "teardown"):
                 self._record_crash(report)

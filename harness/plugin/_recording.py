@@ -31,7 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gate-history",
         dest="hil_gate_history",
         action="store_true",
-        help="without --baseline, fail the tests that are worse than their last sound result",
+        help="without --baseline, fail the tests that are worse than in earlier runs, until that is"
+        " accepted",
     )
     group.addoption(
         "--gate-native",
@@ -49,7 +50,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--require-board",
         dest="hil_require_board",
         action="store_true",
-        help="record the run whatever happens, and fail it unless a board returned a result",
+        help="make the run a night: record and gate it whatever happens, and fail it unless a "
+        "board returned a result",
     )
     parser.addini(
         "junit_family", "Emit XML for schema: one of legacy|xunit1|xunit2", default=UNCHOSEN_FAMILY
@@ -62,6 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "thresholds(latency=, kernel=, memory=, error=, METRIC=): by how much this test may be "
         "worse than its --baseline",
     )
+    config.option.hil_gate_history |= config.option.hil_require_board
     try:
         baseline = _baseline(config)
     except HarnessError as error:
@@ -75,11 +78,11 @@ def pytest_configure(config: pytest.Config) -> None:
 def _baseline(config: pytest.Config) -> Baseline | None:
     if config.option.hil_baseline is None and not config.option.hil_gate_history:
         return None
-    from harness.record import History, read_baseline, recent_baseline
+    from harness.record import History, read_baseline, standing_baseline
 
     if (file := config.option.hil_baseline) is not None:
         return read_baseline(config.invocation_params.dir / Path(file).expanduser())
     # A reader is spared the check of every page, which takes seconds after a year.
     folder = results_folder(config)
     with History(folder, write=not History.exists(folder)) as history:
-        return recent_baseline(history, run_starting_now(config))
+        return standing_baseline(history, run_starting_now(config))

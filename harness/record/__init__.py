@@ -4,12 +4,12 @@ from harness._text import csv_cell, markdown_cell
 from harness.record._baseline import Baseline
 from harness.record._baseline_file import read_baseline, write_baseline
 from harness.record._checks import parse_thresholds
-from harness.record._describe import advice, as_markdown, as_text, raise_if_worse
+from harness.record._describe import advice, as_markdown, as_text, night_as_markdown, raise_if_worse
 from harness.record._gate import Comparison, GateFinding
 from harness.record._history import Entry, History, entry_from_json, entry_to_json
-from harness.record._junit import add_to_junit, junit_properties
-from harness.record._learning import baseline_from, baseline_of, is_chosen, recent_baseline
-from harness.record._losses import accept_losses
+from harness.record._junit import add_to_junit, junit_properties, require_failure
+from harness.record._learning import baseline_from, baseline_of, is_chosen
+from harness.record._losses import accept_losses, vanished
 from harness.record._matching import with_names
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
 from harness.record._observe import (
@@ -20,11 +20,13 @@ from harness.record._observe import (
     replay_command,
     with_failure,
 )
-from harness.record._report import write_report
+from harness.record._report import report_page
 from harness.record._result import (
     BAD_STATUSES,
     BENCHMARKS,
+    CHECKED_LESS,
     SOUND_STATUSES,
+    BoardOfNight,
     Conditions,
     Operator,
     Origin,
@@ -33,8 +35,10 @@ from harness.record._result import (
     Selection,
     Status,
     short_commit,
+    shown_status,
 )
-from harness.record._review import Review, compare_runs, review, review_of
+from harness.record._review import Review, compare_runs, review, review_of, verdict_on
+from harness.record._standing import accept_figures, standing_baseline
 from harness.record._start import commit_of, finish_run, new_run
 from harness.record._summary import summary_lines
 from harness.record._trends import trends_of
@@ -44,9 +48,11 @@ Finding = GateFinding  # Its name in release 0.1.0.
 __all__ = [
     "BAD_STATUSES",
     "BENCHMARKS",
+    "CHECKED_LESS",
     "SIGMAS",
     "SOUND_STATUSES",
     "Baseline",
+    "BoardOfNight",
     "Comparison",
     "Conditions",
     "Entry",
@@ -60,6 +66,7 @@ __all__ = [
     "RunRecord",
     "Selection",
     "Status",
+    "accept_figures",
     "accept_losses",
     "add_to_junit",
     "advice",
@@ -80,22 +87,27 @@ __all__ = [
     "kept_text",
     "markdown_cell",
     "new_run",
+    "night_as_markdown",
     "observe",
     "observe_failure",
     "parse_thresholds",
     "provenance_fields",
     "raise_if_worse",
     "read_baseline",
-    "recent_baseline",
     "relative_spread",
     "replay_command",
+    "report_page",
+    "require_failure",
     "review",
     "review_of",
     "short_commit",
+    "shown_status",
+    "standing_baseline",
     "summary_lines",
     "trends_of",
+    "vanished",
+    "verdict_on",
     "with_failure",
     "with_names",
     "write_baseline",
-    "write_report",
 ]

@@ -56,8 +56,8 @@ class Baseline:
         gone = set(replaced.values())
         tests = {name: each for name, each in self.tests.items() if name not in gone}
         for name, reference in newer.tests.items():
-            thresholds = self.tests[replaced[name]].thresholds if name in replaced else {}
-            tests[name] = replace(reference, thresholds=thresholds)
+            old = self.tests[replaced[name]] if name in replaced else tests.get(name)
+            tests[name] = replace(reference, thresholds=old.thresholds if old else {})
         return replace(self, tests=tests)
 
     @cached_property

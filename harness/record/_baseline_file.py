@@ -16,14 +16,22 @@ from harness._system import TomlTable, read_toml, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import parse_thresholds
+from harness.record._comments import with_comments
 from harness.record._reference import BaselineEntry, MeasuredOn
 from harness.record._result import to_plain
 
 _VERSION = 3
-_HEADER = """\
-# Written by `et-hil baseline`, which keeps the thresholds you set here but not your comments.
-# They are fractions: for all tests under [thresholds], for one as `thresholds.latency = 0.05`.
-"""
+_HEADER = (
+    "# Written by `et-hil baseline`, which keeps the thresholds and comments that you add.",
+    "# Thresholds are fractions: for all tests under [thresholds], "
+    "for one as `thresholds.latency = 0.05`.",
+)
+_EARLIER_HEADER = (
+    "# Written by `et-hil baseline`, which keeps the thresholds you set here but not your "
+    "comments.",
+    "# They are fractions: for all tests under [thresholds], "
+    "for one as `thresholds.latency = 0.05`.",
+)
 # TOML has no end of its own, and a file cut short would otherwise lose its last tests unseen.
 _END = "end"
 _TOP_KEYS = ("thresholds", "sources", "tests", _END)
@@ -35,13 +43,22 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 def write_baseline(path: str | os.PathLike[str], baseline: Baseline) -> None:
-    """Replace the file whole. One that is not a baseline of this release is left alone."""
+    """Updates a file, and keeps its comments. One that is no baseline is left alone."""
     path = Path(path).expanduser()
-    if path.exists():
-        read_baseline(path)
+    text = "\n".join(_lines(baseline)) + "\n"
     try:
+        mode = None
+        if path.exists():
+            read_baseline(path)
+            content = path.read_bytes()
+            old = content.decode(json.detect_encoding(content)).replace("\xa0", " ")
+            old = re.sub(r"\r+\n?", "\n", old)
+            text = with_comments(text, old, but=(*_HEADER, *_EARLIER_HEADER))
+            mode = path.stat().st_mode
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path.resolve(), "\n".join(_lines(baseline)).encode() + b"\n")
+        write_atomically(path.resolve(), text.encode())
+        if mode is not None:
+            path.chmod(mode)
     except OSError as error:
         raise BenchFault(
             f"The baseline {path} cannot be written: {error.strerror}.",
@@ -60,7 +77,8 @@ def _version_needed(baseline: Baseline) -> int:
 
 
 def _lines(baseline: Baseline) -> Iterator[str]:
-    yield f"{_HEADER}version = {_version_needed(baseline)}"
+    yield from _HEADER
+    yield f"version = {_version_needed(baseline)}"
     yield from _table("thresholds", baseline.thresholds)
     tests = sorted(baseline.tests.items())
     numbers: dict[str, int] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -53,6 +54,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
     # The same tables. Their JSON has keys that version 1 would take for damage.
     (),
     # Likewise for version 2: causes, kernels, figures that are no number, and accepted losses.
+    (),
+    # Likewise for version 3: warnings, and the options that chose the tests.
     (),
 ]
 
@@ -137,7 +140,7 @@ def _create(path: Path) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
         # SQLite would apply the log of a database that was moved aside to this new one.
         if _log_of(path).exists():
-            _log_of(path).rename(path.with_name(f"{path.name}-wal.orphaned"))
+            _log_of(path).rename(path.with_name(f"{path.name}-wal.orphaned-{time.time_ns()}"))
         partial.rename(path)
     finally:
         os.close(folder)

@@ -12,6 +12,7 @@ from harness.errors import BenchFault, ModelFailure
 from harness.record._gate import INVALID_COUNT
 from harness.record._growth import figures_of
 from harness.record._history import Entry
+from harness.record._result import CHECKED_LESS, SOUND_STATUSES
 from harness.record._review import Review
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -69,14 +70,18 @@ def _section_lines(section: _Section, most: int | None) -> Iterator[str]:
         yield f"  and {len(items) - most:,} more"
 
 
-def as_markdown(review: Review) -> str:
+def as_markdown(review: Review, boards: int = 1) -> str:
+    """It takes its share of the room in a comment that has so many `boards`."""
     verdict = ", ".join(review.troubles()) or "all is well"
+    if weak := {result.test for result in review.checked_less()}:
+        verdict += f" ({counted(len(weak), 'test')} {CHECKED_LESS})"
+    board = next((b.name for b in review.run.night if b.run == review.run.uid), review.run.board)
     lines = [
-        f"### {markdown_cell(review.run.board)}: {markdown_cell(verdict)}",
+        f"### {markdown_cell(board)}: {markdown_cell(verdict)}",
         "",
         markdown_cell(f"This is {review.run.label}. {_against(review)}."),
     ]
-    room = _LONGEST_MARKDOWN
+    room = _LONGEST_MARKDOWN // boards
     for title, items, by_reason in _sections(review, failures=True):
         lines += ["", f"**{markdown_cell(title)} ({len(items):,})**", ""]
         explained = any(details for _, details in items)
@@ -94,6 +99,13 @@ def as_markdown(review: Review) -> str:
     for line in advice(review):
         lines += ["", markdown_cell(line)]
     return "\n".join(lines)
+
+
+def night_as_markdown(reviews: Sequence[Review]) -> str:
+    """A night on several boards begins with its verdict."""
+    first = reviews[0]
+    heading = [f"## {markdown_cell(first.verdict)}"] if first.run.night else []
+    return "\n\n".join([*heading, *(as_markdown(each, len(reviews)) for each in reviews)])
 
 
 def advice(review: Review) -> list[str]:
@@ -115,8 +127,17 @@ def advice(review: Review) -> list[str]:
             "What passed before must still be compared. Restore what is named above, or accept "
             f"this run with {accept}."
         ]
+    regressed = [] if review.strict or run.is_plain else review.changes("regressed")
+    if any(Entry(*each).has_other_conditions for each in escaped):
+        return [f"If the board is meant to run in this way now, accept this run: {accept}."]
     if review.counts_vanished and (review.vanished or escaped):
-        return [f"If those results are meant to be gone, accept that: {accept}."]
+        also = ", and the rest to be worse" if regressed else ""
+        return [f"If those results are meant to be gone{also}, accept that: {accept}."]
+    if regressed:
+        # Only --prune accepts a test that was skipped or is expected to fail.
+        if all(result.status in SOUND_STATUSES for result, _ in regressed):
+            accept = f"`{_baseline_command(review, file)}`"
+        return [f"A regression stays red until it is gone, or until you accept it: {accept}."]
     return []
 
 
@@ -128,7 +149,7 @@ def _baseline_command(review: Review, file: str) -> str:
 
 
 def raise_if_worse(entries: Sequence[Entry], baseline_file: str) -> None:
-    """The gate's rule for one test. Without a file, it was compared with its last result."""
+    """The gate's rule for one test. Without a file, it was compared with earlier runs."""
     __tracebackhide__ = True
     lines = []
     for result, comparison in entries:
@@ -144,8 +165,8 @@ def raise_if_worse(entries: Sequence[Entry], baseline_file: str) -> None:
         ).because(kind="regression", culprit="unknown", stage="compare")
     if lines:
         raise ModelFailure(
-            "Worse than its last result: " + "\n".join(lines),
-            hint="If this is intended, do nothing: the next night compares with this one.",
+            "Worse than in earlier runs: " + "\n".join(lines),
+            hint="If this is intended, accept it with the command that ends this run's summary.",
         ).because(kind="regression", culprit="unknown", stage="compare")
     if any(how and how.reference and result.count_is_invalid for result, how in entries):
         raise BenchFault(
@@ -190,12 +211,19 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
     yield _Section(
         "No number", [(result.name, result.undefined_metrics) for result in review.undefined()]
     )
+    if failures:
+        yield _caveats(review)
     yield _Section("Vanished", [(name, []) for name in review.vanished])
     yield _Section(
         "Not compared, in whole or in part",
         [(reason, [_first_of(names)]) for reason, names in review.unchecked().items()],
         by_reason=True,
     )
+
+
+def _caveats(review: Review) -> _Section:
+    items = [(result.name, result.caveats) for result in review.checked_less()]
+    return _Section(f"Passed, but {CHECKED_LESS}", items)
 
 
 def _causes(review: Review) -> _Section:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -39,6 +40,14 @@ class Entry(NamedTuple):
     result: Result
     comparison: Comparison | None = None
     """What the gate made of it, if the run had a baseline."""
+
+    @property
+    def has_other_conditions(self) -> bool:
+        """Whether it ran on another board, clock or placement than its reference."""
+        reference = self.comparison.reference if self.comparison else None
+        if reference is None or self.result.conditions is None:
+            return False
+        return reference.source.conditions != self.result.conditions
 
 
 def entry_to_json(entry: Entry) -> str:
@@ -84,6 +93,17 @@ def _in_order(runs: Sequence[RunRecord]) -> list[RunRecord]:
     return sorted(runs, key=lambda run: order[run.number])
 
 
+def _combined(ours: RunRecord, theirs: RunRecord) -> RunRecord:
+    """Two copies of one run. Either may have been added to since it was copied."""
+    return replace(
+        ours if ours.finished else theirs,
+        merged_from=ours.merged_from,
+        accepted=tuple(dict.fromkeys(ours.accepted + theirs.accepted)),
+        acceptances=tuple(dict.fromkeys(ours.acceptances + theirs.acceptances)),
+        night=max(ours.night, theirs.night, key=lambda night: sum(bool(b.run) for b in night)),
+    )
+
+
 class History:
     """The database in a results folder. With `write`, it is created if there is none."""
 
@@ -125,11 +145,19 @@ class History:
             ]
         return [run for run in _in_order(runs) if board in (None, run.board)]
 
+    def runs_before(self, run: RunRecord) -> list[RunRecord]:
+        """Those on the same board, oldest first; all of them if `run` is not here."""
+        return list(takewhile(lambda each: each.uid != run.uid, self.runs(run.board)))
+
     def runs_up_to(self, run: RunRecord, most: int) -> list[RunRecord]:
-        """The last runs on the same board, ending with `run`; with the latest if it is not here."""
-        runs = self.runs(run.board)
-        end = next((place for place, each in enumerate(runs, 1) if each.uid == run.uid), None)
-        return runs[:end][-most:]
+        """The last runs on the same board, ending with `run`."""
+        return [*self.runs_before(run), run][-most:]
+
+    def runs_of_night(self, run: RunRecord) -> list[RunRecord]:
+        """`run`, and those here of the other boards of its night. The bad ones come first."""
+        uids = {run.uid, *(board.run for board in run.night)}
+        runs = [each for each in self.runs() if each.uid in uids]
+        return sorted(runs, key=lambda each: each.exit_status == 0)
 
     def find(self, name: str = "latest", board: str | None = None) -> RunRecord:
         """By number, `latest`, `previous`, or the start of its date, commit or uid."""
@@ -212,6 +240,16 @@ class History:
         with explained(self.path):
             return dict(self._connection.execute(query, [run.number]))
 
+    def checked_less(self, run: RunRecord) -> int:
+        """How many of the tests that passed have a result with caveats."""
+        query = (
+            "SELECT count(DISTINCT json_extract(details, '$.test')) FROM results "
+            "WHERE run = ? AND status = 'passed' AND "
+            "coalesce(json_type(details, '$.unchecked'), json_type(details, '$.warnings')) NOT NULL"
+        )
+        with explained(self.path):
+            return int(self._connection.execute(query, [run.number]).fetchone()[0])
+
     def merge(self, other: History) -> tuple[int, int]:
         """Add what `other` has and this lacks, or nothing. Returns the runs and results added."""
         runs_added = results_added = 0
@@ -222,9 +260,7 @@ class History:
             for theirs in offered:
                 known = ours.get(theirs.uid)
                 theirs = replace(theirs, merged_from=theirs.merged_from or source)
-                if known:
-                    theirs = replace(theirs, merged_from=known.merged_from)
-                run = known if known and known.finished else self._save_run(theirs)
+                run = self._save_run(_combined(known, theirs) if known else theirs)
                 # A run merged while it was going has grown since, and only at its end.
                 query = "SELECT count(*) FROM results WHERE run = ?"
                 (present,) = self._connection.execute(query, [run.number]).fetchone()

@@ -19,6 +19,7 @@ def junit_properties(result: Result) -> Iterator[tuple[str, str]]:
     if result.cause:
         values |= {f"cause.{name}": value for name, value in result.cause.known().items()}
     values["replay"] = result.replay or None
+    values["checked_less"] = "; ".join(result.caveats) or None
     prefix = "hil." if result.part == 1 else f"hil.{result.part}."
     for name, value in values.items():
         if value is not None:
@@ -45,30 +46,33 @@ def _figures(result: Result) -> dict[str, object]:
 
 
 def add_to_junit(path: Path, review: Review, *, tests_too: bool) -> None:
-    """Adds the suite's properties, and with `tests_too` each test's under the test's name.
-
-    CI servers look only at the cases, so a bad night in which none failed gets a failing one.
-    """
+    """Adds the suite's properties, and with `tests_too` each test's under the test's name."""
     root = ElementTree.parse(path).getroot()
     suite = next(root.iter("testsuite"))
     if (properties := suite.find("properties")) is None:
         suite.insert(0, properties := ElementTree.Element("properties"))
     for name, value in _suite_properties(review, tests_too):
         ElementTree.SubElement(properties, "property", name=name, value=value)
-    shown = suite.find("testcase/failure") is not None or suite.find("testcase/error") is not None
-    if review.troubles() and not shown:
+    if review.troubles():
+        require_failure(suite, review.verdict, printable(as_text(review)))
+    write_atomically(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+def require_failure(suite: ElementTree.Element, verdict: str, details: str = "") -> None:
+    """CI servers look only at the cases, so a bad night in which none failed gets a failing one."""
+    if suite.find("testcase/failure") is None and suite.find("testcase/error") is None:
         case = ElementTree.SubElement(suite, "testcase", classname="hil", name="verdict", time="0")
-        failure = ElementTree.SubElement(case, "failure", message=review.verdict)
-        failure.text = printable(as_text(review))
+        ElementTree.SubElement(case, "failure", message=verdict).text = details
         for counter in ("tests", "failures"):
             suite.set(counter, str(int(suite.get(counter, "0")) + 1))
-    write_atomically(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 
 def _suite_properties(review: Review, tests_too: bool) -> Iterator[tuple[str, str]]:
     run, results = review.run, [entry.result for entry in review.entries]
     yield from {"hil.board": run.board, "hil.run": run.uid, "hil.commit": run.commit}.items()
     yield "hil.verdict", review.verdict
+    if weak := {result.test for result in review.checked_less()}:
+        yield "hil.tests_checked_less", str(len(weak))
     versions: dict[str, set[str]] = {}
     for result in results:
         for name, version in result.origin.versions.items():

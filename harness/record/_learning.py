@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -13,14 +12,11 @@ from itertools import pairwise
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._history import History, Point
-from harness.record._matching import split_name
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, assumed_noise, is_exact, noise_between
 from harness.record._reference import BaselineEntry, reference_of
 from harness.record._result import SOUND_STATUSES, Result, RunRecord
 
 _RUNS_FOR_NOISE = 30
-_RUNS_TO_LOOK_BACK = 1000
-_TRIES_FOR_A_SOUND_RESULT = 7
 # Changes of code may be all that the counts show, so they can raise the assumed noise only so far.
 _MOST_NOISE_ACROSS_CHANGES = 2
 
@@ -34,52 +30,29 @@ def is_chosen(name: str, patterns: Sequence[str]) -> bool:
 
 def baseline_of(history: History, run: RunRecord, tests: Sequence[str] = ()) -> Baseline:
     """The sound results of `run`, or those among them that match a pattern in `tests`."""
-    results = _sound([entry.result for entry in history.entries(run)])
+    results = sound_results([entry.result for entry in history.entries(run)])
     for pattern in tests:
         if not any(is_chosen(result.name, [pattern]) for result in results):
             raise BenchFault(
                 f"No test that passed in {run.label} matches {pattern!r}.",
                 hint=f"`et-hil history --run {run.number}` lists its tests.",
             )
-    runs = history.runs_up_to(run, _RUNS_FOR_NOISE)
-    references = _references([(result, run) for result in results], history.series(runs))
+    runs = [*history.runs_before(run), run]
+    references = references_from(history, runs, [(result, run) for result in results])
     return Baseline({name: each for name, each in references.items() if is_chosen(name, tests)})
 
 
 def baseline_from(results: Sequence[Result]) -> Baseline:
     """The sound ones among results that are in no history."""
     nowhere = RunRecord("", "", "")
-    return Baseline(_references([(result, nowhere) for result in _sound(results)], {}))
+    return Baseline(_references([(result, nowhere) for result in sound_results(results)], {}))
 
 
-def recent_baseline(history: History, run: RunRecord) -> Baseline:
-    """Each test's last sound result before `run`. A night looks to earlier nights first."""
-    earlier = [each for each in history.runs_up_to(run, _RUNS_TO_LOOK_BACK) if each.uid != run.uid]
-    if run.is_night:
-        earlier.sort(key=lambda each: each.is_night)
-    tries: Counter[str] = Counter()
-    done: set[str] = set()
-    settled: set[str] = set()
-    found: list[tuple[Result, RunRecord]] = []
-    for other in reversed(earlier):
-        by_test: dict[str, list[Result]] = {}
-        for name in sorted(history.names(other) - done, key=split_name):
-            for result, _ in history.entries(other, name):
-                if result.test in settled:
-                    done.add(name)
-                else:
-                    by_test.setdefault(result.test, []).append(result)
-        for test, results in by_test.items():
-            tries[test] += 1
-            sound = _sound(results)
-            found += [(result, other) for result in sound]
-            # That a test is unsupported is news only on the first night.
-            given_up = results[0].status == "unsupported"
-            if sound or given_up or tries[test] == _TRIES_FOR_A_SOUND_RESULT:
-                settled.add(test)
-                done.update(result.name for result in results)
-    runs = [each for each in earlier if each.is_night == earlier[-1].is_night]
-    return Baseline(_references(found, history.series(runs[-_RUNS_FOR_NOISE:])))
+def references_from(
+    history: History, runs: Sequence[RunRecord], found: Sequence[tuple[Result, RunRecord]]
+) -> dict[str, BaselineEntry]:
+    """Of results, each with its run. Their noise is learnt from the last of `runs`."""
+    return _references(found, history.series(runs[-_RUNS_FOR_NOISE:]))
 
 
 def _references(
@@ -104,7 +77,7 @@ def _references(
     }
 
 
-def _sound(results: Sequence[Result]) -> list[Result]:
+def sound_results(results: Sequence[Result]) -> list[Result]:
     """Those fit for a baseline. A test that passed only on a second attempt is not."""
     unsound = {result.test for result in results if result.status not in SOUND_STATUSES}
     return [

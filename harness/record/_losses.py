@@ -9,8 +9,7 @@ from harness.record._baseline import Baseline
 from harness.record._history import History
 from harness.record._reference import BaselineEntry, reference_of
 from harness.record._result import BAD_STATUSES, SOUND_STATUSES, Result, RunRecord
-
-_RUNS_TO_LOOK_BACK = 1000
+from harness.record._standing import earlier_nights
 
 
 def vanished(
@@ -18,17 +17,19 @@ def vanished(
     run: RunRecord,
     results: Iterable[Result],
     deselected: Collection[str] | None = None,
+    usual: Collection[str] = (),
 ) -> tuple[str, ...]:
     """The baseline's results that the run would have had, were they still there.
 
     Only pytest knows which tests were `deselected`. Later, any of a narrowed run may have been.
+    Nothing excuses the `usual` results.
     """
     results, selection = list(results), run.selection
     ran = {result.test for result in results}
 
     def was_selected(name: str) -> bool:
         test = baseline.test_of(name)
-        if selection is None or name in run.vanished:
+        if selection is None or name in run.vanished or name in usual:
             return True
         if selection.flows and baseline.tests[name].flow not in selection.flows:
             return False
@@ -38,9 +39,26 @@ def vanished(
     return tuple(filter(was_selected, baseline.unmatched(results)))
 
 
+def usual_results(history: History, run: RunRecord) -> set[str]:
+    """Those that nights had with this very selection, which therefore does not leave them out."""
+    usual: set[str] = set()
+    given_up: set[str] = set()
+    tonight = run.selection
+    if tonight is None or not tonight.paths:
+        return usual
+    for night in earlier_nights(history, run):
+        given_up.update(night.accepted)
+        chosen = night.selection and replace(night.selection, narrowed=tonight.narrowed)
+        if chosen and (chosen, chosen.options) == (tonight, tonight.options):
+            usual |= history.names(night, SOUND_STATUSES) - given_up
+            if night.exit_status == 0:
+                break
+    return usual
+
+
 def vanished_since_last(history: History, run: RunRecord, names: Iterable[str]) -> tuple[str, ...]:
     """Those of `names` that the run before still had, so that each is news only once."""
-    earlier = history.runs_up_to(run, 2)[:-1]
+    earlier = history.runs_before(run)[-1:]
     return tuple(sorted(history.names(earlier[0]).intersection(names))) if earlier else ()
 
 
@@ -54,13 +72,13 @@ def lost_since_whole_night(
 ) -> tuple[str, ...]:
     """What nights had and `run` lacks, but for the `reported` results, which are news already."""
     kept = [r for r in results if _is_right(r) or r.status in BAD_STATUSES or r in reported]
-    return vanished(_expected(history, run), run, kept, deselected)
+    return vanished(_expected(history, run), run, kept, deselected, usual_results(history, run))
 
 
 def accept_losses(history: History, run: RunRecord) -> tuple[str, ...]:
     """Later nights will not miss what this one lacks. Returns those results' names."""
     lost = lost_since_whole_night(history, run, (each.result for each in history.entries(run)))
-    history.save_run(replace(run, accepted=lost))
+    history.save_run(replace(history.find(run.uid), accepted=lost))
     return lost
 
 
@@ -73,12 +91,11 @@ def _expected(history: History, run: RunRecord) -> Baseline:
 
     A night that was red or partial may itself lack results, so it cannot stand for that one.
     """
-    earlier = history.runs_up_to(run, _RUNS_TO_LOOK_BACK)
     expected: dict[str, BaselineEntry] = {}
     found: set[str] = set()
     lost: set[str] = set()
     settled: set[str] = set()
-    for night in reversed([each for each in earlier if each.is_night and each.uid != run.uid]):
+    for night in earlier_nights(history, run):
         new = history.names(night, SOUND_STATUSES) - settled
         results = [result for name in sorted(new) for result, _ in history.entries(night, name)]
         for result in results:

@@ -99,6 +99,7 @@ def observe(
         cause=verdict.cause and _printable(verdict.cause),
         replay=printable(verdict.replay),
         unchecked=verdict.unchecked,
+        warnings=tuple(map(printable, verdict.warnings)),
     )
 
 

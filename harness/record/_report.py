@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import statistics
 from collections import Counter
@@ -14,15 +13,13 @@ from typing import Any
 from harness import _text
 from harness._metrics import METRICS, TICKS
 from harness._page import render_page
-from harness._system import collecting_later, write_atomically
-from harness.errors import BenchFault
-from harness.record._baseline import Baseline
+from harness._system import collecting_later
 from harness.record._describe import advice, first_line, headline
 from harness.record._growth import figures_of
 from harness.record._history import Entry, History
 from harness.record._report_data import commands, result_data
-from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit
-from harness.record._review import Review, review, review_of
+from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit, shown_status
+from harness.record._review import Review
 from harness.record._trends import Trend, trends_of
 
 NIGHTS = 365
@@ -31,43 +28,9 @@ _MOST_TRENDS = 200
 _MOST_CARDS = 100
 
 
-def write_report(
-    path: str | os.PathLike[str],
-    history: History,
-    run: RunRecord,
-    *,
-    baseline: Baseline | None = None,
-    nights: int = NIGHTS,
-    baseline_file: str = "",
-) -> Review:
-    """Sets `run` against `baseline`; or else the one it was gated on; or else last results."""
-    path = Path(path).expanduser()
-    if baseline is None:
-        found = review_of(history, run)
-    else:
-        found = review(history, run, baseline, baseline_file=baseline_file)
+def report_page(history: History, found: Review, nights: int = NIGHTS) -> bytes:
     with collecting_later():
-        page = _page(history, found, history.runs_up_to(run, nights)).encode()
-    try:
-        _refuse_other_files(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, page)
-    except OSError as error:
-        raise BenchFault(
-            f"The report {path} cannot be written: {error.strerror}.",
-            hint="Name a file in a folder you can write to.",
-        ) from error
-    return found
-
-
-def _refuse_other_files(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm") and path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if not file.read(15).startswith(b"<!doctype html>"):
-                raise BenchFault(
-                    f"{path} exists and is no report, so it was left as it is.",
-                    hint="Give the report a name that ends in .html.",
-                )
+        return _page(history, found, history.runs_up_to(found.run, nights)).encode()
 
 
 def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
@@ -98,6 +61,7 @@ def _page(history: History, found: Review, runs: list[RunRecord]) -> str:
         "commit": short_commit,
         "first_line": first_line,
         "figures": figures_of,
+        "shown_status": shown_status,
         "commands": lambda entry: list(commands(Entry(*entry), found.run)),
         "row": lambda result: rows[id(result)],
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
@@ -21,6 +21,8 @@ BAD_STATUSES: tuple[Status, ...] = ("regressed", "failed", "bench fault")
 SOUND_STATUSES: tuple[Status, ...] = ("passed", "regressed")
 # Stands where a test's file does, in the names of the results of `et-hil bench`.
 BENCHMARKS = "et-hil bench"
+# Follows "passed" wherever a result with caveats is shown.
+CHECKED_LESS = "checked less"
 
 
 class Conditions(NamedTuple):
@@ -118,6 +120,14 @@ class Result:
     """Those that the program needs, each with its bytes in flash, or 0 if that is not known."""
     unchecked: tuple[str, ...] = ()
     """The links whose reference could not be computed, so that a pass proves less."""
+    warnings: tuple[str, ...] = ()
+    """Why wrong code could have passed too, such as a reference that is constant."""
+
+    @property
+    def caveats(self) -> list[str]:
+        """Why its pass proves less than others."""
+        unchecked = [f"not checked: {', '.join(self.unchecked)}"] if self.unchecked else []
+        return [*unchecked, *self.warnings]
 
     @property
     def name(self) -> str:
@@ -160,6 +170,8 @@ class Selection:
     narrowed: bool = False
     """Whether single tests were left out too, as by -k."""
     ignored_patterns: tuple[str, ...] = ()
+    options: tuple[str, ...] = field(default=(), compare=False)
+    """The words of the command line that may have left single tests out."""
 
     @property
     def is_everything(self) -> bool:
@@ -175,6 +187,22 @@ class Selection:
             and not any(map(file.is_relative_to, self.ignored))
             and not any(fnmatch(at, pattern) for at in places for pattern in self.ignored_patterns)
         )
+
+
+class Acceptance(NamedTuple):
+    """Results whose figures the user has accepted."""
+
+    run: str
+    """The `uid` of theirs."""
+    names: tuple[str, ...]
+
+
+class BoardOfNight(NamedTuple):
+    name: str
+    """As the command line has it."""
+    run: str
+    """The `uid` of its run, if it has one."""
+    troubles: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -219,6 +247,15 @@ class RunRecord:
     """Whether something ended pytest before its last test, whatever the exit status."""
     other_failures: int = 0
     """Of collection, and of tests that use nothing of the harness."""
+    is_night: bool = False
+    night: tuple[BoardOfNight, ...] = ()
+    """All boards of its `et-hil nightly`, if that had several."""
+    acceptances: tuple[Acceptance, ...] = ()
+    """Those that the user made while this was the board's latest run."""
+    setup: str = ""
+    """The options that choose the bench and the placement."""
+    repeats_setup: bool = False
+    """Whether an earlier night had its setup, so that nothing excuses other conditions."""
 
     @property
     def is_plain(self) -> bool:
@@ -226,13 +263,15 @@ class RunRecord:
         return not (self.baseline or self.gated_on_history or self.is_night)
 
     @property
-    def is_night(self) -> bool:
-        return "--require-board" in self.arguments
-
-    @property
     def label(self) -> str:
         commit = f", commit {short_commit(self.commit)}" if self.commit else ""
         return f"run {self.number} ({self.started[:16].replace('T', ' ')} UTC{commit})"
+
+
+def shown_status(status: Status, results: Iterable[Result]) -> str:
+    if status == "passed" and any(result.caveats for result in results):
+        return f"{status}, {CHECKED_LESS}"
+    return status
 
 
 def short_commit(commit: str) -> str:
@@ -262,6 +301,12 @@ def run_from_plain(plain: Mapping[str, Any]) -> RunRecord:
     values = with_tuples({key: plain[key] for key in plain.keys() & RunRecord.__annotations__})
     if "selection" in values:
         values["selection"] = Selection(**with_tuples(values["selection"]))
+    values["night"] = tuple(BoardOfNight(*b[:2], tuple(b[2])) for b in plain.get("night", ()))
+    values["acceptances"] = tuple(
+        Acceptance(uid, tuple(names)) for uid, names in plain.get("acceptances", ())
+    )
+    # Up to version 3 of the database, only the arguments tell.
+    values.setdefault("is_night", "--require-board" in plain.get("arguments", ""))
     return RunRecord(**values)
 
 

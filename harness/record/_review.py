@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,13 +13,15 @@ from harness.errors import Cause
 from harness.record._baseline import Baseline
 from harness.record._gate import Comparison, GateOutcome
 from harness.record._history import Entry, History
-from harness.record._learning import baseline_of, recent_baseline
+from harness.record._learning import baseline_of
 from harness.record._losses import vanished, vanished_since_last
 from harness.record._noise import is_exact
 from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
+from harness.record._standing import standing_baseline
 
 _INTERRUPTED = 2
 _RECENT = "each test's last sound result"
+_STANDING = "the references from earlier runs"
 _WORST_FIRST: tuple[Status, ...] = (
     *("bench fault", "failed", "regressed", "unsupported", "expected to fail", "skipped", "passed"),
 )
@@ -55,6 +57,8 @@ class Review:
     results_folder: str = ""
     explains_exit: bool = False
     """Whether only another gate made pytest fail, so that its exit status is no trouble here."""
+    is_alone: bool = False
+    """Whether the user asked about its board only, and not about its whole night."""
 
     def changes(self, outcome: GateOutcome) -> list[Change]:
         """The largest change of count first."""
@@ -130,8 +134,17 @@ class Review:
             if comparison.reference
             and self.statuses[result.test] not in BAD_STATUSES
             and not result.count_is_invalid
-            and (self.strict or result.status == "unsupported")
+            and (
+                self.strict
+                or result.status == "unsupported"
+                or (self.run.repeats_setup and Entry(result, comparison).has_other_conditions)
+            )
         ]
+
+    def checked_less(self) -> list[Result]:
+        """The results with caveats, of tests that passed."""
+        results = (result for result, _ in self.entries)
+        return [each for each in results if each.caveats and self.statuses[each.test] == "passed"]
 
     def undefined(self) -> list[Result]:
         """Results with a figure that is no number, and that are not bad in any other way."""
@@ -160,7 +173,7 @@ class Review:
         return self.run.needs_results and not any(result.conditions for result, _ in self.entries)
 
     def troubles(self) -> list[str]:
-        """The verdict: why the run was not a good one, the worst first; nothing if it was."""
+        """Why the run was not a good one, the worst first; nothing if it was."""
         run, tally, escaped = self.run, self.tally, self.escaped()
         unsupported = sum(result.status == "unsupported" for result, _ in escaped)
         gated = self.strict and bool(self.against)
@@ -192,15 +205,39 @@ class Review:
             troubles.append(f"pytest ended with exit status {run.exit_status}")
         return troubles
 
+    def troubles_by_board(self) -> dict[str, Sequence[str]]:
+        """Its own, and those of the other boards of its night."""
+        run = self.run
+        found = {b.name: self.troubles() if b.run == run.uid else b.troubles for b in run.night}
+        if self.is_alone:
+            found = {b.name: found[b.name] for b in run.night if b.run == run.uid}
+        return found or {run.board: self.troubles()}
+
+    @property
+    def is_good(self) -> bool:
+        return not any(self.troubles_by_board().values())
+
     @property
     def verdict(self) -> str:
-        troubles, noun = self.troubles(), "night" if self.run.is_night else "run"
-        return f"Not a good {noun}: {', '.join(troubles)}" if troubles else f"A good {noun}"
+        noun = "night" if self.run.is_night else "run"
+        return verdict_on(self.troubles_by_board(), noun, naming_boards=bool(self.run.night))
+
+
+def verdict_on(troubles: Mapping[str, Sequence[str]], noun: str, *, naming_boards: bool) -> str:
+    """`troubles` are by board."""
+    bad = {board: ", ".join(own) for board, own in troubles.items() if own}
+    if not naming_boards:
+        return f"Not a good {noun}: {''.join(bad.values())}" if bad else f"A good {noun}"
+    if bad:
+        return f"Not a good {noun}: " + "; ".join(f"on {b}, {own}" for b, own in bad.items())
+    return f"A good {noun} on {' and '.join(troubles)}"
 
 
 def review_as_recorded(history: History, run: RunRecord) -> Review:
     """With what the gate said at the time, if there was one."""
-    against = f"the baseline {run.baseline}" if run.baseline else _RECENT * run.gated_on_history
+    against = _STANDING if run.gated_on_history else ""
+    if run.baseline:
+        against = f"the baseline {run.baseline}"
     entries, has_file = tuple(history.entries(run)), bool(run.baseline)
     return Review(
         run,
@@ -215,11 +252,12 @@ def review_as_recorded(history: History, run: RunRecord) -> Review:
 
 
 def review_of(history: History, run: RunRecord, *, gate_native: bool = False) -> Review:
-    """As it was gated; or else, or to gate native times too, against each test's last result."""
-    gated = (run.baseline or run.gated_on_history) and not gate_native
-    if gated or not (recent := recent_baseline(history, run)).tests:
+    """As it was gated; or else, or to gate native times too, against earlier runs."""
+    gated = not run.is_plain and not gate_native
+    if gated or not (recent := standing_baseline(history, run)).tests:
         return review_as_recorded(history, run)
-    found = review(history, run, recent, against=_RECENT, gate_native=gate_native)
+    against = _RECENT if run.is_plain else _STANDING
+    found = review(history, run, recent, against=against, gate_native=gate_native)
     gone = run.vanished if run.held_to_nights else vanished_since_last(history, run, found.vanished)
     return replace(found, vanished=gone, strict=False, is_against_baseline=False)
 

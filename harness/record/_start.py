@@ -14,9 +14,10 @@ from pathlib import Path
 from harness._text import printable
 from harness.record._baseline import Baseline
 from harness.record._history import History
-from harness.record._losses import lost_since_whole_night, vanished
+from harness.record._losses import lost_since_whole_night, usual_results, vanished
 from harness.record._result import RunRecord
 from harness.record._review import Review, review_as_recorded
+from harness.record._standing import earlier_nights
 
 _GIT_SECONDS = 20
 
@@ -50,10 +51,14 @@ def finish_run(
     `baseline` is what the run was gated on, if it got as far as its last test.
     """
     run = replace(run, finished=now(), exit_status=exit_status)
+    if run.gated_on_history:
+        setups = {night.setup for night in earlier_nights(history, run)}
+        run = replace(run, repeats_setup=run.setup in setups - {""})
     found = review_as_recorded(history, run)
     results = [entry.result for entry in found.entries]
     if baseline and run.baseline:
-        found = replace(found, vanished=vanished(baseline, run, results, deselected))
+        usual = usual_results(history, run)
+        found = replace(found, vanished=vanished(baseline, run, results, deselected, usual))
     elif baseline:
         run, reported = replace(run, held_to_nights=True), [each.result for each in found.escaped()]
         gone = lost_since_whole_night(history, run, results, deselected, reported=reported)
@@ -83,4 +88,4 @@ def commit_of(project: Path) -> str:
     if not commit.isalnum():
         return ""
     dirty = any(not line.startswith(b"#") for line in status)
-    return commit.decode() + "-dirty" * dirty
+    return f"{commit.decode()}-dirty" if dirty else commit.decode()

@@ -10,7 +10,14 @@ from typing import Literal, TypeAlias, get_args
 from harness._text import counted, error_text, format_table, one_line, size
 from harness.record._describe import advice, as_text, cause_lines, first_line
 from harness.record._gate import INVALID_COUNT
-from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
+from harness.record._result import (
+    BAD_STATUSES,
+    CHECKED_LESS,
+    Result,
+    RunRecord,
+    Status,
+    shown_status,
+)
 from harness.record._review import Review
 
 Tone: TypeAlias = Literal["", "bold", "red", "yellow", "green"]
@@ -91,13 +98,14 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
             count = f"{last.count:,} {last.conditions.unit}"
     unchecked = " or ".join(dict.fromkeys(link for result in group for link in result.unchecked))
     causes = [*(result.cause_text for result in group), unchecked and f"not checked: {unchecked}"]
+    causes += ["weak reference" for result in group if result.warnings]
     share = last.metrics.get("accelerated")
     unjudged = last.status == "passed" and last.conditions and worst.error is None
     return (
         name,
         last.model[:_WIDEST_NAME] + (f" (x{len(group)})" if len(group) > 1 else ""),
         last.flow,
-        f"{status}, checked less" if unchecked else status,
+        shown_status(status, group),
         "not compared" if unjudged else error_text(worst.error, worst.error_unit),
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
@@ -131,6 +139,8 @@ def _tally(review: Review) -> str:
     kinds = Counter(result.cause.kind for result, _ in review.tests("failed") if result.cause)
     if "regressed" in parts and review.outcomes["regressed"] != statuses["regressed"]:
         parts["regressed"] += f" (in {counted(review.outcomes['regressed'], 'result')})"
+    if weak := {result.test for result in review.checked_less()}:
+        parts["passed"] += f" ({len(weak):,} {CHECKED_LESS})"
     if kinds:
         parts["failed"] += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
     return f"Verdicts: {', '.join(parts.values())}, {counted(faults, 'bench fault')}"

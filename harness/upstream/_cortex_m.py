@@ -48,6 +48,7 @@ def _run(runner: Runner, stage: Any, inputs: Any) -> tuple[Any, ...]:
 
     target = stage.build_dir_suffix.removeprefix("_")
     if runner.cpu not in ("host", target):
+        runner.lowered_for_another = True
         pytest.skip(f"the test lowers for {target}, and the board is a {runner.cpu}")
     program = read_program(stage.executorch_program_manager.buffer, runner.model_name)
     (run,) = runner.on_board(program, [tuple(tree_leaves(inputs))])

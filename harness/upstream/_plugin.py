@@ -19,6 +19,8 @@ _CPU = pytest.StashKey[str]()
 _RUNNER = pytest.StashKey[Runner]()
 # An attribute of a report, which pytest-xdist carries from a worker.
 _REACHED_BOARD = "hil_reached_board"
+# Another, which tells the recorder that a skipped test was one for a board.
+_WANTED_BOARD = "hil_wanted_board"
 # A property of each test of OpInfo: how many of its samples ended in which way.
 SAMPLE_OUTCOMES = "opinfo_samples"
 FEW_SAMPLES = 3
@@ -84,6 +86,7 @@ def pytest_runtest_makereport(
     report = yield
     if call.when == "call" and (runner := item.stash.get(_RUNNER, None)):
         setattr(report, _REACHED_BOARD, runner.reached_board)
+        setattr(report, _WANTED_BOARD, runner.lowered_for_another)
         del item.stash[_RUNNER]
     return report
 

@@ -17,7 +17,7 @@ class Runner:
     def __init__(self, request: pytest.FixtureRequest, cpu: str) -> None:
         self.cpu = cpu
         self.model_name: str = request.node.originalname.removeprefix("test_")
-        self.reached_board = False
+        self.reached_board = self.lowered_for_another = False
         self.bench_fault: BenchFault | None = None
         self._request = request
 

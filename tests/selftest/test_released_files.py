@@ -1,4 +1,7 @@
-"""Files that the second release wrote. Only their paths and the name of the host were changed."""
+"""Files that the second and third releases wrote.
+
+Only their paths and the name of the host were changed.
+"""
 
 import json
 import shutil
@@ -14,14 +17,15 @@ import torch
 from harness import Mismatch, ModelFailure, bench
 from harness.bisect import find_culprit
 from harness.cli import main
-from harness.record import History, read_baseline, review, write_baseline, write_report
+from harness.record import History, read_baseline, review, standing_baseline, write_baseline
 from harness.run import open_board
 from harness.verdict import dump_tensors, replay
 from tests.support.commits import MadeUpTester, behaving, make_repository
 from tests.support.labs import faulty_lab
-from tests.support.nights import record
+from tests.support.nights import record, write_report
 
 FILES = Path(__file__).with_name("released") / "second"
+THIRD = FILES.with_name("third")
 
 
 def net():
@@ -51,7 +55,7 @@ def test_its_history_reads_unchanged_and_is_whole_after_a_writer_migrates_it(res
     assert entries[2].result.replay.startswith("et-hil replay /project/hil-results/failures/")
     assert content(write=True) == read
     with closing(sqlite3.connect(results / "results.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        assert database.execute("PRAGMA user_version").fetchone() == (4,)
     with History(results) as history:
         assert write_report(results / "report.html", history, night).troubles() == ["2 failures"]
 
@@ -66,7 +70,25 @@ def test_its_baseline_keeps_its_verdicts_and_its_text(results):
         with History(results) as history:
             assert review(history, run, baseline).troubles() == troubles
     write_baseline(results / "again.toml", baseline)
-    assert (results / "again.toml").read_text() == (FILES / "baseline.toml").read_text()
+    again, released = (f.read_text() for f in (results / "again.toml", FILES / "baseline.toml"))
+    assert again.splitlines()[2:] == released.splitlines()[2:]
+
+
+def test_a_regression_that_the_third_found_is_still_red_after_the_upgrade(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "results.sqlite")) as database:
+        database.executescript((THIRD / "results.sql").read_text())
+    file = shutil.copy(THIRD / "baseline.toml", tmp_path)
+    with History(tmp_path) as history:
+        read = [(run, list(history.entries(run))) for run in history.runs()]
+    (good, _), (bad, [(grown, _)]) = read
+    assert (good.is_night, good.troubles, bad.troubles) == (True, (), ("1 regression",))
+    with History(tmp_path, write=True) as history:
+        assert [(run, list(history.entries(run))) for run in history.runs()] == read
+        for baseline in (read_baseline(file), standing_baseline(history, replace(bad, uid="next"))):
+            assert baseline.compare(grown).outcome == "regressed"
+    write_baseline(file, read_baseline(file))
+    again, released = (Path(each).read_text() for each in (file, THIRD / "baseline.toml"))
+    assert again.splitlines()[2:] == released.splitlines()[2:] and "\nversion = 3\n" in again
 
 
 def test_its_failure_folders_replay_and_its_dump_is_replaced(sound, tmp_path):
@@ -113,10 +135,11 @@ def test_what_reads_the_json_of_size_and_evaluate_finds_its_keys(tmp_path, monke
         assert_same_keys(Path("now.json"), FILES / f"{command}.json")
 
 
-def test_a_search_that_it_left_unfinished_goes_on(tmp_path):
+@pytest.mark.parametrize("files", [FILES, THIRD], ids=["second", "third"])
+def test_a_search_that_it_left_unfinished_goes_on(tmp_path, files):
     commits = make_repository(tmp_path, 8, lambda n: behaving(wrong=n >= 5))
     (work := tmp_path / ".git/et-hil-bisect").mkdir()
-    shutil.copy(FILES / "progress.json", work)
+    shutil.copy(files / "progress.json", work)
     tester = MadeUpTester(tmp_path)
     assert find_culprit(tmp_path, "HEAD~7", "HEAD", tester).commits == (commits[5],)
     assert {0, 7}.isdisjoint(tester.built), "both ends were known"

@@ -15,6 +15,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
+    known_bugs.entries()  # A damaged file stops the run at once.
 
 
 def pytest_ignore_collect(collection_path, config):

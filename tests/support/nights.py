@@ -4,7 +4,17 @@ import uuid
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from harness.record import Conditions, Entry, History, Operator, Origin, Result, RunRecord
+from harness.record import (
+    Conditions,
+    Entry,
+    History,
+    Operator,
+    Origin,
+    Result,
+    RunRecord,
+    report_page,
+    review_of,
+)
 
 EMULATOR = Conditions("qemu-m33", "instructions", 0, "pools in RAM")
 SILICON = Conditions("rt700", "cycles", 325_000_000, "pools in RAM")
@@ -44,10 +54,16 @@ def record(folder, *nights, board="qemu-m33", first_day=0, baseline=None, **chan
             run = RunRecord(uuid.uuid4().hex, started, board, commit=f"c{day:03d}".ljust(40, "e"))
             ending = {"finished": started, "exit_status": int(red)} | changes
             run = history.save_run(
-                replace(run, baseline="baseline.toml" * bool(baseline), **ending)
+                replace(run, baseline="baseline.toml" if baseline else "", **ending)
             )
             history.add(
                 run,
                 [Entry(r, baseline and baseline.compare(r, commit=run.commit)) for r in results],
             )
     return run
+
+
+def write_report(path, history, run):
+    found = review_of(history, run)
+    path.write_bytes(report_page(history, found))
+    return found

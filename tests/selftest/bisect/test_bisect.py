@@ -1,3 +1,4 @@
+import random
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from harness.cli import main
 from harness.program import compile_model
 from harness.record import Result
 from tests.support.commits import MadeUpTester, behaving, git, make_repository
+from tests.support.nights import result
 from tests.support.projects import ET_HIL, environment, run
 
 
@@ -66,6 +68,21 @@ def test_no_commit_is_blamed_where_nothing_is_worse(tmp_path, noise):
     assert (numbers, "none is worse" in found.text) == ([], True)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_failure_that_comes_and_goes_blames_no_commit(tmp_path, seed):
+    commits = make_repository(tmp_path, 16, lambda n: behaving(wrong=n >= 3))
+    chance = random.Random(seed)
+
+    class Unsteady(MadeUpTester):
+        def run(self, logs):
+            found = super().run(logs)
+            return found if self.runs == 1 or chance.random() < 0.5 else [result()]
+
+    found = find_culprit(tmp_path, commits[0], "main", Unsteady(tmp_path))
+    assert found.commits == () and "both passed and failed" in found.text
+    assert_untouched(tmp_path)
+
+
 def test_commits_that_cannot_be_tested_are_named_as_suspects(tmp_path):
     numbers, *_ = search(
         tmp_path, lambda n: {"unbuildable": n == 9, "dead": n == 10, "wrong": n > 9}
@@ -75,7 +92,7 @@ def test_commits_that_cannot_be_tested_are_named_as_suspects(tmp_path):
 
 def test_a_bench_fault_is_retried_and_a_dead_bench_stops_the_search_until_it_is_mended(tmp_path):
     commits = make_repository(tmp_path, 64, lambda n: behaving(wrong=n >= 20))
-    faults = iter([True, False, False, True, True, False, *[True] * 9])
+    faults = iter([True, *[False] * 6, True, True, *[False] * 3, *[True] * 9])
 
     class Flaky(MadeUpTester):
         def run(self, logs):

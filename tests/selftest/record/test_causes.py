@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.errors import Cause
-from harness.record import History, Result, as_markdown, review_of, summary_lines, write_report
-from tests.support.nights import HOSTILE, record, result
+from harness.record import History, Result, as_markdown, review_of, summary_lines
+from tests.support.nights import HOSTILE, record, result, write_report
 
 
 def failed(test, **cause):

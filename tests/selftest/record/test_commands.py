@@ -132,7 +132,21 @@ def test_merge_checks_every_source_before_it_writes(et_hil):
     assert len(et_hil("history").splitlines()) == 4
 
 
-def test_a_report_never_replaces_the_database(et_hil):
+def test_a_report_replaces_only_a_report_that_nobody_has_edited(et_hil):
     record(RESULTS, [result()])
-    assert "is no report" in et_hil("report", "--out", f"{RESULTS}/results.sqlite", status=2)
-    assert "A good run" in et_hil("report")
+    Path("index.html").write_text("mine")
+    for file in (f"{RESULTS}/results.sqlite", "index.html"):
+        assert "Nothing was replaced" in et_hil("report", "--out", file, status=2)
+    assert Path("index.html").read_text() == "mine"
+    et_hil("report")
+    record(RESULTS, [result()])
+    assert ".orig" not in et_hil("report")
+    Path(RESULTS, "report.html").write_text("edited")
+    assert "is now hil-results/report.html.orig" in et_hil("report")
+    assert Path(RESULTS, "report.html.orig").read_text() == "edited"
+
+
+def test_the_doctor_refuses_a_file_of_the_users_before_it_begins(et_hil):
+    Path("notes.txt").write_text("mine")
+    said = et_hil("doctor", "--board", "native", "--out", "notes.txt", status=2)
+    assert said.startswith("et-hil: ") and Path("notes.txt").read_text() == "mine"

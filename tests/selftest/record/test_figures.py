@@ -11,9 +11,8 @@ from harness.record import (
     observe,
     review_of,
     summary_lines,
-    write_report,
 )
-from tests.support.nights import EMULATOR, SILICON, record, result
+from tests.support.nights import EMULATOR, SILICON, record, result, write_report
 
 
 def shown(folder):

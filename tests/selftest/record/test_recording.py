@@ -266,8 +266,12 @@ def test_a_night_without_a_baseline_is_gated_on_the_last_one_and_uses_the_cores(
     project.nightly(status=0)
     project.write("def test(board): run(board, 800)")
     output = project.nightly(status=1, workers=())
-    assert "Worse than its last result" in output
+    assert "Worse than in earlier runs" in output
     assert (f"{_workers()} workers" in output) == (_workers() > 1)
+    (project.folder / "pytest.ini").write_text("[pytest]\naddopts = --require-board")
+    assert "Not a good night: 1 regression" in project.pytest(status=1)
+    project.accept()
+    project.nightly("--hil-cache", "test_it.py", status=0)
 
 
 LOSING = """
@@ -302,6 +306,27 @@ def test_only_the_command_line_excuses_a_result_that_is_missing(project, monkeyp
     assert "Not a good run: 7 results vanished" in project.pytest("--baseline=b.toml", status=1)
 
 
+def test_an_option_excuses_only_the_tests_that_it_leaves_out(project):
+    project.write(LOSING)
+    (project.folder / "conftest.py").write_text(
+        textwrap.dedent("""
+            import os
+
+            def pytest_addoption(parser):
+                parser.addoption("--tier")
+
+            def pytest_collection_modifyitems(config, items):
+                if config.option.tier == "smoke" or "DROP" in os.environ:
+                    config.hook.pytest_deselected(items=[items.pop()])
+        """)
+    )
+    project.pytest("--require-board", "--tier", "all")
+    project.pytest("--require-board", "--tier", "smoke")
+    dropping = "env", "DROP=1", sys.executable, "-m", "pytest", "--require-board"
+    for arguments in (["-k", "test"], ["--tier", "all"]):
+        assert "1 result vanished" in project.run(*dropping, *arguments, status=1)
+
+
 def test_a_night_that_pytest_exit_ends_is_red(project, monkeypatch):
     project.write(LOSING)
     monkeypatch.setenv("LOSS", "exit")
@@ -327,6 +352,16 @@ def test_a_night_on_two_boards_keeps_the_files_of_both_and_has_one_verdict(proje
         "small": "1",
         "large": "0",
     }
+
+    results = "--results", str(project.results)
+    for command in (["compare"], ["compare", "--markdown"], ["compare", "latest"]):
+        assert main([*command, *results]) == 1
+        assert "on small, no test reached a board, 1 failure" in capsys.readouterr().out
+    assert main(["report", *results]) == 0 and verdict in capsys.readouterr().out
+
+    project.nightly(*boards, "--results", "on-{board}", status=1)
+    assert main(["compare", "--results", str(project.folder / "on-large")]) == 1
+    assert verdict in (project.folder / "on-large/summary.md").read_text()
 
     assert "a pytest run has one board" in project.pytest(*boards, status=4)
     assert main(["nightly", "--", *boards, "--baseline=b.toml"]) == 2
@@ -471,7 +506,8 @@ def test_a_night_that_is_killed_keeps_what_it_had_and_still_reports(project):
     assert "the run was killed" in project.nightly(status=1)
 
     assert "missing.toml cannot be read" in project.nightly("--baseline=missing.toml", status=4)
-    assert not (project.results / "report.html").exists()
+    assert "pytest was stopped early" in (project.results / "report.html").read_text()
+    assert "pytest was stopped early" in (project.results / "junit.xml").read_text()
 
 
 def test_a_night_in_the_background_stops_on_sigterm_and_still_reports(project):
@@ -499,8 +535,14 @@ def test_a_night_in_the_background_stops_on_sigterm_and_still_reports(project):
 
 def test_a_night_without_a_result_from_a_board_is_red_and_leaves_every_file(project):
     project.write("def test(): pass")
-    project.nightly("--results", "else where", status=1)
-    folder = project.folder / "else where"
+    (folder := project.folder / "else where").mkdir()
+    mine = ["boards", "junit.xml", "report.html", "summary.md"]
+    for name in mine:
+        (folder / name).write_text("mine")
+    for _ in range(2):
+        project.nightly("--results", "else where", status=1)
+    kept = {file.name: file.read_text() for file in folder.rglob("*.orig*")}
+    assert kept == {f"{name}.orig": "mine" for name in mine}
     assert "no test reached a board" in (folder / "summary.md").read_text()
     assert (folder / "junit.xml").exists() and (folder / "report.html").exists()
 

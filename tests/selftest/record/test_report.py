@@ -4,9 +4,9 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from harness.record import History, Operator, Result, baseline_of, write_report
+from harness.record import History, Operator, Result, baseline_of
 from tests.support.labs import faulty_lab
-from tests.support.nights import HOSTILE, SOFTMAX, record, result
+from tests.support.nights import HOSTILE, SOFTMAX, record, result, write_report
 from tests.support.projects import ET_HIL, PYTEST, run
 
 

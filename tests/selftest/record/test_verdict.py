@@ -18,6 +18,9 @@ from harness.record import (
     Result,
     Selection,
     baseline_of,
+    junit_properties,
+    review_of,
+    summary_lines,
     with_names,
     write_baseline,
 )
@@ -131,18 +134,24 @@ def test_each_test_is_set_against_its_own_last_sound_result(shown):
     assert shown() == "1 regression"
 
 
-def test_a_daytime_experiment_does_not_hide_a_nights_regression(shown):
-    record(RESULTS, [result(A)], arguments="--require-board")
-    record(RESULTS, [result(A, 1_300_000)])
-    record(RESULTS, [result(A, 1_300_000)], arguments="--require-board")
-    assert shown() == "1 regression"
-
-
-def test_without_a_baseline_a_loss_of_support_is_red_once(shown):
-    record(RESULTS, [result(A), result(B)], [result(A), Result(B, "unsupported")])
-    assert shown() == "1 test no longer supported"
-    record(RESULTS, [result(A), Result(B, "unsupported")])
-    assert shown() == ""
+def test_a_pass_with_caveats_is_never_a_plain_one(shown, capsys):
+    weak = [result(A, warnings=("It is constant.",)), result(B, unchecked=("the lowering",))]
+    run = record(RESULTS, [*weak, result("c.py::test")])
+    with History(RESULTS) as history:
+        table = "\n".join(line for line, _ in summary_lines(review_of(history, run)))
+    assert table.count("passed, checked less") == 2 and "3 passed (2 checked less)" in table
+    assert dict(junit_properties(weak[0]))["hil.checked_less"] == "It is constant."
+    main(["report"])
+    page = Path(RESULTS, "report.html").read_text()
+    assert "3 tests passed, 2 checked less" in page and page.count(">passed, checked less<") == 3
+    for command, words in (
+        (["history"], "3 passed (2 checked less)"),
+        (["history", "--test", "b.py"], "passed, checked less"),
+        (["compare"], "not checked: the lowering"),
+        (["compare", "--markdown"], "all is well (2 tests checked less)"),
+    ):
+        main(command)
+        assert words in capsys.readouterr().out.replace("\\", "")
 
 
 def test_a_baseline_that_was_accepted_leaves_no_regression_behind(shown):

@@ -165,5 +165,6 @@ def test_a_file_of_the_cortex_m_suite_runs_for_the_boards_cpu_and_no_other(tmp_p
     result = results["test_implementation_maximum[cortex-m33-tensor_small]"]
     assert result.conditions.unit == "instructions" and result.count
     assert result.delegated == ("cortex_m::maximum.out",)
-    _, _, results = run_upstream(tmp_path, *chosen, "--cortex-m-target=cortex-m55")
+    output, _, results = run_upstream(tmp_path, *chosen, "--cortex-m-target=cortex-m55")
+    assert "Not a good run: no test reached a board" in output
     assert [(each.status, each.count) for each in results.values()] == [("skipped", None)]
