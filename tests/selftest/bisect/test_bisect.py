@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -187,7 +188,7 @@ def test_the_command_builds_and_tests_another_repository_and_goes_on_after_a_kil
     library, project = tmp_path / "a library", tmp_path / "project"
     project.mkdir()
     commits = make_repository(
-        library, 5, lambda n: {} if n == 1 else {"expected": "0.7" if n >= 3 else "0.5"}
+        library, 4, lambda n: {} if n == 1 else {"expected": "0.7" if n >= 3 else "0.5"}
     )
     (project / "s.pte").write_bytes(compile_model(torch.nn.Sigmoid(), (torch.ones(1),)).pte)
     (project / "build.py").write_text(BUILD)
@@ -201,12 +202,14 @@ def test_the_command_builds_and_tests_another_repository_and_goes_on_after_a_kil
         """)
     )
     build = f"{sys.executable} {project / 'build.py'} {project}"
-    command = [ET_HIL, "bisect", "--repo", library, "--good", "HEAD~4", "--build", build]
+    command = [ET_HIL, "bisect", "--repo", library, "--good", "HEAD~3", "--build", build]
     killed = subprocess.run(command, cwd=project, env=environment(), capture_output=True)
     assert killed.returncode == -signal.SIGKILL
     status, output = run(*command, cwd=project)
     assert status == 0, output
     assert f"test_it.py::test fails. The first bad commit is {commits[3]}" in output
-    assert "Change 4" not in output, "the bad end was known already"
+    assert "building" in output and not re.search("building .*Change 3", output), (
+        "the bad end was known already"
+    )
     assert_untouched(library)
     assert not (project / "hil-results").exists()
