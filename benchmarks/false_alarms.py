@@ -13,10 +13,15 @@ import torch
 
 from harness import ModelFailure
 from harness.models import catalogue, zoo
+from harness.models._case import Case
 from harness.program import compile_model
 from harness.run import Board, open_board
 from harness.verdict import WeakReferenceWarning, check
 from tests.support import known_bugs
+
+
+def _has_known_bug(case: Case, flow: str, board: Board) -> bool:
+    return bool(known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]))
 
 
 def networks(board: Board, flow: str, args: argparse.Namespace) -> None:
@@ -44,7 +49,7 @@ def scaled(board: Board, flow: str, args: argparse.Namespace) -> None:
     for factor in args.factor or (1e-3, 3e4):
         outcomes: Counter[str] = Counter()
         for case in catalogue.cases():
-            if known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]):
+            if _has_known_bug(case, flow, board):
                 continue
             model, example = case.build()
             samples = [
@@ -62,12 +67,14 @@ def scaled(board: Board, flow: str, args: argparse.Namespace) -> None:
 
 
 def halves(board: Board, flow: str, args: argparse.Namespace) -> None:
-    """The catalogue and the zoo in float16 and bfloat16. Failures are counted by their cause."""
+    """The catalogue in float16 and bfloat16. Failures are counted by their cause."""
     board.expect_sweep()
     for dtype in (torch.float16, torch.bfloat16) if flow == "float" else ():
         outcomes: Counter[str] = Counter()
-        for case in (*catalogue.cases(), *zoo.cases()):
-            if known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]):
+        for case in catalogue.cases():
+            # The portable convolution sums in half precision, and would hide what follows it.
+            is_known = case.name.endswith("after-conv")
+            if is_known or _has_known_bug(case, flow, board):
                 continue
             model, example = case.build()
             samples = [
@@ -79,7 +86,8 @@ def halves(board: Board, flow: str, args: argparse.Namespace) -> None:
                 outcomes["passed"] += 1
             except ModelFailure as error:
                 outcomes[error.cause.summary] += 1
-                print(f"{dtype} {case.name}: {error}\n", flush=True)
+                if not error.cause.known_bug:
+                    print(f"{dtype} {case.name}: {error}\n", flush=True)
         print(f"{dtype}: {dict(outcomes)}", flush=True)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 from harness import ModelFailure
 from harness._text import format_table
@@ -21,16 +22,23 @@ from tests.support import float_mutations
 from tests.support.mutations import Outcome, Subject, mutating_lab
 from tests.support.rewrite_mutations import STATEFUL, in_rewrite
 
+GOLDEN = Path("tests/golden")
 Found = Iterator[Outcome | None]
 
 
 def outcomes(args: argparse.Namespace) -> Iterator[Outcome]:
     with tempfile.TemporaryDirectory() as folder:
         lab = mutating_lab(folder, args.board)
-        with open_board("mutating", lab=lab, sanitize=True) as board:
+        with open_board("mutating", lab=lab) as board:
             for name, part in PARTS.items():
                 if args.only in (None, name):
-                    yield from filter(None, part(board, random.Random(args.seed), args))
+                    found = []
+                    for outcome in filter(None, part(board, random.Random(args.seed), args)):
+                        found.append(outcome)
+                        yield outcome
+                    if args.golden:
+                        text = "".join(map(golden_line, found))
+                        (GOLDEN / f"{name}-{args.board}.txt").write_text(text)
 
 
 def lowered(board: Board, generator: random.Random, args: argparse.Namespace) -> Found:
@@ -82,14 +90,23 @@ def row(title: Sequence[str], found: Sequence[Outcome]) -> list[object]:
     return [*title, len(found), len(caught), named, harmless, len(found) - len(caught) - harmless]
 
 
+def golden_line(outcome: Outcome) -> str:
+    """The fault and its verdict, less the line of source, which moves with every edit."""
+    cause = outcome.cause.known() if outcome.cause else {}
+    cause.pop("source", None)
+    fields = (f"{name}={value}" for name, value in cause.items())
+    return f"{outcome.where} {outcome.subject}: {', '.join(fields) or 'passed'}\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--board", default="native")
     parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--operators", type=int, default=60, help="cases of the catalogue")
-    found = []
-    for each in outcomes(parser.parse_args()):
+    parser.add_argument("--golden", action="store_true", help=f"rewrite its files in {GOLDEN}")
+    args, found = parser.parse_args(), []
+    for each in outcomes(args):
         found.append(each)
         if not each.caught:
             print(f"survived, effect {each.effect:g}: {each.where} {each.subject}", flush=True)

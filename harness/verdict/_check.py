@@ -121,7 +121,7 @@ def check(
     )
     in_parts = isinstance(samples, StoredSamples) and isinstance(method, str | None)
     if not loop and (trial.is_over_all or not in_parts):
-        return run_and_judge(board, _on_samples(trial, samples, failures), failures)
+        return _with_its_state(board, _on_samples(trial, samples, failures), failures)
     verdict = deque(_parts(board, trial, samples, failures, loop), maxlen=1)[0].verdict
     for weakness in verdict.warnings:
         warnings.warn(f"{trial.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
@@ -166,7 +166,7 @@ def _parts(
                 # Where outputs are fed back, only the run shows what the samples are.
                 runs = run_trial(board, replace(trial, samples=had), failures, feed) if feed else ()
                 part = _on_samples(trial, had, failures)
-                verdict = run_and_judge(board, part, failures, runs)
+                verdict = _with_its_state(board, part, failures, runs)
             verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
             if verdict.passed:
                 verdict = merged(so_far, verdict) if so_far else verdict
@@ -181,6 +181,27 @@ def _parts(
             if not verdict.passed:
                 return
             advance(numbers.stop / total)
+
+
+def _with_its_state(
+    board: Board, trial: Trial, failures: Path | None, runs: tuple[Run, ...] = ()
+) -> Verdict:
+    """The state that a call leaves shows only in the next, so a single call is made twice."""
+    verdict = run_and_judge(board, trial, failures, runs)
+    names = [method.name for method in trial.methods]
+    if not verdict.passed or trial.expected_is_given or names.count(names[-1]) > 1:
+        return verdict
+    has_state = any(method.state for method in trial.methods)
+    if not (trial.chain and (has_state or trial.chain.writes_buffers)):
+        return verdict
+    tolerance = trial.tolerance
+    if tolerance.min_accuracy is not None:  # The labels say nothing of a second call.
+        tolerance = replace(tolerance, min_accuracy=None, elementwise=True)
+    twice = replace(trial, method=names * 2, labels=None, tolerance=tolerance)
+    twice = _on_samples(replace(twice, repeat=1, profile=False), [*trial.samples] * 2, failures)
+    with warnings.catch_warnings(action="ignore", category=WeakReferenceWarning):
+        again = run_and_judge(board, twice, failures)
+    return verdict if again.passed else again
 
 
 def _on_samples(trial: Trial, samples: Sequence[tuple[Any, ...]], failures: Path | None) -> Trial:

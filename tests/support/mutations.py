@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.fx.passes.infra.pass_base import PassResult
 
-from harness import ModelFailure
+from harness import Cause, ModelFailure
 from harness._graphs import operator_name, origin_text, schema_arguments
 from harness.flows import Flow
 from harness.program import ListSpec, ScalarSpec, TensorSpec, compile_model
@@ -53,6 +53,7 @@ class Outcome:
     effect: float
     """The largest change of an output, in units of what rounding may do."""
     message: str = ""
+    cause: Cause | None = None
 
 
 def mutating_lab(folder, board):
@@ -183,13 +184,13 @@ class Subject:
             verdict = self._checked(program)
         except ModelFailure as error:
             named = bool(re.search(operator if where == "graph" else place, error.message))
-            return Outcome(where, change.fault, subject, True, named, np.inf, error.message)
+            said = error.message, error.cause
+            return Outcome(where, change.fault, subject, True, named, np.inf, *said)
         named = bool(re.search(place, verdict.diverging_operator))
         named &= where != "graph" or verdict.wrong_pass == "PlantedFault"
         effect = self._effect(verdict)
-        return Outcome(
-            where, change.fault, subject, not verdict.passed, named, effect, verdict.explanation
-        )
+        said = verdict.explanation, verdict.cause
+        return Outcome(where, change.fault, subject, not verdict.passed, named, effect, *said)
 
     def _effect(self, verdict):
         """Against the sound board's own outputs, so that the verdict's reference has no say."""

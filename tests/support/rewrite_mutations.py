@@ -143,7 +143,7 @@ def in_rewrite(board, case, base, random, kind="rewrite"):
     named = bool(cause) and cause.wrong_pass == "PlantedRewrite"
     named = named and (cause.layer, cause.source) in chosen["places"]
     fault, subject = chosen["fault"][0], f"{base}-{case.name} {chosen['fault'][:2]}"
-    return Outcome(kind, fault, subject, bool(cause), named, chosen["effect"], message)
+    return Outcome(kind, fault, subject, bool(cause), named, chosen["effect"], message, cause)
 
 
 class Recurrent(nn.Module):

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
     from harness.program.compiler._cache_key import content_digest
     from harness.program.compiler._compile import compile_source
-    from harness.program.compiler._export import buffer_stamps, export_methods, static_export
+    from harness.program.compiler._export import (
+        buffer_stamps,
+        export_methods,
+        static_export,
+        written_buffers,
+    )
     from harness.program.compiler._graphs_of import GraphsOf
     from harness.program.compiler._model_faults import first_nan
     from harness.program.compiler._quantize import callable_graph, is_quantized, restoring_state
@@ -62,6 +67,7 @@ __all__ = [
     "static_export",
     "unsteady_model",
     "with_reference",
+    "written_buffers",
 ]
 # These import torch.
 __getattr__ = on_first_use(

@@ -31,7 +31,7 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
         _require_few_dimensions(exported[method].graph_module, subject)
     if len(exported) > 1:
         with attempting(f"{source.name} does not run", _HINT, "export"):
-            state = _written_buffers(source)
+            state = written_buffers(source)
         for program in exported.values():
             _declare_state(program, state)
     return exported
@@ -95,7 +95,7 @@ def buffer_stamps(module: torch.nn.Module) -> Mapping[str, tuple[int, int]]:
     return {name: (id(b), _graphs.times_written(b)) for name, b in module.named_buffers()}
 
 
-def _written_buffers(source: Source) -> set[str]:
+def written_buffers(source: Source) -> set[str]:
     written = set()
     for method, example in source.examples.items():
         module, sample = source.fresh(method), cloned(example)

@@ -27,6 +27,7 @@ from harness.program.compiler import (
     is_quantized,
     layout_of,
     refilled,
+    written_buffers,
 )
 from harness.program.pte import Array, to_numpy, to_torch
 from harness.program.reference._calls import Call, Calls, CannotRun, Followed, Outputs
@@ -117,6 +118,12 @@ class Chain:
             return _graphs.flatten(function(*sample, **sample.kwargs))[0]
 
         return self._run.outputs({}, run, "given")
+
+    @cached_property
+    def writes_buffers(self) -> bool:
+        """Whether the model keeps state, as its program should."""
+        model = self._source.model
+        return next(model.buffers(), None) is not None and bool(written_buffers(self._source))
 
     @cached_property
     def quantized(self) -> Outputs:

@@ -117,6 +117,20 @@ def test_attributes_that_change_no_output_and_buffers_are_no_hidden_state(sound)
     assert check(sound, compile_model(Accumulator(), (noise(3),)), (noise(3),)).passed
 
 
+class ForgetsTheWrite(ExportPass):
+    def call(self, module):
+        output = module.graph.output_node()
+        state, result = output.args[0]
+        output.args = ((state.args[0], result),)
+        return super().call(module)
+
+
+def test_a_lowering_that_loses_the_state_fails_on_one_sample(sound):
+    flow, inputs = Flow("forgetful", base="float", passes=[ForgetsTheWrite()]), (noise(3),)
+    verdict = check(sound, compile_model(Accumulator(), inputs, flow=flow), inputs)
+    assert verdict.cause and verdict.cause.culprit == "lowering", verdict.explanation
+
+
 def test_frames_of_nan_are_not_checked(sound):
     model = Calling(lambda x, h: (h * h + x - (h * h + x) / 2, h * h + x))
     frames = [(noise(4).abs() + 1, torch.zeros(4))] * 300
