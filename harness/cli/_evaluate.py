@@ -22,7 +22,7 @@ HELP = "measure what quantization costs a model on a data set, and find the laye
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     from harness.evaluate import Bounds
-    from harness.program import CompileOptions, Stream
+    from harness.program import CompileOptions, Stream, shapes_in
     from harness.verdict import ElementBounds
 
     add = parser.add_argument
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="FILE.py:NAME or MODULE:NAME for batches of (inputs, labels), or a .npz, .npy or .pt "
         "with a row for each sample. Without --calibration, up to 256 of them calibrate",
     )
+    add("--shape", type=shapes_in, help="that of one sample (default: the model's own example's)")
     add("--labels", type=Path, metavar="FILE", help="a .npy, if the data file has no labels")
     add("--metric", metavar="FILE.py:NAME", help="a function of (outputs, labels), for accuracy")
     for options in (Bounds, ElementBounds, CompileOptions, Stream):
@@ -71,6 +72,7 @@ def _evaluate(args: argparse.Namespace) -> Evaluation:
             args.model,
             args.data,
             labels=args.labels,
+            shape=args.shape,
             metric=metric,
             bounds=bounds,
             tolerance=Tolerance(**from_flags(args, ElementBounds)),

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import io
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness._system import OutFolder
+from harness._text import counted
 from harness.cli._options import add_board_arguments, board_from
 from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
-from harness.errors import BenchFault
 
 if TYPE_CHECKING:
     from harness.program import Array
@@ -27,25 +30,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.program import is_compiled, load_sample
-    from harness.verdict import check_bundled
+    from harness.program import TensorSpec, is_compiled, load_sample
+    from harness.verdict import caveats, check_bundled
 
     with board_from(args) as board:
         request = request_from(args, args.program, board.benches[0].type)
         program, has_inputs = request.program, bool(args.input or args.shape)
         if program.bundled_cases and not has_inputs:
-            for verdict in check_bundled(board, program, failures=args.out):
+            verdicts = check_bundled(board, program, failures=args.out)
+            for verdict in verdicts:
                 verdict.raise_on_mismatch()
             print(f"All {len(program.bundled_cases)} bundled cases pass on {board.name}.")
+            for line in (line for verdict in verdicts for line in caveats(verdict)):
+                print(line)
             return 0
-        takes_none = is_compiled(args.program) and not has_inputs
+        method = program.method(args.method)
+        takes_tensors = any(isinstance(method.values[i], TensorSpec) for i in method.inputs)
+        takes_none = is_compiled(args.program) and not (has_inputs or takes_tensors)
         sample = load_sample([], program, args.method) if takes_none else request.samples[0]
+        if args.out:
+            OutFolder(args.out).require_free(map(_file_name, range(len(method.outputs))))
         run = board.run(
             program, sample, repeat=args.repeat, profile=args.profile, method=args.method
         )
     _print(run)
     if args.out:
-        _save(run.outputs, args.out.expanduser())
+        _save(run.outputs, OutFolder(args.out))
     return 0
 
 
@@ -66,21 +76,19 @@ def _print(run: Run) -> None:
         print(format_table(["#", "operator", "engine", run.unit], rows, right=(0, 3), rule=True))
 
 
-def _save(outputs: tuple[Array, ...], folder: Path) -> None:
+def _file_name(output: int) -> str:
+    return f"output{output}.npy"
+
+
+def _save(outputs: tuple[Array, ...], folder: OutFolder) -> None:
     import numpy as np
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for earlier in folder.glob("output*.npy"):
-            if earlier.stem.removeprefix("output").isdecimal():
-                earlier.unlink()
-        for number, output in enumerate(outputs):
-            # .npy cannot name bfloat16 or float8, and float32 holds each of their values.
-            known = hasattr(np, output.dtype.name)
-            np.save(folder / f"output{number}.npy", output if known else output.astype(np.float32))
-    except OSError as error:
-        raise BenchFault(
-            f"The outputs cannot be written to {folder}: {error.strerror}.",
-            hint="Give --out a folder that you can write to.",
-        ) from error
-    print(f"Wrote {len(outputs)} output{'s' * (len(outputs) != 1)} to {folder}.")
+    files = {}
+    for number, output in enumerate(outputs):
+        # .npy cannot name bfloat16 or float8, and float32 holds each of their values.
+        known, content = hasattr(np, output.dtype.name), io.BytesIO()
+        np.save(content, output if known else output.astype(np.float32))
+        files[_file_name(number)] = content.getvalue()
+    earlier = [name for name in folder.own() if re.fullmatch(r"output\d+\.npy", name)]
+    folder.write(files, remove=earlier)
+    print(f"Wrote {counted(len(outputs), 'output')} to {folder.path}.")

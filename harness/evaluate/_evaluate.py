@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Container
 from dataclasses import replace
 from os import PathLike
@@ -33,6 +34,8 @@ from harness.verdict import (
     Noise,
     Tolerance,
     Verdict,
+    WeakReferenceWarning,
+    caveats,
     check_in_parts,
     keeping_wrong_conversion,
 )
@@ -115,7 +118,12 @@ def evaluate(
         figures["float_snr_db"] = tally.snr_db("board")  # Of the loop, and not of single steps.
     verdict = replace(verdict, metrics={**verdict.metrics, **figures})
     report(program, verdict)
+    for weakness in verdict.warnings:
+        warnings.warn(f"{test or program.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
     layers, note = _layers(program, samples, request, tally) if first.quantizes else ((), "")
+    notes = [note] if note else []
+    if layers and request.calibration is None and not is_compiled(model):
+        notes.append("It was calibrated on the data that is scored, which flatters it a little.")
     found = Evaluation(
         program,
         board.name,
@@ -126,7 +134,7 @@ def evaluate(
         verdict,
         layers,
         "accuracy" if metric is None else getattr(metric, "__name__", "metric").strip("<>"),
-        (note,) if note else (),
+        (*notes, *caveats(verdict)),
         first.quantizes,
         tally.over_time.stretches() if tally.over_time else (),
     )

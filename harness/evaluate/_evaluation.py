@@ -143,6 +143,8 @@ class Evaluation:
             "over_time": list(map(asdict, self.over_time)),
             "error_grows": self.error_grows,
             "notes": self.notes,
+            "warnings": self.verdict.warnings,
+            "unchecked": self.verdict.unchecked,
         }
         return json.dumps(document, indent=2, allow_nan=False)
 

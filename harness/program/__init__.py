@@ -46,6 +46,7 @@ from harness.program.pte import (
     from_bytes,
     numpy_dtype,
     real_values,
+    require_no_lfs_pointer,
     to_numpy,
     to_torch,
 )
@@ -144,6 +145,7 @@ __all__ = [
     "read_batches",
     "read_program",
     "real_values",
+    "require_no_lfs_pointer",
     "resize_chain",
     "rewrite_for",
     "run_kernel",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -16,17 +16,20 @@ from harness.errors import HarnessError, ModelFailure, Unsupported, WrongConvers
 from harness.flows import Flow, find_flow
 from harness.program._contents import placed_operators, why_fell_back
 from harness.program._known_bugs import recognizing_known_bugs
-from harness.program._loops import in_float
+from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import FoundModel, find_model, is_code, load_named
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
 from harness.program.compiler import as_claims
 from harness.program.samples import (
+    Example,
     Loop,
     StoredSamples,
+    Stream,
     as_samples,
     inputs_for_model,
     inputs_for_program,
+    is_data_loader,
     leaves,
     load_batches,
     load_sample,
@@ -63,6 +66,8 @@ class Request(ModelAndInputs):
     """Where that board keeps the program: "sram" or "flash"."""
     default_flow: Flow | str = "float"
     """Taken without `flow`. Unlike `flow`, it may come with a program that is compiled."""
+    example: tuple[Any, ...] | None = None
+    """What the model is exported with, if `inputs` is a data set (default: its own example)."""
     most_calibrating: int | None = None
     """Without `calibration`, at most so many of a data set's samples calibrate."""
     is_cached: bool = True
@@ -86,7 +91,16 @@ class Request(ModelAndInputs):
         """The same with its model in memory, so that the requests made from it share that."""
         model, example, name = self._found
         inputs = example if self.inputs is None else self.inputs
-        return replace(self, model=model, inputs=inputs, name=self.name or name)
+        name = self.name or name
+        return replace(self, model=model, inputs=inputs, name=name, example=self._own_example)
+
+    @cached_property
+    def _own_example(self) -> tuple[Any, ...] | None:
+        """Only a data set is held to it. Samples that are given one by one are examples too."""
+        model, example, _ = self._found
+        if self.example is None and example is not None and is_data_loader(self.inputs):
+            return as_samples(example, model)[0]
+        return self.example
 
     @cached_property
     def samples(self) -> Samples:
@@ -97,11 +111,13 @@ class Request(ModelAndInputs):
         if files := _files_in(inputs):
             is_program = isinstance(model, Program)
             inputs = load_sample(files, model, method) if is_program else sample_for(model, files)
+        if is_data_loader(inputs):
+            inputs = read_batches(inputs, model, self._fitting(self._own_example))
         if self.shape is not None:
             (shapes,) = parse_shapes([self.shape])
             is_program = isinstance(model, Program)
             inputs = (
-                inputs_for_program(model, shapes)
+                inputs_for_program(model, shapes, method)
                 if is_program
                 else inputs_for_model(shapes, inputs)
             )
@@ -125,34 +141,72 @@ class Request(ModelAndInputs):
         return Loop(self, self._found.model, first).completed(samples)
 
     def with_data(self, source: Any, labels: str | PathLike[str] | None = None) -> Request:
-        """The same, with a data set as its samples. Unless others are given, some calibrate."""
-        request = self.loaded()
-        data, example = request.data(source, labels), request.inputs
-        samples = request._completed(data, as_samples(data if example is None else example)[0])
-        return replace(request, inputs=samples, most_calibrating=_MOST_CALIBRATING)
+        """The same, with a data set as its samples. Unless others are given, some calibrate.
 
-    def data(self, source: Any, labels: str | PathLike[str] | None = None) -> StoredSamples:
+        What its samples were until now is the example, so that the program stays the same.
+        """
+        request = self.loaded()
+        has_example = request.inputs is not None or request.shape is not None
+        example = request.samples[0] if has_example else None
+        data = request._data(source, labels, example)
+        samples = request._completed(data, data[0] if example is None else example)
+        return replace(
+            request, inputs=samples, shape=None, example=example, most_calibrating=_MOST_CALIBRATING
+        )
+
+    def _data(
+        self,
+        source: Any,
+        labels: str | PathLike[str] | None,
+        example: tuple[Any, ...] | None,
+        *,
+        only_calibrate: bool = False,
+    ) -> StoredSamples:
         """A data set for this model: batches, a file of rows, or FILE.py:NAME."""
-        model = self._found.model
+        model, fitting = self._found.model, self._fitting(example)
+        read = partial(read_batches, model=model, example=fitting, only_calibrate=only_calibrate)
         if isinstance(source, PathLike) or (isinstance(source, str) and not is_code(source)):
-            return read_batches(load_batches(source, labels, model), model)
+            return read(load_batches(source, labels, model, fitting))
         if labels:
             raise ModelFailure(f"--labels does not apply to {source}.", hint="Put them in batches.")
         if not isinstance(source, str):
-            return read_batches(source, model)
+            return read(source)
         import torch
 
         batches = load_named(source, "data", _DATA_HINT, lambda _: True)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # A loader that shuffles then calibrates alike on every run.
-            return read_batches(batches, model)
+            return read(batches)
+
+    def _fitting(self, example: tuple[Any, ...] | None) -> Example | None:
+        """What data must fit: a program's own inputs, or else that example."""
+        model, found = self._found.model, None
+        if isinstance(model, Program):
+            found = Example.of_program(model, self.method if isinstance(self.method, str) else None)
+        elif example is not None:
+            is_dynamic = self.dynamic_shapes or getattr(model, "range_constraints", None)
+            found = Example.of_sample(example, is_dynamic=bool(is_dynamic))
+        return found and replace(found, has_feedback=bool(self.feedback))
 
     @cached_property
     def program(self) -> Program:
         """Exports a copy of the model in eval mode, and lowers it unless the cache has it."""
         model, _, name = self._found
-        if isinstance(model, Program):
-            return model
+        program = model if isinstance(model, Program) else self._compiled(model, name)
+        if self.feedback:
+            self._require_loop(program)
+        return program
+
+    def _require_loop(self, program: Program) -> None:
+        """Also where nothing is fed back, as when a program is only sized or run once."""
+        if self.inputs is None and self.shape is None and self._found.example is None:
+            method = self.method if isinstance(self.method, str) else None
+            first = inputs_for_program(program, None, method)
+        else:
+            first = self.samples[0]
+        ClosedLoop(Stream(feedback=self.feedback), program, self.method, [first])
+
+    def _compiled(self, model: Any, name: str | None) -> Program:
         flow = find_flow(self.flow or self.default_flow)
         with _naming(self.name or name or type(model).__name__, flow), quiet():
             expected = self.accelerated, self.not_accelerated
@@ -183,6 +237,9 @@ class Request(ModelAndInputs):
         if flow.quantizes or self.calibration is not None:
             calibration["forward"] = self._calibrating(model, samples["forward"])
 
+        if self._own_example is not None and self.shape is None:
+            samples["forward"] = [self._own_example]
+
         from harness.program.compiler import snapshot
 
         shapes = _or_named(self.dynamic_shapes)
@@ -195,8 +252,11 @@ class Request(ModelAndInputs):
             samples = in_float(self, model, samples)
             most = self.most_calibrating
             return samples.spread(most) if most and isinstance(samples, StoredSamples) else samples
-        is_named = isinstance(self.calibration, str | PathLike)
-        own = self.data(self.calibration) if is_named else as_samples(self.calibration, model)
+        own = self.calibration
+        if isinstance(own, str | PathLike) or is_data_loader(own):
+            example = samples[0] if self._own_example is None else self._own_example
+            own = self._data(own, None, example, only_calibrate=True)
+        own = as_samples(own, model)
         # reset_at numbers the samples that are run, and not these.
         return in_float(replace(self, reset_at=None), model, self._completed(own, samples[0]))
 

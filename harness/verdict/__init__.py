@@ -4,7 +4,7 @@ from harness.verdict._accuracy import Accuracy
 from harness.verdict._check import check, check_bundled, check_in_parts
 from harness.verdict._debugging import replay_under_gdb
 from harness.verdict._dump import dump_tensors
-from harness.verdict._elsewhere import judge_given
+from harness.verdict._elsewhere import caveats, judge_given
 from harness.verdict._folder import has_program, load_failure
 from harness.verdict._keeping import compile_keeping_failure, keep_run, keeping_wrong_conversion
 from harness.verdict._parts import CheckedPart, Noise, decibels
@@ -22,6 +22,7 @@ __all__ = [
     "Verdict",
     "WeakReferenceWarning",
     "as_it_failed",
+    "caveats",
     "check",
     "check_bundled",
     "check_in_parts",

@@ -1,23 +1,31 @@
-"""The verdict on outputs that no board of ours gave, so that nothing can be run again."""
+"""Verdicts outside a test: on outputs that no board of ours gave, and in a command's words."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import ml_dtypes
+import numpy as np
+
 from harness.errors import Cause
+from harness.verdict._compare import TensorComparison, compare, is_integral, widened
 from harness.verdict._describe import describe_judgement
-from harness.verdict._judge import Grids, Results, judge
+from harness.verdict._judge import Grids, Judgement, Miss, Results, judge
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._verdict import Verdict
+from harness.verdict._weakness import weaknesses
 
 
 def judge_given(
     actual: Results, expected: Results, grids: Grids, tolerance: Tolerance, *, first_sample: int = 0
 ) -> Verdict:
     judgement = judge(actual, expected, grids, tolerance)
+    if tolerance.atol is None and judgement.comparisons:
+        judgement = _to_scale(judgement, tolerance)
     verdict = Verdict(judgement.passed, (), *judgement.largest_error(), judgement.metrics)
     if verdict.passed:
-        return verdict
+        return replace(verdict, warnings=_weaknesses(judgement))
     misses = [replace(miss, sample=miss.sample + first_sample) for miss in judgement.misses]
     lines = describe_judgement(replace(judgement, misses=misses), tolerance)
     return replace(
@@ -27,3 +35,57 @@ def judge_given(
         cause=Cause("mismatch", "board", "compare"),
         diverging_sample=misses[0].sample if misses else 0,
     )
+
+
+def caveats(verdict: Verdict) -> list[str]:
+    """A line for each reason why a pass proves less than it seems to."""
+    unchecked = [f"Not checked, for want of a reference: {link}." for link in verdict.unchecked]
+    return [*(f"Weak pass: {each}" for each in verdict.warnings), *unchecked]
+
+
+def _to_scale(judgement: Judgement, tolerance: Tolerance) -> Judgement:
+    """The default `atol` is for values near 1, so it shrinks with an output that is smaller.
+
+    A check on a board steps through such a program instead, which other firmware cannot.
+    """
+    outputs = [_scaled(each, tolerance) for each in zip(*judgement.comparisons, strict=True)]
+    comparisons = list(zip(*outputs, strict=True))
+    misses = [
+        Miss(sample, output, each)
+        for sample, own in enumerate(comparisons)
+        for output, each in enumerate(own)
+        if not each.passed
+    ]
+    return replace(judgement, comparisons=comparisons, misses=misses)
+
+
+def _scaled(output: Sequence[TensorComparison], tolerance: Tolerance) -> Sequence[TensorComparison]:
+    """`output` is one output's comparison in each sample."""
+    first = output[0]
+    if first.quantization or is_integral(first.expected):
+        return output
+    values = np.abs(np.concatenate([widened(each.expected) for each in output]))
+    largest = float(values[np.isfinite(values)].max(initial=0))
+    if not 0 < largest < 1:
+        return output
+    least = float(ml_dtypes.finfo(first.expected.dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
+    return [
+        compare(x.actual, x.expected, replace(tolerance, atol=max(x.atol * largest, least)))
+        for x in output
+    ]
+
+
+def _weaknesses(judgement: Judgement) -> tuple[str, ...]:
+    """Those of any reference, or else that a buffer which was never written would pass."""
+    return weaknesses(judgement.comparisons) or tuple(
+        f"Output {number} is zero to within the tolerance, so firmware that never wrote it would "
+        "pass. Use other inputs."
+        for number, output in enumerate(zip(*judgement.comparisons, strict=True))
+        if output[0].expected.size and all(map(_takes_zeros, output))
+    )
+
+
+def _takes_zeros(comparison: TensorComparison) -> bool:
+    bounds = Tolerance(comparison.atol, comparison.rtol, comparison.lsb)
+    wanted = comparison.expected
+    return compare(np.zeros_like(wanted), wanted, bounds, comparison.quantization).passed

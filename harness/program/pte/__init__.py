@@ -1,7 +1,14 @@
 """Reads a .pte: its methods, values, instructions and MACs."""
 
 from harness.program.pte._bundle import BundledCase
-from harness.program.pte._file import MethodNames, PteFile, read_file, reporting_damage, unbundled
+from harness.program.pte._file import (
+    MethodNames,
+    PteFile,
+    read_file,
+    reporting_damage,
+    require_no_lfs_pointer,
+    unbundled,
+)
 from harness.program.pte._flatbuffer import Buffer
 from harness.program.pte._limits import MAX_DIMENSIONS, MAX_INPUT_FILE_BYTES, MAX_TENSOR_BYTES
 from harness.program.pte._macs import count_macs
@@ -50,6 +57,7 @@ __all__ = [
     "read_plans",
     "real_values",
     "reporting_damage",
+    "require_no_lfs_pointer",
     "to_numpy",
     "to_torch",
     "unbundled",

@@ -85,6 +85,15 @@ def read_file(path: Path) -> bytes:
         ) from error
 
 
+def require_no_lfs_pointer(start: bytes, name: object) -> None:
+    """`start` is the first bytes of a file, or all of them."""
+    if start.startswith(b"version https://git-lfs."):
+        raise ModelFailure(
+            f"{name} is a Git LFS pointer, and not the file that it stands for.",
+            hint="Run `git lfs pull` in its repository.",
+        )
+
+
 def _require_size(size: int, name: str) -> None:
     if size > MAX_PROGRAM_BYTES:
         raise ModelFailure(
@@ -98,6 +107,7 @@ def _require_pte(data: bytes, name: str) -> None:
     found = data[4:8]
     if found == IDENTIFIER:
         return
+    require_no_lfs_pointer(data, name)
     if found[:2] in (b"ET", b"BP") and found[2:].isdigit():
         raise ModelFailure(
             f"{name} is in the format {found.decode()}, not ET12 or the bundled BP08.",

@@ -1,13 +1,15 @@
 """Inputs: binding by name, batches and files."""
 
+from harness.program.samples._arguments import LABEL_KEYS
 from harness.program.samples._batches import (
-    LABEL_KEYS,
     LazySequence,
     StoredSamples,
+    is_data_loader,
     read_batches,
     store,
 )
 from harness.program.samples._data_files import load_batches, load_sample, sample_for
+from harness.program.samples._example import Example
 from harness.program.samples._files import load_inputs
 from harness.program.samples._given import as_samples
 from harness.program.samples._inputs import prepare, quantize
@@ -30,6 +32,7 @@ from harness.program.samples._stream import Loop, Stream
 
 __all__ = [
     "LABEL_KEYS",
+    "Example",
     "FreeLabel",
     "LazySequence",
     "Loop",
@@ -42,6 +45,7 @@ __all__ = [
     "has_keys",
     "inputs_for_model",
     "inputs_for_program",
+    "is_data_loader",
     "keywords_of",
     "leaves",
     "load_batches",

@@ -6,7 +6,6 @@ and the board must all see the same samples, and a data set need not fit in memo
 
 from __future__ import annotations
 
-import inspect
 import os
 import pickle
 import sys
@@ -19,20 +18,17 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from harness._graphs import quiet
 from harness._system import cache_folder
 from harness._text import step
 from harness.errors import BenchFault, ModelFailure
-from harness.program.pte import is_tensor, to_numpy, to_torch
-from harness.program.samples._labels import free_labels
+from harness.program.pte import PteFile, is_tensor, to_numpy, to_torch
+from harness.program.samples._arguments import Arguments
+from harness.program.samples._cutting import BATCH_HINT, HOW_TO_GIVE_AN_EXAMPLE, Cutter
+from harness.program.samples._example import Example, common_rows, listed, shapes_of, with_rows
+from harness.program.samples._labels import FreeLabel, free_labels
 from harness.program.samples._sample import Sample, leaves, mapped
 
 _Item = TypeVar("_Item")
-_HINT = (
-    "Give batches of (inputs, labels) or of inputs alone, as a DataLoader does. The first "
-    "dimension of every tensor counts the samples."
-)
-LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 class LazySequence(Sequence[_Item]):
@@ -58,7 +54,7 @@ class LazySequence(Sequence[_Item]):
 
 
 class StoredSamples(LazySequence[tuple[Any, ...]]):
-    """Made by `read_batches`. Each sample is a batch of one."""
+    """Made by `read_batches`."""
 
     def __init__(
         self, length: int, read: Callable[[int], tuple[Sample, Any]], *, labelled: bool
@@ -84,15 +80,23 @@ class StoredSamples(LazySequence[tuple[Any, ...]]):
         return StoredSamples(len(self), read, labelled=self.labels is not None)
 
     def in_batches_of(self, rows: int) -> StoredSamples:
-        """The last batch is filled up from the first samples."""
+        """Joins single rows, and fills the last batch up from the first. Others stay as they are."""
+        if rows == 1 or any(common_rows(shapes_of(sample)) != 1 for sample in self):
+            return self
+        labelled = self.labels is not None and not isinstance(self.labels[0], FreeLabel)
 
         def read(number: int) -> tuple[Sample, Any]:
-            samples = [self[(number * rows + row) % len(self)] for row in range(rows)]
-            columns = zip(*map(leaves, samples), strict=True)
-            joined = (np.concatenate(column) for column in columns if is_tensor(column[0]))
-            return mapped(samples[0], lambda x: next(joined) if is_tensor(x) else x), None
+            found = [self._read((number * rows + row) % len(self)) for row in range(rows)]
+            samples, labels = zip(*found, strict=True)
+            return _joined(samples), _joined(labels) if labelled else None
 
-        return StoredSamples(-(-len(self) // rows), read, labelled=False)
+        return StoredSamples(-(-len(self) // rows), read, labelled=labelled)
+
+
+def _joined(rows: Sequence[Any]) -> Any:
+    columns = zip(*map(leaves, rows), strict=True)
+    joined = (np.concatenate(column) for column in columns if is_tensor(column[0]))
+    return mapped(rows[0], lambda x: next(joined) if is_tensor(x) else x)
 
 
 class _Spool:
@@ -141,34 +145,71 @@ def _is_from_torch(value: object, kind: str) -> bool:
     return module is not None and isinstance(value, getattr(module, kind))
 
 
-def read_batches(batches: Any, model: Any = None) -> StoredSamples:
-    """The last item of a batch is its labels, unless `model` needs all of them as inputs."""
+def read_batches(
+    batches: Any, model: Any = None, example: Example | None = None, *, only_calibrate: bool = False
+) -> StoredSamples:
+    """Samples in the shape of `example`, which a program has of itself, or else of single rows.
+
+    The last item of a batch is its labels, unless `model` needs all of them as inputs.
+    """
     if isinstance(batches, StoredSamples):
         return batches
-    if _is_from_torch(batches, "Dataset") and not _is_from_torch(batches, "IterableDataset"):
-        batches = sys.modules["torch.utils.data"].DataLoader(batches, batch_size=32)
-    is_one_batch = is_tensor(batches) or isinstance(batches, tuple | Mapping)
-    if isinstance(batches, tuple) and batches and all(_is_pair(each) for each in batches):
-        is_one_batch = False
-    if not isinstance(batches, Iterable) or isinstance(batches, str | bytes):
-        raise ModelFailure(f"The data is a {type(batches).__name__}.", hint=_HINT)
-    listed = [batches] if is_one_batch else batches
-    spool, labelled, parameters = _Spool(), set[bool](), parameters_of(model)
+    if example is None and isinstance(model, PteFile):
+        example = Example.of_program(model)
+    batches = _as_batches(batches)
+    cutter = Cutter(model, example, is_stacked=_stacks(batches), only_calibrate=only_calibrate)
+    stored = _spooled(batches, Arguments(model, example), cutter)
+    rows = cutter.rows_to_join
+    has_free_labels = stored.labels is not None and isinstance(stored.labels[0], FreeLabel)
+    if rows > 1 and not only_calibrate and (len(stored) % rows or has_free_labels):
+        assert example
+        why = "whose labels are no tensors" if has_free_labels else "which leaves some over"
+        raise ModelFailure(
+            f"The model's example is a batch of {rows}, and the data has {len(stored):,} rows, "
+            f"{why}.",
+            hint=f"Give it an example of one row, {listed(with_rows(example.shapes, 1), ',')}. "
+            f"{HOW_TO_GIVE_AN_EXAMPLE}",
+        )
+    return stored.in_batches_of(rows)
+
+
+def _as_batches(data: Any) -> Iterable[Any]:
+    if _is_from_torch(data, "Dataset") and not _is_from_torch(data, "IterableDataset"):
+        data = sys.modules["torch.utils.data"].DataLoader(data, batch_size=32)
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes):
+        raise ModelFailure(f"The data is a {type(data).__name__}.", hint=BATCH_HINT)
+    if isinstance(data, tuple) and data and all(_is_pair(each) for each in data):
+        return data
+    return [data] if is_tensor(data) or isinstance(data, tuple | Mapping) else data
+
+
+def _stacks(batches: Any) -> bool:
+    """Whether it is a DataLoader that stacks samples. A user's own collate_fn may do anything."""
+    return (
+        is_data_loader(batches)
+        and batches.collate_fn is sys.modules["torch.utils.data"].default_collate
+    )
+
+
+def _spooled(batches: Iterable[Any], arguments: Arguments, cutter: Cutter) -> StoredSamples:
+    spool, labelled = _Spool(), set[bool]()
     # For each batch, its size and its labels. Plain tensors are not held, since they are spooled.
     as_given: list[tuple[int, Any]] = []
     all_have_rows, shapes_of_lists = True, set[tuple[int, ...]]()
     with step("read", "samples", quiet=True) as advance:
-        total = _length(listed)
-        for number, batch in enumerate(listed):
-            inputs, labels = _inputs_and_labels(batch, parameters, True in labelled)
+        total = _length(batches)
+        for number, batch in enumerate(batches):
+            inputs, labels = arguments.inputs_and_labels(batch, labelled=True in labelled)
             labelled.add(labels is not None)
             if len(labelled) > 1:
-                raise ModelFailure(f"Of batches 0 and {number}, only one has labels.", hint=_HINT)
-            samples = _samples_in(inputs, number)
-            rows = [None] * len(samples) if labels is None else _label_rows(labels, len(samples))
+                raise ModelFailure(
+                    f"Of batches 0 and {number}, only one has labels.", hint=BATCH_HINT
+                )
+            samples = [_rows(inputs, piece) for piece in cutter.pieces(inputs, number)]
+            rows = [None] * len(samples) if labels is None else _label_rows(labels, samples)
             all_have_rows &= rows is not None
             if rows and isinstance(labels, list | tuple):
-                shapes_of_lists.add(getattr(rows[0], "shape", ()))
+                shapes_of_lists.add(getattr(rows[0], "shape", ())[1:])
             as_given.append((len(samples), None if rows and is_tensor(labels) else labels))
             for each in zip(samples, rows or [None] * len(samples), strict=True):
                 spool.append(each)
@@ -203,74 +244,19 @@ def _length(batches: Iterable[Any]) -> int:
         return 0
 
 
-def parameters_of(model: Any) -> Mapping[str, bool]:
-    """Those of the model's forward, each with whether a positional argument must fill it."""
-    if hasattr(model, "range_constraints"):
-        with quiet():
-            model = model.module(check_guards=False)
-    if callable(forward := getattr(model, "forward", None)):
-        return {
-            each.name: each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-            for each in inspect.signature(forward).parameters.values()
-        }
-    signature = model._signature(None) if hasattr(model, "_signature") else None
-    if signature is None:
-        return {}
-    named = [*signature.parameters, *map(str, range(len(signature.arguments)))]
-    positional = dict.fromkeys(named[: len(signature.arguments)], True)
-    return dict.fromkeys(signature.keywords, False) | positional
-
-
-def _inputs_and_labels(
-    batch: Any, parameters: Mapping[str, bool], labelled: bool
-) -> tuple[Sample, Any]:
-    """After a batch with labels, one may have fewer inputs: it leaves out what is fed back."""
-    needed, labels, nested = 1 if labelled else max(1, sum(parameters.values())), None, False
-    if isinstance(batch, Mapping):
-        key = next((key for key in LABEL_KEYS if key in batch and key not in parameters), None)
-        labels, batch = batch.get(key), {k: value for k, value in batch.items() if k != key}
-        if len(batch) == 1 and key:
-            batch = next(iter(batch.values()))
-    elif isinstance(batch, tuple | list) and not isinstance(batch, Sample):
-        nested = len(batch) == 2 and isinstance(batch[0], tuple | list | Mapping)
-        if len(batch) > needed or nested:
-            *batch, labels = batch
-        if len(batch) == 1:
-            batch = batch[0]
-    if isinstance(batch, Sample):
-        return batch, labels
-    if isinstance(batch, Mapping) and batch.keys() <= parameters.keys():
-        return Sample(**batch), labels
-    if isinstance(batch, tuple | list) and not (nested and len(parameters) == 1 < len(batch)):
-        return Sample(*batch), labels
-    return Sample(batch), labels
-
-
-def _samples_in(inputs: Sample, number: int) -> list[Sample]:
-    """Inputs of which one has a single row are one sample: another may be state, [layers, 1, n]."""
-    sizes = {len(x) if x.ndim else None for x in leaves(inputs) if is_tensor(x)}
-    if 1 in sizes:
-        return [_rows(inputs, ...)]
-    if len(sizes) != 1 or (rows := sizes.pop()) is None:
-        found = [
-            str(tuple(value.shape)) if is_tensor(value) else type(value).__name__
-            for value in leaves(inputs)
-        ]
-        raise ModelFailure(f"Batch {number} holds {', '.join(found) or 'nothing'}.", hint=_HINT)
-    return [_rows(inputs, slice(row, row + 1)) for row in range(rows)]
-
-
-def _label_rows(labels: Any, rows: int) -> list[Any] | None:
-    """None unless the labels are made of tensors with a row for each sample."""
+def _label_rows(labels: Any, samples: Sequence[Sample]) -> list[Any] | None:
+    """None unless the labels are made of tensors, with a row for each sample or for each row."""
     if isinstance(labels, list | tuple) and not any(map(is_tensor, leaves(labels))):
         with suppress(ValueError):  # Lists of several lengths.
             labels = np.asarray(labels)
-    parts = leaves(labels)
-    if not parts or not all(
-        is_tensor(x) and x.ndim and len(x) == rows and str(x.dtype) != "object" for x in parts
-    ):
+    if not all(is_tensor(x) and str(x.dtype) != "object" for x in leaves(labels)):
         return None
-    return [_rows(labels, slice(row, row + 1)) for row in range(rows)]
+    rows = common_rows(shapes_of(labels))
+    if rows == len(samples):
+        return [_rows(labels, slice(row, row + 1)) for row in range(len(samples))]
+    if rows and len(samples) == 1 and rows == common_rows(shapes_of(samples[0])):
+        return [_rows(labels, ...)]
+    return None
 
 
 def _rows(value: Any, rows: Any) -> Any:

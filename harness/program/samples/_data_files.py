@@ -9,7 +9,8 @@ from typing import Any
 
 from harness.errors import ModelFailure
 from harness.program.pte import Array, PteFile, TensorSpec, to_torch
-from harness.program.samples._batches import LABEL_KEYS, parameters_of
+from harness.program.samples._arguments import LABEL_KEYS, parameters_of
+from harness.program.samples._example import Example
 from harness.program.samples._files import read_arrays
 from harness.program.samples._sample import NamedArrays, Sample
 from harness.program.samples._signature import by_name
@@ -36,7 +37,10 @@ def sample_for(model: Any, paths: Iterable[str | PathLike[str]]) -> Sample:
 
 
 def load_batches(
-    path: str | PathLike[str], labels_path: str | PathLike[str] | None, model: Any
+    path: str | PathLike[str],
+    labels_path: str | PathLike[str] | None,
+    model: Any,
+    example: Example | None,
 ) -> Iterator[tuple[Sample, Array | None]]:
     arrays, parameters = read_arrays(Path(path), is_data_set=True), parameters_of(model)
     labels, inputs = [], []
@@ -55,9 +59,11 @@ def load_batches(
             f"{path} gives {found or 'no numbers'}.",
             hint="Save an array for each input and one called labels, with a row for each sample.",
         )
-    is_double = _is_double(model)
-    for start in range(0, sizes.pop(), _ROWS_READ_AT_ONCE):
-        rows = slice(start, start + _ROWS_READ_AT_ONCE)
+    is_double = "float64" in example.dtypes if example else _is_double(model)
+    # More than the example's, so that a part of the file is never taken for one sample.
+    at_once = _ROWS_READ_AT_ONCE + ((example and example.rows) or 0)
+    for start in range(0, sizes.pop(), at_once):
+        rows = slice(start, start + at_once)
         batch = NamedArrays((array[rows] for _, array in inputs), (name for name, _ in inputs))
         yield _bound(_narrowed(batch, is_double), model), labels[0][rows] if labels else None
 

@@ -21,6 +21,7 @@ from harness.program.pte import (
     TensorSpec,
     from_bytes,
     is_tensor,
+    require_no_lfs_pointer,
     to_numpy,
 )
 from harness.program.samples._sample import NamedArrays, leaves
@@ -47,6 +48,7 @@ def read_arrays(
     try:
         _require_size(file.stat().st_size, limit)
         with file.open("rb") as stream:
+            require_no_lfs_pointer(stream.peek(), file)
             arrays = _read_raw(stream, raw) if raw else _read(stream, limit)
         for array in () if is_data_set else arrays:
             if array.dtype.name not in DTYPE_CODES:

@@ -80,9 +80,11 @@ def inputs_for_model(shapes: Shapes, example: Any) -> tuple[Any, ...]:
     return Sample(*sample[: len(given)], **dict(zip(keywords, sample[len(given) :], strict=True)))
 
 
-def inputs_for_program(program: PteFile, shapes: Shapes | None) -> tuple[Any, ...]:
-    method, rng = program.method(), np.random.default_rng(0)
-    specs = [method.values[index] for index in method.inputs]
+def inputs_for_program(
+    program: PteFile, shapes: Shapes | None, method: str | None = None
+) -> tuple[Any, ...]:
+    own, rng = program.method(method), np.random.default_rng(0)
+    specs = [own.values[index] for index in own.inputs]
     tensors = [spec for spec in specs if isinstance(spec, TensorSpec)]
     chosen = iter(_one_each(shapes, len(tensors)) if shapes else [s.shape for s in tensors])
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from harness._options import Flag, option
 from harness.errors import ModelFailure
-from harness.program.samples._batches import StoredSamples, parameters_of
+from harness.program.samples._arguments import parameters_of
+from harness.program.samples._batches import StoredSamples
 from harness.program.samples._sample import Sample, keywords_of, leaves, with_leaves
 from harness.program.samples._signature import Signature, has_keys, nesting_of
 
