@@ -21,7 +21,7 @@ target_compile_definitions(${runner} PRIVATE ${HIL_DEFINITIONS}
                            HIL_MCUX_SDK_VERSION="${mcux_sdk_version}")
 target_include_directories(${runner} PRIVATE ${HIL_INCLUDES})
 target_include_directories(${runner} SYSTEM PRIVATE ${HIL_SYSTEM_INCLUDES})
-if(NEUTRON_LIB_DIR)
+if(NEUTRON_LIB_DIR AND HIL_DELEGATES)
   include(${CMAKE_CURRENT_LIST_DIR}/neutron.cmake)
 endif()
 target_link_libraries(${runner} PRIVATE ${HIL_LIBRARIES})

@@ -12,5 +12,7 @@ struct Vector {
 
 extern const Vector kVectors[];
 extern const size_t kVectorCount;
+// Whether wrong code could match an output in all of them, as it could NaN or a constant.
+extern const bool kVectorsAreWeak;
 
 }  // namespace model

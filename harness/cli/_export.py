@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from harness.lab import Lab
     from harness.program import Program
     from harness.run import Board
+    from harness.size import Budgets
+    from harness.verdict import Verdict
 
 HELP = "check a model on a board, and write its .pte, header, test vectors and an application"
 
@@ -34,7 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=MODEL_HELP)
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     add("--run", action="store_true", help="build and flash the application, and read its verdict")
-    add("--overwrite", action="store_true", help="replace files that differ")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="rename your files that are in the way to NAME.orig",
+    )
     add("--data", help="the samples to check, and to calibrate on, as for evaluate")
     add("--vectors", type=int, metavar="N", help="how many of them (default: what fits 16 KiB)")
     add_request_arguments(parser)
@@ -46,19 +53,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.export import export, run_exported
+    from harness.export import ExportFolder, export, run_exported
     from harness.lab import load_lab
     from harness.size import Budgets
     from harness.verdict import ElementBounds, Tolerance
 
     lab, budgets = load_lab(args.lab), Budgets(**from_flags(args, Budgets))
     target = lab.benches(args.board)[0]
+    ExportFolder(args.out, overwrite=args.overwrite).require_room()
     with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the result.
         request = request_from(args, args.model, target.type)
         if args.data:
             request = request.with_data(args.data)
         program = request.program
-    with _measuring_board(args, lab, program) as board:
+    with _measuring_board(args, lab, program, budgets) as board:
         done = export(
             board,
             program,
@@ -74,9 +82,11 @@ def execute(args: argparse.Namespace) -> int:
             failures=args.results / "failures",
         )
         error = error_text(done.verdict.largest_error, done.verdict.error_unit)
+        passed = "passed weakly" if done.verdict.warnings else "passed"
         print(
-            f"{one_line(program.name)} ({program.flow}) passed on {board.name} with "
+            f"{one_line(program.name)} ({program.flow}) {passed} on {board.name} with "
             f"{counted(len(request.samples), 'sample')}: largest error {error}.",
+            *_cost_of_quantization(args, done.verdict),
             *done.budgets,
             *done.notes,
             f"Wrote the application for {target.type.name}, with "
@@ -88,14 +98,27 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _measuring_board(args: argparse.Namespace, lab: Lab, program: Program) -> Board:
+def _cost_of_quantization(args: argparse.Namespace, verdict: Verdict) -> Iterator[str]:
+    if (snr := verdict.metrics.get("float_snr_db")) is not None:
+        yield f"Its SNR against the float model is {snr:.1f} dB on those samples."
+        if args.shape and not (args.data or args.calibration):
+            yield "It was calibrated on the random inputs of --shape. For a product, give --data."
+
+
+def _measuring_board(
+    args: argparse.Namespace, lab: Lab, program: Program, budgets: Budgets
+) -> Board:
     """Without the board, an emulator of its CPU runs the same libraries in the same memory."""
     from harness.lab import board_types
-    from harness.run import Board
+    from harness.run import Board, product_placement
 
-    benches, weights = lab.benches(args.board), args.weights or "sram"
+    benches, weights, cached_pools = lab.benches(args.board), args.weights or "sram", False
+    if (budgets.max_count or budgets.max_ms) and benches[0].type.unit == "cycles":
+        # Cycles depend on where things lie, and the budget is the application's.
+        placement = product_placement(benches[0].type, program)
+        weights, cached_pools = placement.weights, placement.cached_pools
     try:
-        board = Board(benches, weights=weights)
+        board = Board(benches, weights=weights, cached_pools=cached_pools)
         board.require_attached()
     except BenchFault as error:
         others = (lab.default_bench(folder) for folder in board_types().values())
@@ -106,5 +129,5 @@ def _measuring_board(args: argparse.Namespace, lab: Lab, program: Program) -> Bo
         emulator = replace(emulators[0], **{key: getattr(benches[0], key) for key in _OWN_CODE})
         reason = error.message.splitlines()[0]
         print(f"{reason}\nIt is checked and measured on {emulator.name} instead.", file=sys.stderr)
-        return Board([emulator], weights=weights)
+        return Board([emulator], weights=args.weights or "sram")
     return board

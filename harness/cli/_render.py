@@ -22,7 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="the folder to write"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="rename your files that are in the way to NAME.orig",
+    )
     parser.add_argument("--embed", action="store_true", help="build the program into the image")
     add_board_arguments(parser, embed=False)
 
@@ -36,7 +40,7 @@ def execute(args: argparse.Namespace) -> int:
     programs = [request_from(args, model, bench.type).program for model in args.programs]
     if args.embed and len(programs) != 1:
         raise ModelFailure("--embed needs exactly one program.", hint="Name its .pte file.")
-    render_project(
+    set_aside = render_project(
         bench,
         args.out.expanduser(),
         operators={name for each in programs for name in each.operators} if programs else None,
@@ -44,4 +48,6 @@ def execute(args: argparse.Namespace) -> int:
         overwrite=args.overwrite,
     )
     print(f"Wrote the {bench.type.name} project to {args.out}.")
+    for path in set_aside:
+        print(f"Your version is now {path}.")
     return 0

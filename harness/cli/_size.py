@@ -10,6 +10,7 @@ from dataclasses import replace
 from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, add_weights_argument
 from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._results import add_results_argument
 
 HELP = "tell whether a model fits a board: its memory, flash and operators; needs no board"
 
@@ -22,9 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_request_arguments(parser)
     add_flags(parser, Budgets)
     add_weights_argument(parser)
-    add("--no-code", action="store_true", help="do not build an image to count its code")
-    add("--run", action="store_true", help="run it on the board, to measure pools, stack and time")
+    add("--no-code", action="store_true", help="do not link the application to count its code")
+    add(
+        "--run",
+        action="store_true",
+        help="check it on the board, and measure pools, stack and time",
+    )
     add("--json", action="store_true", help="print JSON instead of tables")
+    add_results_argument(parser)
     add_board_arguments(parser, embed=False)
 
 
@@ -55,6 +61,8 @@ def execute(args: argparse.Namespace) -> int:
                 run_on=board,
                 inputs=None if is_file and not (args.input or args.shape) else request.samples,
                 budgets=budgets,
+                stream=request,
+                failures=args.results / "failures",
             )
         except CodeNotCounted as error:
             size, unbuilt = error.size, error

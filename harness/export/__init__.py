@@ -2,6 +2,6 @@
 
 from harness.export._captured import judge_outputs
 from harness.export._export import Exported, export, run_exported
-from harness.export._vectors import is_exported
+from harness.export._folder import ExportFolder, is_exported
 
-__all__ = ["Exported", "export", "is_exported", "judge_outputs", "run_exported"]
+__all__ = ["ExportFolder", "Exported", "export", "is_exported", "judge_outputs", "run_exported"]

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
-from harness._text import counted
+import numpy as np
+
+from harness._text import counted, log, one_line
 from harness.errors import ModelFailure
-from harness.export._vectors import Vector, read_manifest
-from harness.program import Array, TensorSpec, from_bytes, load_inputs
-from harness.verdict import Verdict, judge_given
+from harness.export._capture_files import ARRAY_SUFFIXES, capture_files, named
+from harness.export._manifest import read_manifest
+from harness.image import Vector
+from harness.program import (
+    Array,
+    TensorSpec,
+    from_bytes,
+    load_inputs,
+    numpy_dtype,
+    require_no_lfs_pointer,
+)
+from harness.verdict import Verdict, caveats, judge_given
 
 _Path: TypeAlias = str | os.PathLike[str]
-_ARRAY_SUFFIXES = (".npy", ".npz", ".pt")
-_SUFFIXES = (".bin", ".raw", *_ARRAY_SUFFIXES)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".hex")
+_TEXT = re.compile(rb"[\t\r\n -~]{8,}")
 _HINT = (
     "Give each output of each vector in order: as raw bytes in one file or several, or as arrays "
     "in .npy or .npz files. --sample N judges one vector alone."
@@ -30,77 +43,171 @@ def judge_outputs(
     """Compares what other firmware returned with the vectors of an exported folder.
 
     `captured` is files, or a folder of them, for all vectors or for the vector `sample`.
+    A pass that proves little says why in its `warnings`.
     """
-    manifest = read_manifest(Path(folder).expanduser())
-    vectors = manifest.vectors
+    manifest = read_manifest(place := Path(folder).expanduser())
+    vectors, names = manifest.vectors, manifest.output_names
     if sample is not None:
         if not 0 <= sample < len(vectors):
             raise ModelFailure(
                 f"There is no vector {sample}.", hint=f"They go from 0 to {len(vectors) - 1}."
             )
         vectors = vectors[sample : sample + 1]
-    files = _files([captured] if isinstance(captured, str | os.PathLike) else captured)
-    are_arrays = all(file.suffix.lower() in _ARRAY_SUFFIXES for file in files)
-    flat = iter(_from_arrays(files, vectors) if are_arrays else _from_raw(files, vectors))
-    return judge_given(
+    files = capture_files([captured] if isinstance(captured, str | os.PathLike) else captured)
+    are_arrays = all(file.suffix.lower() in ARRAY_SUFFIXES for file in files)
+    flat = iter((_from_arrays if are_arrays else _from_raw)(files, vectors, names))
+    verdict = judge_given(
         [[next(flat) for _ in vector.outputs] for vector in vectors],
         [[each.array for each in vector.outputs] for vector in vectors],
         [each.spec.quantization for each in vectors[0].outputs],
         manifest.tolerance,
         first_sample=sample or 0,
     )
+    if not verdict.passed:
+        return replace(verdict, explanation=f"{verdict.explanation}\nRead from {named(files)}.")
+    weak = (*_self_comparison(files, place, vectors), *verdict.warnings)
+    for line in caveats(verdict := replace(verdict, warnings=weak)):
+        log.warning("%s", line)
+    return verdict
 
 
-def _files(given: Iterable[_Path]) -> list[Path]:
-    """Those of a folder in the order of the numbers in their names, and without its inputs."""
-
-    def order(file: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", str(file))
-        return [int(part) if n % 2 else part for n, part in enumerate(parts)]
-
-    files: list[Path] = []
-    for path in (Path(each).expanduser() for each in given):
-        inside = (each for each in path.rglob("*") if each.suffix.lower() in _SUFFIXES)
-        outputs = (each for each in inside if not each.name.startswith(("input", ".")))
-        files += sorted(outputs, key=order) if path.is_dir() else [path]
-    if not files:
-        raise ModelFailure(f"No file ends in {', '.join(_SUFFIXES)}.", hint=_HINT)
-    return files
+def _self_comparison(files: Sequence[Path], folder: Path, vectors: Sequence[Vector]) -> list[str]:
+    """A copy of the vectors' folder has the right outputs before any firmware has run."""
+    outputs = [each for vector in vectors for each in vector.outputs]
+    if own := [x for x in files if any(x.samefile(folder / each.file) for each in outputs)]:
+        return [f"The export's own vectors were compared with themselves: {named(own)}."]
+    ends = {Path(each.file).parts[1:] for each in outputs}
+    alike = [file for file in files if file.absolute().parts[-2:] in ends]
+    if copies := [file for file in alike if any(file.parent.glob("input*.bin"))]:
+        return [
+            f"These lie in a copy of the export's own vectors: {named(copies)}. They would pass "
+            "if no firmware had written them. Capture into a folder of its own."
+        ]
+    return []
 
 
-def _from_raw(files: Sequence[Path], vectors: Sequence[Vector]) -> list[Array]:
+def _by_names(labels: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The order in which to read what has these labels. Those that name no output go as given."""
+    found = [_output_in(label, names) for label in labels]
+    if len(names) == 1 or all(each is None for each in found):
+        return list(range(len(labels)))
+    places = [[n for n, each in enumerate(found) if each == name] for name in names]
+    if None in found or len({len(each) for each in places}) > 1:
+        listed = ", ".join(label or "an unnamed array" for label in labels[:8])
+        raise ModelFailure(
+            one_line(f"The capture has {listed}, and the model returns {', '.join(names)}."),
+            hint="Name every output as the model does, or none to have them read in order.",
+        )
+    return [place for vector in zip(*places, strict=True) for place in vector]
+
+
+def _output_in(label: str, names: Sequence[str]) -> str | None:
+    """The longest name that is in it, as `boxes` is in `frame3_boxes` and `Boxes3`."""
+    if label in names:
+        return label
+
+    def is_in(name: str) -> bool:
+        # A number after a name is the vector's, unless the name ends with a number itself.
+        after = "a-z0-9" if name[-1:].isdecimal() else "a-z"
+        return bool(re.search(rf"(?<![a-z]){re.escape(name)}(?![{after}])", label, re.IGNORECASE))
+
+    return max(filter(is_in, names), key=len, default=None)
+
+
+def _label(file: Path, names: Sequence[str]) -> str:
+    """A file called output1 may as well be the second vector's."""
+    own = [name for number, name in enumerate(names) if name != f"output{number}"]
+    return file.stem if _output_in(file.stem, own) else ""
+
+
+def _from_raw(
+    files: Sequence[Path], vectors: Sequence[Vector], names: Sequence[str]
+) -> list[Array]:
     specs = [each.spec for vector in vectors for each in vector.outputs]
     ends = [0, *accumulate(spec.nbytes for spec in specs)]
     try:
-        if (size := sum(file.stat().st_size for file in files)) != ends[-1]:
-            raise _other_amount(counted(size, "byte"), counted(ends[-1], "byte"), vectors)
-        content = b"".join(file.read_bytes() for file in files)
+        size = sum(file.stat().st_size for file in files)
+        for file in files:
+            _require_no_text(file, has_right_size=size == ends[-1])
+        if size != ends[-1]:
+            raise _other_amount(files, counted(size, "byte"), counted(ends[-1], "byte"), vectors)
+        contents = [file.read_bytes() for file in files]
     except OSError as error:
         raise ModelFailure(
             f"{error.filename} cannot be read: {error.strerror}.", hint="Check the path."
         ) from error
+    labels = [_label(file, names) for file in files]
+    order = _by_names(labels, names)
+    if len(files) == len(names) < len(specs) and _output_in(labels[0], names):
+        return _from_one_file_each([contents[n] for n in order], vectors, files)
+    content = b"".join(contents[n] for n in order)
     return [from_bytes(content[ends[n] : ends[n + 1]], spec) for n, spec in enumerate(specs)]
 
 
-def _from_arrays(files: Sequence[Path], vectors: Sequence[Vector]) -> list[Array]:
-    """There is one for each output of each vector, or one for each output with all vectors."""
-    arrays = [array for file in files for array in load_inputs(file)]
-    specs = [each.spec for vector in vectors for each in vector.outputs]
-    outputs = len(vectors[0].outputs)
-    if len(arrays) == outputs < len(specs):
-        sizes = [(array.size, vectors[0].outputs[n].array.size) for n, array in enumerate(arrays)]
-        if all(size == len(vectors) * each for size, each in sizes):
-            split = [_by_vector(array, len(vectors)) for array in arrays]
-            arrays = [each[number] for number in range(len(vectors)) for each in split]
-    if len(arrays) != len(specs):
-        raise _other_amount(
-            ", ".join(str(a.shape) for a in arrays[:8]), f"{len(specs)} arrays", vectors
+def _from_one_file_each(
+    contents: Sequence[bytes], vectors: Sequence[Vector], files: Sequence[Path]
+) -> list[Array]:
+    """Each output has a file, with all vectors in it."""
+    starts, arrays = [0] * len(contents), []
+    for vector in vectors:
+        for n, (content, output) in enumerate(zip(contents, vector.outputs, strict=True)):
+            part = content[starts[n] : starts[n] + output.spec.nbytes]
+            if len(part) != output.spec.nbytes:
+                sizes = ", ".join(counted(len(each), "byte") for each in contents)
+                raise _other_amount(files, sizes, "of other sizes", vectors)
+            starts[n] += len(part)
+            arrays.append(from_bytes(part, output.spec))
+    return arrays
+
+
+def _require_no_text(file: Path, *, has_right_size: bool) -> None:
+    with file.open("rb") as stream:
+        start = stream.read(4096)
+    require_no_lfs_pointer(start, file)
+    if file.suffix.lower() in _TEXT_SUFFIXES or (not has_right_size and _TEXT.fullmatch(start)):
+        raise ModelFailure(
+            f"{file} is text, and a capture is raw bytes or arrays.",
+            hint='Convert its numbers: numpy.save("capture.npy", numpy.loadtxt(FILE, '
+            'delimiter=",")).',
         )
-    return list(map(_as_logical, arrays, specs))
+
+
+def _from_arrays(
+    files: Sequence[Path], vectors: Sequence[Vector], names: Sequence[str]
+) -> list[Array]:
+    """One for each output of each vector, or for each output with all vectors, or one in all."""
+    given, labels = [], []
+    for file in files:
+        loaded = load_inputs(file)
+        given += loaded
+        labels += [name or _label(file, names) for name in loaded.names]
+    specs = [each.spec for vector in vectors for each in vector.outputs]
+    sizes = [math.prod(spec.shape) for spec in specs]
+    if len(given) == 1 < len(names) and given[0].size == sum(sizes):
+        given, labels = np.split(given[0].ravel(), np.cumsum(sizes)[:-1]), [""] * len(specs)
+    arrays = [given[n] for n in _by_names(labels, names)]
+    stacked = [len(vectors) * size for size in sizes[: len(names)]]
+    if len(vectors) > 1 and [each.size for each in arrays] == stacked:
+        split = [_by_vector(array, len(vectors)) for array in arrays]
+        arrays = [each[number] for number in range(len(vectors)) for each in split]
+    if len(arrays) != len(specs):
+        shapes = ", ".join(str(each.shape) for each in arrays[:8])
+        raise _other_amount(files, shapes, f"{len(specs)} arrays", vectors)
+    return [_as_logical(_in_dtype(x, spec), spec) for x, spec in zip(arrays, specs, strict=True)]
 
 
 def _by_vector(array: Array, count: int) -> Array:
-    return array if len(array) == count else array.reshape(count, -1)
+    return array if array.ndim and len(array) == count else array.reshape(count, -1)
+
+
+def _in_dtype(array: Array, spec: TensorSpec) -> Array:
+    """Numbers that went through a log come back wider. Integers must keep their very values."""
+    if array.dtype.kind == "c":
+        return array
+    with np.errstate(all="ignore"):
+        converted = np.asarray(array).astype(numpy_dtype(spec.dtype))
+    are_floats = "float" in spec.dtype and "float" in array.dtype.name
+    return converted if are_floats or np.array_equal(converted, array) else array
 
 
 def _as_logical(array: Array, spec: TensorSpec) -> Array:
@@ -111,10 +218,12 @@ def _as_logical(array: Array, spec: TensorSpec) -> Array:
     return array.reshape(spec.shape) if is_alike else array
 
 
-def _other_amount(found: str, wanted: str, vectors: Sequence[Vector]) -> ModelFailure:
+def _other_amount(
+    files: Sequence[Path], found: str, wanted: str, vectors: Sequence[Vector]
+) -> ModelFailure:
     outputs = ", ".join(str(each.spec) for each in vectors[0].outputs)
     return ModelFailure(
         f"The capture has {found}, and the outputs ({outputs}) of "
-        f"{counted(len(vectors), 'vector')} are {wanted}.",
+        f"{counted(len(vectors), 'vector')} are {wanted}. It was read from {named(files)}.",
         hint=_HINT,
     )

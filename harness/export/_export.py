@@ -9,21 +9,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness._text import counted, printable, shorten
-from harness.errors import BenchFault, Mismatch, ModelFailure
-from harness.export._application import project_of, require_exportable
-from harness.export._vectors import make_vector, read_manifest, vector_files
-from harness.image import build_application, read_tree, write_project
+from harness._text import printable, shorten
+from harness.errors import BenchFault, Mismatch, Unsupported
+from harness.export._folder import ExportFolder, is_exported
+from harness.export._manifest import MANIFEST, Manifest, read_manifest
+from harness.image import Vector, build_application, make_vector, read_tree, vector_count
 from harness.lab import Bench
-from harness.program import ClosedLoop, Method, Program, Stream, as_samples, read_program
+from harness.program import (
+    ClosedLoop,
+    Method,
+    Program,
+    Stream,
+    TensorSpec,
+    as_samples,
+    read_program,
+)
 from harness.run import Board
-from harness.size import BudgetResult, Budgets, Usage
-from harness.verdict import Tolerance, Verdict, check
+from harness.size import Application, BudgetResult, Budgets, Usage
+from harness.verdict import Tolerance, Verdict, caveats, check, judge_given
 
-_VECTOR_BYTES = 16 << 10
-_MOST_VECTORS = 32
-_MOST_ASKED = 256
-_LAST_LINE = re.compile(rb"^(PASSED|FAILED)\r?\n", re.MULTILINE)
+_LAST_LINE = re.compile(rb"^(PASSED|PASSED WEAKLY|FAILED)\r?\n", re.MULTILINE)
 _SHOWN_CHARACTERS = 4000
 
 
@@ -60,15 +65,17 @@ def export(
     """Writes the application into `folder`, if the program passes and misses no budget.
 
     The first `vectors` samples become the test vectors. The project is for `target`, if that is
-    another board than the one that checks and measures.
+    another board than the one that checks and measures. An edited main.cpp stays. Another file of
+    the user's that is in the way stops it, or with `overwrite` is renamed to NAME.orig.
     """
     __tracebackhide__ = True
-    program, place = read_program(program), Path(folder).expanduser()
+    program, out = read_program(program), ExportFolder(folder, overwrite=overwrite)
+    out.require_room()
     chosen, stream = program.method(method), stream or Stream()
     target, tolerance = target or board.benches[0], tolerance or Tolerance()
-    require_exportable(program, chosen)
+    _require_exportable(program, chosen)
     loop = ClosedLoop(stream, program, method, as_samples(samples, program))
-    count = _vector_count(vectors, chosen, len(loop.utterances[0]))
+    count = vector_count(vectors, chosen, len(loop.utterances[0]))
 
     def checked(some: Sequence[tuple[Any, ...]], stream: Stream) -> Verdict:
         verdict = check(
@@ -85,7 +92,6 @@ def export(
 
     verdict = checked(loop.samples, stream)
     usage = Usage(board, loop.samples, verdict.runs, verdict)
-    results = (budgets or Budgets()).enforce(program, target, method, usage)
     # A long check keeps only its last runs.
     runs = verdict.runs
     if len(runs) < len(loop.samples):
@@ -95,21 +101,30 @@ def export(
         sample = loop.sample(number, runs[number - 1].outputs if number else None)
         inputs = program.prepare_inputs(sample, method)
         made.append(make_vector(number, chosen, inputs, runs[number].outputs))
-    files = project_of(target, program, chosen, made, loop.positions, usage, board.evidence().image)
-    write_project(place, files | vector_files(made, target.type.name, tolerance), overwrite)
-    notes = []
+    weak = _weaknesses(made)
+    application = Application(target, program, chosen, usage, made, loop.positions, bool(weak))
+    manifest = Manifest(target.type.name, tolerance, made, program.output_names(method))
+    files = application.files() | {MANIFEST: manifest.to_json()}
+    results = (budgets or Budgets()).enforce_on(application)
+    notes = [*caveats(verdict), *out.update(files, target.type.name)]
+    notes += [f"The application can only pass weakly on its vectors: {x}" for x in weak]
     if program.delegates and (part := runs[0].provenance.stand_in):
         notes.append(
             f"The {part} was a stand-in, so this program and its sizes are not for silicon."
         )
-    exported = Exported(place, verdict, count, results, tuple(notes))
-    return replace(exported, console=run_exported(board, place)) if run else exported
+    exported = Exported(out.path, verdict, count, results, tuple(notes))
+    return replace(exported, console=run_exported(board, out.path)) if run else exported
 
 
 def run_exported(board: Board, folder: str | os.PathLike[str]) -> str:
     """Builds the folder as it is now, flashes it, and gives what it prints. Raises if it fails."""
     __tracebackhide__ = True
     place = Path(folder).expanduser()
+    if not is_exported(place):
+        raise BenchFault(
+            f"{place} is not a project that `et-hil export` wrote, so it is not built.",
+            hint="Name such a folder, with no failure.json in it, or export the model again.",
+        )
     if (wanted := read_manifest(place).board) != board.name:
         raise BenchFault(
             f"The application in {place} is for {printable(wanted)}, not for {board.name}.",
@@ -129,7 +144,7 @@ def run_exported(board: Board, folder: str | os.PathLike[str]) -> str:
             hint="If that is nothing, check the serial port. Else raise timeouts.run.",
             logs=image.elf,
         )
-    if ending[1] != b"PASSED":
+    if ending[1] == b"FAILED":
         raise Mismatch(
             f"The application in {place} fails on {board.name}:\n{shown}",
             hint="If the folder was changed, export it again and compare.",
@@ -138,15 +153,23 @@ def run_exported(board: Board, folder: str | os.PathLike[str]) -> str:
     return console
 
 
-def _vector_count(asked: int | None, method: Method, available: int) -> int:
-    if asked is None:
-        each = sum(
-            getattr(method.values[i], "nbytes", 0) for i in (*method.inputs, *method.outputs)
+def _require_exportable(program: Program, method: Method) -> None:
+    if not all(isinstance(method.values[index], TensorSpec) for index in method.outputs):
+        raise Unsupported(
+            f"{program.name} returns a value that is no tensor, which its vectors cannot hold.",
+            hint="Return tensors only.",
         )
-        return max(1, min(available, _MOST_VECTORS, _VECTOR_BYTES // max(1, each)))
-    if not isinstance(asked, int) or not 1 <= asked <= min(available, _MOST_ASKED):
-        raise ModelFailure(
-            f"vectors is {asked!r}, with {counted(available, 'sample')} in a row to choose from.",
-            hint=f"Give a number from 1 to {min(available, _MOST_ASKED)}.",
+    ends = {*method.inputs, *method.outputs, *method.state}
+    unplanned = (method.values[i] for i in ends - method.locations.keys() - method.views.keys())
+    if any(isinstance(each, TensorSpec) and not each.constant for each in unplanned):
+        raise Unsupported(
+            f"{program.name} leaves the memory of an input, an output or its state to the caller.",
+            hint="Export it with ExecuTorch's default memory planning.",
         )
-    return asked
+
+
+def _weaknesses(vectors: Sequence[Vector]) -> tuple[str, ...]:
+    """For the application, which compares every bit."""
+    outputs = [[each.array for each in vector.outputs] for vector in vectors]
+    grids = [each.spec.quantization for each in vectors[0].outputs]
+    return judge_given(outputs, outputs, grids, Tolerance(atol=0, rtol=0, lsb=0)).warnings

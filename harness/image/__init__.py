@@ -7,8 +7,8 @@ from harness.image._install import Install, board_kernels
 from harness.image._kernels import missing_kernels, unlisted_kernels
 from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
-from harness.image._project import read_tree, write_project
-from harness.image._render import render_project
+from harness.image._project import read_tree
+from harness.image._render import OVERWRITE_HINT, render_project, write_project
 from harness.image._supplier import ImageSupplier
 from harness.image._symbols import (
     CodeLocation,
@@ -17,13 +17,20 @@ from harness.image._symbols import (
     locate,
     short_name,
 )
+from harness.image._vectors import StoredTensor, Vector, blank_vector, make_vector, vector_count
+from harness.image._workspace import BuildFailed
 
 __all__ = [
+    "OVERWRITE_HINT",
+    "BuildFailed",
     "CodeLocation",
     "Image",
     "ImageSupplier",
     "Install",
+    "StoredTensor",
+    "Vector",
     "application_files",
+    "blank_vector",
     "board_kernels",
     "build_application",
     "delegate_addresses",
@@ -33,6 +40,7 @@ __all__ = [
     "kernel_flash",
     "kernel_objects",
     "locate",
+    "make_vector",
     "missing_kernels",
     "own_sources",
     "ram_by_object",
@@ -40,5 +48,6 @@ __all__ = [
     "render_project",
     "short_name",
     "unlisted_kernels",
+    "vector_count",
     "write_project",
 ]

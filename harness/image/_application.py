@@ -8,7 +8,9 @@ from typing import Any
 
 from harness.image._own_sources import own_sources
 from harness.image._project import FIRMWARE, read_tree, rendered, source_files
+from harness.image._render import as_built
 from harness.lab import SETTINGS, Bench
+from harness.program import Program
 
 # What a board's port or the application needs of the runner's files.
 _SHARED = (
@@ -22,7 +24,11 @@ _RUNNER_ONLY = (
 
 
 def application_files(
-    bench: Bench, kernels: Iterable[str], tested: Path | None, variables: Mapping[str, Any]
+    bench: Bench,
+    program: Program,
+    kernels: Iterable[str],
+    tested: Path | None,
+    variables: Mapping[str, Any],
 ) -> dict[str, bytes]:
     """`variables` are for the templates in firmware/application.
 
@@ -33,15 +39,18 @@ def application_files(
     sources |= {f"support/{name}": of_runner[f"runner/{name}"] for name in _SHARED}
     sources |= read_tree(FIRMWARE / "application", "")
     needed = [*bench.type.needs, bench.runtime_setting]
-    needed += [name for name in bench.type.optional if name in bench.settings]
+    of_flows = {name for names in bench.type.flow_needs.values() for name in names}
+    needed += [name for name in bench.type.optional if name in bench.settings.keys() - of_flows]
+    needed += bench.type.flow_needs.get(program.backend.name, ()) if program.delegates else ()
     return rendered(
         bench,
         sources,
         kernels,
-        own_sources(tested) if tested else (),
+        own_sources(tested) if tested else as_built(bench),
         {
             "includes": ("support", "."),
             "settings": sorted({SETTINGS[name].variable for name in needed}),
+            "delegates": bool(program.delegates),
             "has_presets": "CMakePresets.json" in sources,
             **variables,
         },

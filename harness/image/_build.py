@@ -55,6 +55,8 @@ def build_application(bench: Bench, project: Mapping[str, bytes]) -> Image:
 
     def build() -> dict[str, bytes]:
         subject, folder = f"{bench.type.name} application", fingerprint(toolchain_key(bench))
+        if bench.runtime:
+            Install(bench).require_abi()
         with step("build", subject), workspace(bench, folder) as space:
             space.build(project)
             return _products(bench, space, {})

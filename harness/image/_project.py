@@ -96,6 +96,7 @@ def rendered(
         "sources": [name for name in names if language_of(name)],
         "kernels": declarations(kernels if static else own_kernels(bench)),
         "includes": ("runner",),
+        "delegates": True,
         "embedded_hash": "",
         "embedded_files": {},
         **variables,
@@ -145,27 +146,6 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         if not path.is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-
-
-def write_project(target: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
-    try:
-        changed = [
-            name
-            for name, content in sorted(files.items())
-            if (target / name).exists() and (target / name).read_bytes() != content
-        ]
-        if changed and not overwrite:
-            raise BenchFault(
-                f"{target} already has other versions of {', '.join(changed[:5])}"
-                f"{' and more' if len(changed) > 5 else ''}. Nothing was written.",
-                hint="Choose another folder, or pass --overwrite to replace them.",
-            )
-        write_files(target, files)
-    except OSError as error:
-        raise BenchFault(
-            f"The project cannot be written to {target}: {error.strerror}.",
-            hint="Choose a folder you can write to.",
-        ) from error
 
 
 def read_tree(folder: Path, prefix: str) -> dict[str, bytes]:

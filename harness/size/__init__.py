@@ -1,13 +1,14 @@
 """Whether a program fits a board: its RAM, its flash and its operators. No board is needed."""
 
+from harness.size._application import Application
 from harness.size._budgets import BudgetMissed, BudgetNotCheckedWarning, Budgets
 from harness.size._measure import CodeNotCounted, measure_size
-from harness.size._product import product_ram
 from harness.size._size import BudgetResult, FlashUse, LiveTensor, Peak, PoolUse
 from harness.size._tables import Size
 from harness.size._usage import Usage
 
 __all__ = [
+    "Application",
     "BudgetMissed",
     "BudgetNotCheckedWarning",
     "BudgetResult",
@@ -20,5 +21,4 @@ __all__ = [
     "Size",
     "Usage",
     "measure_size",
-    "product_ram",
 ]

@@ -11,7 +11,8 @@ from harness._options import Flag, given, option
 from harness._text import one_line, parse_size
 from harness.errors import Cause, ModelFailure
 from harness.lab import Bench
-from harness.program import MethodNames, Program
+from harness.program import MethodNames, Program, Stream
+from harness.size._application import Application
 from harness.size._size import BudgetResult
 from harness.size._spending import Spending
 from harness.size._usage import Usage
@@ -46,13 +47,13 @@ class Budgets:
     max_count: float | None = option(
         None, "the most that the slowest sample may count, in the board's unit", Flag("N", float)
     )
-    max_ms: float | None = option(None, "likewise, in milliseconds", Flag("MS", float))
+    max_ms: float | None = option(
+        None, "the most milliseconds that the slowest sample may take", Flag("MS", float)
+    )
     max_ram: int | str | None = option(
-        None, 'the most RAM in a product, for pools and stack: bytes, or such as "256 KiB"', _SIZE
+        None, 'the most RAM of the exported application: bytes, or such as "256 KiB"', _SIZE
     )
-    max_flash: int | str | None = option(
-        None, "the most flash in a product, for the program, its kernels and the runtime", _SIZE
-    )
+    max_flash: int | str | None = option(None, "the most flash of the exported application", _SIZE)
     max_stack: int | str | None = option(None, "the most stack that an inference may take", _SIZE)
 
     def __post_init__(self) -> None:
@@ -62,26 +63,33 @@ class Budgets:
         return {name: _limit(name, value) for name, value in given(self, Budgets).items()}
 
     def judge(
-        self,
-        program: Program,
-        bench: Bench,
-        method: MethodNames,
-        usage: Usage | None,
-        *,
-        code: bool = True,
+        self, application: Application, method: MethodNames = None, *, code: bool = True
     ) -> tuple[BudgetResult, ...]:
-        """One result for each budget that is set. `usage` is None if nothing was run."""
-        spending = Spending(program, bench, method, usage, code)
+        """One result for each budget that is set. `method` may have a name for each sample."""
+        spending = Spending(application, method or application.method.name, code)
         return tuple(spending.against(name, limit) for name, limit in self._limits().items())
 
-    def enforce(
-        self, program: Program, bench: Bench, method: MethodNames, usage: Usage | None
+    def enforce_on(
+        self, application: Application, method: MethodNames = None
     ) -> tuple[BudgetResult, ...]:
         __tracebackhide__ = True
-        results = self.judge(program, bench, method, usage)
+        results = self.judge(application, method)
         if any(each.status == "missed" for each in results):
-            raise BudgetMissed(program, results)
+            raise BudgetMissed(application.program, results)
         return results
+
+    def enforce(
+        self, program: Program, bench: Bench, method: MethodNames, usage: Usage
+    ) -> tuple[BudgetResult, ...]:
+        """On the application that `export` would write."""
+        __tracebackhide__ = True
+        if not self._limits():
+            return ()
+        first = program.method_names(method, len(usage.samples))[0]
+        # The arguments of check_model are its budgets and its stream at once.
+        stream = self if isinstance(self, Stream) else None
+        planned = Application.planned(bench, program, first, usage, usage.samples, stream)
+        return self.enforce_on(planned, method)
 
 
 def _limit(name: str, value: object) -> float:

@@ -1,18 +1,26 @@
-"""The bytes of a program by layer, and of the smallest image for it by owner."""
+"""The bytes of a program by layer, and of its application by owner."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from harness.errors import BenchFault
-from harness.image import ImageSupplier, flash_by_object, kernel_objects, ram_by_object
+from harness.image import build_application, flash_by_object, kernel_objects, ram_by_object
 from harness.lab import Bench
 from harness.program import Program, stored_data
+from harness.size._application import Application
 from harness.size._peak import layer_of
 from harness.size._size import FlashKind, FlashUse
 
-_RUNNER: tuple[FlashKind, str] = ("runner", "the harness's runner, the board's drivers and padding")
+_DRIVERS: tuple[FlashKind, str] = ("runner", "the board's drivers and start-up")
+_APPLICATION: tuple[FlashKind, str] = ("application", "main, its helpers and padding")
+_GENERATED: dict[str, tuple[FlashKind, str]] = {
+    "kernels.cpp": ("kernel", "table of kernels"),
+    "vectors.cpp": ("application", "test vectors"),
+}
 # By the start of an archive's name.
 _LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
     ("libexecutorch_delegate", "libNeutron"): ("runtime", "delegate and its driver"),
@@ -46,49 +54,64 @@ def program_flash(program: Program) -> tuple[FlashUse, ...]:
 
 class LinkedCode(NamedTuple):
     flash: tuple[FlashUse, ...]
+    """All of the image but the program."""
     static_bytes: int
-    """The RAM of its variables, apart from the runner's and the board's."""
+    """Its RAM beside `Application.ram` and the board's drivers."""
 
 
-def why_no_code(bench: Bench) -> str:
-    """Empty if an image can be linked to count the code."""
+def why_no_code(application: Application) -> str:
+    """Empty if it can be linked here."""
+    bench, program = application.bench, application.program
     if not bench.type.flash:
         return f"{bench.type.name} has no flash"
     try:
         bench.used_settings()
+        for name in (
+            bench.type.flow_needs.get(program.backend.name, ()) if program.delegates else ()
+        ):
+            bench.setting(name)
     except BenchFault as error:
         return f"{error.message} {error.hint}".rstrip(".")
     return "" if bench.runtime else f"{bench.name} has `runtime = false`"
 
 
-def linked_code(bench: Bench, program: Program) -> LinkedCode:
-    """Builds an image with this program's kernels and no others."""
-    images = ImageSupplier(bench)
-    image = images.smallest(images.table_entries(program))
+def linked_code(application: Application) -> LinkedCode:
+    """Builds the application, and reads the linker's map."""
+    bench, files = application.bench, application.files()
+    image = replace(build_application(bench, files), kernels=application.kernels)
+    sources = {Path(name).name for name in files if not (bench.type.folder / name).exists()}
     operators = defaultdict(list)
     for operator, owner in sorted(kernel_objects(image).items()):
         operators[owner].append(operator)
     # Gaps between sections, such as the one behind a boot header, take flash too.
-    sizes = Counter({_RUNNER: len(image.content) - image.flash_bytes})
+    sizes = Counter({_DRIVERS: len(image.content) - image.flash_bytes})
+    sizes[_APPLICATION] -= len(application.program.pte)
     for owner, size in flash_by_object(image).items():
         own = ", ".join(operators[owner])
-        sizes[("kernel", own) if own else _library(bench, *owner)] += size
-    order = ("kernel", "runtime", "runner")
+        sizes[("kernel", own) if own else _owner(bench, sources, *owner)] += size
+    order = ("kernel", "runtime", "application", "runner")
     uses = [FlashUse(*owner, size) for owner, size in sizes.most_common() if size]
     variables = ram_by_object(image).items()
+    of_drivers = sum(n for owner, n in variables if _owner(bench, sources, *owner) == _DRIVERS)
+    # What the program leaves to its caller is planned memory that the application does not link.
+    ram, arenas = application.ram, sum(-(-n // 16) * 16 for n in application.method.planned_bytes)
+    unplanned = max(0, ram.get("planned", 0) - arenas)
     return LinkedCode(
         tuple(sorted(uses, key=lambda use: order.index(use.kind))),
-        sum(size for owner, size in variables if _library(bench, *owner) != _RUNNER),
+        image.ram_bytes - of_drivers - (sum(ram.values()) - unplanned),
     )
 
 
-def _library(bench: Bench, archive: str, member: str) -> tuple[FlashKind, str]:
+def _owner(bench: Bench, sources: set[str], archive: str, member: str) -> tuple[FlashKind, str]:
+    """`sources` has the names of the application's own files. Padding has no member."""
     if archive in (library.name for library in bench.libraries):
         return "kernel", archive
+    if archive:
+        known = (owner for starts, owner in _LIBRARIES.items() if archive.startswith(starts))
+        return next(known, _DRIVERS)
     source = member.rpartition(".")[0]
-    if not archive and source in (file.name for file in bench.extra_sources):
+    if source in (file.name for file in bench.extra_sources):
         return "kernel", source
-    if member.startswith("kernels.cpp.o"):
-        return "kernel", "table of kernels"
-    known = (owner for starts, owner in _LIBRARIES.items() if archive.startswith(starts))
-    return next(known, _RUNNER)
+    if source in sources or not member:
+        return _GENERATED.get(source, _APPLICATION)
+    return _DRIVERS

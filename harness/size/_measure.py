@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from harness._text import size as in_units
 from harness.errors import BenchFault, ModelFailure, Unsupported
-from harness.image import ImageSupplier, missing_kernels, unlisted_kernels
+from harness.image import BuildFailed, ImageSupplier, missing_kernels, unlisted_kernels
 from harness.lab import Bench
 from harness.program import (
+    ClosedLoop,
     Method,
     Program,
-    ScalarSpec,
-    TensorSpec,
+    Stream,
     as_samples,
-    numpy_dtype,
+    inputs_for_program,
     placed_operators,
 )
 from harness.run import Board, Need, pool_needs, with_margin
+from harness.size._application import Application
 from harness.size._budgets import Budgets
 from harness.size._flash import linked_code, program_flash, why_no_code
 from harness.size._peak import find_peak
-from harness.size._product import product_ram
 from harness.size._size import PoolUse
 from harness.size._tables import Size
 from harness.size._usage import Usage
+from harness.verdict import caveats, check
 
 _UNUSED_WORTH_SAYING = 0.02
 
@@ -52,38 +52,40 @@ def measure_size(
     run_on: Board | None = None,
     inputs: Any = None,
     budgets: Budgets | None = None,
+    stream: Stream | None = None,
+    failures: Path | None = None,
 ) -> Size:
     """What `et-hil size` prints, for a bench such as `load_lab().benches("rt700")[0]`.
 
-    `code` builds the smallest image, if the toolchain is at hand. With `run_on`, what
-    only a run can tell is measured there, on `inputs` or on zeros.
+    `code` links the application that `export` would write, if the toolchain is at hand. With
+    `run_on`, the program is checked and measured there, on `inputs` or on random ones.
     """
     chosen = program.method(method)
     needs = pool_needs(bench, program, chosen, weights)
     notes = list(_limits(program, chosen, bench))
     _require_kernels(program, bench)
+    samples = () if inputs is None else as_samples(inputs, program)
+    if not samples and (run_on or (stream and stream.is_set)):
+        samples = [inputs_for_program(program, None, chosen.name)]
     usage = None
     if run_on and all(
         need.nbytes <= bench.pools[pool] for pool, need in needs.items() if need.basis == "exact"
     ):
-        samples = as_samples(_zeros(chosen) if inputs is None else inputs)
-        usage = Usage(run_on, samples, run_on.run_sequence(program, samples, method=chosen.name))
+        usage, shortcomings = _checked(run_on, program, chosen, samples, stream, failures)
+        notes += shortcomings
         used = usage.memory
         needs |= {p: Need(used[p], "measured") for p, n in needs.items() if n.basis != "exact"}
-    stack_bytes = usage.stack_bytes if usage else None
+    application = Application.planned(bench, program, chosen.name, usage, samples, stream)
     linked, unbuilt = None, None
     if code and bench.type.flash:
-        if missing := why_no_code(bench):
+        if missing := why_no_code(application):
             notes.append(f"The code is not counted. {missing}.")
         else:
             try:
-                linked = linked_code(bench, program)
+                linked = linked_code(application)
             except BenchFault as error:
                 unbuilt = error
-    pools = {pool: need.nbytes for pool, need in needs.items()}
-    judged = (budgets or Budgets()).judge(
-        program, bench, chosen.name, usage, code=code and not unbuilt
-    )
+    judged = (budgets or Budgets()).judge(application, code=code and not unbuilt)
     size = Size(
         program.name,
         program.flow,
@@ -97,15 +99,42 @@ def measure_size(
         bench.type.flash.size if bench.type.flash else None,
         tuple(placed_operators(program, chosen.name)),
         notes=tuple(notes),
-        stack_bytes=stack_bytes,
-        product_ram=product_ram(program, chosen, bench, pools, stack_bytes),
+        stack_bytes=usage.stack_bytes if usage else None,
+        product_ram=application.ram,
         static_bytes=linked.static_bytes if linked else None,
         budgets=judged,
     )
     size = replace(size, advice=tuple(_advice(size, program, bench)))
+    if isinstance(unbuilt, BuildFailed) and unbuilt.overflowed and not size.fits:
+        return replace(size, notes=(*size.notes, "The code is not counted, since it does not fit."))
     if unbuilt:
         raise CodeNotCounted(unbuilt, size) from unbuilt
     return size
+
+
+def _checked(
+    board: Board,
+    program: Program,
+    method: Method,
+    samples: Sequence[tuple[Any, ...]],
+    stream: Stream | None,
+    failures: Path | None,
+) -> tuple[Usage, list[str]]:
+    """With what the check could not show. A wrong program's figures are worth nothing."""
+    try:
+        verdict = check(
+            board, program, samples, method=method.name, stream=stream, failures=failures
+        )
+    except ModelFailure as error:
+        # A .pte may have no reference. Any other bad request comes again when it runs.
+        if program.has_reference or error.cause.kind != ModelFailure.cause.kind:
+            raise
+        if stream and stream.is_set:
+            samples = ClosedLoop(stream, program, method.name, samples).samples
+        runs = board.run_sequence(program, samples, method=method.name)
+        return Usage(board, samples, runs), [f"Its outputs were not checked. {error.message}"]
+    verdict.raise_on_mismatch()
+    return Usage(board, samples, verdict.runs, verdict), caveats(verdict)
 
 
 def _limits(program: Program, method: Method, bench: Bench) -> Iterator[str]:
@@ -138,23 +167,13 @@ def _require_kernels(program: Program, bench: Bench) -> None:
             raise missing_kernels(bench, missing, program) from None
 
 
-def _zeros(method: Method) -> tuple[object, ...]:
-    specs = [method.values[index] for index in method.inputs]
-    return tuple(
-        np.zeros(spec.shape, numpy_dtype(spec.dtype))
-        if isinstance(spec, TensorSpec)
-        else (spec.value if isinstance(spec, ScalarSpec) else None)
-        for spec in specs
-    )
-
-
 def _advice(size: Size, program: Program, bench: Bench) -> Iterator[str]:
     over = {pool.name: pool for pool in size.pools if not pool.fits}
     too_large = "program" in over or not size.fits_flash
     if size.unused_bytes > _UNUSED_WORTH_SAYING * size.program_bytes:
         yield (
             f"Leave out the unused constants, which saves {in_units(size.unused_bytes)}: "
-            '--drop-unused-constants, or a Flow with options={"drop_unused_constants": True}.'
+            f"{_with_flag('--drop-unused-constants', program)}."
         )
     if "program" in over and bench.type.flash and size.fits_flash:
         yield "Run it in place from flash, which empties the program pool: --weights flash."
@@ -169,11 +188,17 @@ def _advice(size: Size, program: Program, bench: Bench) -> Iterator[str]:
         yield from _other_pools(size, bench)
 
 
+def _with_flag(flag: str, program: Program) -> str:
+    """A flag for compiling does not apply to a program that came compiled."""
+    return flag if program.has_reference else f"compile its model again, with {flag}"
+
+
 def _smaller_tensors(size: Size, program: Program) -> Iterator[str]:
     method = program.method(size.method)
     first = method.instructions[0] if method.instructions else None
     if first and first.is_conversion and set(first.inputs) & set(method.inputs):
-        yield "Take the input in int8, at a quarter of the size: --quantized-io."
+        how = _with_flag("--quantized-io", program)
+        yield f"Take the input in int8, at a quarter of the size: {how}."
     if size.peak:
         largest = size.peak.tensors[0]
         yield (

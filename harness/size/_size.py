@@ -10,11 +10,13 @@ from typing import Literal, TypeAlias
 from harness._text import one_line
 from harness.program import PlacedOperator
 
-FlashKind: TypeAlias = Literal["weights", "unused", "structure", "kernel", "runtime", "runner"]
+FlashKind: TypeAlias = Literal[
+    "weights", "unused", "structure", "kernel", "runtime", "application", "runner"
+]
+"""`runner` is the board's drivers, which no budget counts."""
 Role: TypeAlias = Literal["input", "result", "scratch", "state"]
 
 _JSON_VERSION = 1
-_SCOPES = {"max_ram": " in pools and stack, beside the runtime's own variables"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class BudgetResult:
         budget = f"{self.keyword} of {amount(self.limit)}"
         if self.used is None or self.status == "not checked":
             return f"{budget} is not checked: {self.unknown}."
-        used = amount(self.used) + _SCOPES.get(self.keyword, "")
+        used = amount(self.used)
         if self.status == "met":
             return f"{budget} is met: it takes {used}."
         return (
@@ -104,7 +106,7 @@ class Footprint:
     program: tuple[FlashUse, ...]
     """Adds up to the .pte."""
     code: tuple[FlashUse, ...]
-    """Adds up to the smallest image that runs it. Empty if that cannot be built here."""
+    """Adds up to the rest of the exported application. Empty if that cannot be built here."""
     flash_capacity: int | None
     operators: tuple[PlacedOperator, ...]
     advice: tuple[str, ...] = ()
@@ -114,7 +116,7 @@ class Footprint:
     product_ram: Mapping[str, int] = field(default_factory=dict)
     """What a product needs of the pools, and the stack."""
     static_bytes: int | None = None
-    """The RAM of the runtime's and the kernels' own variables, if the code was counted."""
+    """The rest of the application's RAM, if it was linked: variables, heap and spare stack."""
     budgets: tuple[BudgetResult, ...] = ()
 
     @property
@@ -140,6 +142,11 @@ class Footprint:
         return sum(self.product_ram.values())
 
     @property
+    def application_ram_bytes(self) -> int:
+        """What `max_ram` limits."""
+        return self.product_ram_bytes + (self.static_bytes or 0)
+
+    @property
     def product_flash_bytes(self) -> int:
         return self.flash_bytes - sum(each.nbytes for each in self.code if each.kind == "runner")
 
@@ -157,7 +164,7 @@ class Footprint:
 
     def to_json(self) -> str:
         totals = ("fits", "memory_bytes", "flash_bytes", "program_bytes", "unused_bytes", "macs")
-        in_product = ("product_ram_bytes", "product_flash_bytes")
+        in_product = ("product_ram_bytes", "application_ram_bytes", "product_flash_bytes")
         figures = {name: getattr(self, name) for name in (*totals, *in_product)} | asdict(self)
         figures["budgets"] = [{"status": each.status, **asdict(each)} for each in self.budgets]
         return json.dumps({"version": _JSON_VERSION, **figures}, indent=2)

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 from harness._graphs import short_name
-from harness.lab import Bench
-from harness.program import Method, Program
-from harness.run import pool_needs, product_placement
-from harness.size._flash import linked_code, program_flash, why_no_code
+from harness.image import BuildFailed
+from harness.program import MethodNames
+from harness.size._application import Application
+from harness.size._flash import LinkedCode, linked_code, program_flash, why_no_code
 from harness.size._peak import find_peak, layer_of
-from harness.size._product import product_ram
 from harness.size._size import BudgetResult
-from harness.size._usage import Usage
 
 _NAMED = 3
 _NO_RUN = "only a run measures it (--run)"
@@ -31,11 +29,11 @@ class _Spent:
 
 
 class Spending:
-    def __init__(
-        self, program: Program, bench: Bench, method: Any, usage: Usage | None, code: bool = True
-    ) -> None:
+    def __init__(self, application: Application, method: MethodNames, code: bool = True) -> None:
         """`method` is one name, or one for each sample."""
-        self._program, self._bench, self._usage, self._code = program, bench, usage, code
+        program, usage = application.program, application.usage
+        self._program, self._bench, self._usage = program, application.bench, usage
+        self._application, self._code = application, code
         self._names = program.method_names(method, len(usage.samples) if usage else 1)
 
     def against(self, keyword: str, limit: float) -> BudgetResult:
@@ -99,41 +97,53 @@ class Spending:
 
         return _Spent(usage.stack_bytes, "bytes", largest=largest)
 
+    @cached_property
+    def _linked(self) -> tuple[LinkedCode, str]:
+        """The application's code, or else why it is not counted."""
+        nothing = LinkedCode((), 0)
+        if not self._code:
+            return nothing, "the code is not counted (--no-code)"
+        if why := why_no_code(self._application):
+            return nothing, why
+        try:
+            return linked_code(self._application), ""
+        except BuildFailed as error:
+            if not error.overflowed:
+                raise
+            return nothing, f"the application does not fit the memory of {self._bench.type.name}"
+
     def _ram(self) -> _Spent:
-        program, usage, stack = self._program, self._usage, self._stack()
-        method = program.method(self._names[0])
-        pools = usage.memory if usage else self._known_pools(method)
-        parts = product_ram(
-            program, method, self._bench, pools, usage.stack_bytes if usage else None
-        )
-        unknown = stack.unknown
+        program, usage, (linked, not_linked) = self._program, self._usage, self._linked
+        parts = self._application.ram | {"variables, heap and spare stack": linked.static_bytes}
+        if usage is None:
+            parts.pop("method", None)  # It is only an estimate.
+        unknown = self._stack().unknown or not_linked
         if usage and program.delegates and (part := usage.runs[0].provenance.stand_in):
             unknown = f"the {part} is a stand-in, and its scratch is not the real one's"
 
         def largest() -> str:
-            peak = find_peak(method) if max(parts, key=parts.__getitem__) == "planned" else None
+            is_planned = max(parts, key=parts.__getitem__) == "planned"
+            peak = find_peak(self._application.method) if is_planned else None
             where = f" Most planned memory is in use in layer {peak.layer}." if peak else ""
             return _most(parts) + where
 
         return _Spent(sum(parts.values()), "bytes", unknown, largest)
 
-    def _known_pools(self, method: Method) -> dict[str, int]:
-        weights = product_placement(self._bench.type, self._program).weights
-        needs = pool_needs(self._bench, self._program, method, weights)
-        return {pool: need.nbytes if need.basis == "exact" else 0 for pool, need in needs.items()}
-
     def _flash(self) -> _Spent:
-        unknown = why_no_code(self._bench) if self._code else "the code is not counted (--no-code)"
         if self._program.delegates and not self._program.runnable:
-            unknown = "a stand-in for the delegate's compiler made this program"
-        uses = program_flash(self._program)
-        uses += () if unknown else linked_code(self._bench, self._program).flash
+            linked, unknown = (
+                LinkedCode((), 0),
+                "a stand-in for the delegate's compiler made this program",
+            )
+        else:
+            linked, unknown = self._linked
         parts = Counter[str]()
-        for use in (each for each in uses if each.kind != "runner"):
-            parts[f"the weights of {use.name}" if use.kind == "weights" else use.name] += use.nbytes
+        for use in (*program_flash(self._program), *linked.flash):
+            name = f"the weights of {use.name}" if use.kind == "weights" else use.name
+            parts[name] += 0 if use.kind == "runner" else use.nbytes
         return _Spent(parts.total(), "bytes", unknown, lambda: _most(parts))
 
 
 def _most(parts: Mapping[str, int]) -> str:
-    total, largest = max(1, sum(parts.values())), Counter(parts).most_common(_NAMED)
+    total, largest = max(1, sum(parts.values())), (+Counter(parts)).most_common(_NAMED)
     return f"Most goes to: {'; '.join(f'{name}, {n / total:.0%}' for name, n in largest)}."

@@ -98,16 +98,14 @@ def _product(size: Size) -> Iterator[str]:
     if size.flash_capacity is None:
         return
     parts = ", ".join(f"{name} {nbytes:,}" for name, nbytes in size.product_ram.items())
-    ram = f"{size.product_ram_bytes:,} for pools and stack, which max_ram limits ({parts})"
-    variables = "the variables of ExecuTorch, the kernels and the C library"
-    lacking = ["the stack and scratch, which --run measures"] * (size.stack_bytes is None)
-    lacking += [variables] * (size.static_bytes is None)
-    whole = size.product_ram_bytes + (size.static_bytes or 0)
+    rest = "variables, the heap and spare stack"
+    lacking = ["the stack and scratch, which --run measures"] if size.stack_bytes is None else []
+    lacking += [rest] if size.static_bytes is None else []
     lines = [
-        "In a product, beside the board's drivers and your own code:",
-        ", and ".join([f"  RAM: {whole:,} bytes", *lacking]),
-        f"    {ram}",
-        *([f"    {size.static_bytes:,} for {variables}"] if size.static_bytes else []),
+        "In the exported application, beside the board's drivers, as max_ram and max_flash count:",
+        ", and ".join([f"  RAM: {size.application_ram_bytes:,} bytes", *lacking]),
+        f"    {size.product_ram_bytes:,} for pools and stack ({parts})",
+        *([f"    {size.static_bytes:,} for {rest}"] if size.static_bytes else []),
         f"  Flash: {size.product_flash_bytes:,} bytes{'' if size.code else ', and the code'}",
     ]
     yield "\n".join(lines)
@@ -133,7 +131,7 @@ def _verdict(size: Size) -> str:
             f"flash{code}."
         ]
         if size.flash_capacity is not None:
-            lines.append("That is in the harness's runner. A product's figures are above.")
+            lines.append("That memory is the runner's pools. The application's RAM is above.")
         if unknown:
             lines.append("--run measures the temp pool, in which a delegate has its scratch.")
         lines += ["To make it smaller:"] if size.advice else []

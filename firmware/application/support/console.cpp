@@ -8,8 +8,14 @@
 #include "application_config.h"
 #include "digest.h"
 #include "fault.h"
+#include "vectors.h"
 
 namespace hil {
+namespace {
+
+bool has_compared = false;
+
+}  // namespace
 
 void log::write(Bytes text) {
   for (size_t i = 0; i < text.size; ++i) {
@@ -39,6 +45,7 @@ bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const T
     log::print("%s has another shape.\n", info.name);
     return false;
   }
+  has_compared |= actual.numel() > 0;
   const auto* start = actual.const_data_ptr<uint8_t>();
   const auto* end = start + actual.nbytes();
   const auto* wrong = std::mismatch(start, end, static_cast<const uint8_t*>(tested.data)).first;
@@ -59,7 +66,15 @@ void print_vector(size_t number, bool passed, port::Count time) {
 }
 
 void finish(bool passed) {
-  log::print(passed ? "PASSED\n" : "FAILED\n");
+  if (!passed) {
+    log::print("FAILED\n");
+  } else if (!has_compared) {
+    log::print("No output was compared.\nPASSED WEAKLY\n");
+  } else if (model::kVectorsAreWeak) {
+    log::print("Wrong code could match these vectors. Export other samples.\nPASSED WEAKLY\n");
+  } else {
+    log::print("PASSED\n");
+  }
 #ifdef __linux__
   std::_Exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
 #else

@@ -13,7 +13,8 @@ bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const T
 
 void print_vector(size_t number, bool passed, port::Count time);
 
-// Prints PASSED or FAILED, which is the line that `et-hil` waits for.
+// Prints PASSED or FAILED, which is the line that `et-hil` waits for. It is PASSED WEAKLY if
+// there was nothing to compare.
 [[noreturn]] void finish(bool passed);
 
 // Fails, and names `what`, unless there is no error.

@@ -80,7 +80,7 @@ class StoredSamples(LazySequence[tuple[Any, ...]]):
         return StoredSamples(len(self), read, labelled=self.labels is not None)
 
     def in_batches_of(self, rows: int) -> StoredSamples:
-        """Joins single rows, and fills the last batch up from the first. Others stay as they are."""
+        """Joins samples that are single rows. The last batch is filled up from the first."""
         if rows == 1 or any(common_rows(shapes_of(sample)) != 1 for sample in self):
             return self
         labelled = self.labels is not None and not isinstance(self.labels[0], FreeLabel)

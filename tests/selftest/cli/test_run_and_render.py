@@ -15,6 +15,7 @@ X = np.linspace(-1, 1, 16, dtype=np.float32)
 def files(et_hil):
     Path("model.pte").write_bytes(tanh_program().pte)
     Path("short.pte").write_bytes(tanh_program().pte[:200])
+    Path("lfs.pte").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
     Path("text.pte").write_text("This is no program, though it is long enough for a header.")
     np.save("x.npy", X)
     np.save("long.npy", np.zeros(17, np.float32))
@@ -34,6 +35,10 @@ def test_run_writes_the_outputs_of_a_program_made_elsewhere(et_hil, board):
     [
         ("text.pte --input x.npy", "text.pte"),
         ("short.pte --input x.npy", "cut short"),
+        ("lfs.pte --input x.npy", "Git LFS pointer"),
+        ("model.pte --input lfs.pte", "Git LFS pointer"),
+        ("model.pte", "--input"),
+        ("model.pte --input x.npy --feedback 0=7", "the output 7"),
         ("absent.pte --input x.npy", "absent.pte"),
         ("model.pte --input long.npy", "17"),
         ("model.pte --input integers.npy", "int32"),
@@ -51,6 +56,16 @@ def test_bad_input_gets_one_message_that_says_what_to_do(et_hil, arguments, mess
     assert not Path("out").exists()
 
 
+def test_run_replaces_only_the_outputs_that_it_wrote(et_hil):
+    Path("out").mkdir()
+    np.save("out/output7.npy", X)
+    command = "run", "model.pte", "--shape", "16", "--out", "out"
+    assert et_hil(*command)[0] == et_hil(*command, "--input", "x.npy")[0] == 0
+    np.save("out/output0.npy", X)
+    assert et_hil(*command)[0] == 2
+    assert [np.load(f"out/output{n}.npy").tolist() for n in (0, 7)] == [X.tolist()] * 2
+
+
 def test_render_needs_no_sdk_and_spares_a_folder_in_use(et_hil, monkeypatch):
     monkeypatch.delenv("MCUX_SDK_DIR", raising=False)
     monkeypatch.delenv("EXECUTORCH_M33_PREFIX", raising=False)
@@ -58,6 +73,8 @@ def test_render_needs_no_sdk_and_spares_a_folder_in_use(et_hil, monkeypatch):
     Path("project/CMakeLists.txt").write_text("my edits")
     assert et_hil("render", "--board", "rt700", "--out", "project")[0] == 2
     assert Path("project/CMakeLists.txt").read_text() == "my edits"
+    assert et_hil("render", "--board", "rt700", "--out", "project", "--overwrite")[0] == 0
+    assert Path("project/CMakeLists.txt.orig").read_text() == "my edits"
 
 
 def test_help_imports_nothing_heavy():

@@ -9,7 +9,14 @@ from harness.cli import main
 from harness.lab import Lab
 from harness.program import Stream, compile_model
 from harness.run import open_board
-from harness.size import BudgetMissed, BudgetNotCheckedWarning, Budgets, Usage, measure_size
+from harness.size import (
+    Application,
+    BudgetMissed,
+    BudgetNotCheckedWarning,
+    Budgets,
+    Usage,
+    measure_size,
+)
 from harness.verdict import check
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
 from tests.support.small_models import Calling, classifier, noise
@@ -18,7 +25,8 @@ from tests.support.small_models import Calling, classifier, noise
 def judged(board, program, samples, stream=None, **budgets):
     verdict = check(board, program, samples, stream=stream)
     usage = Usage(board, samples, verdict.runs, verdict)
-    results = Budgets(**budgets).judge(program, board.benches[0], None, usage)
+    application = Application.planned(board.benches[0], program, None, usage, samples, stream)
+    results = Budgets(**budgets).judge(application)
     return {each.keyword: each for each in results}
 
 
@@ -87,7 +95,7 @@ def test_each_budget_is_met_at_its_figure_and_missed_one_below():
         size = measure_size(program, board.benches[0], run_on=board, inputs=inputs)
         exact = {
             "max_count": board.run(program, inputs).count,
-            "max_ram": size.product_ram_bytes,
+            "max_ram": size.application_ram_bytes,
             "max_flash": size.product_flash_bytes,
             "max_stack": size.stack_bytes,
         }

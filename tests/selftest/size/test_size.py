@@ -1,6 +1,5 @@
 import json
 import re
-import subprocess
 import tomllib
 
 import numpy as np
@@ -8,18 +7,16 @@ import pytest
 import torch
 from torch import nn
 
-from harness import ModelFailure
+from harness import Mismatch, ModelFailure
 from harness.cli import main
 from harness.flows import Flow
-from harness.image import ImageSupplier
 from harness.lab import load_lab
 from harness.program import compile_model, read_program
 from harness.run import open_board
 from harness.size import measure_size
 from harness.verdict import check
 from tests.support.delegate import delegating_program
-from tests.support.labs import needs_m33_runtime, write_lab
-from tests.support.rt700.installs import arm_tool
+from tests.support.labs import faulty_lab, needs_m33_runtime, write_lab
 from tests.support.small_models import Accumulator, Calling, classifier, noise, seeded
 
 EXACT = ("program", "input", "planned")
@@ -112,6 +109,14 @@ def test_a_program_too_large_for_ram_is_sent_to_flash_and_not_to_a_larger_pool()
     assert pools(in_flash)["program"] == 0 and in_flash.flash_bytes == size.flash_bytes
 
 
+def test_a_run_for_the_size_is_checked_or_says_that_it_was_not(native, tmp_path):
+    program = compile_model(nn.Sigmoid(), (noise(8),))
+    with open_board("faulty", lab=faulty_lab(tmp_path)) as board, pytest.raises(Mismatch):
+        measure_size(program, board.benches[0], run_on=board)
+    bare = read_program(compile_model(Accumulator(), (noise(3),)).pte)
+    assert "were not checked" in str(measure_size(bare, native.benches[0], run_on=native))
+
+
 def test_a_delegates_bytes_count_as_weights():
     size = measure_size(delegating_program((noise(4),)), bench("native"))
     assert [use.nbytes for use in size.program if use.kind == "weights"] == [len(b"double")]
@@ -129,6 +134,9 @@ def test_unused_constants_are_found_and_can_be_left_out():
     assert whole.program_bytes - lean.program_bytes >= whole.unused_bytes
     # Later releases of ExecuTorch leave fewer behind.
     assert bool(whole.unused_bytes) == ("--drop-unused-constants" in str(whole))
+    bare = read_program(compile_model(*classifier(), flow="cmsis-nn").pte)
+    said = str(measure_size(bare, bench("rt700"), code=False))
+    assert bool(whole.unused_bytes) == ("compile its model again, with --drop-unused" in said)
 
 
 def test_dropping_constants_keeps_those_that_are_read_and_the_state(native):
@@ -142,16 +150,9 @@ def test_dropping_constants_keeps_those_that_are_read_and_the_state(native):
 
 
 @needs_m33_runtime
-def test_flash_is_that_of_an_image_with_the_program_built_in():
-    model, inputs = classifier()
-    program = compile_model(model, inputs, flow=LEAN)
-    with open_board("qemu-m33") as board:
-        size = measure_size(program, board.benches[0], run_on=board)
-        assert check(board, program, inputs).passed
-    images = ImageSupplier(bench("qemu-m33"))
-    image = images.embedding(images.table_entries(program), program.pte)
-    listed = subprocess.check_output([arm_tool("size"), image.elf], text=True).split("\n")[1]
-    assert size.flash_bytes == pytest.approx(sum(map(int, listed.split()[:2])), rel=0.01)
+def test_the_code_is_listed_by_kernel():
+    program = compile_model(*classifier(), flow=LEAN)
+    size = measure_size(program, bench("qemu-m33"))
     kernels = {name for use in size.code if use.kind == "kernel" for name in use.name.split(", ")}
     assert set(program.operators) <= kernels
 

@@ -1,0 +1,156 @@
+"""The application that a program ships in. `export` writes it, and budgets count it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness._text import one_line
+from harness.image import Install, Vector, application_files, blank_vector, vector_count
+from harness.lab import Bench
+from harness.program import (
+    DTYPE_CODES,
+    ClosedLoop,
+    Method,
+    Program,
+    Quantization,
+    Stream,
+    TensorSpec,
+)
+from harness.run import pool_needs, product_placement
+from harness.size._usage import Usage
+
+# Beside the inference's own: main's objects, and the C library's formatting of a message.
+_STACK_MARGIN = 3072
+# NXP's driver may keep a model's context on the heap, so with a delegate the board's size stays.
+_HEAP_BYTES = 4096
+_UNQUANTIZED = Quantization(1.0, 0, 0, 0)
+_WORDS_OF_A_TENSOR_META = 3
+_MOST_DIMENSIONS = 16
+
+
+@dataclass(frozen=True)
+class Application:
+    bench: Bench
+    program: Program
+    method: Method
+    usage: Usage | None
+    """None if nothing was run. The arenas are then estimates, and there is no inference's stack."""
+    vectors: Sequence[Vector]
+    feedback: Mapping[int, int]
+    """From each input that is fed back, to its output."""
+    has_weak_vectors: bool = False
+
+    @staticmethod
+    def planned(
+        bench: Bench,
+        program: Program,
+        method: str | None,
+        usage: Usage | None,
+        samples: Sequence[tuple[Any, ...]],
+        stream: Stream | None,
+    ) -> Application:
+        """What `export` would write for these samples, with zeros in its vectors."""
+        chosen, available, feedback = program.method(method), len(samples), {}
+        if samples and stream and stream.is_set:
+            loop = ClosedLoop(stream, program, method, samples)
+            available, feedback = len(loop.utterances[0]), loop.positions
+        vectors = [blank_vector(n, chosen) for n in range(vector_count(None, chosen, available))]
+        return Application(bench, program, chosen, usage, vectors, feedback)
+
+    @property
+    def ram(self) -> dict[str, int]:
+        """Its arenas and the stack of an inference. The runner's also hold a copy of any state."""
+        bench, program, method, usage = self.bench, self.program, self.method, self.usage
+        weights = product_placement(bench.type, program).weights
+        if usage:
+            pools = usage.memory
+        else:
+            pools = {
+                pool: x.nbytes for pool, x in pool_needs(bench, program, method, weights).items()
+            }
+        copy_of_state = sum(getattr(method.values[index], "nbytes", 0) for index in method.state)
+        parts = {
+            "program": len(program.pte) if bench.type.flash and weights == "sram" else 0,
+            "planned": pools["planned"] - copy_of_state,
+            "method": pools["method"],
+            "temp": max(pools["temp"], self._least_temp),
+            "stack": (usage and usage.stack_bytes) or 0,
+        }
+        return {name: nbytes for name, nbytes in parts.items() if nbytes}
+
+    @property
+    def _least_temp(self) -> int:
+        """With less, ExecuTorch looks kernels up in the method arena, and frees none of it."""
+        word = 8 if self.bench.type.cpu == "host" else 4
+        arguments = max((len(each.arguments) for each in self.method.instructions), default=0)
+        return arguments * (_WORDS_OF_A_TENSOR_META * word + _MOST_DIMENSIONS)
+
+    @property
+    def kernels(self) -> frozenset[str]:
+        return Install(self.bench).table_entries(self.program)
+
+    def files(self) -> dict[str, bytes]:
+        """Its project, with the program and the vectors."""
+        stored = {each.file: each.content for vector in self.vectors for each in vector.tensors}
+        variables = {
+            "model": self._model(),
+            "layout": self._layout(),
+            "vectors": self.vectors,
+            "has_weak_vectors": self.has_weak_vectors,
+            "embedded_files": {"model_memory.cpp": ["model.pte"], "vectors.cpp": list(stored)},
+        }
+        tested = self.usage.board.evidence().image if self.usage else None
+        project = application_files(self.bench, self.program, self.kernels, tested, variables)
+        return project | stored | {"model.pte": self.program.pte}
+
+    def _model(self) -> dict[str, Any]:
+        """For model.h. The application prints the names, so none may start a line of its own."""
+        program, method, usage, ram = self.program, self.method, self.usage, self.ram
+
+        def described(names: Sequence[str], indexes: Sequence[int]) -> list[object]:
+            pairs = zip(names, map(self._spec, indexes), strict=True)
+            return [(one_line(name), spec, _grid(spec)) for name, spec in pairs]
+
+        specs = [spec for i in (*method.inputs, *method.outputs) if (spec := self._spec(i))]
+        return {
+            "name": one_line(program.name),
+            "method": method.name,
+            "program_bytes": len(program.pte),
+            "crc32": zlib.crc32(program.pte),
+            "measured_on": usage.board.name if usage else "",
+            "stand_in": usage.runs[0].provenance.stand_in if usage and program.delegates else "",
+            "planned": method.planned_bytes,
+            "method_bytes": ram.get("method", 0),
+            "temp_bytes": ram.get("temp", 0),
+            "stack_bytes": ram.get("stack", 0),
+            "most_dimensions": max([1, *(len(spec.shape) for spec in specs)]),
+            "dtypes": {name: DTYPE_CODES[name] for name in sorted({spec.dtype for spec in specs})},
+            "inputs": described(program.input_names(method.name), method.inputs),
+            "outputs": described(program.output_names(method.name), method.outputs),
+            "feedback": list(self.feedback.items()),
+        }
+
+    def _layout(self) -> dict[str, Any]:
+        board, ram = self.bench.type, self.ram
+        is_chip, placement = board.flash is not None, product_placement(board, self.program)
+        keeps_own_stack = self.usage is not None and "stack" not in ram
+        stack_bytes = -(-ram.get("stack", 0) // 32) * 32 + _STACK_MARGIN
+        return {
+            "program_in_ram": "program" in ram,
+            "arenas_in_own_section": is_chip and not placement.cached_pools,
+            "stack_bytes": 0 if keeps_own_stack else stack_bytes,
+            "heap_bytes": _HEAP_BYTES if is_chip and not self.program.delegates else 0,
+        }
+
+    def _spec(self, index: int) -> TensorSpec | None:
+        value = self.method.values[index]
+        return value if isinstance(value, TensorSpec) else None
+
+
+def _grid(spec: TensorSpec | None) -> Quantization:
+    """A float that was dequantized is a real value already."""
+    is_quantized = spec and "float" not in spec.dtype
+    return (spec.quantization if spec and is_quantized else None) or _UNQUANTIZED
