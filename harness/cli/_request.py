@@ -8,7 +8,7 @@ from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from harness._options import add_flags, from_flags
-from harness.errors import BenchFault
+from harness.errors import BenchFault, ModelFailure
 from harness.flows import find_flow
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ def add_request_arguments(
 def request_from(args: argparse.Namespace, model: Any, board: BoardType) -> Request:
     from harness.program import ModelAndInputs, Request
 
+    if args.input and getattr(args, "shape", None):
+        raise ModelFailure(
+            "--shape makes random inputs, so those of --input would not be used.",
+            hint="Give one of the two.",
+        )
     return Request(
         model,
         args.input,

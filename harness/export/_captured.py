@@ -176,7 +176,8 @@ def _from_arrays(
     files: Sequence[Path], vectors: Sequence[Vector], names: Sequence[str]
 ) -> list[Array]:
     """One for each output of each vector, or for each output with all vectors, or one in all."""
-    given, labels = [], []
+    given: list[Array] = []
+    labels: list[str] = []
     for file in files:
         loaded = load_inputs(file)
         given += loaded

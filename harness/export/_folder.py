@@ -37,8 +37,8 @@ def is_exported(folder: Path | str) -> bool:
 class ExportFolder(OutFolder):
     def __init__(self, path: str | os.PathLike[str], *, overwrite: bool) -> None:
         super().__init__(path, set_aside=overwrite)
-        self._is_export = is_exported(self.path)
-        self._lacks_ledger = self._is_export and not (self.path / LEDGER).exists()
+        self._lacks_ledger = is_exported(self.path) and not (self.path / LEDGER).exists()
+        self._is_export = _MAIN in self._ledger()
 
     def require_room(self) -> None:
         """As far as can be told before there is a program."""
@@ -104,7 +104,8 @@ class ExportFolder(OutFolder):
         if not self._lacks_ledger:
             return super()._ledger()
         first = json.loads(_FIRST_LEDGER.read_bytes())
-        return {name: first[name].split() for name in first if (self.path / name).exists()}
+        present = (name for name in first if name == _MAIN or (self.path / name).exists())
+        return {name: first[name].split() for name in present}
 
 
 def _checksum(content: bytes) -> str:

@@ -96,11 +96,17 @@ class Request(ModelAndInputs):
 
     @cached_property
     def _own_example(self) -> tuple[Any, ...] | None:
-        """Only a data set is held to it. Samples that are given one by one are examples too."""
+        """For a DataLoader or files. Samples that are given as tensors are examples themselves."""
         model, example, _ = self._found
-        if self.example is None and example is not None and is_data_loader(self.inputs):
+        is_data = is_data_loader(self.inputs) or _files_in(self.inputs)
+        if self.example is None and example is not None and is_data and not _files_in(example):
             return as_samples(example, model)[0]
         return self.example
+
+    @property
+    def _exported_with(self) -> tuple[Any, ...] | None:
+        """None for the first sample. A shape or the files of one sample replace the example."""
+        return None if self.shape is not None or _files_in(self.inputs) else self._own_example
 
     @cached_property
     def samples(self) -> Samples:
@@ -109,8 +115,10 @@ class Request(ModelAndInputs):
         inputs = example if self.inputs is None else self.inputs
         method = self.method if isinstance(self.method, str) else None
         if files := _files_in(inputs):
-            is_program = isinstance(model, Program)
-            inputs = load_sample(files, model, method) if is_program else sample_for(model, files)
+            if isinstance(model, Program):
+                inputs = load_sample(files, model, method)
+            else:
+                inputs = sample_for(model, files, self._own_example)
         if is_data_loader(inputs):
             inputs = read_batches(inputs, model, self._fitting(self._own_example))
         if self.shape is not None:
@@ -237,8 +245,8 @@ class Request(ModelAndInputs):
         if flow.quantizes or self.calibration is not None:
             calibration["forward"] = self._calibrating(model, samples["forward"])
 
-        if self._own_example is not None and self.shape is None:
-            samples["forward"] = [self._own_example]
+        if self._exported_with is not None:
+            samples["forward"] = [self._exported_with]
 
         from harness.program.compiler import snapshot
 
@@ -254,7 +262,7 @@ class Request(ModelAndInputs):
             return samples.spread(most) if most and isinstance(samples, StoredSamples) else samples
         own = self.calibration
         if isinstance(own, str | PathLike) or is_data_loader(own):
-            example = samples[0] if self._own_example is None else self._own_example
+            example = samples[0] if self._exported_with is None else self._exported_with
             own = self._data(own, None, example, only_calibrate=True)
         own = as_samples(own, model)
         # reset_at numbers the samples that are run, and not these.

@@ -45,7 +45,8 @@ class Cutter:
         self, model: Any, example: Example | None, *, is_stacked: bool, only_calibrate: bool
     ) -> None:
         self._model, self._example, self._only_calibrate = model, example, only_calibrate
-        self._was_tried, self._stand_alone = is_stacked, is_stacked or None
+        self._was_tried = is_stacked
+        self._stand_alone: bool | None = True if is_stacked else None
         self.rows_to_join = 1
         """So many of the pieces make one sample, where the example is a batch itself."""
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import ModelFailure
-from harness.program.pte import Array, PteFile, TensorSpec, to_torch
+from harness.program.pte import Array, PteFile, TensorSpec, is_tensor, to_torch
 from harness.program.samples._arguments import LABEL_KEYS, parameters_of
 from harness.program.samples._example import Example
 from harness.program.samples._files import read_arrays
-from harness.program.samples._sample import NamedArrays, Sample
+from harness.program.samples._sample import NamedArrays, Sample, leaves
 from harness.program.samples._signature import by_name
 
 _RAW_SUFFIXES = (".bin", ".raw")
@@ -29,11 +29,19 @@ def load_sample(
     return _narrowed(arrays, any(spec.dtype == "float64" for spec in specs))
 
 
-def sample_for(model: Any, paths: Iterable[str | PathLike[str]]) -> Sample:
-    """The arrays in these files, by keyword if they bear the names of the model's arguments."""
+def sample_for(model: Any, paths: Iterable[str | PathLike[str]], example: Any = None) -> Sample:
+    """The arrays in these files, by keyword if they bear the names of the model's arguments.
+
+    A file holds no layout, so each array takes that of the tensor of its shape in `example`.
+    """
+    tensors = [each for each in leaves(example) if is_tensor(each)]
     arrays = _joined(paths, [], "only a compiled program says what a .bin holds")
-    arrays = _narrowed(arrays, _is_double(model))
-    return _bound(NamedArrays(map(to_torch, arrays), arrays.names), model)
+    arrays = _narrowed(
+        arrays, _is_double(model, Example.of_sample((*tensors,)) if tensors else None)
+    )
+    layouts = {tuple(x.shape): x.dim_order() for x in tensors if hasattr(x, "dim_order")}
+    given = (to_torch(each, layouts.get(each.shape)) for each in arrays)
+    return _bound(NamedArrays(given, arrays.names), model)
 
 
 def load_batches(
@@ -59,7 +67,7 @@ def load_batches(
             f"{path} gives {found or 'no numbers'}.",
             hint="Save an array for each input and one called labels, with a row for each sample.",
         )
-    is_double = "float64" in example.dtypes if example else _is_double(model)
+    is_double = _is_double(model, example)
     # More than the example's, so that a part of the file is never taken for one sample.
     at_once = _ROWS_READ_AT_ONCE + ((example and example.rows) or 0)
     for start in range(0, sizes.pop(), at_once):
@@ -91,7 +99,9 @@ def _bound(arrays: NamedArrays, model: Any) -> Sample:
     return Sample(*arrays) if named is None else Sample(**named)
 
 
-def _is_double(model: Any) -> bool:
+def _is_double(model: Any, example: Example | None) -> bool:
+    if example:
+        return "float64" in example.dtypes
     weights = model.parameters() if hasattr(model, "parameters") else ()
     return any(str(each.dtype) == "torch.float64" for each in weights)
 

@@ -38,6 +38,7 @@ def test_run_writes_the_outputs_of_a_program_made_elsewhere(et_hil, board):
         ("lfs.pte --input x.npy", "Git LFS pointer"),
         ("model.pte --input lfs.pte", "Git LFS pointer"),
         ("model.pte", "--input"),
+        ("model.pte --input x.npy --shape 16", "one of the two"),
         ("model.pte --input x.npy --feedback 0=7", "the output 7"),
         ("absent.pte --input x.npy", "absent.pte"),
         ("model.pte --input long.npy", "17"),

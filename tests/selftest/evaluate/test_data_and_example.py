@@ -57,6 +57,16 @@ def test_the_program_is_the_examples_in_layout_too_and_the_data_calibrates():
     assert taken.dim_order == (0, 2, 3, 1) and taken.quantization.scale > 1
 
 
+def double_images():
+    return nn.ReLU(), (noise(1, 3, 2, 2).double().to(memory_format=torch.channels_last),)
+
+
+def test_an_input_file_takes_the_layout_and_precision_of_the_example(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((1, 3, 2, 2)))
+    ((x,),) = Request(f"{__file__}:double_images", tmp_path / "x.npy").samples
+    assert (x.dim_order(), x.dtype) == ((0, 2, 3, 1), torch.float64)
+
+
 def test_a_file_of_sequences_calibrates_with_whole_sequences(tmp_path):
     np.save(tmp_path / "data.npy", noise(3, 5, 4).numpy())
     source = Request(
