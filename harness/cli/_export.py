@@ -82,7 +82,7 @@ def execute(args: argparse.Namespace) -> int:
             failures=args.results / "failures",
         )
         error = error_text(done.verdict.largest_error, done.verdict.error_unit)
-        passed = "passed weakly" if done.verdict.warnings else "passed"
+        passed = "passed weakly" if done.verdict.warnings or done.verdict.unchecked else "passed"
         print(
             f"{one_line(program.name)} ({program.flow}) {passed} on {board.name} with "
             f"{counted(len(request.samples), 'sample')}: largest error {error}.",

@@ -172,4 +172,5 @@ def _weaknesses(vectors: Sequence[Vector]) -> tuple[str, ...]:
     """For the application, which compares every bit."""
     outputs = [[each.array for each in vector.outputs] for vector in vectors]
     grids = [each.spec.quantization for each in vectors[0].outputs]
-    return judge_given(outputs, outputs, grids, Tolerance(atol=0, rtol=0, lsb=0)).warnings
+    verdict = judge_given(outputs, outputs, grids, Tolerance(atol=0, rtol=0, lsb=0))
+    return (*verdict.warnings, *(f"Nothing checks {each}." for each in verdict.unchecked))

@@ -14,7 +14,7 @@ from harness.verdict._describe import describe_judgement
 from harness.verdict._judge import Grids, Judgement, Miss, Results, judge
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._verdict import Verdict
-from harness.verdict._weakness import weaknesses
+from harness.verdict._weakness import not_compared, weaknesses
 
 
 def judge_given(
@@ -25,7 +25,8 @@ def judge_given(
         judgement = _to_scale(judgement, tolerance)
     verdict = Verdict(judgement.passed, (), *judgement.largest_error(), judgement.metrics)
     if verdict.passed:
-        return replace(verdict, warnings=_weaknesses(judgement))
+        unchecked = not_compared(judgement.comparisons)
+        return replace(verdict, warnings=_weaknesses(judgement), unchecked=unchecked)
     misses = [replace(miss, sample=miss.sample + first_sample) for miss in judgement.misses]
     lines = describe_judgement(replace(judgement, misses=misses), tolerance)
     return replace(
@@ -39,7 +40,7 @@ def judge_given(
 
 def caveats(verdict: Verdict) -> list[str]:
     """A line for each reason why a pass proves less than it seems to."""
-    unchecked = [f"Not checked, for want of a reference: {link}." for link in verdict.unchecked]
+    unchecked = [f"Not checked: {link}." for link in verdict.unchecked]
     return [*(f"Weak pass: {each}" for each in verdict.warnings), *unchecked]
 
 

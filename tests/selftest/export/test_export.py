@@ -150,6 +150,9 @@ def test_vectors_that_wrong_code_could_match_pass_weakly(native, tmp_path):
     assert done.console.endswith("\nPASSED WEAKLY") and "Weak pass" in done.notes[0]
     np.zeros(2, "f").tofile(tmp_path / "capture.bin")
     assert judge_outputs(done.folder, tmp_path / "capture.bin").warnings
+    done = exported(native, tmp_path / "app", torch.sqrt, [[1.0, 2.0], [-1.0, -2.0]])
+    assert "kVectorsAreWeak = true" in (done.folder / "vectors.cpp").read_text()
+    assert "NaN" in judge_outputs(done.folder, done.folder / "vectors").unchecked[0]
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_the_slowest_sample_and_the_deepest_kernel_are_named(tmp_path):
         found = judged(board, sine, samples, Stream(reset_every=10), max_count=usual)
         assert "Sample 7 is the slowest" in str(found["max_count"])
         deep = compile_model(nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Tanh()), samples[0])
-        size = measure_size(
-            deep, board.benches[0], code=False, run_on=board, budgets=Budgets(max_stack="4 KiB")
-        )
-        assert "deepest in 1, aten::sigmoid.out" in str(size)
+        # The deep kernel computes no sigmoid, so it is run and not checked.
+        usage = Usage(board, samples[:1], board.run_sequence(deep, samples[:1]))
+        with pytest.raises(BudgetMissed, match=r"deepest in 1, aten::sigmoid\.out"):
+            Budgets(max_stack="4 KiB").enforce(deep, board.benches[0], None, usage)
