@@ -109,18 +109,18 @@ def _require_size(expression: str) -> None:
         raise NotPlainData(f"the size {expression[:80]!r} is no plain arithmetic")
 
 
-def _require_containers(text: str) -> None:
+def _require_containers(text: str, require_key: Callable[[str], object] = str) -> None:
     """How the outputs or the inputs are nested."""
     pending = [json.loads(text)[1]]
     while pending:
         container = pending.pop()
-        _require_keys(_keys(container))
+        _require_keys(_keys(container), require_key)
         pending += container["children_spec"]
 
 
 def _require_arguments(text: str) -> None:
-    """The keys of its keywords become the parameters of a function."""
-    _require_containers(text)
+    """Its keys go into the source of guards, and its keywords become a function's parameters."""
+    _require_containers(text, require_text)
     for keywords in json.loads(text)[1]["children_spec"][1:]:
         for name in _keys(keywords) or ():
             _require_identifier(str(name))
@@ -132,13 +132,13 @@ def _keys(container: dict[str, Any]) -> Any:
     return container["context"]
 
 
-def _require_keys(keys: Any) -> None:
+def _require_keys(keys: Any, require_key: Callable[[str], object]) -> None:
     if isinstance(keys, dict):
         raise NotPlainData("its inputs or outputs name a class to import, such as an Enum")
     if isinstance(keys, str):
-        require_text(keys)
+        require_key(keys)
     for each in keys if isinstance(keys, list) else ():
-        _require_keys(each)
+        _require_keys(each, require_key)
 
 
 _TEXT = (

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, board_from
 from harness.cli._request import default_flow
+from harness.errors import BenchFault, ModelFailure
 
 HELP = "check generated graphs, and write a small test for each cause of failures"
 
@@ -20,6 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_board_arguments(parser)
 
 
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Status 1 stands for a finding, so a request that cannot be met must end with 2."""
+    try:
+        yield
+    except ModelFailure as error:
+        raise BenchFault(error.message, hint=error.hint) from error
+
+
 def execute(args: argparse.Namespace) -> int:
     from harness.flows import load_conftest
     from harness.fuzz import FuzzOptions, fuzz
@@ -27,7 +39,7 @@ def execute(args: argparse.Namespace) -> int:
     # It may patch the compiler, also for a flow that is built in.
     load_conftest(Path.cwd())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with board_from(args) as board:
+    with refusing(), board_from(args) as board:
         flow = default_flow(args, None, board.benches[0].type)
         report = fuzz(board, FuzzOptions(**{"flow": flow, **from_flags(args, FuzzOptions)}))
     print(report)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness._text import counted
+from harness.cli._fuzz import refusing
 from harness.cli._options import add_board_arguments, board_from
 from harness.errors import BenchFault
 
@@ -97,7 +98,7 @@ def _shrink(args: argparse.Namespace) -> int:
     # The project's conftest.py may have the flow. One inside the folder is not the project's.
     if not (Path.cwd() / "tests").is_relative_to(args.folder.resolve()):
         load_conftest(Path.cwd())
-    with board_from(args) as board:
+    with refusing(), board_from(args) as board:
         finding = shrink(board, args.folder, args.out, weights=args.weights)
     if finding is None:
         raise BenchFault(

@@ -133,9 +133,10 @@ def _is_same(found: Cause, wanted: Cause | None) -> bool:
     """One diagnosis may have got further than the other, so only what both know must agree."""
     if wanted is None:  # Its test judged by itself.
         return found.kind not in ("bad request", "bench fault")
-    ours, theirs = found.known(), wanted.known()
-    agreed = [ours[name] == theirs[name] for name in _TELLING if name in ours and name in theirs]
-    return found.group == wanted.group or (found.kind == wanted.kind and set(agreed) == {True})
+    ours, theirs = ({k: v for k, v in x.known().items() if k in _TELLING} for x in (found, wanted))
+    shared = ours.keys() & theirs.keys()
+    agree = all(ours[name] == theirs[name] for name in shared) and bool(shared or not theirs)
+    return found.group == wanted.group or (found.kind == wanted.kind and agree)
 
 
 def _tell(finding: Finding) -> None:

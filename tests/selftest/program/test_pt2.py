@@ -34,7 +34,7 @@ class Varied(nn.Module):
             self.total.add_(y.sum(0))
         y = torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,)).clamp(min=-torch.inf)
         y = nn.functional.gelu(y, approximate=mode).reshape(2 * y.shape[0], 2)
-        return {"scores/0": y[: y.shape[0] // 2] * gain, "total": self.total.clone()}
+        return {"user's": y[: y.shape[0] // 2] * gain, "total": self.total.clone()}
 
 
 def inputs(rows):
