@@ -107,10 +107,10 @@ def subjects_in_turn(text: str, inputs: Any, **options: Any) -> list[Subject]:
     """As `subjects_of` for FILE.py:NAME, but that its code runs only when its turn comes."""
 
     def make(shape: Any) -> Subject:
-        return subjects_of(text, inputs, **options | {"shapes": shape and [shape]})[0]
+        return subjects_of(text, inputs, shapes=shape and [shape], **options)[0]
 
     name = options.get("name") or code_name(text)
-    shapes = options.get("shapes") or [None]
+    shapes = options.pop("shapes", None) or [None]
     return [Subject(name, Request(None), _make=partial(make, shape)) for shape in shapes]
 
 
