@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 _MANIFEST = "failure.json"
 _KIND = "et-hil failure"
 # Version 1 never has the samples in archives, and versions 1 and 2 have no model or cause.
-# Before version 4, the board's options were only in the command that a failure printed.
-_VERSION = 4
+# A folder of any version may lack the board's options, which its provenance then tells in part.
+_VERSION = 3
 _MOST_PLAIN_SAMPLES = 16
 _LONGEST_NAME = 100
 # Some folders of version 1 have this for a reference, and it is what was wrong.
@@ -178,10 +178,10 @@ def load_failure(folder: Path) -> KeptFailure:
     manifest = _read_manifest(folder)
     try:
         cause = Cause(**manifest["cause"]) if manifest.get("cause") else None
-        if manifest["version"] < 4:
-            options = BoardOptions.placed(manifest["provenance"].get("placement", ""))
-        else:
+        if "options" in manifest:
             options = BoardOptions(**manifest["options"])
+        else:
+            options = BoardOptions.placed(manifest["provenance"].get("placement", ""))
         if cause and cause.kind == "bad memory access":
             options = replace(options, sanitize=True)
         timing = {key: manifest[key] for key in ("repeat", "warmup", "profile")}
@@ -269,7 +269,7 @@ def _load_arrays(
 
 def _read_manifest(folder: Path) -> Mapping[str, Any]:
     path = folder / _MANIFEST
-    if not path.is_file() and has_kept_model(folder):
+    if has_kept_model(folder) and not (path.is_file() or (folder / "program").is_dir()):
         raise BenchFault(
             f"{folder} has a model and no program to run, since its compiler failed.",
             hint="Give --shrink, which compiles it again.",
