@@ -146,14 +146,20 @@ def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(sou
     assert "begin at aten::tanh.out" in verdict.explanation
 
 
-def test_a_kernel_that_spoils_another_result_is_pointed_at(faulty):
+@pytest.fixture
+def unsanitized(monkeypatch):
+    """As for the many samples between those that the sanitizer runs on."""
+    monkeypatch.setattr("harness.run._sanitizer.SampleChooser.takes", lambda *_: False)
+
+
+def test_a_kernel_that_spoils_another_result_is_pointed_at(faulty, unsanitized):
     program = compile_model(Calling(lambda x: torch.cos(y := x.abs()) + y), IMAGE)
     verdict = check(faulty, program, IMAGE)
     assert "The result of aten::abs.out" in verdict.explanation
     assert "In between ran: aten::cos.out" in verdict.explanation
 
 
-def test_a_fault_that_does_not_repeat_still_fails(faulty):
+def test_a_fault_that_does_not_repeat_still_fails(faulty, unsanitized):
     verdict = check(faulty, compile_model(Calling(torch.atan), IMAGE), IMAGE)
     assert (verdict.passed, verdict.culprit) == (False, "board")
     assert "comes and goes" in verdict.explanation
