@@ -61,7 +61,8 @@ def test_run_replaces_only_the_outputs_that_it_wrote(et_hil):
     Path("out").mkdir()
     np.save("out/output7.npy", X)
     command = "run", "model.pte", "--shape", "16", "--out", "out"
-    assert et_hil(*command)[0] == et_hil(*command, "--input", "x.npy")[0] == 0
+    assert et_hil("run", "model.pte", "--input", "x.npy", "--out", "out")[0] == 0
+    assert et_hil(*command)[0] == 0
     np.save("out/output0.npy", X)
     assert et_hil(*command)[0] == 2
     assert [np.load(f"out/output{n}.npy").tolist() for n in (0, 7)] == [X.tolist()] * 2
