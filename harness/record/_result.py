@@ -301,7 +301,9 @@ def run_from_plain(plain: Mapping[str, Any]) -> RunRecord:
     values = with_tuples({key: plain[key] for key in plain.keys() & RunRecord.__annotations__})
     if "selection" in values:
         values["selection"] = Selection(**with_tuples(values["selection"]))
-    values["night"] = tuple(BoardOfNight(*b[:2], tuple(b[2])) for b in plain.get("night", ()))
+    values["night"] = tuple(
+        BoardOfNight(name, uid, tuple(troubles)) for name, uid, troubles in plain.get("night", ())
+    )
     values["acceptances"] = tuple(
         Acceptance(uid, tuple(names)) for uid, names in plain.get("acceptances", ())
     )

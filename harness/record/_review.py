@@ -207,11 +207,13 @@ class Review:
 
     def troubles_by_board(self) -> dict[str, Sequence[str]]:
         """Its own, and those of the other boards of its night."""
-        run = self.run
-        found = {b.name: self.troubles() if b.run == run.uid else b.troubles for b in run.night}
-        if self.is_alone:
-            found = {b.name: found[b.name] for b in run.night if b.run == run.uid}
-        return found or {run.board: self.troubles()}
+        found: dict[str, Sequence[str]] = {}
+        for board in self.run.night:
+            if board.run == self.run.uid:
+                found[board.name] = self.troubles()
+            elif not self.is_alone:
+                found[board.name] = board.troubles
+        return found or {self.run.board: self.troubles()}
 
     @property
     def is_good(self) -> bool:
