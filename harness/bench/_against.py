@@ -54,15 +54,15 @@ def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
     their model and flow.
     """
     matches = counterparts(old, new)
-    whole = _judged(matches, new)
     # A test's counts by operator are of one pass, and so too noisy to be judged.
     if not all(map(is_benchmark, old)):
-        return whole
+        return _judged(matches, new)
+    whole = _judged([*map(_steadied, matches)], [*map(_steadied, new)])
     alone = _judged([*map(operators_alone, matches)], [*map(operators_alone, new)])
     without_call = {each.name for each in matches if lacks_whole_call(each)}
     return [
         Entry(result, _joined(own if result.name in without_call else call, own))
-        for (result, call), (_, own) in zip(whole, alone, strict=True)
+        for result, (_, call), (_, own) in zip(new, whole, alone, strict=True)
     ]
 
 
@@ -88,6 +88,13 @@ def operators_alone(result: Result) -> Result:
         operator_counts=tuple(count for _, count in own),
         matched=result.matched,
     )
+
+
+def _steadied(result: Result) -> Result:
+    """On a host, a call is the sum of its steps. Each is the least of many passes, so is steady."""
+    if result.count and result.operators and result.conditions and result.conditions.unit == "ns":
+        return replace(result, count=sum(result.operator_counts))
+    return result
 
 
 def _judged(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
@@ -169,6 +176,8 @@ def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator
         yield f"{title}: not compared, since {(*comparison.unchecked, 'it is new')[0]}"
         return
     unit = new.conditions.unit
+    if comparison.reference and comparison.reference.count == _steadied(old).count:
+        old, new = _steadied(old), _steadied(new)
     figures = f"{percent(comparison.change)}, {old.count:,} -> {new.count:,} {unit}"
     if new.count_of:
         kinds = dict.fromkeys(filter(None, (old.count_of, new.count_of)))

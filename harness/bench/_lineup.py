@@ -41,10 +41,12 @@ class OwnLineup:
         for meter, outcome in zip(meters, first, strict=True):
             if meter.inspector and outcome.measurement.total and outcome.program:
                 write_for_inspector(outcome.measurement, outcome.program, meter.inspector)
+        if not all(meter.takes_rounds for meter in meters):
+            return first
         best = quickest(
             [outcome.measurement for outcome in first],
             lambda side: meters[side].measure(job).measurement,
-            min(meter.rounds for meter in meters),
+            meters[-1].old,
         )
         return [replace(each, measurement=m) for each, m in zip(first, best, strict=True)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,7 +47,9 @@ class Meter:
     functions: bool
     failures: Path | None
     inspector: Path | None
-    rounds: int = 1
+    takes_rounds: bool = False
+    old: Sequence[Result] = ()
+    """The earlier run that its counts are set against, if any."""
 
     def measure(self, job: Combination) -> Outcome:
         prepared = job.prepared

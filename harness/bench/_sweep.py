@@ -15,7 +15,6 @@ from harness.bench._measurement import Measurement
 from harness.bench._meter import Meter, Outcome
 from harness.bench._placement import PlacementChoice, find_placement
 from harness.bench._prepare import Combination
-from harness.bench._rounds import ROUNDS_ON_A_HOST
 from harness.bench._subject import Subject
 from harness.bench._supply import lineups
 from harness.errors import ModelFailure, Unsupported
@@ -25,6 +24,7 @@ from harness.verdict import Tolerance
 if TYPE_CHECKING:
     from harness.bench._lineup import Lineup
     from harness.lab import Bench
+    from harness.record import Result
     from harness.run import Board
 
 Kept: TypeAlias = dict[Hashable, Combination]
@@ -88,11 +88,12 @@ def sweep_sides(
     placements: Iterable[str] | None,
     tolerance: Tolerance,
     etdump: bool,
+    old: Sequence[Result],
     on_measured: Callable[[list[Measurement]], None],
 ) -> None:
     """The command's sweep: the same programs on each side's board, with a folder for each side.
 
-    The last side is the new one. A host is measured in several rounds.
+    The last side is the new one, and `old` an earlier run. A host is measured in several rounds.
     """
     meters = [
         Meter(
@@ -103,7 +104,8 @@ def sweep_sides(
             options.functions,
             out / "failures",
             out / "inspector" if etdump else None,
-            ROUNDS_ON_A_HOST if board.cpu == "host" else 1,
+            takes_rounds=board.cpu == "host",
+            old=old,
         )
         for board, out in sides
     ]

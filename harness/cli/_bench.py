@@ -124,7 +124,7 @@ def execute(args: argparse.Namespace) -> int:
         stack.enter_context(_ending_in_order())
         status = _INTERRUPTED
         try:
-            _measure(args, sides, subjects, saving.add)
+            _measure(args, sides, subjects, old, saving.add)
             status = 0
         finally:
             if saving.new:  # Also after a bench fault or an interrupt.
@@ -160,6 +160,7 @@ def _measure(
     args: argparse.Namespace,
     sides: list[tuple[Board, Path]],
     subjects: list[Subject],
+    old: list[Result],
     on_measured: Callable[[list[Measurement]], None],
 ) -> None:
     from harness.bench import SweepOptions, sweep_sides
@@ -181,6 +182,7 @@ def _measure(
         placements=placements or (None if args.embed else ["product"]),
         tolerance=Tolerance(**from_flags(args, Tolerance)),
         etdump=args.etdump,
+        old=old,
         on_measured=on_measured,
     )
 

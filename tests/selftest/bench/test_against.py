@@ -13,7 +13,7 @@ import torch
 from harness import bench
 from harness.cli import main
 from harness.program import compile_model
-from harness.record import History, Operator, observe
+from harness.record import Conditions, History, Operator, observe
 from harness.run import open_board
 from harness.verdict import check
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
@@ -99,6 +99,15 @@ def test_a_point_is_worse_by_its_whole_call_its_operator_its_error_or_its_memory
     entries = bench.judge_against(old, bench.as_results(new))
     assert entries[0].comparison.outcome == "regressed"
     assert re.search(words, bench.shown(new, bench.Against("", old, entries)), re.DOTALL)
+
+
+def test_on_a_host_a_call_is_worse_only_if_its_steps_are():
+    def outcome(**edit):
+        host = {"conditions": Conditions("native", "ns")}
+        old, new = bench.as_results([point(**host)]), bench.as_results([point(**host, **edit)])
+        return bench.judge_against(old, new)[0].comparison.outcome
+
+    assert (outcome(count=3_000_000), outcome(quantize=3_000_000)) == ("unchanged", "regressed")
 
 
 def test_a_grid_of_version_3_opens_and_its_operators_are_compared_with_operators():

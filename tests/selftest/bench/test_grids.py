@@ -131,15 +131,22 @@ def test_on_a_host_the_sides_take_turns_and_each_keeps_its_quickest_round(native
 
     def timed(n):
         """Made-up times, since real ones depend on the machine's load."""
-        return replace(real, total=replace(real.total, median=n) if n else None)
+        (op,), ticks = real.operators, n * 10_000
+        result = replace(real.result, count=ticks, operator_counts=(ticks,), spread=0.01)
+        total = replace(real.total, median=n) if n else None
+        return replace(real, total=total, operators=(replace(op, ticks=ticks),), result=result)
 
-    def medians(*sides):
+    def medians(*sides, old=()):
         rounds, turns = [map(timed, side) for side in sides], []
-        found = quickest([*map(next, rounds)], lambda n: turns.append(n) or next(rounds[n]), 3)
+        found = quickest([*map(next, rounds)], lambda n: turns.append(n) or next(rounds[n]), old)
         return [m.total and m.total.median for m in found], turns
 
-    assert medians([4, 1, 3], [9, 5, 2]) == ([1, 2], [0, 1, 0, 1])
+    assert medians([4, 1, 3, 4, 4], [9, 5, 9, 9, 1]) == ([1, 1], [0, 1] * 4)
     assert medians([4, 0, 1]) == ([None], [0]), "a round that failed stands"
+    busy_spell = [9] * 7 + [1]
+    assert medians([1] * 8, busy_spell) == ([1, 1], [0, 1] * 7)
+    assert medians(busy_spell, old=bench.as_results([timed(1)])) == ([1], [0] * 7)
+    assert medians([1] * 25, [9] * 25)[0] == [1, 9]
 
 
 def test_each_point_is_made_from_the_same_state_and_one_that_dies_ends_no_other(et_hil):
