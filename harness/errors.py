@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from types import MappingProxyType
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 FailureKind: TypeAlias = Literal[
     "bad request",
@@ -99,6 +101,15 @@ class Cause:
         return {name: value for name, value in vars(self).items() if value not in ("", None)}
 
 
+Section: TypeAlias = Literal[
+    "context", "place", "what", "details", "diagnosis", "known bug", "remarks", "trouble", "next"
+]
+"""The parts of a failure's message, in the order in which they are read.
+
+`trouble` is what went wrong in the harness while it explained the failure.
+"""
+
+
 class HarnessError(Exception):
     """Says what happened (`cause`), what to do about it (`hint`) and where the `logs` are."""
 
@@ -106,14 +117,32 @@ class HarnessError(Exception):
     model = ""
     """The name of the model that it happened to, if any."""
     flow = ""
+    seed: int | None = None
     replay = ""
     """The command that repeats it, once it has a failure folder."""
+    files: Mapping[str, bytes] = MappingProxyType({})
+    """What a bug report about a delegate needs, by file name."""
 
     def __init__(self, message: str, *, hint: str = "", logs: Path | None = None) -> None:
         super().__init__(message)
-        self.message = message
+        self.sections: dict[Section, list[str]] = {"what": [message]}
         self.hint = hint
         self.logs = logs
+
+    def add(self, section: Section, *lines: str) -> Self:
+        """Whoever learns more of a failure adds that to a section. Nobody edits its message."""
+        self.sections.setdefault(section, []).extend(lines)
+        return self
+
+    @property
+    def message(self) -> str:
+        """The one place where a failure is put into words."""
+        lines = [line for each in get_args(Section) for line in self.sections.get(each, ())]
+        if self.seed is not None:
+            lines.append(f"Seed: {self.seed}")
+        if self.replay:
+            lines.append(f"Run it again: {self.replay}")
+        return "\n".join(filter(None, lines))
 
     def because(self, **known: Any) -> Self:
         """Sets these fields of its `cause`."""
@@ -158,6 +187,9 @@ class Mismatch(ModelFailure, AssertionError):
     """The board's outputs differ from the reference."""
 
     cause = Cause("mismatch", stage="compare")
+    diverging_operator = ""
+    """The first operator whose result is wrong, in words."""
+    error_profile: tuple[float, ...] = ()
 
 
 class WrongConversion(Mismatch):
@@ -176,3 +208,13 @@ class BenchFault(HarnessError):
     """The lab is at fault: tools, files, probe, port or board. A pytest error, never a pass."""
 
     cause = Cause("bench fault", "bench")
+
+
+@contextmanager
+def noting_trouble(what: str, trouble: list[str]) -> Iterator[None]:
+    """For work that only explains a failure. If it raises, that is noted and changes nothing."""
+    try:
+        yield
+    except Exception as error:
+        reason = error.message if isinstance(error, HarnessError) else repr(error)
+        trouble.append(f"{what} failed: {reason}")

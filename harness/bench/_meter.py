@@ -95,6 +95,8 @@ class Meter:
                 name=f"{job.subject.name}-{job.flow or program.flow}",
                 stream=job.subject._request,
             )
+            if not verdict.runs:  # A link failed before the board was needed.
+                verdict.raise_on_mismatch()
             run = verdict.runs[-1]
             if verdict.passed and run.ticks_valid and not has_profile_dump(run):
                 run = self._refined(run, program, prepared.samples[-1])

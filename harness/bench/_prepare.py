@@ -14,7 +14,7 @@ from harness.errors import ModelFailure
 from harness.flows import Flow
 from harness.lab import BoardType
 from harness.program import Program, Request
-from harness.verdict import compile_keeping_failure
+from harness.verdict import keeping_compiler_failure
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,9 @@ class Combination:
         request, described = self._request(overrides), ""
         try:
             described = _describe_inputs(request.samples[-1])
-            if self.failures:
-                name = f"{self.subject.name}-{self.flow}"
-                compile_keeping_failure(request, self.failures, name, self.board.name)
-            return Prepared(described, None, request.program, request.samples)
+            name = f"{self.subject.name}-{self.flow}"
+            with keeping_compiler_failure(request, self.failures, name, self.board.name):
+                return Prepared(described, None, request.program, request.samples)
         except ModelFailure as error:
             return Prepared(described, error.with_traceback(None))
 

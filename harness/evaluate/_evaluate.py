@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Container
 from dataclasses import replace
 from os import PathLike
@@ -34,10 +33,10 @@ from harness.verdict import (
     Noise,
     Tolerance,
     Verdict,
-    WeakReferenceWarning,
     caveats,
     check_in_parts,
-    keeping_wrong_conversion,
+    keeping_compiler_failure,
+    with_warnings,
 )
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ def evaluate(
     request = Request(model, flow=flow, board=target, weights=board.weights, **compiling)
     request = request.with_data(data, labels)
     samples: StoredSamples = request.inputs
-    with keeping_wrong_conversion(failures, test):
+    with keeping_compiler_failure(request, failures, test, board):
         program = request.program
     first = program.chain(samples[:1])
     scored = metric is not None or samples.labels is not None
@@ -105,10 +104,10 @@ def evaluate(
         seed=seed,
         stream=request,
     ):
-        if not (verdict := part.verdict).passed:
+        if failure := (verdict := part.verdict).failure:
             report(program, verdict)
             lead = "The evaluation stopped: this is a fault, and not what quantization costs."
-            replace(verdict, explanation=f"{lead}\n{verdict.explanation}").raise_on_mismatch()
+            raise failure.add("context", lead)
         tally.add(part)
     accuracy = {stage: score.value for stage, score in tally.scores.items()}
     recorded = {"board": "accuracy", "float": "float_accuracy"}
@@ -118,8 +117,7 @@ def evaluate(
         figures["float_snr_db"] = tally.snr_db("board")  # Of the loop, and not of single steps.
     verdict = replace(verdict, metrics={**verdict.metrics, **figures})
     report(program, verdict)
-    for weakness in verdict.warnings:
-        warnings.warn(f"{test or program.name}: {weakness}", WeakReferenceWarning, stacklevel=2)
+    with_warnings(verdict, test or program.name)
     layers, note = _layers(program, samples, request, tally) if first.quantizes else ((), "")
     notes = [note] if note else []
     if layers and request.calibration is None and not is_compiled(model):

@@ -63,8 +63,9 @@ def judge_outputs(
         manifest.tolerance,
         first_sample=sample or 0,
     )
-    if not verdict.passed:
-        return replace(verdict, explanation=f"{verdict.explanation}\nRead from {named(files)}.")
+    if verdict.failure:
+        verdict.failure.add("details", f"Read from {named(files)}.")
+        return verdict
     weak = (*_self_comparison(files, place, vectors), *verdict.warnings)
     for line in caveats(verdict := replace(verdict, warnings=weak)):
         log.warning("%s", line)

@@ -129,6 +129,10 @@ class Backend:
     def compiler(self, options: Mapping[str, Any]) -> Compiler:
         return Compiler()
 
+    def wrong_cpu(self, kernel: str, are_tensors: Sequence[bool], cpu: str) -> str:
+        """What to do, if this call with these arguments shows that it was made for another CPU."""
+        return ""
+
     def load(self, options: Mapping[str, Any]) -> None:
         """Raises for a broken install or a bad option, before any model can be blamed."""
         import_compiler(self.modules, self.install_hint)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
 
 _BACKEND = "executorch.backends.cortex_m"
+_LINEAR_KERNEL_SUM = 3
 _NEEDS_CHANNELS_LAST = {
     *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
     *("avg_pool2d", "adaptive_avg_pool2d"),
@@ -61,6 +62,15 @@ class CortexM(Quantized):
     )
     distribution = "tosa-tools"
     install_hint = "In the harness's checkout, run: pip install '.[cmsis-nn]'"
+
+    def wrong_cpu(self, kernel: str, are_tensors: Sequence[bool], cpu: str) -> str:
+        if kernel != "cortex_m::quantized_linear.out" or not are_tensors[_LINEAR_KERNEL_SUM]:
+            return ""
+        return (
+            "was lowered for a CPU with MVE, such as ExecuTorch's default, the Cortex-M55: its "
+            "biases are where only that CPU's kernels read them. Lower it with "
+            f'target_config=CortexMTargetConfig.from_target_string("{cpu}").'
+        )
 
     def load(self, options: Mapping[str, Any]) -> None:
         super().load(options)

@@ -18,7 +18,7 @@ from harness.plugin._observations import Observation
 from harness.plugin._observer import MEASURED
 from harness.plugin._options import chosen_flows, own_flow
 from harness.plugin._recorder import results_folder
-from harness.plugin._session import judging, observe
+from harness.plugin._session import observe, unobserved
 from harness.program import ModelAndInputs
 from harness.run import Board
 from harness.verdict import Tolerance
@@ -43,7 +43,7 @@ class BenchArguments(SweepOptions, Tolerance, ModelAndInputs):
 
 class BenchModel:
     def __init__(self, item: pytest.Item, board: Board) -> None:
-        self._item, self._board = item, board
+        self._item, self._board = item, unobserved(board)
         item.stash[MEASURED] = []
         if _JOURNAL not in item.config.stash:
             item.config.stash[_JOURNAL] = journal = Journal(results_folder(item.config) / "bench")
@@ -57,20 +57,19 @@ class BenchModel:
             "functions": bool(_parameters(item)) and self._board.cpu != "host"
         }
         first = len(item.stash[MEASURED])
-        with judging(item.config):
-            sweep(
-                self._board,
-                subjects_of(
-                    **subject | {"flow": None}, shapes=arguments.shapes, expected=arguments.expected
-                ),
-                flows=_flows(item, arguments.flow, arguments.flows),
-                placements=arguments.placements,
-                inspector=arguments.inspector,
-                tolerance=Tolerance(**given(arguments, Tolerance)),
-                failures=results_folder(item.config) / "failures",
-                on_outcome=self._keep,
-                **sampling | given(arguments, SweepOptions),
-            )
+        sweep(
+            self._board,
+            subjects_of(
+                **subject | {"flow": None}, shapes=arguments.shapes, expected=arguments.expected
+            ),
+            flows=_flows(item, arguments.flow, arguments.flows),
+            placements=arguments.placements,
+            inspector=arguments.inspector,
+            tolerance=Tolerance(**given(arguments, Tolerance)),
+            failures=results_folder(item.config) / "failures",
+            on_outcome=self._keep,
+            **sampling | given(arguments, SweepOptions),
+        )
         measurements = item.stash[MEASURED][first:]
         for status, kind in _ERRORS.items():
             if failed := [each for each in measurements if each.status == status]:
@@ -84,7 +83,7 @@ class BenchModel:
         self._item.config.stash[_JOURNAL].add(m)
         if (program := outcome.program) and (verdict := outcome.verdict):
             name = " ".join(filter(None, (m.name, m.inputs, m.placement)))
-            observe(self._item.config, Observation(program, verdict.runs[-1], verdict, name))
+            observe(self._item.config, Observation.of(program, verdict, name))
 
     def _in_grid(self, m: Measurement) -> Measurement:
         """A test that measures several subjects in one flow has a point in as many grids."""

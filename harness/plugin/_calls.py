@@ -17,11 +17,11 @@ from harness.plugin._observations import RUNNING, Observation
 from harness.plugin._options import benches, chosen_flows, own_flow
 from harness.plugin._recorder import results_folder
 from harness.plugin._seeds import seed_of
-from harness.plugin._session import judging, observe
+from harness.plugin._session import observe, unobserved
 from harness.program import CompileOptions, ModelAndInputs, Program, Request, Stream
 from harness.run import Board, Run
 from harness.size import BudgetNotCheckedWarning, BudgetResult, Budgets, Usage
-from harness.verdict import ElementBounds, Tolerance, Verdict, check, compile_keeping_failure
+from harness.verdict import ElementBounds, Tolerance, Verdict, check, keeping_compiler_failure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,33 +61,32 @@ class CompileModel:
 
     @method_takes(ModelAndInputs)
     def __call__(self, arguments: ModelAndInputs) -> Program:
-        return _compiled(self._config, arguments).program
+        return _compiled(self._config, arguments)[1]
 
 
 class CheckModel:
     def __init__(self, item: pytest.Item, board: Board) -> None:
-        self._item, self._board = item, board
+        self._item, self._board = item, unobserved(board)
 
     @method_takes(CheckArguments)
     def __call__(self, arguments: CheckArguments) -> Run:
         item, config = self._item, self._item.config
-        request = _compiled(config, arguments)
+        request, program = _compiled(config, arguments)
         checking = {"repeat": config.option.hil_repeat, "profile": config.option.hil_profile}
         checking |= given(arguments, _Checking)
         checking.setdefault("warmup", int(checking["repeat"] != 1 or checking["profile"]))
-        with judging(config):
-            verdict = check(
-                self._board,
-                request.program,
-                request.samples,
-                tolerance=Tolerance(**given(arguments, Tolerance)),
-                method=request.method,
-                failures=results_folder(config) / "failures",
-                name=item.nodeid,
-                seed=seed_of(item),
-                stream=request,
-                **checking,
-            )
+        verdict = check(
+            self._board,
+            program,
+            request.samples,
+            tolerance=Tolerance(**given(arguments, Tolerance)),
+            method=request.method,
+            failures=results_folder(config) / "failures",
+            name=item.nodeid,
+            seed=seed_of(item),
+            stream=request,
+            **checking,
+        )
         budgets: tuple[BudgetResult, ...] = ()
         try:
             verdict.raise_on_mismatch()
@@ -95,14 +94,13 @@ class CheckModel:
                 Usage(self._board, request.samples, verdict.runs, verdict),
                 benches(config)[0],
             )
-            with judging(config):
-                budgets = arguments.enforce(request.program, bench, request.method, usage)
+            budgets = arguments.enforce(program, bench, request.method, usage)
         finally:
             unchecked = [each for each in budgets if each.status == "not checked"]
             keywords = (each.keyword for each in unchecked)
             verdict = replace(verdict, unchecked=(*verdict.unchecked, *keywords))
             name = request.name or ""
-            observe(config, Observation(request.program, verdict.runs[-1], verdict, name))
+            observe(config, Observation.of(program, verdict, name))
         for each in unchecked:
             warnings.warn(str(each), BudgetNotCheckedWarning, stacklevel=3)
         return verdict.runs[-1]
@@ -110,32 +108,31 @@ class CheckModel:
 
 class EvaluateModel:
     def __init__(self, item: pytest.Item, board: Board) -> None:
-        self._item, self._board = item, board
+        self._item, self._board = item, unobserved(board)
 
     @method_takes(EvaluateArguments)
     def __call__(self, arguments: EvaluateArguments) -> Evaluation:
         item, config = self._item, self._item.config
 
         def record(program: Program, verdict: Verdict) -> None:
-            observe(config, Observation(program, verdict.runs[-1], verdict, arguments.name or ""))
+            observe(config, Observation.of(program, verdict, arguments.name or ""))
 
-        with judging(config):
-            found = evaluate(
-                self._board,
-                bounds=Bounds(**given(arguments, Bounds)),
-                tolerance=Tolerance(**given(arguments, ElementBounds)),
-                failures=results_folder(config) / "failures",
-                test=item.nodeid,
-                seed=seed_of(item),
-                on_verdict=record,
-                default_flow=default_flow(config),
-                **given(arguments, _ModelAndData),
-            )
+        found = evaluate(
+            self._board,
+            bounds=Bounds(**given(arguments, Bounds)),
+            tolerance=Tolerance(**given(arguments, ElementBounds)),
+            failures=results_folder(config) / "failures",
+            test=item.nodeid,
+            seed=seed_of(item),
+            on_verdict=record,
+            default_flow=default_flow(config),
+            **given(arguments, _ModelAndData),
+        )
         item.add_report_section("call", "evaluation", str(found))
         return found
 
 
-def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> Request:
+def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> tuple[Request, Program]:
     request = Request(
         board=benches(config)[0].type,
         weights=config.option.hil_weights,
@@ -144,8 +141,8 @@ def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> Request:
     )
     test = getattr(config.stash.get(RUNNING, None), "nodeid", "")
     failures = results_folder(config) / "failures"
-    compile_keeping_failure(request, failures, test, config.option.hil_board)
-    return request
+    with keeping_compiler_failure(request, failures, test, config.option.hil_board):
+        return request, request.program
 
 
 def default_flow(config: pytest.Config) -> Flow | str:

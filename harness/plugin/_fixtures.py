@@ -44,18 +44,18 @@ def _hil_progress(pytestconfig: pytest.Config) -> Iterator[None]:
 @pytest.fixture(scope="session")
 def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board]:
     """The board that --board names: `board.run(program, inputs, repeat=1, profile=False)`."""
-    from harness.plugin._session import ObservedBoard
+    from harness.plugin._session import ObservedBoard, open_for_session
 
     shared_folder = None
     if hasattr(request.config, "workerinput"):
         # pytest-xdist gives each worker of a run a folder inside a common one.
         shared_folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
-    with ObservedBoard(request.config, shared_folder) as opened:
+    with open_for_session(request.config, shared_folder) as opened:
         opened.require_attached()
         used = (getattr(item, "fixturenames", ()) for item in request.session.items)
         if sum("board" in names for names in used) >= _SWEEP_TESTS:
             opened.expect_sweep()
-        yield opened
+        yield ObservedBoard(opened, request.config)
 
 
 @pytest.fixture(scope="session")

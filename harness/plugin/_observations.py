@@ -19,10 +19,15 @@ class Observation:
     """One call of `check_model` (which has a verdict) or of the board itself (which has none)."""
 
     program: Program
-    run: Run
+    run: Run | None
+    """None if a link failed before the board was needed."""
     verdict: Verdict | None = None
     name: str = ""
     """The `name=` that the test gave. Results are matched by it, and otherwise by their order."""
+
+    @staticmethod
+    def of(program: Program, verdict: Verdict, name: str) -> Observation:
+        return Observation(program, verdict.runs[-1] if verdict.runs else None, verdict, name)
 
 
 # On every test item that uses one of the fixtures.

@@ -46,7 +46,7 @@ def pytest_runtest_makereport(
         del item.stash[KEEP_LAST_RUN]
         if report.failed and not isinstance(error, BenchFault | Unsupported):
             kept = keep(cause=error.cause if isinstance(error, HarnessError) else None)
-            report.sections.append(("The last run", "\n".join(kept)))
+            report.sections.append(("The last run", kept.message))
             item.stash[REPLAY] = kept.replay
     return report
 

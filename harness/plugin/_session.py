@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,37 +17,37 @@ from harness.program import is_compiled, read_program
 from harness.run import Board, Run
 from harness.verdict import keep_run
 
-_JUDGING = pytest.StashKey[bool]()
-
 
 def observe(config: pytest.Config, observation: Observation) -> None:
     if item := config.stash.get(RUNNING, None):
         item.stash.setdefault(OBSERVATIONS, []).append(observation)
 
 
-@contextmanager
-def judging(config: pytest.Config) -> Iterator[None]:
-    """For callers that record a verdict themselves, so that its runs are not recorded twice."""
-    config.stash[_JUDGING] = True
-    try:
-        yield
-    finally:
-        config.stash[_JUDGING] = False
+def open_for_session(config: pytest.Config, shared_folder: Path | None) -> Board:
+    return Board(
+        benches(config),
+        embed=config.option.hil_embed,
+        sanitize=config.option.hil_sanitize,
+        weights=config.option.hil_weights,
+        results=results_folder(config),
+        _shared_folder=shared_folder,
+    )
+
+
+def unobserved(board: Board) -> Board:
+    """For fixtures that record a verdict themselves, so that its runs are not recorded twice."""
+    return board.plain if isinstance(board, ObservedBoard) else board
 
 
 class ObservedBoard(Board):
-    """Its runs go into the record of the test that makes them."""
+    """The same board, whose runs go into the record of the test that makes them."""
 
-    def __init__(self, config: pytest.Config, shared_folder: Path | None) -> None:
-        super().__init__(
-            benches(config),
-            embed=config.option.hil_embed,
-            sanitize=config.option.hil_sanitize,
-            weights=config.option.hil_weights,
-            results=results_folder(config),
-            _shared_folder=shared_folder,
-        )
-        self._config = config
+    __slots__ = ("_config", "plain")
+
+    def __init__(self, plain: Board, config: pytest.Config) -> None:
+        # They share all their state, so that `placing` on this one holds for `check_model` too.
+        self.__dict__ = vars(plain)
+        self.plain, self._config = plain, config
 
     def run(self, program: Any, inputs: Any, **options: Any) -> Run:
         program = read_program(program) if is_compiled(program) else program
@@ -75,6 +74,5 @@ class ObservedBoard(Board):
     def run_sequence(self, program: Any, samples: Any, **options: Any) -> tuple[Run, ...]:
         program = read_program(program) if is_compiled(program) else program
         runs = super().run_sequence(program, samples, **options)
-        if not self._config.stash.get(_JUDGING, False):
-            observe(self._config, Observation(program, runs[-1]))
+        observe(self._config, Observation(program, runs[-1]))
         return runs

@@ -15,7 +15,7 @@ from harness.program._contents import (
     without_own_parts,
 )
 from harness.program._kept_model import KeptModel, has_kept_model, keep_model, load_kept_model
-from harness.program._known_bugs import forms, known_bug_of, note_of
+from harness.program._known_bugs import forms, known_bug_of, note_known_bug
 from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import (
     exported_example,
@@ -138,7 +138,7 @@ __all__ = [
     "load_named",
     "load_sample",
     "model_and_example",
-    "note_of",
+    "note_known_bug",
     "numpy_dtype",
     "parse_shapes",
     "placed_operators",

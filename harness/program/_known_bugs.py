@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from harness._graphs import operator_name, operator_nodes, origin_fields
-from harness.errors import Cause, HarnessError, ModelFailure
+from harness.errors import Cause, HarnessError, ModelFailure, noting_trouble
 from harness.flows import Backend, Form, KnownBug, Scene
 from harness.program._program import Program
 from harness.program.pte import Instruction, ListSpec, Method, TensorSpec
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from harness.program.compiler import Source
 
 
-def note_of(bug: KnownBug) -> str:
-    return f"This matches a known bug in ExecuTorch, {bug.name}: {bug.text}"
+def note_known_bug(failure: ModelFailure, bug: KnownBug) -> None:
+    text = f"This matches a known bug in ExecuTorch, {bug.name}: {bug.text}"
+    failure.because(known_bug=bug.name).add("known bug", text)
 
 
 def known_bug_of(
@@ -50,11 +51,10 @@ def recognizing_known_bugs(
     try:
         yield
     except ModelFailure as error:
-        try:
+        with noting_trouble("Looking among the known bugs", trouble := list[str]()):
             if bug := _bug_of_compiling(source, error.cause, compile_again):
-                error.because(known_bug=bug.name).message += f"\n{note_of(bug)}"
-        except Exception as trouble:  # It must not hide the failure.
-            error.message += f"\nLooking among the known bugs failed: {trouble!r}"
+                note_known_bug(error, bug)
+        error.add("trouble", *trouble)
         raise
 
 

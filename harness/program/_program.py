@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 class Program(Compiled):
     """A .pte, with what is known about it. `compile_model`, `read_program` and `load` make one."""
 
-    _reference_name = ""
-
     def __repr__(self) -> str:
         return f"<Program {self.name} ({self.flow}, {len(self.pte):,} bytes)>"
 
@@ -40,8 +38,9 @@ class Program(Compiled):
 
     @property
     def reference_name(self) -> str:
-        if self._graphs is None or self._reference_name:
-            return self._reference_name
+        """What the board is held to, where PyTorch can run the lowered graph."""
+        if self._graphs is None:
+            return ""
         flow = self._graphs.source.flow
         if not flow.quantizes:
             return EAGER
@@ -51,8 +50,7 @@ class Program(Compiled):
 
     def reference(self, samples: Any, method: MethodNames = None) -> list[tuple[Array, ...]]:
         """PyTorch's outputs for the samples, run in order from fresh state."""
-        outputs, self._reference_name = self.chain(samples, method).reference
-        return outputs
+        return self.chain(samples, method).reference[0]
 
     def chain(self, samples: Any, method: MethodNames = None) -> Chain:
         """The same for each stage of compilation. `method` may have a name for each sample."""

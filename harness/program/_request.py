@@ -303,7 +303,7 @@ def _program_of(source: Source) -> Program:
                 first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))
                 program.chain(first, method).require_right_conversion()
             except WrongConversion as error:
-                error.message = "\n".join([error.message, *program.remarks])
+                error.add("remarks", *program.remarks)
                 raise
     return program
 
@@ -347,7 +347,7 @@ def _require_acceleration(program: Program, flow: Flow, wanted: Any, unwanted: A
         error.because(kind="not accelerated", culprit="flow", stage="lower")
         with suppress(HarnessError):
             placed = placed_operators(program)
-            error.message = "\n".join([error.message, *why_fell_back(placed)])
+            error.add("diagnosis", *why_fell_back(placed))
             for first in islice((each for each in placed if each.fell_back), 1):
                 error.because(operator=first.name, layer=first.layer, source=first.source)
         raise

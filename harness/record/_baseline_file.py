@@ -119,7 +119,7 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
     try:
         return _baseline(read_toml(path, _TOP_KEYS, version=_VERSION, most_mib=64))
     except BenchFault as error:
-        error.message = f"The baseline {error.message}"
+        error.add("context", "The baseline cannot be used:")
         error.hint += (
             " It was left as it is. Or move it aside and write a new one with `et-hil baseline`."
             if path.exists()

@@ -47,9 +47,21 @@ def provenance_fields(
 
 
 def observe(
-    test: str, program: Program, run: Run, verdict: Verdict | None = None, *, part: int = 1
+    test: str, program: Program, run: Run | None, verdict: Verdict | None = None, *, part: int = 1
 ) -> Result:
-    """The result of `run`, which holds on to none of its tensors."""
+    """The result of a run or a verdict, which holds on to none of its tensors."""
+    result = Result(
+        printable(test),
+        part=part,
+        model=printable(program.name),
+        flow=program.flow,
+        program_hash=program.hash,
+    )
+    result = _with_run(result, program, run, verdict) if run else result
+    return _with_verdict(result, verdict) if verdict else result
+
+
+def _with_run(result: Result, program: Program, run: Run, verdict: Verdict | None) -> Result:
     versions = dict(sorted({**program.versions, **run.provenance.versions}.items()))
     provenance = replace(run.provenance, versions=versions)
     # An image with a stand-in has no valid count for any program, delegated or not.
@@ -62,12 +74,8 @@ def observe(
     functions: Counter[str] = Counter()
     for line in (line for op in ops for line in op.functions):
         functions[printable(line.function)] += line.ticks
-    result = Result(
-        test=printable(test),
-        part=part,
-        model=printable(program.name),
-        flow=program.flow,
-        program_hash=program.hash,
+    return replace(
+        result,
         # A program made elsewhere names only its delegates, not what is inside them.
         delegated=tuple(sorted(program.delegated_operators or program.delegates)),
         fallback=tuple(sorted(program.fallback_operators)),
@@ -86,8 +94,9 @@ def observe(
         functions=dict(functions),
         kernels={printable(name): run.kernel_flash.get(name, 0) for name in program.operators},
     )
-    if verdict is None:
-        return result
+
+
+def _with_verdict(result: Result, verdict: Verdict) -> Result:
     return replace(
         result,
         matched=bool(verdict.passed),

@@ -90,7 +90,7 @@ def _try_remedies(
     survived.append(f"{name}: given up after {faults[-1].message.splitlines()[0]}")
     if not booted or state.failures_in_a_row >= _FAILED_JOBS_IN_A_ROW:
         state.retire(error)
-        error.message += f"\n{name} is now out of use."
+        error.add("details", f"{name} is now out of use.")
         error.hint = " ".join(filter(None, [error.hint, state.bench.type.recovery]))
     raise error from faults[0]
 

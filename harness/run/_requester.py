@@ -47,7 +47,8 @@ class Requester:
         if trouble.pool:
             needs = {**self._needs, trouble.pool: trouble.needed}
             failure = _failures.pool_too_small(self.device.bench, self.program, trouble.pool, needs)
-            failure.message += f" It ran out {_failures.where(self.program, self.method, trouble)}."
+            where = _failures.where(self.program, self.method, trouble)
+            failure.add("details", f"It ran out {where}.")
             raise _failures.placed(failure, "does not fit", self.method, trouble) from None
 
     @contextmanager

@@ -117,7 +117,7 @@ class _Checker:
             yield from ((each, None) for each in samples)
             return
         if len(samples) == 1:
-            failure.message += f"\nThe sample: {samples[0].text}"
+            failure.add("details", f"The sample: {samples[0].text}")
             yield samples[0], failure
             return
         if program and (lacking := _lacking_the_kernel(samples, program, failure)):
@@ -128,7 +128,7 @@ class _Checker:
             if not any(found for _, found in apart):
                 apart += self._alone([each for each in samples if each not in named])
         if not any(found for _, found in apart) and failure.cause.kind != "does not fit":
-            failure.message += "\nEach of these samples passes in a program of its own."
+            failure.add("details", "Each of these samples passes in a program of its own.")
             apart[0] = apart[0][0], failure
         yield from apart
         yield from self.outcomes([each for each in samples if each not in dict(apart)])

@@ -82,7 +82,7 @@ def compare(
         return TensorComparison(actual, expected, quantization, form)
     if is_integral(expected):
         errors = _integer_distance(actual.ravel(), expected.ravel())
-        lsb = tolerance.lsb if quantization else 0
+        lsb = tolerance.steps if quantization else 0
         return TensorComparison(actual, expected, quantization, "", errors, errors > lsb, lsb=lsb)
     with np.errstate(all="ignore"):
         return _compare_floats(actual, expected, tolerance, quantization)
@@ -110,8 +110,8 @@ def _compare_floats(
         hair = 2 * epsilon(expected.dtype) * (magnitude / quantization.scale + steps)
         whole = np.rint(steps)
         steps = np.where(np.abs(steps - whole) <= hair, whole, steps)
-        off = steps > tolerance.lsb
-        return TensorComparison(actual, expected, quantization, "", steps, off, lsb=tolerance.lsb)
+        off = steps > tolerance.steps
+        return TensorComparison(actual, expected, quantization, "", steps, off, lsb=tolerance.steps)
     atol, rtol = _DEFAULTS.get(expected.dtype.name) or (0.0, epsilon(expected.dtype))
     atol *= min(max(float(magnitude.max(initial=0)), 1.0), _LARGEST_ATOL_FACTOR)
     atol = atol if tolerance.atol is None else tolerance.atol

@@ -33,8 +33,7 @@ def replay_under_gdb(
     except ModelFailure as error:
         failure = error
     if failure.instruction is None:
-        failure.message += "\nNo one kernel is at fault, so there is nowhere to stop for GDB."
-        raise failure
+        raise failure.add("next", "No one kernel is at fault, so there is nowhere to stop for GDB.")
     trial = load_trial(folder := Path(folder).expanduser())
     numbers = trial.leading_to(failure.sample)
     methods: Any = [trial.methods[number].name for number in numbers]
@@ -43,6 +42,6 @@ def replay_under_gdb(
         with as_it_failed(board, folder, weights):
             board.debug(trial.program, samples, failure.instruction, announce, method=methods)
     except HarnessError as error:
-        error.message = f"{failure.message}\nStopping there for GDB failed: {error.message}"
+        error.add("context", failure.message, "Stopping there for GDB failed:")
         raise
     raise failure

@@ -1,126 +1,44 @@
-"""Who is wrong: the reference, the lowering, ExecuTorch on every machine, or this board."""
+"""Who is wrong when the board misses: the reference, the lowering, ExecuTorch, or this board."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from harness.errors import Cause, HarnessError, ModelFailure
+from harness.errors import ModelFailure, noting_trouble
 from harness.program import OperatorOrigin, forms
 from harness.verdict import _interpreter
 from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._judge import Judgement, Results
-from harness.verdict._lowering import WrongPass, find_wrong_pass
-from harness.verdict._rewrites import find_wrong_rewrite
+from harness.verdict._link import Diagnosis
+from harness.verdict._lowering import LOWERING_IS_WRONG, find_wrong_pass
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.errors import Culprit, FailureKind, FailureStage
-    from harness.program import Array
     from harness.run import Board, Step
 
-_FINDINGS: dict[Culprit, str] = {
-    "board": "The board differs: ExecuTorch's host runtime agrees with the reference.",
-    "executorch": (
-        "ExecuTorch differs from PyTorch everywhere: its host runtime gives the board's values."
-    ),
-    "reference": (
-        "The references disagree, which is a host problem and not the board's: "
-        "the board agrees with {second}, and not with {first}."
-    ),
-    "lowering": "The lowering is wrong, and not the board: it changed what the model computes.",
-    "rewrite": "A rewrite before lowering is wrong, and not the board or the rounding.",
-    "unknown": "All three differ: the reference, ExecuTorch's host runtime and the board.",
-}
-_STAGES: dict[Culprit, FailureStage] = {
-    "lowering": "lower",
-    "rewrite": "quantize",
-    "board": "run",
-    "executorch": "run",
-    "delegate": "run",
-}
 
-
-@dataclass
-class Diagnosis:
-    culprit: Culprit = "unknown"
-    finding: str = ""
-    lines: list[str] = field(default_factory=list)
-    operator: str = ""
-    """The first that diverges, in words."""
-    origin: OperatorOrigin | None = None
-    sample: int = 0
-    instruction: int | None = None
-    values_read: Sequence[Array] = ()
-    """By that instruction."""
-    wrong_pass: str = ""
-    host: Results | None = None
-    report: Mapping[str, bytes] = field(default_factory=dict)
-    """The files for a bug report about a delegate."""
-
-    def blame(self, culprit: Culprit, finding: str = "") -> None:
-        self.culprit, self.finding = culprit, finding or _FINDINGS[culprit]
-
-    def take(self, found: WrongPass) -> None:
-        self.operator, self.origin, self.wrong_pass = found.operator, found.origin, found.name
-        self.lines += found.lines
-
-    def cause(self, kind: FailureKind) -> Cause:
-        at = self.origin or OperatorOrigin()
-        is_export = self.culprit == "rewrite" and self.wrong_pass == "torch.export"
-        stage = "export" if is_export else _STAGES.get(self.culprit, "compare")
-        return Cause(kind, self.culprit, stage, self.wrong_pass, at.operator, at.module, at.source)
-
-
-@contextmanager
-def noting_failure(what: str, notes: list[str]) -> Iterator[None]:
-    """For work that only explains a verdict. Its failure becomes a note, and changes nothing."""
-    try:
-        yield
-    except Exception as error:
-        cause = error.message if isinstance(error, HarnessError) else repr(error)
-        notes.append(f"{what} failed: {cause}")
-
-
-def diagnose_lowering(trial: Trial, sample: int) -> Diagnosis:
-    """For a lowered graph that is known to be wrong."""
-    diagnosis = Diagnosis("lowering", _FINDINGS["lowering"])
-    with noting_failure("The search for the first wrong pass", diagnosis.lines):
-        diagnosis.take(found := find_wrong_pass(trial, sample))
-        if found.all_right:
-            diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
-    return diagnosis
-
-
-def diagnose_rewrite(trial: Trial, sample: int) -> Diagnosis:
-    """For a quantized graph that is known to be wrong."""
-    diagnosis = Diagnosis("rewrite", _FINDINGS["rewrite"])
-    with noting_failure("The search for the first wrong pass", diagnosis.lines):
-        diagnosis.take(find_wrong_rewrite(trial, sample))
-    return diagnosis
-
-
-def diagnose(board: Board, trial: Trial, actual: Results, judgement: Judgement) -> Diagnosis:
-    diagnosis = Diagnosis()
+def diagnose(
+    board: Board, trial: Trial, actual: Results, judgement: Judgement, diagnosis: Diagnosis
+) -> None:
     worst = judgement.worst()
     if worst is None:
-        return diagnosis
+        return
     if not judgement.misses and trial.judge(trial.expected).objections:
         diagnosis.blame("reference", _why_the_reference_misses(trial))
-        return diagnosis
-    with noting_failure("Running ExecuTorch's host runtime", diagnosis.lines):
+        return
+    with noting_trouble("Running ExecuTorch's host runtime", diagnosis.lines):
         if not trial.program.partitions:
             _ask_host_runtime(board, trial, actual, diagnosis)
-    with noting_failure("Computing PyTorch's own reference", diagnosis.lines):
-        if diagnosis.culprit != "board" and _pytorch_sides_with_board(trial, actual):
-            _blame_reference(diagnosis, trial, trial.program.reference_name)
-            return diagnosis
-    with noting_failure("The search for the first diverging operator", diagnosis.lines):
+    with noting_trouble("Computing PyTorch's own reference", diagnosis.lines):
+        if diagnosis.culprit != "board" and trial.expected_is_given and trial.chain:
+            outputs, name = trial.chain.reference
+            if trial.judge(actual, outputs).passed:
+                _blame_reference(diagnosis, trial, name)
+                return
+    with noting_trouble("The search for the first diverging operator", diagnosis.lines):
         sample = (judgement.misses[0] if judgement.misses else worst).sample
         _step_through(board, trial, actual, sample, diagnosis)
-    return diagnosis
 
 
 def _why_the_reference_misses(trial: Trial) -> str:
@@ -145,20 +63,25 @@ def _ask_host_runtime(board: Board, trial: Trial, actual: Results, diagnosis: Di
         return
     diagnosis.host = host = [run.outputs for run in runs]
     if trial.judge(host).passed:
-        diagnosis.blame("board")
+        finding = "The board differs: ExecuTorch's host runtime agrees with the reference."
+        diagnosis.blame("board", finding)
+    elif trial.judge(actual, host).misses:
+        finding = "All three differ: the reference, ExecuTorch's host runtime and the board."
+        diagnosis.blame("unknown", finding)
     else:
-        diagnosis.blame("unknown" if trial.judge(actual, host).misses else "executorch")
+        diagnosis.blame(
+            "executorch",
+            "ExecuTorch differs from PyTorch everywhere: its host runtime gives the board's "
+            "values.",
+        )
 
 
-def _pytorch_sides_with_board(trial: Trial, actual: Results) -> bool:
-    if not (trial.expected_is_given and trial.program.has_reference):
-        return False
-    return trial.judge(actual, trial.program.reference(trial.samples, trial.method)).passed
-
-
-def _blame_reference(diagnosis: Diagnosis, trial: Trial, second: str) -> None:
-    finding = _FINDINGS["reference"].format(first=trial.reference_name, second=second)
-    diagnosis.blame("reference", finding)
+def _blame_reference(diagnosis: Diagnosis, trial: Trial, other: str) -> None:
+    diagnosis.blame(
+        "reference",
+        "The references disagree, which is a host problem and not the board's: "
+        f"the board agrees with {other}, and not with {trial.expected_name}.",
+    )
 
 
 def _step_through(
@@ -183,7 +106,7 @@ def _step_through(
         )
     elif call := walk.partition_call(divergence.step):
         diagnosis.blame("delegate", call.finding())
-        diagnosis.report = call.report()
+        diagnosis.files = call.report()
     elif divergence.operator:
         if diagnosis.host is None:
             finding = "The board differs: one of its operators disagrees with PyTorch."
@@ -218,9 +141,9 @@ def _look_before_the_kernels(
                 first = first.view
             lost, origin = first.text, first.origin
         if found.lines:
-            diagnosis.blame("lowering")
+            diagnosis.blame("lowering", LOWERING_IS_WRONG)
             diagnosis.lines = []
-            diagnosis.take(found)
+            found.note_in(diagnosis)
             return
         if every_step_agrees and len(samples) == 1:
             _blame_the_rest_of_lowering(trial, sample, lost, found.all_right, diagnosis)
@@ -251,11 +174,12 @@ def _blame_the_rest_of_lowering(
             "with elementwise=False, min_snr_db=20.",
         )
         return
-    diagnosis.blame("lowering")
+    diagnosis.blame("lowering", LOWERING_IS_WRONG)
     diagnosis.operator = lost
     if passes_are_right:
         diagnosis.wrong_pass = "to_executorch"
         diagnosis.lines.append(
             "The graph is right after every edge pass, and to_executorch is not."
         )
-    diagnosis.lines += [f"First diverging operator: {lost}."] * bool(lost)
+    if lost:
+        diagnosis.lines.append(f"First diverging operator: {lost}.")

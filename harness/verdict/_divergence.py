@@ -191,7 +191,7 @@ def find_divergence(walk: Walk) -> Divergence:
         biased = []
     allowed = [call.step for call in walk.partition_calls if call.only_rounds]
     unexcused = [(step, c) for step, c in walk.alone if not any(step is each for each in allowed)]
-    bounded = walk.alone if own.lsb_is_given else unexcused
+    bounded = unexcused if own.lsb is None else walk.alone
     # Only a bound that the test gave can be closer than a float's rounding.
     is_given = own.atol is not None or own.rtol is not None
     given = [(step, c) for step, c in bounded if is_given or not c.by_rounding]

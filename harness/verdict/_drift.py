@@ -111,5 +111,5 @@ def _has_hard_bound(comparison: TensorComparison, tolerance: Tolerance) -> bool:
     if comparison.wrong_form:
         return True
     if comparison.quantization:
-        return tolerance.lsb_is_given
-    return in_floats or (is_integral(comparison.expected) and tolerance.lsb_is_given)
+        return tolerance.lsb is not None
+    return in_floats or (is_integral(comparison.expected) and tolerance.lsb is not None)

@@ -98,7 +98,7 @@ def dump_tensors(
                 dump(number, stop.instruction)
         except Exception as error:  # The failure itself is what the user must see.
             reason = error.message if isinstance(error, HarnessError) else repr(error)
-            failure.message += f"\nNo tensors were written: {reason.splitlines()[0]}"
+            failure.add("trouble", f"No tensors were written: {reason.splitlines()[0]}")
         raise failure from None
     dump(sample or 0)
     return verdict

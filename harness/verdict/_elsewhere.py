@@ -8,7 +8,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from harness.errors import Cause
+from harness.errors import Mismatch
 from harness.verdict._compare import TensorComparison, compare, is_integral, widened
 from harness.verdict._describe import describe_judgement
 from harness.verdict._judge import Grids, Judgement, Miss, Results, judge
@@ -23,19 +23,16 @@ def judge_given(
     judgement = judge(actual, expected, grids, tolerance)
     if tolerance.atol is None and judgement.comparisons:
         judgement = _to_scale(judgement, tolerance)
-    verdict = Verdict(judgement.passed, (), *judgement.largest_error(), judgement.metrics)
-    if verdict.passed:
+    verdict = Verdict((), *judgement.largest_error(), judgement.metrics)
+    if judgement.passed:
         unchecked = not_compared(judgement.comparisons)
         return replace(verdict, warnings=_weaknesses(judgement), unchecked=unchecked)
     misses = [replace(miss, sample=miss.sample + first_sample) for miss in judgement.misses]
     lines = describe_judgement(replace(judgement, misses=misses), tolerance)
-    return replace(
-        verdict,
-        explanation="\n".join(["The captured outputs differ from those that were tested.", *lines]),
-        culprit="board",
-        cause=Cause("mismatch", "board", "compare"),
-        diverging_sample=misses[0].sample if misses else 0,
-    )
+    failure = Mismatch("The captured outputs differ from those that were tested.")
+    failure.add("details", *lines).because(culprit="board")
+    failure.sample = misses[0].sample if misses else 0
+    return replace(verdict, failure=failure)
 
 
 def caveats(verdict: Verdict) -> list[str]:

@@ -6,11 +6,11 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
@@ -19,8 +19,8 @@ import numpy as np
 
 from harness._options import given
 from harness._system import write_atomically
-from harness.errors import BenchFault, Cause, ModelFailure
-from harness.program import Program, ScalarSpec, has_kept_model, keep_model, numpy_dtype
+from harness.errors import BenchFault, Cause, HarnessError, ModelFailure
+from harness.program import Program, Request, ScalarSpec, has_kept_model, keep_model, numpy_dtype
 from harness.verdict._board_options import BoardOptions
 from harness.verdict._judge import Results
 from harness.verdict._tolerance import Tolerance
@@ -66,107 +66,132 @@ def new_folder(parent: Path, name: str) -> Path:
     return folder
 
 
-class FailureFolder:
-    def __init__(self, path: Path, trial: Trial, wrong_samples: Sequence[int] = ()) -> None:
-        self.path, self._trial = path, trial
-        self._first_wrong = wrong_samples[0] if wrong_samples else 0
-        self._packed = len(trial.samples) > _MOST_PLAIN_SAMPLES
-        shown = dict.fromkeys(wrong_samples if self._packed else range(len(trial.samples)))
-        self._shown = list(shown)[:_MOST_PLAIN_SAMPLES]
-        self._manifest: dict[str, Any] = {}
-        self.can_replay = False
-        """Whether all that a replay needs has been written."""
+@dataclass(frozen=True)
+class FailedRun:
+    """What a folder holds of a check that failed."""
 
-    def save_trial(self, board: Board, evidence: Evidence | None) -> None:
-        trial, program = self._trial, self._trial.program
-        program.save(self.path / "program")
-        calls = zip(trial.samples, trial.methods, strict=True)
-        inputs = [program.prepare_inputs(sample, method.name) for sample, method in calls]
-        tolerance = asdict(trial.tolerance)
-        self._manifest = {
-            "format": _KIND,
-            "version": _VERSION,
-            "name": trial.name,
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "board": board.name,
-            "options": asdict(BoardOptions.of(board)),
-            "model": program.name,
-            "flow": program.flow,
-            "cause": None,
-            "method": trial.method,
-            "seed": trial.seed,
-            "repeat": trial.repeat,
-            "warmup": trial.warmup,
-            "profile": trial.profile,
-            "tolerance": tolerance,
-            "default_lsb": not trial.tolerance.lsb_is_given,
-            "allows_drift": trial.allows_drift,
-            "labels": None if trial.labels is None else trial.labels.tolist(),
-            "reference": trial.reference_name,
-            "inputs": self.save_arrays("input", inputs),
-            "expected": self.save_arrays("expected", trial.expected),
-            "versions": {**program.versions, **(evidence.provenance.versions if evidence else {})},
-            "provenance": _provenance(evidence),
-        }
-        self._save_manifest()
-        self.can_replay = True
-        if evidence:
-            self._save_evidence(evidence)
-        if not trial.expected_is_given:
-            with suppress(Exception):  # Only `--shrink` needs it, and says so if it is missing.
-                self._save_model()
+    board: Board
+    trial: Trial
+    evidence: Evidence | None
+    """None if the board was not used."""
+    cause: Cause | None
+    """None if its test judged by itself."""
+    outputs: Results = ()
+    host_outputs: Results | None = None
+    wrong_samples: Sequence[int] = ()
 
-    def _save_model(self) -> None:
-        trial = self._trial
-        method = trial.methods[self._first_wrong].name
-        calls = zip(trial.samples, trial.methods, strict=True)
-        samples = [sample for sample, each in calls if each.name == method]
-        bounds = given(trial.tolerance, Tolerance)
-        bounds.pop("min_accuracy", None)  # Any part of a model would miss it.
-        keep_model(self.path, trial.program, samples, method=method, bounds=bounds)
 
-    def save_cause(self, cause: Cause) -> None:
-        """Apart from the trial, which is saved before the diagnosis can go wrong."""
-        if self._manifest:
-            self._manifest["cause"] = cause.known()
-            self._save_manifest()
+def save_failure(folder: Path, failure: HarnessError) -> None:
+    """Its words, and the files for a bug report, whose place it is told."""
+    if failure.files:
+        (report := folder / "partition").mkdir()
+        for name, content in failure.files.items():
+            (report / name).write_bytes(content)
+    _save_text(folder / "explanation.txt", f"{failure}\n")
+    if failure.files:
+        failure.add("next", f"For a bug report, {report} has {', '.join(failure.files)}.")
 
-    def _save_manifest(self) -> None:
-        text = json.dumps(self._manifest, indent=1) + "\n"
-        write_atomically(self.path / _MANIFEST, text.encode())
 
-    def _save_evidence(self, evidence: Evidence) -> None:
-        self.save_text("device.log", evidence.device_log)
-        (self.path / "serial-sent.bin").write_bytes(evidence.sent)
-        (self.path / "serial-received.bin").write_bytes(evidence.received)
-        if evidence.image is not None:
-            try:
-                # A night's failures mostly share one image, of several megabytes.
-                os.link(evidence.image, self.path / "image.elf")
-            except OSError:
-                shutil.copy(evidence.image, self.path / "image.elf")
+def save_request(folder: Path, request: Request, cause: Cause) -> None:
+    """The model of a request that did not compile."""
+    method = request.method if isinstance(request.method, str) else "forward"
+    samples: Iterable[tuple[Any, ...]] = [request.source.examples[method]]
+    if isinstance(request.method, str | None):
+        samples = islice(request.samples, _MOST_PLAIN_SAMPLES)
+    keep_model(folder, request.source, samples, method=method, cause=cause)
 
-    def save_text(self, name: str, text: str) -> None:
-        (self.path / name).write_text(text, encoding="utf-8", errors="backslashreplace")
 
-    def save_arrays(
-        self, role: str, samples: Sequence[Sequence[Array | None]]
-    ) -> list[list[str | None]]:
-        """Returns their dtypes, since .npy has no name for bfloat16 or float8."""
-        stored: dict[str, Any] = {}
-        for sample, arrays in enumerate(samples):
-            for index, array in enumerate(arrays):
-                if array is None:
-                    continue
-                name = _array_name(role, sample, index)
-                builtin = array.dtype.isbuiltin != 2
-                stored[name] = array if builtin else array.view(f"V{array.dtype.itemsize}")
-                if sample in self._shown:
-                    (self.path / name).parent.mkdir(exist_ok=True)
-                    np.save(self.path / f"{name}.npy", stored[name])
-        if self._packed and stored:
-            np.savez(self.path / f"{role}.npz", **stored)
-        return [[None if a is None else a.dtype.name for a in arrays] for arrays in samples]
+def save_run(folder: Path, run: FailedRun) -> None:
+    """All that a replay needs."""
+    trial, program, evidence = run.trial, run.trial.program, run.evidence
+    program.save(folder / "program")
+    calls = zip(trial.samples, trial.methods, strict=True)
+    inputs = [program.prepare_inputs(sample, method.name) for sample, method in calls]
+    try:
+        expected, reference = trial.expected, trial.expected_name
+    except ModelFailure:  # A crash can be repeated without a reference.
+        expected, reference = [], "nothing"
+    _save_arrays(folder, run, "output", run.outputs)
+    manifest = {
+        "format": _KIND,
+        "version": _VERSION,
+        "name": trial.name,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "board": run.board.name,
+        "options": asdict(BoardOptions.of(run.board)),
+        "model": program.name,
+        "flow": program.flow,
+        "cause": run.cause and run.cause.known(),
+        "method": trial.method,
+        "seed": trial.seed,
+        "repeat": trial.repeat,
+        "warmup": trial.warmup,
+        "profile": trial.profile,
+        "tolerance": asdict(trial.tolerance),
+        "allows_drift": trial.allows_drift,
+        "labels": None if trial.labels is None else trial.labels.tolist(),
+        "reference": reference,
+        "inputs": _save_arrays(folder, run, "input", inputs),
+        "expected": _save_arrays(folder, run, "expected", expected),
+        "versions": {**program.versions, **(evidence.provenance.versions if evidence else {})},
+        "provenance": _provenance(evidence),
+    }
+    write_atomically(folder / _MANIFEST, f"{json.dumps(manifest, indent=1)}\n".encode())
+
+
+def save_evidence(folder: Path, run: FailedRun) -> None:
+    """What else helps to understand it: the board's log and image, and the model."""
+    _save_arrays(folder, run, "host", run.host_outputs or ())
+    if evidence := run.evidence:
+        _save_text(folder / "device.log", evidence.device_log)
+        (folder / "serial-sent.bin").write_bytes(evidence.sent)
+        (folder / "serial-received.bin").write_bytes(evidence.received)
+    if evidence and evidence.image:
+        try:
+            # A night's failures mostly share one image, of several megabytes.
+            os.link(evidence.image, folder / "image.elf")
+        except OSError:
+            shutil.copy(evidence.image, folder / "image.elf")
+    if not run.trial.expected_is_given:
+        with suppress(Exception):  # Only `--shrink` needs it, and says so if it is missing.
+            _save_model(folder, run)
+
+
+def _save_model(folder: Path, run: FailedRun) -> None:
+    trial = run.trial
+    first_wrong = min(next(iter(run.wrong_samples), 0), len(trial.samples) - 1)
+    method = trial.methods[first_wrong].name
+    calls = zip(trial.samples, trial.methods, strict=True)
+    samples = [sample for sample, each in calls if each.name == method]
+    bounds = given(trial.tolerance, Tolerance)
+    bounds.pop("min_accuracy", None)  # Any part of a model would miss it.
+    keep_model(folder, trial.program, samples, method=method, bounds=bounds)
+
+
+def _save_text(file: Path, text: str) -> None:
+    file.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _save_arrays(
+    folder: Path, run: FailedRun, role: str, samples: Sequence[Sequence[Array | None]]
+) -> list[list[str | None]]:
+    """Returns their dtypes, since .npy has no name for bfloat16 or float8."""
+    is_packed = len(run.trial.samples) > _MOST_PLAIN_SAMPLES
+    wrong = list(dict.fromkeys(run.wrong_samples))[:_MOST_PLAIN_SAMPLES]
+    stored: dict[str, Any] = {}
+    for sample, arrays in enumerate(samples):
+        for index, array in enumerate(arrays):
+            if array is None:
+                continue
+            name = _array_name(role, sample, index)
+            builtin = array.dtype.isbuiltin != 2
+            stored[name] = array if builtin else array.view(f"V{array.dtype.itemsize}")
+            if sample in wrong or not is_packed:
+                (folder / name).parent.mkdir(exist_ok=True)
+                np.save(folder / f"{name}.npy", stored[name])
+    if is_packed and stored:
+        np.savez(folder / f"{role}.npz", **stored)
+    return [[None if a is None else a.dtype.name for a in arrays] for arrays in samples]
 
 
 def has_program(folder: Path) -> bool:
@@ -227,9 +252,8 @@ def load_trial(folder: Path) -> Trial:
             program,
             manifest["method"],
             samples,
-            expected,
-            manifest["reference"],
-            expected_is_given=False,
+            given=expected,
+            reference_name=manifest["reference"],
             tolerance=Tolerance(**tolerance),
             allows_drift=bool(manifest.get("allows_drift")),
             labels=None if manifest["labels"] is None else np.array(manifest["labels"]),

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from harness.errors import Cause, HarnessError
+from harness.errors import Cause, HarnessError, ModelFailure
 from harness.flows import Scene
 from harness.image import own_sources
-from harness.program import forms, known_bug_of, note_of, without_own_parts
+from harness.program import forms, known_bug_of, note_known_bug, without_own_parts
 from harness.verdict._lowering import find_wrong_pass
 from harness.verdict._rewrites import find_wrong_rewrite
 from harness.verdict._trial import Trial
@@ -19,25 +19,17 @@ if TYPE_CHECKING:
     from harness.run import Board
 
 
-def recognized(
-    board: Board,
-    trial: Trial,
-    cause: Cause,
-    sample: int,
-    index: int | None,
-    seen: Scene | None = None,
-) -> tuple[Cause, list[str]]:
-    """The cause with its `known_bug`, if it has one, and what to say of that."""
-    sample = min(sample, len(trial.methods) - 1)
+def recognize(failure: ModelFailure, board: Board, trial: Trial, seen: Scene) -> None:
+    """Notes in the failure the known bug that it matches, if there is one."""
+    cause, sample = failure.cause, min(failure.sample, len(trial.methods) - 1)
     method = trial.methods[sample]
-    at = next((each for each in method.instructions if each.index == index), None)
-    bug = known_bug_of(trial.program, cause, method, at, seen or Scene())
+    at = next((each for each in method.instructions if each.index == failure.instruction), None)
+    bug = known_bug_of(trial.program, cause, method, at, seen)
     # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
     is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)
     with suppress(HarnessError):
         if bug and not is_labs and _is_there_without_own_parts(trial, cause, sample, at):
-            return replace(cause, known_bug=bug.name), [note_of(bug)]
-    return cause, []
+            note_known_bug(failure, bug)
 
 
 def _may_be_labs_kernel(board: Board, operator: str) -> bool:
@@ -63,7 +55,7 @@ def _is_there_without_own_parts(
         return cause.operator in plain.operators
     if cause.wrong_pass == "to_executorch":
         return set(forms(method, method.views.values())) <= set(forms(other, other.views.values()))
-    again = replace(trial, program=plain, chain=plain.chain(trial.samples, trial.method))
+    again = replace(trial, program=plain).on(trial.samples)
     find = find_wrong_rewrite if cause.culprit == "rewrite" else find_wrong_pass
     return find(again, sample).name == cause.wrong_pass
 

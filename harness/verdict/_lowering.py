@@ -1,53 +1,108 @@
-"""The link between the quantized graph and the lowered one, and the pass that broke it."""
+"""The links after the quantized graph that need no board: lowering, and a delegate's converter."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness.verdict._judge import Judgement
+from harness.verdict._link import Diagnosis, Link
+from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
+from harness.verdict._wrong_pass import WrongPass, first_wrong
 
 if TYPE_CHECKING:
-    from harness.program import OperatorOrigin, Stage
+    from harness.program import Chain, Stage
+
+LOWERING_IS_WRONG = "The lowering is wrong, and not the board: it changed what the model computes."
 
 
-@dataclass(frozen=True)
-class LoweringLink:
-    judgement: Judgement
-    """The lowered graph against the quantized one."""
-    wrong_samples: Sequence[int] = ()
-    """Those in which rounding does not explain the difference."""
+class LoweringLink(Link):
+    """The graph after the last pass must compute what the quantized or exported graph does."""
+
+    side = "in the lowered graph"
+
+    def __init__(self, trial: Trial, chain: Chain) -> None:
+        super().__init__(trial)
+        self._chain = chain
+        self._wrong_samples: list[int] = []
+
+    def compare(self) -> Judgement | None:
+        trial, chain = self.trial, self._chain
+        if chain.lowered is None:
+            # In other flows the board is held to an earlier graph, and that covers this link.
+            if chain.is_judged_by_lowered:
+                self.unchecked.append("the lowered graph")
+            return None
+        if not chain.is_judged_by_lowered:
+            as_the_board = trial.judge(chain.lowered)
+            if as_the_board.comparisons and not as_the_board.misses:
+                return None  # The test's own bounds would let the board give these outputs.
+        judgement = trial.compare(chain.lowered, chain.quantized)
+        if (steps := judgement.largest_steps()) is not None:
+            self.figures["lowering_steps"] = steps
+        return judgement
+
+    def is_rounding(self, miss: Judgement) -> bool:
+        """The earlier graph runs again, and rounds each layer as the lowered one did."""
+        trial, chain = self.trial, self._chain
+        assert chain.lowered
+        followed = trial.compare(chain.lowered, chain.following_lowered())
+        self._wrong_samples = sorted({each.sample for each in followed.misses}) or [0]
+        return followed.passed
+
+    def locate(self, miss: Judgement, diagnosis: Diagnosis) -> None:
+        diagnosis.blame("lowering", LOWERING_IS_WRONG)
+        (found := find_wrong_pass(self.trial, self._wrong_samples[0])).note_in(diagnosis)
+        if found.all_right:
+            diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
+
+    def headline(self) -> str:
+        earlier = self._chain.quantized_name
+        return f"is lowered wrongly: the lowered edge program does not match {earlier}"
+
+    def shown(self, miss: Judgement) -> Judgement:
+        wrong = [each for each in miss.misses if each.sample in self._wrong_samples]
+        return replace(miss, misses=wrong) if wrong else miss
+
+    def for_replay(self) -> Trial:
+        return _held_to_quantized(self.trial, self._chain)
 
 
-@dataclass(frozen=True)
-class WrongPass:
-    lines: Sequence[str] = field(default_factory=list)
-    name: str = ""
-    operator: str = ""
-    all_right: bool = False
-    """The graph after the last pass ran, and was right."""
-    origin: OperatorOrigin | None = None
+class ConversionLink(Link):
+    """A delegate's integer graph must compute what the graph that it replaced does.
+
+    It is compared layer by layer, so `compare` raises a `WrongConversion` that is already located.
+    """
+
+    def __init__(self, trial: Trial, chain: Chain) -> None:
+        super().__init__(trial)
+        self._chain = chain
+
+    def compare(self) -> None:
+        self._chain.require_right_conversion()
+
+    def for_replay(self) -> Trial:
+        return _held_to_quantized(self.trial, self._chain)
 
 
-def judge_lowering(trial: Trial) -> LoweringLink | None:
-    """None in a flow whose board is judged against the quantized graph itself."""
-    chain = trial.chain
-    if chain is None or trial.expected_is_given or chain.lowered is None:
-        return None
-    judgement = trial.compare(chain.lowered, chain.quantized)
-    if judgement.passed:
-        return LoweringLink(judgement)
-    followed = trial.compare(chain.lowered, chain.following_lowered())
-    wrong = sorted({miss.sample for miss in followed.misses}) or [0] * (not followed.passed)
-    return LoweringLink(judgement, wrong)
+def _held_to_quantized(trial: Trial, chain: Chain) -> Trial:
+    own = trial.tolerance
+    return replace(
+        trial,
+        given=chain.quantized,
+        reference_name=chain.quantized_name,
+        tolerance=Tolerance(own.atol, own.rtol, max(1, own.steps)),
+        labels=None,
+        allows_drift=False,
+    )
 
 
 def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
+    """Lowers the model again, and judges the graph after each edge pass."""
     assert trial.chain
     samples = trial.leading_to(sample)
-    stages = trial.chain.only(samples).stages()
+    stages = trial.chain.only(samples).stages("lower")
 
     def is_right(stage: Stage) -> bool | None:
         if stage.outputs is None or stage.followed is None:
@@ -55,44 +110,4 @@ def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
         ends_alike = trial.compare(stage.outputs, stage.followed.outputs, samples).passed
         return ends_alike and not stage.followed.has_wrong_tensor
 
-    verdicts = list(map(is_right, stages))
-    if (first := first_that_stays_wrong(verdicts)) is None:
-        return WrongPass(all_right=bool(verdicts) and verdicts[-1] is True)
-    start = max((n + 1 for n, right in enumerate(verdicts) if right), default=0)
-    followed = stages[first].followed
-    assert followed
-    lost, name = followed.first_lost, stages[first].after
-    unjudged = list(dict.fromkeys(stage.after for stage in stages[start:first] if stage.after))
-    earlier = [stage.after for stage in stages[:first] if stage.after]
-    changers = [each.after for each in stages[: first + 1] if each.after and each.is_changed]
-    if at := next(iter(stages[first].stranded), None):
-        name = next(stage.after for stage in stages if at in stage.waiting)
-        lines = [f"First wrong pass: {name}.", f"First diverging operator: {at}."]
-        lines.append("That pass gave it integers, and no later one lowered it.")
-        return WrongPass(lines, name, str(at), origin=at)
-    if name and name not in changers:
-        name = changers[-1] if changers else ""
-    if name:
-        lines = [f"First wrong pass: {name}."]
-    elif unjudged:
-        lines = [f"The graph is first seen to be wrong after the pass {unjudged[-1]}."]
-    elif earlier:
-        lines = [
-            f"The graph is right after the pass {earlier[-1]}. It is then changed, and wrongly, by "
-            "code that is no pass: look at what the pass manager's transform() does next."
-        ]
-    else:
-        lines = ["The graph is wrong before any edge pass: to_edge or what precedes it changed it."]
-    if unjudged:
-        lines.append(
-            f"PyTorch cannot run the graph after {', '.join(unjudged)}, so the fault may be there."
-        )
-    if lost.text:
-        lines.append(f"First diverging operator: {lost.text}.")
-    return WrongPass(lines, name, lost.text, origin=lost.origin if lost.text else None)
-
-
-def first_that_stays_wrong(verdicts: Sequence[bool | None]) -> int | None:
-    """A graph may be wrong between two passes that belong together, so this looks backwards."""
-    start = max((n + 1 for n, right in enumerate(verdicts) if right), default=0)
-    return verdicts.index(False, start) if False in verdicts[start:] else None
+    return first_wrong(stages, list(map(is_right, stages)))

@@ -1,27 +1,26 @@
-"""Sums up a check that is made in parts, so that memory does not grow with the samples."""
+"""Checks many samples in parts, so that memory does not grow with their number."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
-
-import numpy as np
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from harness._metrics import worse_of
+from harness._text import step
 from harness.errors import ModelFailure
 from harness.run import slowest
-from harness.verdict._compare import TensorComparison, is_integral, widened
-from harness.verdict._judge import Grids, Results
-from harness.verdict._metrics import real_values
-from harness.verdict._tolerance import LOWEST_SNR_DB
+from harness.verdict._board_link import BoardLink
+from harness.verdict._judge import Grids
+from harness.verdict._links import check_trial, explaining, first_broken, host_links
+from harness.verdict._noise import Noise
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 
 if TYPE_CHECKING:
-    from harness.program import Array, Chain
+    from harness.program import Chain, ClosedLoop
+    from harness.run import Board, Run
 
 _MOST_SAMPLES_IN_A_PART = 256
 _MOST_BYTES_IN_A_PART = 8 << 20
@@ -37,7 +36,7 @@ class CheckedPart:
     grids: Grids
 
 
-def spans(trial: Trial, utterances: Sequence[range]) -> Sequence[range]:
+def _spans(trial: Trial, utterances: Sequence[range]) -> Sequence[range]:
     """The samples of each part. A part starts from the program's initial buffers."""
     program, everything = trial.program, range(utterances[-1].stop)
     method = program.method(program.method_names(trial.method, 1)[0])
@@ -54,65 +53,72 @@ def spans(trial: Trial, utterances: Sequence[range]) -> Sequence[range]:
     return [everything[start : start + size] for start in everything[::size]]
 
 
-@contextmanager
-def placed(numbers: range, total: int) -> Iterator[None]:
-    """Has a failure of the board in this part say which of all the samples it was on."""
-    try:
-        yield
-    except ModelFailure as error:
-        if total > 1 and error.cause.stage == "run":
-            error.message = f"On sample {numbers[error.sample]} of {total}: {error.message}"
-        raise
+def checked_parts(
+    board: Board,
+    trial: Trial,
+    samples: Sequence[tuple[Any, ...]],
+    failures: Path | None,
+    loop: ClosedLoop | None,
+) -> Iterator[CheckedPart]:
+    """It ends with the first part that fails."""
+    total, noise, so_far = len(samples), Noise(), None
+    with step("check", f"{total:,} samples on {board.name}", quiet=True) as advance:
+        for numbers in _spans(trial, loop.utterances if loop else [range(total)]):
+            had = list(samples[numbers.start : numbers.stop])
+            before = so_far.runs[-1].outputs if so_far else None
+            feed = loop.feeding(had, numbers.start, before) if loop and loop.positions else None
+            try:
+                part, verdict = _check_part(board, trial, had, failures, feed)
+            except ModelFailure as failure:
+                if total > 1 and failure.cause.stage == "run":
+                    failure.add("place", f"On sample {numbers[failure.sample]} of {total}:")
+                raise
+            verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
+            if verdict.failure and len(numbers) < total:
+                verdict.failure.add("place", *_place(verdict, part, numbers, total))
+            if verdict.passed:
+                verdict = merged(so_far, verdict) if so_far else verdict
+                verdict = _with_overall_snr(verdict, part, noise)
+            yield CheckedPart(numbers, so_far := verdict, part.chain, part.grids(0))
+            if not verdict.passed:
+                return
+            advance(numbers.stop / total)
 
 
-def placed_verdict(verdict: Verdict, part: Trial, numbers: range, total: int) -> Verdict:
-    """Likewise for a mismatch."""
-    if len(numbers) == total:
+def _check_part(
+    board: Board,
+    trial: Trial,
+    had: list[tuple[Any, ...]],
+    failures: Path | None,
+    feed: Callable[[int, Run], Any] | None,
+) -> tuple[Trial, Verdict]:
+    """With feedback, only the run shows what the samples are, and `feed` notes them in `had`."""
+    runs: tuple[Run, ...] = ()
+    if feed:
+        first = trial.on(had[:1])
+        if verdict := first_broken(host_links(first), board, failures):
+            return first, verdict
+        with explaining(link := BoardLink(board, replace(trial, samples=had)), board, failures):
+            link.run(feed)
+        runs = link.runs
+    part = trial.on(had)
+    return part, check_trial(board, part, failures, runs)
+
+
+def _with_overall_snr(verdict: Verdict, part: Trial, noise: Noise) -> Verdict:
+    if not (part.chain and "float_snr_db" in verdict.metrics):
         return verdict
-    lines = [f"In samples {numbers[0]} to {numbers[-1]} of {total}, here numbered from 0:"]
-    misses = part.judge([run.outputs for run in verdict.runs]).misses
-    if verdict.diverging_instruction is not None or misses:
-        known = verdict.diverging_instruction is not None
-        first = numbers[verdict.diverging_sample if known else misses[0].sample]
-        lines.insert(0, f"Sample {first} of {total} is the first that is off.")
-    return replace(verdict, explanation="\n".join([*lines, verdict.explanation]))
+    noise.add_all([run.outputs for run in verdict.runs], part.chain.eager, part.grids(0))
+    return replace(verdict, metrics={**verdict.metrics, "float_snr_db": noise.snr_db or 0.0})
 
 
-def decibels(signal: float, noise: float) -> float:
-    """The ratio of two powers, within the bounds that can be stored and drawn."""
-    if noise == 0:
-        return -LOWEST_SNR_DB
-    if signal == 0 or not math.isfinite(signal + noise):
-        return LOWEST_SNR_DB
-    return 10 * (math.log10(signal) - math.log10(noise))
-
-
-class Noise:
-    """Of each output that the float model gives in floats, over all samples so far."""
-
-    def __init__(self) -> None:
-        self._powers: dict[int, Array] = {}
-
-    def add(self, actual: Sequence[Array], floats: Sequence[Array], grids: Grids) -> float:
-        """Takes one sample's outputs, and gives the power of their noise."""
-        added = 0.0
-        for output, (got, wanted, grid) in enumerate(zip(actual, floats, grids, strict=False)):
-            if got.shape == wanted.shape and wanted.size and not is_integral(wanted):
-                real, signal = real_values(got, TensorComparison(got, got, grid)), widened(wanted)
-                finite = np.isfinite(signal)
-                pair = (signal[finite], real[finite] - signal[finite])
-                powers = np.array([np.vdot(each, each).real for each in pair])
-                self._powers[output] = self._powers.get(output, 0) + powers
-                added += float(powers[1])
-        return added
-
-    def add_all(self, actual: Results, floats: Results, grids: Grids) -> list[float]:
-        return [self.add(*sample, grids) for sample in zip(actual, floats, strict=True)]
-
-    @property
-    def snr_db(self) -> float | None:
-        """Of the worst output."""
-        return min((decibels(*map(float, each)) for each in self._powers.values()), default=None)
+def _place(verdict: Verdict, part: Trial, numbers: range, total: int) -> Iterator[str]:
+    """Says where among all the samples a mismatch is."""
+    if verdict.diverging_instruction is not None:
+        yield f"Sample {numbers[verdict.diverging_sample]} of {total} is the first that is off."
+    elif misses := part.judge([run.outputs for run in verdict.runs]).misses:
+        yield f"Sample {numbers[misses[0].sample]} of {total} is the first that is off."
+    yield f"In samples {numbers[0]} to {numbers[-1]} of {total}, here numbered from 0:"
 
 
 def merged(earlier: Verdict, later: Verdict) -> Verdict:

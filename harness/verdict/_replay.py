@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import Cause, Mismatch, ModelFailure
-from harness.verdict._check import run_and_judge, run_trial
+from harness.verdict._board_link import BoardLink
+from harness.verdict._check import with_warnings
 from harness.verdict._folder import load_failure, load_outputs, load_trial
 from harness.verdict._judge import Results
+from harness.verdict._links import check_trial, explaining
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 
@@ -34,7 +36,7 @@ def replay(
     with as_it_failed(board, folder, weights) as lacking:
         if not trial.expected:
             raise _without_reference(board, trial, failed, failures)
-        verdict = run_and_judge(board, trial, failures)
+        verdict = with_warnings(check_trial(board, trial, failures), trial.name)
     if not verdict.passed:
         return verdict
     cause = load_failure(folder).cause
@@ -43,7 +45,7 @@ def replay(
             f"{trial.program.name} on {board.name} is within the tolerance of "
             f"{trial.reference_name}, but {reason}\nOnly the test itself can judge it: run that."
         )
-        return replace(verdict, passed=False, explanation=text, cause=cause or _UNEXPLAINED)
+        return replace(verdict, failure=Mismatch(text).because(**vars(cause or _UNEXPLAINED)))
     return replace(verdict, unchecked=(*verdict.unchecked, *lacking))
 
 
@@ -81,7 +83,9 @@ def _contents(outputs: Results) -> list[bytes]:
 def _without_reference(
     board: Board, trial: Trial, failed: Results, failures: Path | None
 ) -> ModelFailure:
-    outputs = [run.outputs for run in run_trial(board, trial, failures)]
+    with explaining(link := BoardLink(board, trial), board, failures):
+        link.run()
+    outputs = [run.outputs for run in link.runs]
     if failed and trial.compare(outputs, failed).passed:
         return Mismatch(f"{board.name} gives the same outputs as the run that its test failed.")
     outcome = "other outputs than" if failed else "outputs, unlike"

@@ -1,9 +1,13 @@
-"""The link between the model and its quantized graph, and the step that broke it."""
+"""The two links between the model and its quantized graph. Rounding is in neither of them.
+
+The graph that was calibrated must compute what the model does. With its observers rounding, it
+must compute what the quantized graph does.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,89 +16,107 @@ from harness.errors import ModelFailure
 from harness.program import is_rounded_float
 from harness.verdict._compare import is_integral, widened
 from harness.verdict._judge import Judgement, Results, judge
-from harness.verdict._lowering import WrongPass, first_that_stays_wrong
+from harness.verdict._link import Diagnosis, Link
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
+from harness.verdict._wrong_pass import WrongPass, first_wrong
 
 if TYPE_CHECKING:
-    from harness.program import Array, Chain
+    from harness.program import Array, Chain, Stage
 
 # The spread is a typical error, and each of two executions has its own.
 _SPREADS = 4
+_UNCHECKED = "the rewrites before lowering"
 
 
-@dataclass(frozen=True)
-class WrongRewrite:
-    trial: Trial
-    """For a model with state, it repeats the last sample."""
-    judgement: Judgement
-    wanted: Results
-    wanted_name: str
-    graph: str
-    """What is wrong."""
+class _BeforeLowering(Link):
+    def __init__(self, trial: Trial, chain: Chain) -> None:
+        super().__init__(trial)
+        self._chain, self._longer = chain, trial
+        self._wanted: Results = []
+        self._wanted_name = ""
+
+    def _on_one_more_call(self) -> Chain:
+        """The state that the last sample leaves shows only in one more call."""
+        trial = self.trial
+        if not any(method.state for method in trial.methods):
+            return self._chain
+        self._longer = trial.only([*range(len(trial.samples)), len(trial.samples) - 1])
+        assert self._longer.chain
+        return self._longer.chain
+
+    def locate(self, miss: Judgement, diagnosis: Diagnosis) -> None:
+        finding = "A rewrite before lowering is wrong, and not the board or the rounding."
+        diagnosis.blame("rewrite", finding)
+        sample = miss.misses[0].sample if miss.misses else 0
+        find_wrong_rewrite(self._longer, sample).note_in(diagnosis)
+
+    def for_replay(self) -> Trial:
+        wanted = self._wanted[: len(self.trial.samples)]
+        return replace(
+            self.trial, given=wanted, reference_name=self._wanted_name, allows_drift=False
+        )
 
 
-@dataclass(frozen=True)
-class RewriteLink:
-    wrong: WrongRewrite | None = None
-    is_checked: bool = True
+class RewriteLink(_BeforeLowering):
+    """Export, folds and the quantizer's own passes must lose nothing."""
 
+    def compare(self) -> Judgement | None:
+        chain = self._on_one_more_call()
+        try:
+            self._wanted, unrounded = chain.eager, chain.rewrites.unrounded
+        except ModelFailure:  # A sample that only the quantized program takes.
+            unrounded = None
+        if unrounded is None or chain.was_trained:
+            self.unchecked.append(_UNCHECKED)
+        self._wanted_name = "eager PyTorch"
+        return None if unrounded is None else _against_model(self._longer, chain, unrounded)
 
-def judge_rewrites(trial: Trial) -> RewriteLink:
-    chain = trial.chain
-    if chain is None or trial.expected_is_given or not chain.quantizes:
-        return RewriteLink()
-    if any(method.state for method in trial.methods):
-        # The state that the last sample leaves shows only in one more call.
-        numbers = [*range(len(trial.samples)), len(trial.samples) - 1]
-        chain, names = chain.only(numbers), [trial.methods[n].name for n in numbers]
-        samples = [trial.samples[n] for n in numbers]
-        trial = replace(trial, samples=samples, method=names, chain=chain)
-    try:
-        eager, unrounded = chain.eager, chain.rewrites.unrounded
-    except ModelFailure:  # A sample that only the quantized program takes.
-        return RewriteLink(is_checked=False)
-    if unrounded is None:
-        return RewriteLink(is_checked=False)
-    if not (judgement := _against_model(trial, chain, unrounded)).passed:
+    def headline(self) -> str:
         graph = "the graph that was prepared for quantization"
-        return RewriteLink(WrongRewrite(trial, judgement, eager, "eager PyTorch", graph))
-    if (rounded := chain.rewrites.rounded) is None:
-        return RewriteLink(is_checked=False)
-    judgement = trial.compare(chain.quantized, rounded)
-    if not judgement.passed:
-        followed = trial.compare(chain.rewrites.following_rounded(), rounded)
-        if not followed.passed:
-            name = "the prepared graph with the same rounding"
-            return RewriteLink(WrongRewrite(trial, judgement, rounded, name, chain.quantized_name))
-    return RewriteLink(is_checked=not chain.was_trained)
+        return f"is rewritten wrongly: {graph} does not match {self._wanted_name}"
+
+
+class QuantizationLink(_BeforeLowering):
+    """Converting the observers into quantize and dequantize operators must change no value."""
+
+    def compare(self) -> Judgement | None:
+        chain = self._on_one_more_call()
+        if (rounded := chain.rewrites.rounded) is None:
+            self.unchecked.append(_UNCHECKED)
+            return None
+        self._wanted, self._wanted_name = rounded, "the prepared graph with the same rounding"
+        return self._longer.compare(chain.quantized, rounded)
+
+    def is_rounding(self, miss: Judgement) -> bool:
+        """The quantized graph runs again, and rounds each near tie as the prepared one did."""
+        assert self._longer.chain
+        followed = self._longer.chain.rewrites.following_rounded()
+        return self._longer.compare(followed, self._wanted).passed
+
+    def headline(self) -> str:
+        graph = self._chain.quantized_name
+        return f"is rewritten wrongly: {graph} does not match {self._wanted_name}"
 
 
 def find_wrong_rewrite(trial: Trial, sample: int) -> WrongPass:
+    """Quantizes the model again, and judges the graph after each step."""
     assert trial.chain
     samples = trial.leading_to(sample)
     part = trial.chain.only(samples)
-    steps, rounded = part.rewrites.steps(), part.rewrites.rounded
-    is_prepared_right = _against_model(trial, part, part.rewrites.unrounded or []).passed
-    verdicts: list[bool | None] = []
-    for step in steps:
-        if step.outputs is None or step.followed is None:
-            verdicts.append(None)
-        elif not step.is_quantized:
-            verdicts.append(_against_model(trial, part, step.outputs).passed)
-        elif is_prepared_right and rounded:
-            verdicts.append(trial.compare(step.followed.outputs, rounded, samples).passed)
-    if (first := first_that_stays_wrong(verdicts)) is None:
-        return WrongPass()
-    wrong = steps[first]
-    assert wrong.followed
-    lost = wrong.followed.first_lost
-    lines = [f"First wrong pass: {wrong.after}."]
-    if first == 0:
-        lines.append("The model computes something else when it is exported than when it is run.")
-    if lost.text:
-        lines.append(f"First diverging operator: {lost.text}.")
-    return WrongPass(lines, wrong.after, lost.text, origin=lost.origin if lost.text else None)
+    stages, rounded = part.stages("quantize"), part.rewrites.rounded
+    if not (rounded and _against_model(trial, part, part.rewrites.unrounded or []).passed):
+        # The stages that round are held to the prepared graph, which is itself wrong.
+        stages = [stage for stage in stages if not stage.is_quantized]
+
+    def is_right(stage: Stage) -> bool | None:
+        if stage.outputs is None or stage.followed is None:
+            return None
+        if stage.is_quantized:
+            return trial.compare(stage.followed.outputs, rounded or [], samples).passed
+        return _against_model(trial, part, stage.outputs).passed
+
+    return first_wrong(stages, list(map(is_right, stages)))
 
 
 def _against_model(trial: Trial, chain: Chain, outputs: Results) -> Judgement:

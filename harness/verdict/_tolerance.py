@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 from harness._options import Flag, option
@@ -21,32 +21,29 @@ _RANGES = {
     "min_accuracy": (0, 1),
 }
 _NUMBER = Flag("X", float)
-_ALWAYS_SET = ("lsb", "min_top_k_agreement")
 # The lowest figure that is ever measured, which as a bound excludes nothing.
 LOWEST_SNR_DB = -400.0
 
 
-class _Default(int):
-    """A value that nobody gave."""
-
-
-_DEFAULT_LSB = _Default(1)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ElementBounds:
     """Each is a hard bound if it is given. Otherwise rounding may add up past its default."""
 
     atol: float | None = option(
         None, "absolute bound for floats that are not quantized (default: by dtype)", _NUMBER
     )
-    rtol: float | None = option(None, "likewise, relative", _NUMBER)
-    lsb: float = option(
-        _DEFAULT_LSB, "bound for quantized outputs, in steps; other integers must be equal", _NUMBER
+    rtol: float | None = option(
+        None, "relative bound for floats that are not quantized (default: by dtype)", _NUMBER
+    )
+    lsb: float | None = option(
+        None,
+        "bound for quantized outputs, in steps (default: one, and more if rounding explains it). "
+        "Other integers must be equal",
+        _NUMBER,
     )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Tolerance(ElementBounds):
     """Bounds on each element, and optional bounds on whole outputs. All must hold."""
 
@@ -69,7 +66,7 @@ class Tolerance(ElementBounds):
     def __post_init__(self) -> None:
         for name, (lowest, highest) in _RANGES.items():
             value = getattr(self, name)
-            if not isinstance(value, _Default) and (value is not None or name in _ALWAYS_SET):
+            if value is not None or name == "min_top_k_agreement":
                 object.__setattr__(self, name, _number(name, value, lowest, highest))
         if not isinstance(self.elementwise, bool):
             raise ModelFailure(f"elementwise is {self.elementwise!r}.", hint="Give True or False.")
@@ -82,19 +79,10 @@ class Tolerance(ElementBounds):
                 hint="Give max_mse, min_snr_db, min_cosine above -1, top_k or min_accuracy.",
             )
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tolerance) and self._meaning == other._meaning
-
-    def __hash__(self) -> int:
-        return hash(self._meaning)
-
     @property
-    def _meaning(self) -> tuple[object, ...]:
-        return *astuple(self), self.lsb_is_given
-
-    @property
-    def lsb_is_given(self) -> bool:
-        return not isinstance(self.lsb, _Default)
+    def steps(self) -> float:
+        """How far a quantized output may be off, before rounding has to explain it."""
+        return 1 if self.lsb is None else self.lsb
 
     @property
     def _bounds_every_output(self) -> bool:

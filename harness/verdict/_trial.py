@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from harness.program import TensorSpec
+from harness.verdict import _interpreter
 from harness.verdict._judge import Judgement, Results, judge
 from harness.verdict._tolerance import Tolerance
 
@@ -19,14 +20,15 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Trial:
     program: Program
-    method: MethodNames
-    samples: Sequence[tuple[Any, ...]]
-    expected: Results
-    """Empty for a run that its test judged, if nothing else can."""
-    reference_name: str
-    expected_is_given: bool
-    """Whether `expected` came from the caller and not from the program's own reference."""
-    tolerance: Tolerance
+    method: MethodNames = None
+    samples: Sequence[tuple[Any, ...]] = ()
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    given: Results | None = None
+    """The outputs to expect, in place of a reference that is computed."""
+    expected_is_given: bool = False
+    """Whether `given` came from the user. A failure folder's came from the model."""
+    reference_name: str = ""
+    """What messages call the expected outputs, in place of the reference's own name."""
     labels: Array | None = None
     repeat: int = 1
     warmup: int | None = None
@@ -35,10 +37,48 @@ class Trial:
     seed: int | None = None
     chain: Chain | None = None
     """The model's stages on these samples, if the model is at hand."""
-    allows_drift: bool = False
+    allows_drift: bool = True
     """Whether rounding that adds up may take outputs past the default tolerance."""
     allowed: Mapping[int, Sequence[Array]] | None = None
     """By sample, a bound for each element that is closer than the default tolerance."""
+
+    def on(self, samples: Sequence[tuple[Any, ...]]) -> Trial:
+        """The same check of these samples."""
+        program, samples = self.program, list(samples)
+        chain = program.chain(samples, self.method) if program.has_reference else None
+        return replace(self, samples=samples, chain=chain)
+
+    def only(self, numbers: Sequence[int]) -> Trial:
+        """The same check of those of its samples, which may repeat."""
+        return replace(
+            self,
+            method=[self.methods[number].name for number in numbers],
+            samples=[self.samples[number] for number in numbers],
+            chain=self.chain and self.chain.only(numbers),
+        )
+
+    def expecting(self, outputs: Results, name: str) -> Trial:
+        """With outputs that the user gave, which are a hard bound."""
+        return replace(
+            self, given=outputs, reference_name=name, expected_is_given=True, allows_drift=False
+        )
+
+    @property
+    def expected(self) -> Results:
+        """What the board is held to. It is empty for a run that only its test can judge."""
+        return self._reference[0]
+
+    @property
+    def expected_name(self) -> str:
+        return self.reference_name or self._reference[1]
+
+    @cached_property
+    def _reference(self) -> tuple[Results, str]:
+        if self.given is not None:
+            return self.given, "nothing"
+        if self.chain:
+            return self.chain.reference
+        return _interpreter.interpret(self.program, self.samples, self.method), _interpreter.NAME
 
     @property
     def is_over_all(self) -> bool:
@@ -72,7 +112,7 @@ class Trial:
         """Two stages' outputs for those samples, element by element, with room for one step."""
         numbers = range(len(self.samples)) if samples is None else samples
         own = self.tolerance
-        tolerance = Tolerance(atol=own.atol, rtol=own.rtol, lsb=max(1, own.lsb))
+        tolerance = Tolerance(atol=own.atol, rtol=own.rtol, lsb=max(1, own.steps))
         return judge(actual, wanted, lambda position: self.grids(numbers[position]), tolerance)
 
     def accuracy_of(self, outputs: Results) -> float:

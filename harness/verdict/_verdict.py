@@ -1,4 +1,4 @@
-"""The outcome of comparing a board's outputs with the reference."""
+"""The outcome of a check."""
 
 from __future__ import annotations
 
@@ -12,41 +12,25 @@ from harness.errors import Cause, Culprit, Mismatch
 if TYPE_CHECKING:
     from harness.run import Run
 
+# A verdict that passed reads its empty fields from this.
+_NONE = Mismatch("")
+
 
 @dataclass(frozen=True)
 class Verdict:
-    passed: bool
     runs: tuple[Run, ...]
-    """One for each sample."""
+    """One for each sample. Empty if a link failed before the board was needed."""
     largest_error: float
     """Over all samples and outputs; infinite for a wrong shape, dtype, NaN or infinity."""
     error_unit: str
     """`lsb` (quantization steps) or `abs`."""
     metrics: Mapping[str, float] = field(default_factory=dict)
-    explanation: str = ""
-    diverging_operator: str = ""
-    error_profile: tuple[float, ...] = ()
-    """On a mismatch: the worst output's error by element, as at most 256 bucket maxima."""
-    folder: Path | None = None
-    """The failure folder."""
-    culprit: Culprit | None = None
-    """On a mismatch: who is wrong."""
+    failure: Mismatch | None = None
+    """The first link that did not hold. `raise_on_mismatch` raises it."""
     warnings: tuple[str, ...] = ()
     """On a pass: why it proves little."""
     drifted: bool = False
     """On a pass: the error is past the default tolerance, and all of it is rounding."""
-    wrong_pass: str = ""
-    """If the lowering is wrong: the first pass after which it is."""
-    diverging_sample: int = 0
-    diverging_instruction: int | None = None
-    """If a kernel is wrong: the index of its instruction, in that sample."""
-    cause: Cause | None = None
-    """On a mismatch: what happened, as the exception has it."""
-    model: str = ""
-    """On a mismatch, like `flow`."""
-    flow: str = ""
-    replay: str = ""
-    """The command that repeats it from the failure folder."""
     unchecked: tuple[str, ...] = ()
     """On a pass: the links whose reference could not be computed."""
     slowest: tuple[int, Run] | None = None
@@ -54,8 +38,65 @@ class Verdict:
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True
-        if not self.passed:
-            mismatch = Mismatch(self.explanation, logs=self.folder).about(self.model, self.flow)
-            mismatch.cause = self.cause or mismatch.cause
-            mismatch.sample, mismatch.replay = self.diverging_sample, self.replay
-            raise mismatch.in_instruction(self.diverging_instruction)
+        if self.failure:
+            raise self.failure
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+    @property
+    def explanation(self) -> str:
+        return (self.failure or _NONE).message
+
+    @property
+    def cause(self) -> Cause | None:
+        """On a mismatch: what happened, as the exception has it."""
+        return self.failure.cause if self.failure else None
+
+    @property
+    def culprit(self) -> Culprit | None:
+        """On a mismatch: who is wrong."""
+        return self.failure.cause.culprit if self.failure else None
+
+    @property
+    def wrong_pass(self) -> str:
+        """If a rewrite or the lowering is wrong: the first pass after which it is."""
+        return (self.failure or _NONE).cause.wrong_pass
+
+    @property
+    def diverging_operator(self) -> str:
+        return (self.failure or _NONE).diverging_operator
+
+    @property
+    def diverging_sample(self) -> int:
+        return (self.failure or _NONE).sample
+
+    @property
+    def diverging_instruction(self) -> int | None:
+        """If a kernel is wrong: the index of its instruction, in that sample."""
+        return (self.failure or _NONE).instruction
+
+    @property
+    def error_profile(self) -> tuple[float, ...]:
+        """On a mismatch: the worst output's error by element, as at most 256 bucket maxima."""
+        return (self.failure or _NONE).error_profile
+
+    @property
+    def folder(self) -> Path | None:
+        """The failure folder."""
+        return (self.failure or _NONE).logs
+
+    @property
+    def replay(self) -> str:
+        """The command that repeats it from the failure folder."""
+        return (self.failure or _NONE).replay
+
+    @property
+    def model(self) -> str:
+        """On a mismatch, like `flow`."""
+        return (self.failure or _NONE).model
+
+    @property
+    def flow(self) -> str:
+        return (self.failure or _NONE).flow

@@ -26,6 +26,9 @@ DESCRIBED = {
         Board.product_placement Board.expect Run Run.count Run.named_outputs Run.load_ticks
         Run.stack_bytes OpCount FunctionCount""",
     "harness.verdict": """check check_bundled replay Tolerance Tolerance() Verdict
+        Verdict.passed Verdict.explanation Verdict.cause Verdict.culprit Verdict.wrong_pass
+        Verdict.diverging_operator Verdict.diverging_sample Verdict.diverging_instruction
+        Verdict.error_profile Verdict.folder Verdict.replay Verdict.model Verdict.flow
         Verdict.raise_on_mismatch WeakReferenceWarning""",
     "harness.fuzz": """fuzz shrink FuzzOptions FuzzReport FuzzReport.new
         FuzzReport.raise_on_new_causes Finding""",

@@ -194,6 +194,8 @@ class Subject:
 
     def _effect(self, verdict):
         """Against the sound board's own outputs, so that the verdict's reference has no say."""
+        if not verdict.runs:
+            return np.inf
         method, largest = self._program.method(), 0.0
         for run, sound in zip(verdict.runs, self._sound.runs, strict=True):
             for index, got, wanted in zip(method.outputs, run.outputs, sound.outputs, strict=True):

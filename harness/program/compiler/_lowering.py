@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +45,7 @@ class Lowered:
     quantized: Mapping[str, Quantized] = field(default_factory=dict)
     """The graphs that were lowered. Empty if they are the exported ones."""
     edge: dict[str, GraphModule] = field(default_factory=dict)
-    """The graphs after the last pass, where they are the reference."""
+    """The graphs after the last pass."""
     parts: dict[str, list[Part]] = field(default_factory=dict)
     written: dict[str, list[int]] = field(default_factory=dict)
     """The positions of the inputs that each method writes to, in the order it returns them."""
@@ -109,7 +109,7 @@ def lower(
                 final = finish(result, lowered, f"The flow {source.flow} gave")
                 lowered.etrecord = _executorch.etrecord_bytes(final) if etrecord else b""
         except ModelFailure as error:
-            error.message = "\n".join([error.message, *lowered.remarks])
+            error.add("remarks", *lowered.remarks)
             raise
     return lowered
 
@@ -136,8 +136,8 @@ def _through_passes(
         for method in programs.keys() & edge.methods:
             if observe:
                 observe("", edge.exported_program(method))
-            if source.flow.backend.judged_by_lowered_graph:
-                # A copy, taken before to_executorch rewrites the graph.
+            # A copy, taken before to_executorch rewrites the graph.
+            with suppress(Exception):  # The link to it then counts as unchecked.
                 lowered.edge[method] = callable_graph(edge.exported_program(method))
             if source.flow.options["drop_unused_constants"]:
                 _executorch.drop_unused_constants(edge.exported_program(method))

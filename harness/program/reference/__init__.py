@@ -14,8 +14,9 @@ from harness.program.reference._rounding import Allowance, is_rounded_float
 
 if TYPE_CHECKING:
     from harness.program.reference._calls import Call
-    from harness.program.reference._chain import Calibrated, Chain, Stage
+    from harness.program.reference._chain import Calibrated, Chain
     from harness.program.reference._grid import Grid
+    from harness.program.reference._stages import Stage
 __all__ = [
     "EAGER",
     "LOWERED",
@@ -34,4 +35,4 @@ __all__ = [
     "with_partitions",
 ]
 # These import torch.
-__getattr__ = on_first_use(__name__, __all__, ["_chain", "_calls", "_grid"])
+__getattr__ = on_first_use(__name__, __all__, ["_chain", "_calls", "_grid", "_stages"])

@@ -6,7 +6,7 @@ import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -103,6 +103,12 @@ class Calls:
             return outputs
 
         return Followed(self.outputs(graphs, run, form), losses, any(wrong))
+
+    def following_program(self, graphs: Graphs, tensors: Sequence[Sequence[Array]]) -> Followed:
+        """As `following`, where `tensors` are those of a lowered graph or of the board."""
+        followed = self.following(graphs, tensors)
+        # Kernels on integers make few of the graph's floats, and others besides.
+        return replace(followed, has_wrong_tensor=False) if self._flow.quantizes else followed
 
     def spread(
         self, graphs: Graphs, around: Outputs, form: InputForm, signs: Sequence[int] = (1,)

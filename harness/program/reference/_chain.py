@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule
 
 from harness import _graphs
 from harness.errors import Mismatch
@@ -20,8 +18,6 @@ from harness.program.compiler import (
     Compiled,
     GraphsOf,
     OperatorOrigin,
-    callable_graph,
-    content_digest,
     copy_module,
     first_nan,
     is_quantized,
@@ -34,25 +30,8 @@ from harness.program.reference._calls import Call, Calls, CannotRun, Followed, O
 from harness.program.reference._conversion import require_right_conversion
 from harness.program.reference._names import EAGER, LOWERED, QUANTIZED, with_partitions
 from harness.program.reference._rewrites import Rewrites
-from harness.program.reference._running import GraphRunner, InDelegate, Midway
-
-
-@dataclass(frozen=True)
-class Stage:
-    """The graph at one point of lowering."""
-
-    after: str
-    """The pass that made it. Empty for one that was met between passes."""
-    outputs: Outputs | None
-    """None if PyTorch cannot run it."""
-    followed: Followed | None
-    is_changed: bool = True
-    """Whether it differs from the graph before it."""
-    waiting: tuple[OperatorOrigin, ...] = ()
-    """The operators that have been given integers, for a later pass to lower them."""
-    stranded: tuple[OperatorOrigin, ...] = ()
-    """Those of the graph before it that are still there, and wrong, now that no such pass will
-    come."""
+from harness.program.reference._running import GraphRunner, InDelegate
+from harness.program.reference._stages import Stage, stages_of_lowering, stages_of_quantizing
 
 
 @dataclass(frozen=True)
@@ -76,6 +55,8 @@ class Chain:
         self._source, self._flow = graphs.source, graphs.source.flow
         self._run = Calls(program, graphs, calls)
         self.quantizes = self._flow.quantizes
+        self.is_judged_by_lowered = self._flow.backend.judged_by_lowered_graph
+        """Whether the board is held to the lowered graph, and not to an earlier one."""
         self.quantized_name = QUANTIZED if self.quantizes else "the exported graph"
 
     def only(self, numbers: Sequence[int]) -> Chain:
@@ -86,10 +67,9 @@ class Chain:
         """What the board is held to, and its name."""
         if not self.quantizes:
             return self.eager, EAGER
-        if self.lowered is None:
+        if not self.is_judged_by_lowered or self.lowered is None:
             return self.quantized, self.quantized_name
         if self._program.partitions:
-            self.require_right_conversion()
             return self._with_partitions, with_partitions(self._program.partitions.values())
         return self.lowered, LOWERED
 
@@ -97,11 +77,6 @@ class Chain:
     def was_trained(self) -> bool:
         """Whether the model came with fake quantization, so that its float form is not known."""
         return self._source.was_trained
-
-    @property
-    def lacks_lowered(self) -> bool:
-        """Whether the flow is judged by its lowered graph, and PyTorch could not run that."""
-        return self._flow.backend.judged_by_lowered_graph and self.lowered is None
 
     @property
     def has_float_model(self) -> bool:
@@ -133,20 +108,17 @@ class Chain:
             or []
         )
 
-    # The names that were released.
-    unlowered = property(lambda self: self.quantized)
-    unlowered_name = property(lambda self: self.quantized_name)
-
     @cached_property
     def lowered(self) -> Outputs | None:
-        """The graph's after the last pass, if the flow is judged by it and PyTorch can run it."""
-        if not self._flow.backend.judged_by_lowered_graph:
+        """The graph's after the last pass, if there is one and PyTorch can run it."""
+        if not self._graphs.can_lower:
             return None
 
         def compute() -> Outputs | None:
             try:
                 edge = self._graphs.lowered.edge
-                return self._run.recorded(edge)[0] if edge else None
+                is_whole = edge.keys() >= self._source.examples.keys()
+                return self._run.recorded(edge)[0] if is_whole else None
             except CannotRun:
                 return None
 
@@ -210,9 +182,7 @@ class Chain:
 
     def following(self, tensors: Sequence[Sequence[Array]]) -> Followed:
         """`tensors` has all that another execution computed in each call, in order."""
-        followed = self._run.following(self._graphs.quantized, tensors)
-        # Kernels on integers make few of the graph's floats, and others besides.
-        return replace(followed, has_wrong_tensor=False) if self.quantizes else followed
+        return self._run.following_program(self._graphs.quantized, tensors)
 
     def spread(self, around: Outputs) -> Outputs:
         """For each element of these outputs, how far honest rounding typically moves it."""
@@ -269,52 +239,13 @@ class Chain:
             len(self._source.calibration[name]),
         )
 
-    def stages(self) -> list[Stage]:
-        """Lowers the model again, and runs its graph around each pass. Empty if that cannot be."""
+    def stages(self, only: Literal["quantize", "lower", ""] = "") -> list[Stage]:
+        """From export to the last pass, by compiling again. Empty if that cannot be done."""
         if not self._graphs.can_lower or len(self._source.examples) > 1:
             return []
-        stages: list[Stage] = []
-        passes: list[str] = []
-        before: list[Any] = []
-        unfinished: set[tuple[object, ...]] = set()
-
-        def observe(after: str, program: ExportedProgram) -> None:
-            nonlocal before, unfinished
-            passes.extend(self._flow.stands_for(after) if after else ())
-            waiting = self._waiting(program, passes)
-            left = (x for x in program.graph.nodes if _as_called(x) in unfinished)
-            stranded = tuple(each for each in _origins(left) if each not in waiting)
-            nodes: set[Node] = set()
-            outputs = followed = None
-            with suppress(Exception):  # Between two passes a graph need not be one that runs.
-                graphs = {"forward": callable_graph(program)}
-                outputs, tensors = self._run.recorded(
-                    graphs, runner=Midway, keep=True, passes=passes, unfinished=nodes
-                )
-                followed = self.following(tensors)
-            now = [
-                *_graphs.outline(program.graph_module),
-                content_digest(list({**program.state_dict, **program.constants}.values())),
-            ]
-            stages.append(Stage(after, outputs, followed, now != before, waiting, stranded))
-            before, unfinished = now, set(map(_as_called, nodes))
-
-        self._graphs.quantized  # noqa: B018 (made now, not in the middle of another lowering)
-        self._graphs.lower_again(observe=observe)
+        stages = []
+        if self.quantizes and only != "lower":
+            stages += stages_of_quantizing(self._run, self._graphs, self.rewrites)
+        if only != "quantize":
+            stages += stages_of_lowering(self._run, self._graphs)
         return stages
-
-    def _waiting(
-        self, program: ExportedProgram, passes: Sequence[str]
-    ) -> tuple[OperatorOrigin, ...]:
-        nodes, backend = _graphs.operator_nodes(program.graph_module), self._flow.backend
-        return _origins(x for x in nodes if backend.operator_of(x, passes) is not x.target)
-
-
-def _origins(nodes: Iterable[Node]) -> tuple[OperatorOrigin, ...]:
-    return tuple(OperatorOrigin(*at) for at in map(_graphs.origin_fields, nodes) if at)
-
-
-def _as_called(node: Node) -> tuple[object, ...]:
-    """The same after a pass that has left it alone."""
-    arguments = map_arg((node.args, node.kwargs), lambda _: None)
-    return _graphs.origin_fields(node), node.target, repr(arguments)

@@ -7,30 +7,16 @@ its observers rounding, it must compute what the quantized graph does.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
 from torch.fx import GraphModule
 
 from harness._graphs import has_observers
-from harness.program.compiler import GraphsOf, is_quantized
+from harness.program.compiler import GraphsOf
 from harness.program.pte import Array, TensorSpec
-from harness.program.reference._calls import Call, Calls, CannotRun, Followed, Graphs, Outputs
+from harness.program.reference._calls import Call, Calls, CannotRun, Graphs, Outputs
 from harness.program.reference._running import GraphRunner, Rounder
 from harness.program.samples import quantize
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """The graph after one step of export or quantization."""
-
-    after: str
-    is_quantized: bool
-    outputs: Outputs | None
-    """None if PyTorch cannot run it."""
-    followed: Followed | None
-    """The graph that it is held to, following this one."""
 
 
 class Rewrites:
@@ -45,7 +31,7 @@ class Rewrites:
     @cached_property
     def rounded(self) -> Outputs | None:
         """The same with its observers rounding, in the form that the program returns."""
-        return self._run.cached("rounded", lambda: self._as_returned(self._outputs(Rounder)))
+        return self._run.cached("rounded", lambda: self.as_returned(self._outputs(Rounder)))
 
     def spread(self) -> Outputs:
         """How far the rounding of floats may move each element of `unrounded`."""
@@ -60,35 +46,9 @@ class Rewrites:
         """The quantized graph's outputs, when it rounds a near tie as `rounded` did."""
 
         def compute() -> Outputs:
-            return self._run.following(self._graphs.quantized, self._rounded_tensors).outputs
+            return self._run.following(self._graphs.quantized, self.rounded_tensors()).outputs
 
         return self._run.cached("following rounded", compute) or []
-
-    def steps(self) -> list[Rewrite]:
-        """Quantizes the model again, and runs its graph after each step, if it has one method."""
-        if len(self._graphs.source.examples) > 1:
-            return []
-        run, exported = self._run, self._graphs.exported()
-        steps: list[Rewrite] = []
-        self._graphs.quantized  # noqa: B018 (made now, not in the middle of another quantization)
-
-        def observe(after: str, module: GraphModule) -> None:
-            graphs, outputs, followed = {"forward": module}, None, None
-            rounds = is_quantized(module) and not is_quantized(exported["forward"])
-            with suppress(Exception):  # Between two passes a graph need not be one that runs.
-                if rounds:
-                    outputs = self._as_returned(run.recorded(graphs, "laid out")[0])
-                    followed = run.following(graphs, self._rounded_tensors, "laid out")
-                    followed = Followed(self._as_returned(followed.outputs) or [], followed.losses)
-                else:
-                    outputs, tensors = run.recorded(
-                        graphs, "laid out" if steps else "given", keep=True
-                    )
-                    followed = run.following(exported, tensors, "given")
-            steps.append(Rewrite(after, rounds, outputs, followed))
-
-        self._graphs.quantize_again(observe)
-        return steps
 
     @cached_property
     def _prepared(self) -> Graphs | None:
@@ -101,8 +61,8 @@ class Rewrites:
             found[method] = graph
         return found
 
-    @cached_property
-    def _rounded_tensors(self) -> list[list[Array]]:
+    def rounded_tensors(self) -> list[list[Array]]:
+        """All that is computed on the way to `rounded`."""
         assert self._prepared
         return self._run.recorded(self._prepared, "laid out", Rounder, keep=True)[1]
 
@@ -113,7 +73,9 @@ class Rewrites:
         except CannotRun:
             return None
 
-    def _as_returned(self, outputs: Outputs | None) -> Outputs | None:
+    def as_returned(self, outputs: Outputs | None) -> Outputs | None:
+        """Real values become integers where the program returns integers."""
+
         def returned(array: Array, spec: object) -> Array:
             if isinstance(spec, TensorSpec) and spec.quantization and "int" in spec.dtype:
                 is_real = array.dtype.kind == "f"

@@ -218,7 +218,7 @@ def test_a_trained_linear_and_batch_norm_are_converted_as_nxps_own_recipe_does()
     ours = compile_model(prepared, inputs, flow="neutron", accelerated=True)
     module, quantizer = start()
     theirs = utils.calibrate_and_quantize(module, [], quantizer, is_qat=True, train_fn=train)
-    np.testing.assert_array_equal(ours.chain(inputs).unlowered[0][0], theirs(*inputs).detach())
+    np.testing.assert_array_equal(ours.chain(inputs).quantized[0][0], theirs(*inputs).detach())
 
 
 @with_double

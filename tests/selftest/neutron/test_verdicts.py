@@ -11,9 +11,9 @@ from torch import nn
 
 from harness import WrongConversion
 from harness.flows import Flow
-from harness.program import compile_model
+from harness.program import Request, compile_model
 from harness.run import open_board
-from harness.verdict import Tolerance, WeakReferenceWarning, check, keeping_wrong_conversion, replay
+from harness.verdict import Tolerance, WeakReferenceWarning, check, keeping_compiler_failure, replay
 from tests.support.npu_board import HostNpuBoard
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import needs_installs, stand_in_neutron_libraries
@@ -204,11 +204,12 @@ def test_a_faulty_converter_is_blamed_before_any_board(fault, message, monkeypat
         return handed[-1], *rest
 
     monkeypatch.setattr(EdgeProgramToIRConverter, "convert_program", faulty)
+    request = Request(seeded(lambda: Deep(3)), SAMPLES, flow="neutron")
     with (
         pytest.raises(WrongConversion, match=message) as caught,
-        keeping_wrong_conversion(tmp_path, "test"),
+        keeping_compiler_failure(request, tmp_path, "test", "rt700"),
     ):
-        compile_model(seeded(lambda: Deep(3)), SAMPLES, flow="neutron")
+        assert request.program
     assert "The fault is in ExecuTorch's converter" in caught.value.message
     assert (tmp_path / "test/partition/model.tflite").read_bytes() in handed
     assert (tmp_path / "test/partition/input0.bin").stat().st_size == SAMPLES[0][0].numel()

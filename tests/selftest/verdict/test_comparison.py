@@ -254,8 +254,8 @@ def test_an_lsb_that_is_given_makes_another_tolerance():
 
 def test_parts_are_merged_by_the_worse_of_each_figure():
     runs = (Run((), (1,), "ns", "native"),)
-    good = Verdict(True, runs, 0, "lsb", {"delegate_exact": 1, "snr_db": 90, "drift_steps": 0})
-    poor = Verdict(True, runs, 2, "lsb", {"delegate_exact": 0, "snr_db": 30, "drift_steps": 2})
+    good = Verdict(runs, 0, "lsb", {"delegate_exact": 1, "snr_db": 90, "drift_steps": 0})
+    poor = Verdict(runs, 2, "lsb", {"delegate_exact": 0, "snr_db": 30, "drift_steps": 2})
     assert merged(good, poor).metrics == merged(poor, good).metrics == poor.metrics
 
 

@@ -213,12 +213,12 @@ def test_a_refusal_at_an_index_after_a_colon_is_reported(sound):
     assert "failed:" not in str(caught.value).replace("Check failed", "")
 
 
-@pytest.mark.parametrize("module", ["_check", "_failure"])
-@pytest.mark.parametrize("function", ["recognized", "how_it_was_made"])
-def test_a_fault_in_our_diagnosis_hides_no_failure(faulty, monkeypatch, module, function):
-    monkeypatch.setattr(f"harness.verdict.{module}.{function}", lambda *_: 1 / 0)
+@pytest.mark.parametrize("is_refused", [True, False])
+@pytest.mark.parametrize("function", ["recognize", "_how_it_was_made"])
+def test_a_fault_in_our_diagnosis_hides_no_failure(faulty, monkeypatch, is_refused, function):
+    monkeypatch.setattr(f"harness.verdict._failure.{function}", lambda *_: 1 / 0)
     x, which = noise(2, 5), torch.tensor([0, 7])
-    if module == "_check":
+    if is_refused:
         program = compile_model(Calling(lambda x, i: x[:, i]), (x, which % 5))
         arguments = {"samples": (x, which), "expected": (torch.zeros(2, 2),)}
     else:
