@@ -17,6 +17,8 @@ from harness.program import is_compiled, read_program
 from harness.run import Board, Run
 from harness.verdict import keep_run
 
+_TIMING = ("repeat", "warmup", "profile")
+
 
 def observe(config: pytest.Config, observation: Observation) -> None:
     if item := config.stash.get(RUNNING, None):
@@ -67,6 +69,7 @@ class ObservedBoard(Board):
                     failures=results_folder(self._config) / "failures",
                     name=item.nodeid,
                     seed=seed_of(item),
+                    **{key: options[key] for key in _TIMING if key in options},
                 )
                 item.stash[KEEP_LAST_RUN] = keep
         return run

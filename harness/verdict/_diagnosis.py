@@ -111,9 +111,19 @@ def _step_through(
         if diagnosis.host is None:
             finding = "The board differs: one of its operators disagrees with PyTorch."
             diagnosis.blame("board", finding)
+    elif divergence.every_step_agrees and _misses_only_a_bound(trial, actual):
+        diagnosis.blame(
+            "reference",
+            "Every element is within the tolerance, and every operator within its rounding. The "
+            "test's bound is tighter than rounding allows.",
+        )
     elif diagnosis.culprit != "board" and not divergence.overwritten:
         agrees = divergence.every_step_agrees and again is not None
         _look_before_the_kernels(trial, sample, steps, diagnosis, every_step_agrees=agrees)
+
+
+def _misses_only_a_bound(trial: Trial, actual: Results) -> bool:
+    return not trial.judge(actual).misses and trial.compare(actual, trial.expected).passed
 
 
 def _look_before_the_kernels(

@@ -86,6 +86,9 @@ def keep_run(
     name: str,
     seed: int | None,
     cause: Cause | None = None,
+    repeat: int = 1,
+    warmup: int | None = None,
+    profile: bool = False,
 ) -> ModelFailure:
     """Keeps a run that its test judged by itself. What it returns says how to repeat that.
 
@@ -95,7 +98,8 @@ def keep_run(
     failure.seed = seed
     with noting_trouble("Keeping the run", trouble):
         evidence, samples = board.evidence(), as_samples(inputs)
-        trial = Trial(program, method, name=name, seed=seed).on(samples)
+        trial = Trial(program, method, repeat=repeat, warmup=warmup, profile=profile)
+        trial = replace(trial, name=name, seed=seed).on(samples)
         try:
             reference = trial.expected_name
             failure.add(

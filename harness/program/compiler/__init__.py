@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from harness.program.compiler._export import (
         buffer_stamps,
         export_methods,
-        static_export,
         written_buffers,
     )
     from harness.program.compiler._graphs_of import GraphsOf
@@ -64,7 +63,6 @@ __all__ = [
     "register_operators",
     "restoring_state",
     "snapshot",
-    "static_export",
     "unsteady_model",
     "with_reference",
     "written_buffers",

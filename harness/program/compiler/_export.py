@@ -16,7 +16,7 @@ from harness.program.compiler._dynamic import shapes_at
 from harness.program.compiler._notes import MethodNotes, OperatorOrigin
 from harness.program.compiler._source import Source, cloned
 from harness.program.pte import MAX_DIMENSIONS
-from harness.program.samples import Sample, Signature, value_names
+from harness.program.samples import Signature, value_names
 
 _HINT = "Check the inputs against forward(), and try torch.export.export on the model alone."
 
@@ -35,13 +35,6 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
         for program in exported.values():
             _declare_state(program, state)
     return exported
-
-
-def static_export(source: Source, sample: Sample) -> ExportedProgram:
-    """Its forward, in the shapes of this sample."""
-    fixed = replace(source, dynamic_shapes=None, dimensions=())
-    with attempting(f"{source.name} does not export", _HINT, "export"):
-        return fixed.export("forward", source.fresh("forward"), sample)
 
 
 def tag_origins(module: GraphModule) -> None:

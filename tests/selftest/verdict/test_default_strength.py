@@ -13,7 +13,7 @@ from harness import BenchFault, Mismatch, ModelFailure
 from harness.flows import Flow
 from harness.program import Stream, compile_model
 from harness.run import open_board
-from harness.verdict import WeakReferenceWarning, check
+from harness.verdict import Tolerance, WeakReferenceWarning, check
 from tests.support.labs import firmware, write_lab
 from tests.support.small_models import Accumulator, Calling, noise, seeded
 
@@ -146,21 +146,36 @@ def test_a_single_value_under_the_tolerance_is_a_weak_reference(sound):
         assert check(sound, program, (x,), expected=(x,)).warnings
 
 
-class DropsTheRelu(ExportPass):
+class DropsTheAbs(ExportPass):
     def call_operator(self, op, args, kwargs, meta):
-        if op == ops.edge.aten.relu.default:
+        if op == ops.edge.aten.abs.default:
             return args[0]
         return super().call_operator(op, args, kwargs, meta)
 
 
 def test_a_wrong_pass_fails_on_values_under_the_tolerance(sound):
-    model, samples = Calling(lambda x: x.relu() * 2), [(noise(8).abs(),), (noise(8) * 1e-7,)]
+    model, samples = Calling(lambda x: x.abs() * 2), [(noise(8).abs(),), (noise(8) * 1e-7,)]
     with warnings.catch_warnings(action="error"):
         assert check(sound, compile_model(model, samples), samples).passed
-    flow = Flow("hasty", base="float", passes=[DropsTheRelu()])
+    flow = Flow("hasty", base="float", passes=[DropsTheAbs()])
     verdict = check(sound, compile_model(model, samples, flow=flow), samples)
     assert verdict.cause and verdict.cause.culprit == "lowering"
-    assert verdict.cause.wrong_pass == "DropsTheRelu", verdict.explanation
+    assert verdict.cause.wrong_pass == "DropsTheAbs", verdict.explanation
+
+
+def test_a_bound_tighter_than_rounding_is_no_fault_of_the_lowering(sound):
+    inputs = (noise(2, 64),)
+    program = compile_model(seeded(lambda: nn.Linear(64, 64)), inputs)
+    verdict = check(sound, program, inputs, tolerance=Tolerance(max_mse=1e-30))
+    assert verdict.cause and (verdict.cause.kind, verdict.culprit) == ("bound missed", "reference")
+
+
+@pytest.mark.parametrize("base", ["float", "int8", "cmsis-nn"])
+def test_a_wrong_pass_is_found_without_the_board(sound, monkeypatch, base):
+    monkeypatch.setattr(sound, "_execute", None)
+    flow = Flow("hasty", base=base, passes=[DropsTheAbs()])
+    verdict = check(sound, compile_model(Calling(lambda x: x.abs() * 2), X, flow=flow), X)
+    assert (verdict.wrong_pass, verdict.runs) == ("DropsTheAbs", ())
 
 
 def test_nan_in_a_sample_is_no_fault_of_a_pass(sound):
