@@ -7,10 +7,11 @@ from harness._graphs._compiling import (
     repeatably,
     searching_histograms_once,
 )
-from harness._graphs._names import is_conversion, is_glue, short_name
 from harness._graphs._nodes import (
     flatten,
     has_observers,
+    is_conversion,
+    is_glue,
     operator_name,
     operator_nodes,
     origin_fields,
@@ -19,7 +20,9 @@ from harness._graphs._nodes import (
     outline,
     returns_a_view,
     schema_arguments,
+    short_name,
     short_name_of,
+    size_ranges,
     state_nodes,
     tag_origin,
     times_written,
@@ -29,7 +32,6 @@ from harness._graphs._nodes import (
 )
 from harness._graphs._pt2 import load_pt2, load_tensors, save_flat, saved_tensors
 from harness._graphs._pt2_graph import NotPlainData
-from harness._graphs._sizes import size_ranges
 
 __all__ = [
     "NotPlainData",

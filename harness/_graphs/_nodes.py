@@ -1,22 +1,45 @@
-"""Nodes, their operators and their origins, with the private names of PyTorch that takes."""
+"""The nodes of a graph: their operators, names, sizes and origins. This needs private names."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import astuple
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from harness._graphs._names import short_name
-
 if TYPE_CHECKING:
     import torch
     from torch.fx import GraphModule, Node
 
+_NAMESPACE = re.compile(
+    r"^(?:.*::|(?:.*\.)?(?:aten|cortex_m|quantized_decomposed|dim_order_ops|executorch_prim)[._])"
+)
+_CONVERSIONS = re.compile(r"(?:de)?quantize_per_(?:tensor|channel)")
+_LAYOUT_COPIES = {"clone", "clone_dim_order", "to_dim_order", "view", "et_view", "alias", "copy"}
 # Keys in node.meta["custom"], which export and the passes copy to the nodes they derive.
 _ORIGIN_NUMBER = "hil_origin"
 _ORIGIN_TEXT = "hil_place"
 _ORIGIN_FIELDS = "hil_fields"
+
+
+def short_name(name: str) -> str:
+    """`aten::_softmax.out`, `aten.softmax.int` and `softmax` are all `softmax`."""
+    bare = _NAMESPACE.sub("", name.strip().lower()).split(".")[0]
+    return bare.strip("_").removesuffix("_copy")
+
+
+def is_conversion(name: str) -> bool:
+    return bool(_CONVERSIONS.fullmatch(short_name(name)))
+
+
+def is_glue(name: str) -> bool:
+    """Whether a kernel only converts, copies or sizes tensors for the ones that compute."""
+    return (
+        is_conversion(name)
+        or short_name(name) in _LAYOUT_COPIES
+        or name.startswith("executorch_prim::")
+    )
 
 
 def flatten(value: Any) -> tuple[list[Any], Any]:
@@ -132,3 +155,14 @@ def outline(module: GraphModule) -> list[str]:
             f"{node.target if node.op == 'call_function' else node.op} {arguments} {form} {notes}"
         )
     return lines
+
+
+def size_ranges(node: Node) -> dict[int, tuple[int, int]]:
+    """By axis, the least and the greatest size of its result, where that varies within bounds."""
+    ranges = {}
+    for axis, size in enumerate(node.meta["val"].shape):
+        if not isinstance(size, int):
+            bounds = size.node.shape_env.bound_sympy(size.node.expr)
+            if bounds.lower.is_Integer and bounds.upper.is_Integer and bounds.lower < bounds.upper:
+                ranges[axis] = int(bounds.lower), int(bounds.upper)
+    return ranges

@@ -10,12 +10,9 @@ from harness._system._cache import (
     try_lock,
     write_atomically,
 )
-from harness._system._children import Child, find_tool, kill, run_to_end, spawn
-from harness._system._forks import become_worker
-from harness._system._garbage import collecting_later
-from harness._system._lazy import on_first_use
+from harness._system._children import Child, become_worker, find_tool, kill, run_to_end, spawn
+from harness._system._imports import collecting_later, on_first_use, without_stderr
 from harness._system._out_folder import LEDGER, OutFolder, write_out
-from harness._system._silence import without_stderr
 from harness._system._toml import TomlTable, read_toml, resolve
 
 __all__ = [

@@ -1,7 +1,8 @@
-"""Child processes that never outlive this one, even if it is killed."""
+"""Child processes and forked workers, which never outlive this process."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import queue
 import shutil
@@ -20,6 +21,8 @@ from typing import Any, TypeAlias, cast
 from harness.errors import BenchFault
 
 Child: TypeAlias = "subprocess.Popen[bytes]"
+
+
 _Order: TypeAlias = tuple[list[str], dict[str, Any], Future[Child]]
 _LAUNCHER = Path(__file__).with_name("_launcher.py")
 
@@ -94,3 +97,17 @@ def _orders(_for_process: int) -> queue.SimpleQueue[_Order]:
 
     threading.Thread(target=serve, name="et-hil spawner", daemon=True).start()
     return orders
+
+
+def become_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # The parent's thread pool did not survive the fork.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _die_with_parent() -> None:
+    """An orphan would keep the board's lock, which it inherited."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    os._exit(1)

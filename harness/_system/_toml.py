@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import shlex
@@ -10,7 +11,6 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness._system._text_file import decode
 from harness._text import canonical, did_you_mean, parse_size
 from harness.errors import BenchFault
 
@@ -37,7 +37,8 @@ def read_toml(file: Path, known: Collection[str], *, version: int, most_mib: int
         )
     try:
         # Text pasted from a web page brings no-break spaces.
-        text = decode(content).replace("\N{NO-BREAK SPACE}", " ")
+        # JSON has the same choice of encodings as editors give: UTF-8, -16 or -32, marked or not.
+        text = content.decode(json.detect_encoding(content)).replace("\N{NO-BREAK SPACE}", " ")
         text = re.sub(r"\r+\n?", "\n", text)
         if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
             line = text.count("\n", 0, conflict.start()) + 1

@@ -1,11 +1,15 @@
 """What every package tells the user: figures, tables, near spellings and progress."""
 
 from harness._text._arguments import split_option
-from harness._text._json import json_text
 from harness._text._plain import (
+    canonical,
     counted,
     csv_cell,
+    did_you_mean,
     error_text,
+    find_name,
+    format_table,
+    json_text,
     markdown_cell,
     one_line,
     parse_size,
@@ -16,8 +20,6 @@ from harness._text._plain import (
 )
 from harness._text._progress import log, step, steps_taken
 from harness._text._remarks import Remarks, remarks
-from harness._text._spelling import canonical, did_you_mean, find_name
-from harness._text._table import format_table
 
 __all__ = [
     "Remarks",

@@ -1,9 +1,12 @@
-"""Names, logs and figures as text that stays text, wherever it is shown."""
+"""Names, logs, figures and tables as text that stays text, wherever it is shown."""
 
 from __future__ import annotations
 
+import difflib
+import json
 import math
 import re
+from collections.abc import Collection, Iterable, Sequence
 
 # Control characters drive terminals, and the bidirectional ones reorder what follows them.
 _UNPRINTABLE = re.compile(
@@ -15,6 +18,9 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _AUTOLINK = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)|:(?=[\w+-]+:(?!:))(?<!::)", re.IGNORECASE)
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_MOST_LISTED = 30
+_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|Infinity|NaN')
+_SPELLINGS = {"Infinity": "1e999", "NaN": "null"}
 
 
 def printable(text: str) -> str:
@@ -83,3 +89,53 @@ def error_text(error: float | None, unit: str) -> str:
     if error is None:
         return ""
     return f"{error:.3g} {unit}" if unit == "lsb" else f"{error:.3g}"
+
+
+def canonical(name: str) -> str:
+    """Names compare without regard to letter case, or to - against _."""
+    return name.strip().casefold().replace("-", "_")
+
+
+def find_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is a spelling of."""
+    return next((each for each in known if canonical(each) == canonical(name)), None)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Sentences with the closest known name and the others; of a long list, the nearest five."""
+    names = {canonical(each): each for each in sorted(known)}
+    close = difflib.get_close_matches(canonical(name), names, n=1, cutoff=0.4)
+    guess = f"Did you mean {names[close[0]]}? " if close else ""
+    if len(names) <= _MOST_LISTED:
+        return f"{guess}Known: {', '.join(names.values()) or 'none'}."
+    nearest = difflib.get_close_matches(canonical(name), names, n=5, cutoff=0)
+    return f"{guess}Nearest: {', '.join(names[each] for each in nearest)}."
+
+
+def format_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[int] = (),
+    rule: bool = False,
+) -> str:
+    """A line for each row. `right` has the numbers of the columns that align to the right."""
+    cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    if rule:
+        cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def json_text(value: object, *, indent: int | None = None) -> str:
+    """Infinity becomes a number that is too large, and so reads back as it was. NaN is null."""
+    text = json.dumps(value, indent=indent, separators=None if indent else (",", ":"))
+    if not any(word in text for word in _SPELLINGS):
+        return text
+    return _STRING_OR_NOT_FINITE.sub(lambda found: _SPELLINGS.get(found[0], found[0]), text)

@@ -9,7 +9,7 @@ import torch
 
 from harness.evaluate._simulation import Simulation
 from harness.evaluate._tensors import Observed
-from harness.program import Grid
+from harness.program import QParams
 
 # One bit. A range that is fitted to a few samples gains less than this on them.
 _GAIN_DB = 6
@@ -28,12 +28,14 @@ class Cause:
 def find_cause(
     simulation: Simulation, tensors: Sequence[Observed], alone_db: float, calibrated_on: int
 ) -> Cause:
-    def snr_with(changed: dict[int, Grid]) -> float:
-        grids = {t.node: changed.get(number, t.grid) for number, t in enumerate(tensors)}
-        return simulation.snr_db(grids) or 0.0
+    def snr_with(changed: dict[int, QParams]) -> float:
+        quantizations = {
+            t.node: changed.get(number, t.quantization) for number, t in enumerate(tensors)
+        }
+        return simulation.snr_db(quantizations) or 0.0
 
     results = {number: t for number, t in enumerate(tensors) if not t.is_constant}
-    fitted = {n: t.grid.spanning(t.low.min(), t.high.max()) for n, t in results.items()}
+    fitted = {n: t.quantization.spanning(t.low.min(), t.high.max()) for n, t in results.items()}
     fitted_db = snr_with(fitted) if results else alone_db
     causes: list[tuple[float, Cause]] = []
     if results and fitted_db >= alone_db + _GAIN_DB:
@@ -41,17 +43,19 @@ def find_cause(
         wrong = (_wrong_range(tensor, calibrated_on, gain) for tensor in results.values())
         causes += [(fitted_db - alone_db, cause) for cause in wrong if cause]
     if uneven := [tensor for tensor in tensors if _outliers(tensor)]:
-        each = {n: t.grid.spanning(t.low, t.high) for n, t in enumerate(tensors) if t in uneven}
+        each = {
+            n: t.quantization.spanning(t.low, t.high) for n, t in enumerate(tensors) if t in uneven
+        }
         each_db = snr_with(fitted | each)
         if each_db >= max(alone_db, fitted_db) + _GAIN_DB:
             gain = _gain("With a scale for each channel", alone_db, each_db)
             causes.append((each_db - fitted_db, _outlier_channels(uneven[-1], gain)))
     if causes:
         return max(causes, key=lambda each: each[0])[1]
-    weights = {t.node: t.grid for t in tensors if t.is_constant}
+    weights = {t.node: t.quantization for t in tensors if t.is_constant}
     if weights and results:
         weights_db = simulation.snr_db(weights) or 0.0
-        results_db = simulation.snr_db({t.node: t.grid for t in results.values()}) or 0.0
+        results_db = simulation.snr_db({t.node: t.quantization for t in results.values()}) or 0.0
         return Cause(
             explanation=f"Rounding its weights alone leaves {weights_db:.1f} dB at the output, and "
             f"rounding its result alone {results_db:.1f} dB. No cause stands out."
@@ -74,7 +78,7 @@ def _typical_peak(tensor: Observed) -> float:
 
 def _outliers(tensor: Observed) -> list[int]:
     """The channels that set a scale which all share, largest first."""
-    if tensor.axis is None or tensor.grid.scale.numel() > 1:
+    if tensor.axis is None or tensor.quantization.scale.numel() > 1:
         return []
     peaks = _peaks(tensor)
     order: list[int] = peaks.argsort(descending=True).tolist()
@@ -100,7 +104,7 @@ def _outlier_channels(tensor: Observed, gain: str) -> Cause:
 
 def _wrong_range(tensor: Observed, calibrated_on: int, gain: str) -> Cause | None:
     low, high = min(0.0, float(tensor.low.min())), max(0.0, float(tensor.high.max()))
-    first, last = tensor.grid.ends
+    first, last = tensor.quantization.ends
     ranges = f"Its result spans {low:.3g} to {high:.3g}, and its range is {first:.3g} to {last:.3g}"
     if last - first > _TOO_WIDE_RATIO * (high - low):
         return Cause(

@@ -178,11 +178,15 @@ class _Tally:
         labels = self._labels[span] if self._labels else [None] * len(part.numbers)
         for stage, score in self.scores.items():
             for each, label in zip(outputs[stage], labels, strict=True):
-                score.add(list(map(real_values, each, part.grids))[self._own_outputs], label)
+                score.add(
+                    list(map(real_values, each, part.quantizations))[self._own_outputs], label
+                )
         for stage, noise in self._noise.items() if self._has_float else ():
-            self.sample_noise[span] = noise.add_all(outputs[stage], outputs["float"], part.grids)
+            self.sample_noise[span] = noise.add_all(
+                outputs[stage], outputs["float"], part.quantizations
+            )
         if self.over_time and self._has_float:
-            self.over_time.add(part.numbers, outputs["board"], outputs["float"], part.grids)
+            self.over_time.add(part.numbers, outputs["board"], outputs["float"], part.quantizations)
 
     def snr_db(self, stage: str) -> float:
         snr = self._noise[stage].snr_db

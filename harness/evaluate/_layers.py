@@ -42,12 +42,14 @@ def affordable_samples(method: Method) -> int:
 def study_layers(
     calibrated: Calibrated, feedback: Mapping[int, int], starts: Container[int]
 ) -> tuple[Layer, ...]:
-    simulation = Simulation(calibrated.module, calibrated.inputs, feedback, starts)
+    simulation = Simulation(
+        calibrated.module, calibrated.backend, calibrated.inputs, feedback, starts
+    )
     groups = _by_layer(simulation, observe(simulation))
     layers: dict[Node, Layer] = {}
     with step("study", f"{len(groups)} layers", quiet=True) as advance:
         for head, tensors in groups.items():
-            alone = simulation.snr_db({tensor.node: tensor.grid for tensor in tensors})
+            alone = simulation.snr_db({tensor.node: tensor.quantization for tensor in tensors})
             if alone is None:
                 return ()
             last = ([t for t in tensors if not t.is_constant] or tensors)[-1]
@@ -89,7 +91,7 @@ def _head_of(
     while node not in weighted and node not in observed and len(node.all_input_nodes) == 1:
         producer, node = node, node.all_input_nodes[0]
     if node in observed:
-        is_same = node is producer or observed[node].grid.ends == tensor.grid.ends
+        is_same = node is producer or observed[node].quantization.ends == tensor.quantization.ends
         return heads.get(node, producer) if is_same else producer
     is_fused = node is producer or (len(node.users) == 1 and node.op == "call_function")
     return node if is_fused else tensor.node.all_input_nodes[0]

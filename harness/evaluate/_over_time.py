@@ -34,10 +34,12 @@ class OverTime:
             self._edges.insert(0, self._edges[0] // _FACTOR)
         self._noise = [Noise() for _ in self._edges]
 
-    def add(self, numbers: range, actual: Sequence[Any], floats: Sequence[Any], grids: Any) -> None:
+    def add(
+        self, numbers: range, actual: Sequence[Any], floats: Sequence[Any], quantizations: Any
+    ) -> None:
         for number, got, wanted in zip(numbers, actual, floats, strict=True):
             since = number - self._starts[bisect_right(self._starts, number) - 1]
-            self._noise[bisect_right(self._edges, since)].add(got, wanted, grids)
+            self._noise[bisect_right(self._edges, since)].add(got, wanted, quantizations)
 
     def stretches(self) -> tuple[Stretch, ...]:
         return tuple(

@@ -7,27 +7,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 
-from harness._graphs import flatten, has_observers
-from harness.program import Grid
+from harness._graphs import has_observers
+from harness.flows import Backend
+from harness.program import QParams, Rounder
 from harness.verdict import Noise
 
 Watcher = Callable[[Node, torch.Tensor, torch.Tensor], None]
 """Gets an observer's node, the tensor that it was given and the one that it passes on."""
 
 
-class Simulation(Interpreter):
+class Simulation(Rounder):
     def __init__(
         self,
         module: GraphModule,
+        backend: Backend,
         samples: Sequence[Sequence[Any]],
         feedback: Mapping[int, int],
         starts: Container[int],
     ) -> None:
         """`feedback` is from inputs to outputs. State is reset at the samples in `starts`."""
-        super().__init__(module)
-        self.extra_traceback = False
+        super().__init__(module, backend, keep=False)
         self.samples = samples
         self.observers: dict[Node, Any] = {
             node: each
@@ -36,7 +37,8 @@ class Simulation(Interpreter):
         }
         self._feedback, self._starts = feedback, starts
         self._initial = {buffer: buffer.clone() for buffer in _written_buffers(module)}
-        self._grids: Mapping[Node, Grid] = {}
+        self._chosen: Mapping[Node, QParams] = {}
+        self._rounding: QParams | None = None
         self._watch: Watcher | None = None
         self._floats = list(self.outputs({}))
         written = [each for each, first in self._initial.items() if not torch.equal(each, first)]
@@ -48,20 +50,20 @@ class Simulation(Interpreter):
         """The buffers that change from sample to sample, and so are no weights."""
 
     def outputs(
-        self, grids: Mapping[Node, Grid], watch: Watcher | None = None
+        self, quantizations: Mapping[Node, QParams], watch: Watcher | None = None
     ) -> Iterator[list[Any]]:
         """Of each sample in turn, with only these observers rounding. It has its own state."""
         buffers, fed = self._initial, dict[int, Any]()
         for number, sample in enumerate(self.samples):
             if number in self._starts:
                 buffers, fed = self._initial, {}
-            self._grids, self._watch = grids, watch
+            self._chosen, self._watch = quantizations, watch
             given = (fed.get(position, x) for position, x in enumerate(sample))
             inputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in given]
             with torch.no_grad():
                 for buffer, content in buffers.items():
                     buffer.copy_(content)
-                results = flatten(self.run(*inputs, enable_io_processing=False))[0]
+                results = self.call(inputs)
             buffers = {buffer: buffer.clone() for buffer in buffers}
             fed = {
                 position: torch.empty_like(sample[position]).copy_(results[output])
@@ -70,23 +72,24 @@ class Simulation(Interpreter):
             floats = [x for x in results if isinstance(x, torch.Tensor) and x.is_floating_point()]
             yield [np.array(x.float().numpy()) for x in floats]
 
-    def snr_db(self, grids: Mapping[Node, Grid]) -> float | None:
+    def snr_db(self, quantizations: Mapping[Node, QParams]) -> float | None:
         """Of the model's worst output. None if it has none in floats."""
         noise = Noise()
-        for outputs, floats in zip(self.outputs(grids), self._floats, strict=True):
+        for outputs, floats in zip(self.outputs(quantizations), self._floats, strict=True):
             noise.add(outputs, floats, [None] * len(floats))
         return noise.snr_db
 
     def run_node(self, n: Node) -> Any:
-        if n not in self.observers:
-            return super().run_node(n)
-        given = self.env[n.all_input_nodes[0]]
-        if not isinstance(given, torch.Tensor) or not given.is_floating_point():
-            return given
-        result = self._grids[n].rounded(given) if n in self._grids else given
-        if self._watch:
-            self._watch(n, given, result)
+        self._rounding = self._chosen.get(n)
+        result = super().run_node(n)
+        if self._watch and n in self.observers:
+            given = self.env[n.all_input_nodes[0]]
+            if isinstance(given, torch.Tensor) and given.is_floating_point():
+                self._watch(n, given, result)
         return result
+
+    def qparams_of(self, observer: Any, value: torch.Tensor) -> QParams | None:
+        return self._rounding
 
 
 def _written_buffers(module: GraphModule) -> list[torch.Tensor]:

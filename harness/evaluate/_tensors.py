@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from harness._graphs import short_name_of
 from harness.evaluate._simulation import Simulation
-from harness.program import Grid
+from harness.program import QParams
 
 _CHANNELS_LAST = ("linear", "matmul", "bmm", "layer_norm")
 
@@ -20,7 +20,7 @@ class Observed:
     node: Node
     """Its observer's."""
     observer: Any
-    grid: Grid
+    quantization: QParams
     is_constant: bool
     axis: int | None
     """Of its channels."""
@@ -45,14 +45,14 @@ class Observed:
         self.low, self.high = torch.minimum(self.low, low), torch.maximum(self.high, high)
         self.signal += float(floats.double().square().sum())
         self.elements += floats.numel()
-        self.outside += self.grid.clipped(floats)
+        self.outside += self.quantization.clipped(floats)
 
 
 def observe(simulation: Simulation) -> list[Observed]:
     """In the graph's order."""
     found: dict[Node, Observed] = {}
     floats: dict[Node, torch.Tensor] = {}
-    grids: dict[Node, Grid] = {}
+    quantizations: dict[Node, QParams] = {}
     computed = set(simulation.state)
     for node in simulation.graph.nodes:
         if node.op == "placeholder" or not computed.isdisjoint(node.all_input_nodes):
@@ -60,11 +60,17 @@ def observe(simulation: Simulation) -> list[Observed]:
 
     def in_float(node: Node, given: torch.Tensor, _: torch.Tensor) -> None:
         observer = simulation.observers[node]
-        if node not in found and given.numel() and (grid := Grid.of(observer, given.ndim)):
+        if (
+            node not in found
+            and given.numel()
+            and (quantization := QParams.of(observer, given.ndim))
+        ):
             axis = _channel_axis(node, given.ndim, is_constant=node not in computed)
             ranges = _ranges(given, axis)
-            found[node] = Observed(node, observer, grid, node not in computed, axis, *ranges)
-            grids[node] = grid
+            found[node] = Observed(
+                node, observer, quantization, node not in computed, axis, *ranges
+            )
+            quantizations[node] = quantization
         if node in found and given.numel():
             floats[node] = given.clone()
             found[node].add(given)
@@ -74,7 +80,7 @@ def observe(simulation: Simulation) -> list[Observed]:
             found[node].noise += float((result - floats.pop(node)).double().square().sum())
 
     for _ in zip(
-        simulation.outputs({}, in_float), simulation.outputs(grids, quantized), strict=True
+        simulation.outputs({}, in_float), simulation.outputs(quantizations, quantized), strict=True
     ):
         pass
     return list(found.values())

@@ -171,6 +171,6 @@ def _require_exportable(program: Program, method: Method) -> None:
 def _weaknesses(vectors: Sequence[Vector]) -> tuple[str, ...]:
     """For the application, which compares every bit."""
     outputs = [[each.array for each in vector.outputs] for vector in vectors]
-    grids = [each.spec.quantization for each in vectors[0].outputs]
-    verdict = judge_given(outputs, outputs, grids, Tolerance(atol=0, rtol=0, lsb=0))
+    quantizations = [each.spec.quantization for each in vectors[0].outputs]
+    verdict = judge_given(outputs, outputs, quantizations, Tolerance(atol=0, rtol=0, lsb=0))
     return (*verdict.warnings, *(f"Nothing checks {each}." for each in verdict.unchecked))

@@ -103,10 +103,10 @@ def _tensor(folder: Path, entry: dict[str, Any]) -> StoredTensor:
     are_whole = all(type(each) is int and each >= 0 for each in (*shape, *order))
     if not are_whole or sorted(order) != list(range(len(shape))):
         raise ValueError(f"{file} has the shape {shape} in the dim order {order}")
-    grid = None if entry["quantization"] is None else Quantization(**entry["quantization"])
-    if grid and not all(map(math.isfinite, asdict(grid).values())):
+    quantization = None if entry["quantization"] is None else Quantization(**entry["quantization"])
+    if quantization and not all(map(math.isfinite, asdict(quantization).values())):
         raise ValueError(f"{file} has the quantization {entry['quantization']}")
-    spec = TensorSpec(dtype, tuple(shape), tuple(order), quantization=grid)
+    spec = TensorSpec(dtype, tuple(shape), tuple(order), quantization=quantization)
     content = (folder / file).read_bytes()
     require_no_lfs_pointer(content, file)
     if len(content) != spec.nbytes:

@@ -52,7 +52,7 @@ def _follows_shared_layer(norm: Node) -> bool:
 
 
 def _has_other_channels(norm: Node) -> bool:
-    """Than the rows of its layer's weights, or the columns for a transposed convolution."""
+    """Whether the norm's channels differ from the dimension of the weights that the fold scales."""
     layer = norm.all_input_nodes[0]
     is_grouped = "transpose" in short_name_of(layer) and "groups" in given_to(layer)
     return is_grouped or any(len(shape_of(norm)) != len(shape_of(x)) for x in layer.args[1:2])

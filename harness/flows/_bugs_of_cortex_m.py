@@ -17,13 +17,13 @@ _ERROR = "compiler error"
 _FUSES = ("add", "sub", "linear", "conv2d", "conv_transpose2d")
 _CLAMPS = ("relu", "relu6", "hardtanh", "clamp", "hardsigmoid")
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
-_SHARE_GRIDS = {"cat", "stack", "maximum", "minimum", "where"}
+_SHARE_SCALES = {"cat", "stack", "maximum", "minimum", "where"}
 _FUNCTIONS = "div sigmoid tanh silu gelu log log2 log10 log1p sqrt rsqrt exp sin cos softmax"
 _WRONG_TYPE = r"operators.py:quantized_activation_meta|_ops.py:__call__ \(RuntimeError"
 _LEFT_ON_INTEGERS = "FoldAndAnnotateQParamsPass"
 
 
-def _is_in_place_without_grid(node: Node) -> bool:
+def _is_in_place_without_quantization(node: Node) -> bool:
     is_state = getattr(node.args[0], "op", "") in ("placeholder", "get_attr")
     return writes_its_argument(node.target) and (is_state or isinstance(node.args[1], int | float))
 
@@ -36,12 +36,12 @@ def _is_to_fuse(node: Node) -> bool:
     return short_name_of(node.prev.args[0] if is_folded else node.prev) in _FUSES
 
 
-def _has_wider_grid(node: Node) -> bool:
-    """Than its bounds: a grid holds zero, and all that shares it."""
+def _has_wider_quantization(node: Node) -> bool:
+    """Whether its quantized range is wider than its bounds, to hold zero or a tensor beside it."""
     if not _is_to_fuse(node):
         return False
     bounds = {name[:3]: bound for name, bound in given_to(node).items()}
-    is_shared = _SHARE_GRIDS & set(map(short_name_of, reached_from(node, forwards=True)))
+    is_shared = _SHARE_SCALES & set(map(short_name_of, reached_from(node, forwards=True)))
     return bool(is_shared or bounds.get("min", 0) > 0 or bounds.get("max", 0) < 0)
 
 
@@ -76,7 +76,7 @@ def _is_misled_by_linear(scene: Scene) -> bool:
 
 def _leaves_floats(node: Node) -> bool:
     is_stranded = short_name_of(node) in _CLAMPS and _follows_function(node)
-    signs = _has_wider_grid, _clamps_linear_from_afar
+    signs = _has_wider_quantization, _clamps_linear_from_afar
     return is_stranded or "circular" in node.args or any(sign(node) for sign in signs)
 
 
@@ -173,14 +173,14 @@ BUGS = (
     ),
     KnownBug(
         "pool-after-float",
-        "a max pool and its activation are to share the grid of an input that has none.",
+        "a max pool and its activation are to share the scale of an input that has none.",
         _ERROR,
         "max_pool2d",
         r"prepare.py:_find_root_edge_or_node \(KeyError",
     ),
     KnownBug(
         "pool-after-softmax",
-        "a max pool with an activation is given one grid for its input and the softmax's for its "
+        "a max pool with an activation is given one scale for its input and the softmax's for its "
         "result, and nothing converts between them.",
         "mismatch",
         place="AtenToCortexMPass",
@@ -191,7 +191,7 @@ BUGS = (
     ),
     KnownBug(
         "hardswish-rounds-three",
-        "the 3 in a hardswish is rounded to the grid of its input, which changes its gain.",
+        "the 3 in a hardswish is rounded to the scale of its input, which changes its gain.",
         "mismatch",
         "hardswish",
         "DecomposeHardswishPass|AtenToCortexMPass",
@@ -232,7 +232,7 @@ BUGS = (
         _ERROR,
         "add|sub|mul|div",
         r"aten_to_cortex_m_pass.py:_get_\w+_replacement \(KeyError",
-        lambda scene: _is_in_place_without_grid(scene.node),
+        lambda scene: _is_in_place_without_quantization(scene.node),
     ),
     KnownBug(
         "broadcast-after-permute",
@@ -244,13 +244,13 @@ BUGS = (
     ),
     KnownBug(
         "clamp-not-fused",
-        "a clamp is quantized with the operator before it, and then not fused, because its grid "
+        "a clamp is quantized with the operator before it, and then not fused, because its scale "
         "reaches past its bounds. Both are left to work on integers.",
         "mismatch|missing kernel",
         "aten::.*",
         f"{_LEFT_ON_INTEGERS}|QuantizedClampActivationPass|$",
         strikes=lambda scene: any(
-            map(_has_wider_grid, [scene.node, scene.node.next, scene.node.next.next])
+            map(_has_wider_quantization, [scene.node, scene.node.next, scene.node.next.next])
         ),
     ),
     KnownBug(
@@ -319,7 +319,7 @@ BUGS = (
     ),
     KnownBug(
         "in-place-clamp-of-floats",
-        "an in-place hardtanh after a batch norm can be left with a grid for its result and none "
+        "an in-place hardtanh after a batch norm can be left with a scale for its result and none "
         "for its input. Its quantize is folded away, and the dequantize is given floats.",
         "crash",
         "cortex_m::dequantize_per_tensor",

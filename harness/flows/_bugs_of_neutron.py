@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch.fx import Node
 
 _BREAKS_TFLITE_RULE = "quantization_verification.py"
-_KEEPS_GRID = "slice|pool|flatten|view|reshape|permute|transpose|squeeze|pad|amax|amin|upsample"
+_KEEPS_SCALE = "slice|pool|flatten|view|reshape|permute|transpose|squeeze|pad|amax|amin|upsample"
 _PERMUTES = ("permute", "transpose")
 
 
@@ -36,7 +36,7 @@ def _lacks_pattern(scene: Scene) -> bool:
 BUGS = (
     KnownBug(
         "clipped-before-sigmoid",
-        "an NXP pass parts a convolution from its sigmoid or tanh, and puts the activation's grid "
+        "an NXP pass parts a convolution from its sigmoid or tanh, and puts the activation's scale "
         "between them, which clips the convolution. NXP's compiler may hide that by fusing them.",
         "mismatch",
         place="MoveTrailingAuxiliaryOperatorIntoSeparateQDQClusterPass",
@@ -44,13 +44,13 @@ BUGS = (
     ),
     KnownBug(
         "fixed-grid-not-shared",
-        "an operator that must keep the grid of its input is given another than the fixed one of "
+        "an operator that must keep the scale of its input is given another than the fixed one of "
         "the softmax, sigmoid or tanh before it.",
         "compiler error",
         place=_BREAKS_TFLITE_RULE,
         strikes=lambda scene: scene.any_node(
             "softmax sigmoid tanh",
-            lambda x: any(re.search(_KEEPS_GRID, short_name_of(each)) for each in x.users),
+            lambda x: any(re.search(_KEEPS_SCALE, short_name_of(each)) for each in x.users),
         ),
     ),
     KnownBug(
@@ -64,7 +64,7 @@ BUGS = (
     ),
     KnownBug(
         "clone-between-grids",
-        "a clone before a mul is dropped, and with it the step from one grid to the mul's own.",
+        "a clone before a mul is dropped, and with it the step from one scale to the mul's own.",
         "mismatch",
         "|mul|clone|contiguous",
         "$",

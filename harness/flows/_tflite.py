@@ -159,29 +159,33 @@ def _shape(tensor: Any) -> tuple[int, ...]:
 
 
 def _is_quantized(tensor: Any) -> bool:
-    grid = tensor.quantization
-    has_scale = grid is not None and grid.scale is not None and len(grid.scale) > 0
+    quantization = tensor.quantization
+    has_scale = (
+        quantization is not None and quantization.scale is not None and len(quantization.scale) > 0
+    )
     return has_scale and _dtype(tensor).kind in "iu"
 
 
-def _grid(tensor: Any) -> tuple[Array, Array]:
+def _quantization(tensor: Any) -> tuple[Array, Array]:
     """Scale and zero point, shaped to broadcast over the tensor."""
-    grid, rank = tensor.quantization, len(_shape(tensor))
+    quantization, rank = tensor.quantization, len(_shape(tensor))
     # The converter leaves a bias with the axis of its weights.
-    axis = min(grid.quantizedDimension, rank - 1)
+    axis = min(quantization.quantizedDimension, rank - 1)
     shape = [-1 if each == axis else 1 for each in range(rank)]
-    return np.float32(grid.scale).reshape(shape), np.float32(grid.zeroPoint).reshape(shape)
+    return np.float32(quantization.scale).reshape(shape), np.float32(
+        quantization.zeroPoint
+    ).reshape(shape)
 
 
 def _dequantized(tensor: Any, array: Array) -> Array:
     if not _is_quantized(tensor):
         return array
-    scale, zero_point = _grid(tensor)
+    scale, zero_point = _quantization(tensor)
     return np.asarray((array.reshape(_shape(tensor)).astype(np.float32) - zero_point) * scale)
 
 
 def _quantized(tensor: Any, real: Array, rounding: Rounding) -> Array:
-    scale, zero_point = _grid(tensor)
+    scale, zero_point = _quantization(tensor)
     limits = np.iinfo(_dtype(tensor))
     steps = np.nan_to_num(real.reshape(_shape(tensor)) / scale)
     steps = np.clip(steps, limits.min - zero_point, limits.max - zero_point)

@@ -160,17 +160,23 @@ class CortexM(Quantized):
             yield refusals
 
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
-        """Midway, an ATen operator takes and gives integers, with their grids in its metadata."""
+        """Midway, an ATen operator takes and gives integers, with their scales in its metadata."""
         operator, name = super().operator_of(node, passes), operator_name(node.target)
-        grids = node.meta.get("input_qparams") or {}, node.meta.get("output_qparams") or {}
+        quantizations = node.meta.get("input_qparams") or {}, node.meta.get("output_qparams") or {}
         # These passes leave an operator that works on the integers as they are.
         is_final = "AtenToCortexMPass" in passes or (
             "QuantizedClampActivationPass" in passes and name == "aten::clamp"
         )
-        # The parts of a split have their grids where they are picked.
-        if is_final or not any(grids) or not (name.startswith("aten::") or operator is getitem):
+        # The parts of a split have their scales where they are picked.
+        if (
+            is_final
+            or not any(quantizations)
+            or not (name.startswith("aten::") or operator is getitem)
+        ):
             return operator
-        return lambda *args, **kwargs: _between_grids(operator, *grids, args, kwargs)
+        return lambda *args, **kwargs: _between_quantizations(
+            operator, *quantizations, args, kwargs
+        )
 
 
 def _with_passes(own: Sequence[Any], flow: FlowParts, target: Any) -> list[Any]:
@@ -215,26 +221,37 @@ def _failed_check(quantizer: Any, pattern: list[Node]) -> str:
     )
 
 
-def _between_grids(
+def _between_quantizations(
     operator: Any, inputs: Any, outputs: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     import torch
 
-    def real(value: Any, grid: Any) -> Any:
+    def real(value: Any, quantization: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [real(each, grid) for each in value]
-        if grid is None or not isinstance(value, torch.Tensor) or value.is_floating_point():
+            return [real(each, quantization) for each in value]
+        if quantization is None or not isinstance(value, torch.Tensor) or value.is_floating_point():
             return value
-        shape = [-1 if grid.per_channel and d == grid.axis else 1 for d in range(value.ndim)]
-        scale, zero = (torch.as_tensor(x).reshape(shape) for x in (grid.scale, grid.zp))
+        shape = [
+            -1 if quantization.per_channel and d == quantization.axis else 1
+            for d in range(value.ndim)
+        ]
+        scale, zero = (
+            torch.as_tensor(x).reshape(shape) for x in (quantization.scale, quantization.zp)
+        )
         return (value.float() - zero.float()) * scale.float()
 
     result = operator(*(real(x, inputs.get(i)) for i, x in enumerate(args)), **kwargs)
-    # An operator and the activation that is yet to be fused with it have one grid each.
+    # An operator and the activation that is yet to be fused with it have one scale each.
     if not (outputs and isinstance(result, torch.Tensor) and result.is_floating_point()):
         return result
-    grid = outputs[0]
-    return (result / grid.scale).round().add(grid.zp).clamp(grid.qmin, grid.qmax).to(grid.dtype)
+    quantization = outputs[0]
+    return (
+        (result / quantization.scale)
+        .round()
+        .add(quantization.zp)
+        .clamp(quantization.qmin, quantization.qmax)
+        .to(quantization.dtype)
+    )
 
 
 def _layout_keyword(options: Mapping[str, Any]) -> dict[str, bool]:

@@ -26,9 +26,8 @@ from harness.program._models import (
     model_and_example,
 )
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
-from harness.program._program import Program, is_compiled, read_program
+from harness.program._program import Program, is_compiled, read_program, resize_chain
 from harness.program._request import Request, compile_model
-from harness.program._resize import resize_chain
 from harness.program.compiler import OperatorOrigin, kernel_signature, unsteady_model
 from harness.program.pte import (
     DTYPE_CODES,
@@ -76,7 +75,7 @@ from harness.program.samples import (
 )
 
 if TYPE_CHECKING:
-    from harness.program.reference import Calibrated, Chain, Grid, Stage
+    from harness.program.reference import Calibrated, Chain, QParams, Rounder, Stage
 
 FLOWS = tuple(flow.name for flow in built_in_flows())
 
@@ -95,7 +94,6 @@ __all__ = [
     "Engine",
     "FlowOptions",
     "FreeLabel",
-    "Grid",
     "Instruction",
     "KeptModel",
     "ListSpec",
@@ -105,8 +103,10 @@ __all__ = [
     "OperatorOrigin",
     "PlacedOperator",
     "Program",
+    "QParams",
     "Quantization",
     "Request",
+    "Rounder",
     "Sample",
     "ScalarSpec",
     "Stage",

@@ -3,8 +3,7 @@
 from harness.run._board import Board, hold_device, open_board
 from harness.run._debugging import GdbSession
 from harness.run._failures import with_margin
-from harness.run._needs import Need, pool_needs
-from harness.run._placement import product_placement
+from harness.run._loading import Need, pool_needs, product_placement
 from harness.run._run import (
     DelegateEvent,
     Evidence,

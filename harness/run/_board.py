@@ -21,17 +21,16 @@ from harness.image import Image, kernel_flash
 from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
 from harness.program import Instruction, Program, as_samples
 from harness.run import _failures
-from harness.run._calls import Methods, PackedCall, prepare_calls
 from harness.run._debugging import GdbSession, debug, require_probe
 from harness.run._execution import Execution
 from harness.run._functions import with_functions
-from harness.run._loading import load
-from harness.run._placement import MemoryPlacement, flash_room, product_placement
+from harness.run._loading import MemoryPlacement, flash_room, load, product_placement
 from harness.run._recovery import Job, carry_out
 from harness.run._requester import Requester
 from harness.run._run import Evidence, Provenance, Run, Step
 from harness.run._sanitizer import SampleChooser
 from harness.run._scheduler import BenchState, Scheduler
+from harness.run._values import Methods, PackedCall, prepare_calls
 
 _Result = TypeVar("_Result")
 _Path: TypeAlias = str | os.PathLike[str]

@@ -13,10 +13,9 @@ from harness.errors import BenchFault, ModelFailure
 from harness.image import digest
 from harness.program import Array, Instruction, ListSpec, TensorSpec
 from harness.run import _failures
-from harness.run._memory_rules import MemoryRules
 from harness.run._requester import Requester
 from harness.run._run import DelegateEvent, OpCount, Step
-from harness.run._sanitizer import Sanitizer
+from harness.run._sanitizer import MemoryRules, Sanitizer
 from harness.run._values import fetch_spec, fetch_value, first_pages, read_pages
 
 _MOST_PER_REQUEST = 256

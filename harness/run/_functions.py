@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from harness.device import Fields, Kind, ReplyStatus
 from harness.image import CodeLocation, locate
-from harness.run._memory_rules import POISONS
 from harness.run._recovery import NotToBeRetried
 from harness.run._requester import Requester
 from harness.run._run import FunctionCount, OpCount
+from harness.run._sanitizer import POISONS
 from harness.run._values import read_pages
 
 # With this many, a share is within 0.8 points of the truth two times in three.

@@ -1,15 +1,27 @@
-"""Values on their way to and from the runner."""
+"""Inputs and outputs on their way to and from the runner."""
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from harness.device import BULK_BYTES, CHUNK_BYTES, Device, Fields, Kind, Reply, Request
 from harness.errors import ModelFailure
-from harness.program import DTYPE_NAMES, Array, Method, TensorSpec, from_bytes
+from harness.program import (
+    DTYPE_NAMES,
+    Array,
+    Method,
+    Program,
+    TensorSpec,
+    as_samples,
+    from_bytes,
+    read_program,
+)
 
 _TENSOR = 1
 _SCALARS = {2: np.int64, 3: np.float64, 4: np.bool_}
@@ -17,6 +29,7 @@ _SCALARS = {2: np.int64, 3: np.float64, 4: np.bool_}
 _SMALL_BYTES = 4 * BULK_BYTES
 # What a reply says of a value, apart from its dimensions and its content.
 _HEADER_BYTES = 32
+Methods: TypeAlias = str | Sequence[str | None] | None
 
 
 def pack_inputs(method: Method, inputs: Sequence[Array | None]) -> bytes:
@@ -110,3 +123,36 @@ def _read_header(fields: Fields) -> tuple[TensorSpec, int, int, int]:
             hint="A kernel may have written outside its output.",
         ).because(kind="bad memory access", culprit="unknown", stage="run")
     return TensorSpec(DTYPE_NAMES[code], shape, dim_order), address, size, crc
+
+
+@dataclass(frozen=True)
+class PackedCall:
+    method: Method
+    inputs: bytes
+    shapes: tuple[tuple[int, ...] | None, ...]
+    """Of its inputs. None for a scalar."""
+
+
+def prepare_calls(
+    source: Program | str | os.PathLike[str], samples: Any, method: Methods
+) -> tuple[Program, list[PackedCall]]:
+    if not isinstance(source, Program | str | os.PathLike | bytes):
+        raise ModelFailure(
+            f"A board runs a Program or a .pte file, not a {type(source).__name__}.",
+            hint="Compile the model with compile_model first.",
+        )
+    program = source if isinstance(source, Program) else read_program(source)
+    listed = as_samples(samples)
+    names = [method] * len(listed) if method is None or isinstance(method, str) else list(method)
+    if len(names) != len(listed):
+        raise ModelFailure(
+            f"There are {len(listed)} samples, and method names {len(names)}.",
+            hint="Give one name, or a name for each sample.",
+        )
+    calls = []
+    for name, sample in zip(names, listed, strict=True):
+        chosen = program.method(name)
+        arrays = program.prepare_inputs(sample, name)
+        shapes = tuple(None if array is None else array.shape for array in arrays)
+        calls.append(PackedCall(chosen, pack_inputs(chosen, arrays), shapes))
+    return program, calls

@@ -112,7 +112,7 @@ class Application:
 
         def described(names: Sequence[str], indexes: Sequence[int]) -> list[object]:
             pairs = zip(names, map(self._spec, indexes), strict=True)
-            return [(one_line(name), spec, _grid(spec)) for name, spec in pairs]
+            return [(one_line(name), spec, _quantization(spec)) for name, spec in pairs]
 
         specs = [spec for i in (*method.inputs, *method.outputs) if (spec := self._spec(i))]
         return {
@@ -150,7 +150,7 @@ class Application:
         return value if isinstance(value, TensorSpec) else None
 
 
-def _grid(spec: TensorSpec | None) -> Quantization:
+def _quantization(spec: TensorSpec | None) -> Quantization:
     """A float that was dequantized is a real value already."""
     is_quantized = spec and "float" not in spec.dtype
     return (spec.quantization if spec and is_quantized else None) or _UNQUANTIZED

@@ -1,15 +1,13 @@
 """A board's outputs compared with the reference, and failures explained."""
 
 from harness.verdict._accuracy import Accuracy
-from harness.verdict._check import check, check_bundled, check_in_parts, with_warnings
-from harness.verdict._debugging import replay_under_gdb
+from harness.verdict._captures import caveats, judge_given
+from harness.verdict._check import CheckedPart, check, check_bundled, check_in_parts, with_warnings
 from harness.verdict._dump import dump_tensors
-from harness.verdict._elsewhere import caveats, judge_given
 from harness.verdict._folder import has_program, load_failure
 from harness.verdict._keep import keep_run, keeping_compiler_failure
 from harness.verdict._noise import Noise, decibels
-from harness.verdict._parts import CheckedPart
-from harness.verdict._replay import as_it_failed, replay
+from harness.verdict._replay import as_it_failed, replay, replay_under_gdb
 from harness.verdict._tolerance import ElementBounds, Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import WeakReferenceWarning

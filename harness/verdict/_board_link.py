@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from harness.errors import BenchFault, HarnessError, ModelFailure, noting_trouble
 from harness.run import unwatched_instructions
-from harness.verdict import _drift
+from harness.verdict._compare import Judgement, Results
 from harness.verdict._describe import describe_judgement
 from harness.verdict._diagnosis import diagnose
-from harness.verdict._judge import Judgement, Results
 from harness.verdict._link import Diagnosis, Link
 from harness.verdict._noise import Noise
-from harness.verdict._partitions import PartitionCall, partition_figures, wide_allowance
-from harness.verdict._scrutiny import with_bounds_of_rounding
+from harness.verdict._rounding import (
+    is_drift,
+    may_be_drift,
+    rounding_partition_calls,
+    steps_only_round,
+    with_bounds_of_rounding,
+)
 from harness.verdict._trial import Trial
+from harness.verdict._walk import PartitionCall, partition_figures, wide_allowance
 from harness.verdict._weakness import not_compared, weaknesses
 
 if TYPE_CHECKING:
@@ -79,7 +84,7 @@ class BoardLink(Link):
 
     def is_rounding(self, miss: Judgement) -> bool:
         """The board is stepped through, and each operator is judged on its own inputs."""
-        if not _drift.may_be_drift(self.trial, miss):
+        if not may_be_drift(self.trial, miss):
             return False
         fault = None
         with noting_trouble("Telling rounding from a fault", self.trouble):
@@ -102,10 +107,10 @@ class BoardLink(Link):
     def for_replay(self) -> Trial:
         """A replay has no model and a blunter rule, which must not excuse what this one did not."""
         trial, miss = self.trial, self.judgement
-        if not (trial.chain and _drift.may_be_drift(trial, miss)) or trial.program.partitions:
+        if not (trial.chain and may_be_drift(trial, miss)) or trial.program.partitions:
             return trial
         with noting_trouble("Trying the rule of a replay", self.trouble):
-            if not _drift.steps_only_round(self._board, trial, self._actual, miss.misses[0].sample):
+            if not steps_only_round(self._board, trial, self._actual, miss.misses[0].sample):
                 return trial
         return replace(trial, allows_drift=False)
 
@@ -138,15 +143,15 @@ class BoardLink(Link):
             noise = Noise()
             with suppress(ModelFailure):  # A sample that only the quantized program takes.
                 for sample, outputs in enumerate(zip(self._actual, chain.eager, strict=True)):
-                    noise.add(*outputs, trial.grids(sample))
+                    noise.add(*outputs, trial.quantizations(sample))
             if noise.snr_db is not None:
                 self.figures["float_snr_db"] = noise.snr_db
 
     def _only_rounds(self, miss: Judgement) -> bool:
         board, trial = self._board, self.trial
         if not trial.program.partitions:
-            return _drift.is_drift(board, trial, self._actual, miss)
-        self._partition_calls = _drift.rounding_partition_calls(board, trial, self._actual, miss)
+            return is_drift(board, trial, self._actual, miss)
+        self._partition_calls = rounding_partition_calls(board, trial, self._actual, miss)
         return bool(self._partition_calls)
 
     def _is_far_past_rounding(self, miss: Judgement) -> bool:

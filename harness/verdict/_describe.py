@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.verdict._compare import TensorComparison, compare, is_integral, widened
-from harness.verdict._judge import Judgement
+from harness.verdict._compare import Judgement, TensorComparison, compare, is_integral, widened
 from harness.verdict._tolerance import Tolerance
 
 if TYPE_CHECKING:

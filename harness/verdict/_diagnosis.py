@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from harness.errors import ModelFailure, noting_trouble
 from harness.program import OperatorOrigin, forms
-from harness.verdict import _interpreter
-from harness.verdict._divergence import Walk, find_divergence
-from harness.verdict._judge import Judgement, Results
+from harness.verdict._compare import Judgement, Results
+from harness.verdict._host_links import LOWERING_IS_WRONG, find_wrong_pass
+from harness.verdict._interpreter import INTERPRETER
 from harness.verdict._link import Diagnosis
-from harness.verdict._lowering import LOWERING_IS_WRONG, find_wrong_pass
 from harness.verdict._trial import Trial
+from harness.verdict._walk import Walk, find_divergence
 
 if TYPE_CHECKING:
     from harness.run import Board, Step
@@ -165,7 +165,7 @@ def _look_before_the_kernels(
     if every_step_agrees and len(samples) > 1:
         diagnosis.lines.append("The state left by earlier samples was not examined.")
     elif every_step_agrees and not any(method.unset_state for method in trial.methods):
-        _blame_reference(diagnosis, trial, _interpreter.NAME)
+        _blame_reference(diagnosis, trial, INTERPRETER)
         diagnosis.lines.append(
             "Either the reference is wrong, or export and lowering changed what the model computes."
         )

@@ -20,10 +20,10 @@ from harness._text import counted, format_table
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.verdict._compare import TensorComparison
 from harness.verdict._describe import amount
-from harness.verdict._divergence import Walk, find_divergence
 from harness.verdict._folder import load_trial
 from harness.verdict._replay import as_it_failed, replay
 from harness.verdict._verdict import Verdict
+from harness.verdict._walk import Walk, find_divergence
 
 if TYPE_CHECKING:
     from harness.program import Array
@@ -123,7 +123,7 @@ def _files(
     listed = []
     for result in results:
         call = result.step.instruction
-        grid = getattr(walk.method.values[result.index], "quantization", None)
+        quantization = getattr(walk.method.values[result.index], "quantization", None)
         listed.append(
             {
                 "folder": result.folder,
@@ -132,7 +132,7 @@ def _files(
                 "operator": call.name,
                 "instruction": call.index,
                 "dtype": result.array.dtype.name,
-                "quantization": asdict(grid) if grid else None,
+                "quantization": asdict(quantization) if quantization else None,
                 "error": _error(result.chained),
                 "error_alone": _error(result.alone),
                 "first_wrong": result.step is wrong,

@@ -1,4 +1,4 @@
-"""From a link that broke to the failure that explains it."""
+"""From a link that broke to the failure that explains it, and the known bug that it may be."""
 
 from __future__ import annotations
 
@@ -8,20 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError, Mismatch, ModelFailure, Unsupported, noting_trouble
+from harness.errors import Cause, HarnessError, Mismatch, ModelFailure, Unsupported, noting_trouble
 from harness.flows import Scene
+from harness.image import own_sources
 from harness.lab import release_gap
-from harness.program import TensorSpec, unsteady_model, unsteady_operators
+from harness.program import (
+    TensorSpec,
+    forms,
+    known_bug_of,
+    note_known_bug,
+    unsteady_model,
+    unsteady_operators,
+    without_own_parts,
+)
+from harness.verdict._compare import Judgement
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._folder import FailedRun
-from harness.verdict._judge import Judgement
+from harness.verdict._host_links import find_wrong_pass, find_wrong_rewrite
 from harness.verdict._keep import keep
-from harness.verdict._known_bugs import recognize
 from harness.verdict._link import Diagnosis, Link
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Program
+    from harness.program import Instruction, Method, Program
     from harness.run import Board
 
 
@@ -128,3 +137,48 @@ def _require_no_nan(trial: Trial, miss: Judgement) -> None:
             fault = trial.chain.fault_by_nan(trial.leading_to(sample))
     if fault:
         raise fault.about(trial.program.name, trial.program.flow)
+
+
+def recognize(failure: ModelFailure, board: Board, trial: Trial, seen: Scene) -> None:
+    """Notes in the failure the known bug that it matches, if there is one."""
+    cause, sample = failure.cause, min(failure.sample, len(trial.methods) - 1)
+    method = trial.methods[sample]
+    at = next((each for each in method.instructions if each.index == failure.instruction), None)
+    bug = known_bug_of(trial.program, cause, method, at, seen)
+    # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
+    is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)
+    with suppress(HarnessError):
+        if bug and not is_labs and _is_there_without_own_parts(trial, cause, sample, at):
+            note_known_bug(failure, bug)
+
+
+def _may_be_labs_kernel(board: Board, operator: str) -> bool:
+    elf = board.evidence().image
+    return any(bench.libraries for bench in board.benches) or any(
+        operator in source.operators
+        if source.operators
+        else "cmsis" not in source.library or operator.startswith("cortex_m::")
+        for source in (own_sources(elf) if elf else ())
+    )
+
+
+def _is_there_without_own_parts(
+    trial: Trial, cause: Cause, sample: int, at: Instruction | None
+) -> bool:
+    plain, method = without_own_parts(trial.program), trial.methods[sample]
+    if plain is None or plain.pte == trial.program.pte:
+        return plain is not None
+    other = plain.method(method.name)
+    if at:
+        return any(_form(other, each) == _form(method, at) for each in other.instructions)
+    if cause.kind == "missing kernel":
+        return cause.operator in plain.operators
+    if cause.wrong_pass == "to_executorch":
+        return set(forms(method, method.views.values())) <= set(forms(other, other.views.values()))
+    again = replace(trial, program=plain).on(trial.samples)
+    find = find_wrong_rewrite if cause.culprit == "rewrite" else find_wrong_pass
+    return find(again, sample).name == cause.wrong_pass
+
+
+def _form(method: Method, call: Instruction) -> object:
+    return call.name, forms(method, (*call.inputs, *call.outputs))

@@ -6,8 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from itertools import count, islice
@@ -21,8 +21,7 @@ from harness._options import given
 from harness._system import write_atomically
 from harness.errors import BenchFault, Cause, HarnessError, ModelFailure
 from harness.program import Program, Request, ScalarSpec, has_kept_model, keep_model, numpy_dtype
-from harness.verdict._board_options import BoardOptions
-from harness.verdict._judge import Results
+from harness.verdict._compare import Results
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
@@ -39,6 +38,44 @@ _MOST_PLAIN_SAMPLES = 16
 _LONGEST_NAME = 100
 # Some folders of version 1 have this for a reference, and it is what was wrong.
 _OWN_OUTPUTS = "the outputs of the run that failed"
+
+
+@dataclass(frozen=True)
+class BoardOptions:
+    sanitize: bool = False
+    embed: bool = False
+    weights: str = "sram"
+    cached_pools: bool = False
+
+    @staticmethod
+    def of(board: Board) -> BoardOptions:
+        return BoardOptions(board.sanitize, board.embed, board.weights, board.cached_pools)
+
+    @staticmethod
+    def placed(placement: str) -> BoardOptions:
+        """Those that a run's `Provenance.placement` tells."""
+        weights = "flash" if placement.startswith("weights in flash, pools") else "sram"
+        return BoardOptions(weights=weights, cached_pools=placement.endswith(", pools cached"))
+
+    @contextmanager
+    def added_to(self, board: Board) -> Iterator[tuple[str, ...]]:
+        """Meanwhile the board has these too. Gives those for which it lacks the hardware."""
+        own, kind = BoardOptions.of(board), board.benches[0].type
+        weights, cached_pools, lacking = own.weights, own.cached_pools, []
+        if self.weights == "flash" and kind.flash:
+            weights = "flash"
+        elif self.weights == "flash":
+            lacking.append("weights in flash")
+        if self.cached_pools and kind.data_cache:
+            cached_pools = True
+        elif self.cached_pools:
+            lacking.append("cached pools")
+        board.sanitize, board.embed = own.sanitize or self.sanitize, own.embed or self.embed
+        try:
+            with board.placing(weights=weights, cached_pools=cached_pools):
+                yield tuple(lacking)
+        finally:
+            board.sanitize, board.embed = own.sanitize, own.embed
 
 
 @dataclass(frozen=True)

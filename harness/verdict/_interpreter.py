@@ -9,12 +9,12 @@ import numpy as np
 
 from harness.errors import BenchFault, ModelFailure
 from harness.program import ScalarSpec, TensorSpec, run_kernel
-from harness.verdict._judge import Results
+from harness.verdict._compare import Results
 
 if TYPE_CHECKING:
     from harness.program import Array, Instruction, Method, MethodNames, Program
 
-NAME = "PyTorch running the program's own operators"
+INTERPRETER = "PyTorch running the program's own operators"
 DELEGATES = ("npu", "delegate")
 
 

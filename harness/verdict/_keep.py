@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import Cause, HarnessError, ModelFailure, noting_trouble
 from harness.lab import board_types
 from harness.program import Request, as_samples
-from harness.verdict._board_options import BoardOptions
 from harness.verdict._folder import (
+    BoardOptions,
     FailedRun,
     new_folder,
     save_evidence,

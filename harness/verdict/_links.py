@@ -12,9 +12,8 @@ from harness.errors import ModelFailure
 from harness.program import accelerated_share
 from harness.verdict._board_link import BoardLink, Undecided
 from harness.verdict._failure import complete_raised, mismatch_of
+from harness.verdict._host_links import ConversionLink, LoweringLink, QuantizationLink, RewriteLink
 from harness.verdict._link import Link
-from harness.verdict._lowering import ConversionLink, LoweringLink
-from harness.verdict._rewrites import QuantizationLink, RewriteLink
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 

@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.verdict._compare import TensorComparison, is_integral, widened
-from harness.verdict._judge import Grids, Results
-from harness.verdict._metrics import real_values
+from harness.verdict._compare import (
+    Quantizations,
+    Results,
+    TensorComparison,
+    is_integral,
+    real_values,
+    widened,
+)
 from harness.verdict._tolerance import LOWEST_SNR_DB
 
 if TYPE_CHECKING:
@@ -32,12 +37,19 @@ class Noise:
     def __init__(self) -> None:
         self._powers: dict[int, Array] = {}
 
-    def add(self, actual: Sequence[Array], floats: Sequence[Array], grids: Grids) -> float:
+    def add(
+        self, actual: Sequence[Array], floats: Sequence[Array], quantizations: Quantizations
+    ) -> float:
         """Takes one sample's outputs, and gives the power of their noise."""
         added = 0.0
-        for output, (got, wanted, grid) in enumerate(zip(actual, floats, grids, strict=False)):
+        for output, (got, wanted, quantization) in enumerate(
+            zip(actual, floats, quantizations, strict=False)
+        ):
             if got.shape == wanted.shape and wanted.size and not is_integral(wanted):
-                real, signal = real_values(got, TensorComparison(got, got, grid)), widened(wanted)
+                real, signal = (
+                    real_values(got, TensorComparison(got, got, quantization)),
+                    widened(wanted),
+                )
                 finite = np.isfinite(signal)
                 pair = (signal[finite], real[finite] - signal[finite])
                 powers = np.array([np.vdot(each, each).real for each in pair])
@@ -45,8 +57,10 @@ class Noise:
                 added += float(powers[1])
         return added
 
-    def add_all(self, actual: Results, floats: Results, grids: Grids) -> list[float]:
-        return [self.add(*sample, grids) for sample in zip(actual, floats, strict=True)]
+    def add_all(
+        self, actual: Results, floats: Results, quantizations: Quantizations
+    ) -> list[float]:
+        return [self.add(*sample, quantizations) for sample in zip(actual, floats, strict=True)]
 
     @property
     def snr_db(self) -> float | None:

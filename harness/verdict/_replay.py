@@ -1,24 +1,22 @@
-"""Runs the check of a failure folder again."""
+"""Runs the check of a failure folder again, also up to the kernel at fault for GDB."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from harness.errors import Cause, Mismatch, ModelFailure
+from harness.errors import Cause, HarnessError, Mismatch, ModelFailure
+from harness.run import Board, GdbSession
 from harness.verdict._board_link import BoardLink
 from harness.verdict._check import with_warnings
+from harness.verdict._compare import Results
 from harness.verdict._folder import load_failure, load_outputs, load_trial
-from harness.verdict._judge import Results
 from harness.verdict._links import check_trial, explaining
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
-
-if TYPE_CHECKING:
-    from harness.run import Board
 
 _UNEXPLAINED = Cause("mismatch", stage="compare")
 
@@ -94,3 +92,37 @@ def _without_reference(
         "itself, and the folder has no reference to say whether these are right.",
         hint="Run the test again.",
     ).because(kind="mismatch", culprit="unknown", stage="compare")
+
+
+def replay_under_gdb(
+    board: Board,
+    folder: Path | str,
+    announce: Callable[[GdbSession], None],
+    *,
+    failures: Path | None = None,
+    weights: str | None = None,
+) -> Verdict:
+    """Repeats the failure, then stops in the kernel at fault until GDB leaves, and raises it.
+
+    It returns only if the check passes now.
+    """
+    board.require_debuggable()
+    try:
+        verdict = replay(board, folder, failures=failures, weights=weights)
+        verdict.raise_on_mismatch()
+        return verdict
+    except ModelFailure as error:
+        failure = error
+    if failure.instruction is None:
+        raise failure.add("next", "No one kernel is at fault, so there is nowhere to stop for GDB.")
+    trial = load_trial(folder := Path(folder).expanduser())
+    numbers = trial.leading_to(failure.sample)
+    methods: Any = [trial.methods[number].name for number in numbers]
+    samples = [trial.samples[number] for number in numbers]
+    try:
+        with as_it_failed(board, folder, weights):
+            board.debug(trial.program, samples, failure.instruction, announce, method=methods)
+    except HarnessError as error:
+        error.add("context", failure.message, "Stopping there for GDB failed:")
+        raise
+    raise failure

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from harness.program import TensorSpec
-from harness.verdict import _interpreter
-from harness.verdict._judge import Judgement, Results, judge
+from harness.verdict._compare import Judgement, Results, judge
+from harness.verdict._interpreter import INTERPRETER, interpret
 from harness.verdict._tolerance import Tolerance
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Trial:
             return self.given, "nothing"
         if self.chain:
             return self.chain.reference
-        return _interpreter.interpret(self.program, self.samples, self.method), _interpreter.NAME
+        return interpret(self.program, self.samples, self.method), INTERPRETER
 
     @property
     def is_over_all(self) -> bool:
@@ -95,7 +95,7 @@ class Trial:
     def _first(self) -> int:
         return len(self.program.written_inputs(self.methods[0].name))
 
-    def grids(self, sample: int) -> list[Quantization | None]:
+    def quantizations(self, sample: int) -> list[Quantization | None]:
         method = self.methods[sample]
         specs = [method.values[index] for index in method.outputs]
         return [spec.quantization if isinstance(spec, TensorSpec) else None for spec in specs]
@@ -103,7 +103,13 @@ class Trial:
     def judge(self, actual: Results, expected: Results | None = None) -> Judgement:
         wanted = self.expected if expected is None else expected
         return judge(
-            actual, wanted, self.grids, self.tolerance, self.labels, self._first, self.allowed
+            actual,
+            wanted,
+            self.quantizations,
+            self.tolerance,
+            self.labels,
+            self._first,
+            self.allowed,
         )
 
     def compare(
@@ -113,12 +119,20 @@ class Trial:
         numbers = range(len(self.samples)) if samples is None else samples
         own = self.tolerance
         tolerance = Tolerance(atol=own.atol, rtol=own.rtol, lsb=max(1, own.steps))
-        return judge(actual, wanted, lambda position: self.grids(numbers[position]), tolerance)
+        return judge(
+            actual, wanted, lambda position: self.quantizations(numbers[position]), tolerance
+        )
 
     def accuracy_of(self, outputs: Results) -> float:
         """Of any stage's outputs, against the labels."""
         judgement = judge(
-            outputs, outputs, self.grids, Tolerance(), self.labels, self._first, self.allowed
+            outputs,
+            outputs,
+            self.quantizations,
+            Tolerance(),
+            self.labels,
+            self._first,
+            self.allowed,
         )
         return judgement.metrics["accuracy"]
 

@@ -200,8 +200,8 @@ class Subject:
         for run, sound in zip(verdict.runs, self._sound.runs, strict=True):
             for index, got, wanted in zip(method.outputs, run.outputs, sound.outputs, strict=True):
                 got, wanted = got.astype(float), wanted.astype(float)
-                if grid := method.values[index].quantization:
-                    errors = (np.abs(got - wanted) / grid.scale).round(2)
+                if quantization := method.values[index].quantization:
+                    errors = (np.abs(got - wanted) / quantization.scale).round(2)
                 else:
                     atol = 1e-5 * np.clip(np.abs(wanted).max(), 1, 10)
                     errors = np.abs(got - wanted) / (atol + 1e-4 * np.abs(wanted))

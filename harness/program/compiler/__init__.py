@@ -3,20 +3,18 @@
 from typing import TYPE_CHECKING
 
 from harness._system import on_first_use
-from harness.program.compiler._compiled import NOTES_FILE, PTE_FILE, Compiled
+from harness.program.compiler._compiled import NOTES_FILE, PTE_FILE, Compiled, as_claims
 from harness.program.compiler._executorch import (
     delegate_of,
     is_manager,
     kernel_signature,
     register_operators,
 )
-from harness.program.compiler._notes import Notes, OperatorOrigin
-from harness.program.compiler._placement import as_claims
-from harness.program.compiler._unsteady import unsteady_model
+from harness.program.compiler._notes import Notes, OperatorOrigin, unsteady_model
 
 if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
-    from harness.program.compiler._cache_key import content_digest
+    from harness.program.compiler._cache import content_digest
     from harness.program.compiler._compile import compile_source
     from harness.program.compiler._export import (
         buffer_stamps,
@@ -75,10 +73,10 @@ __getattr__ = on_first_use(
         "_source",
         "_export",
         "_quantize",
-        "_graphs_of",
+        "_compile",
         "_model_faults",
         "_by_hand",
-        "_cache_key",
+        "_cache",
         "_compile",
     ],
 )

@@ -11,13 +11,13 @@ from harness._graphs import quiet
 from harness.flows import built_in_flows
 from harness.program.compiler import _executorch
 from harness.program.compiler._blame import attempting
-from harness.program.compiler._compiler_files import versions
+from harness.program.compiler._cache import versions
 from harness.program.compiler._export import describe, tag_origins
 from harness.program.compiler._graphs_of import GraphsOf
-from harness.program.compiler._hidden_state import require_no_hidden_state
 from harness.program.compiler._lowering import Lowered, finish
 from harness.program.compiler._notes import MethodNotes, Notes
 from harness.program.compiler._source import snapshot
+from harness.program.compiler._state import require_no_hidden_state
 from harness.program.samples import Sample, Signature, read_signatures
 
 if TYPE_CHECKING:

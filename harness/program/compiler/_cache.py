@@ -1,33 +1,206 @@
 """The cache of programs and references, which is off unless the user asks for it.
 
-Its key covers the compiler's files. It cannot cover a patch in memory, so whoever turns it on
-vouches that there is none.
+A key covers the graph, its weights, the calibration, the options and the compiler's files. It
+cannot cover a patch in memory, so whoever turns the cache on vouches that there is none.
 """
 
 from __future__ import annotations
 
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
 import random
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
-from typing import TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
+import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
+from harness._graphs import operator_name, operator_nodes
 from harness._system import Cache, is_bypassed, is_switched_on
 from harness._text import remarks
 from harness.errors import BenchFault
-from harness.flows import Compiler
-from harness.program.compiler._cache_key import content_digest, own_operator, program_key
-from harness.program.compiler._compiler_files import files_are_as_surveyed
+from harness.flows import Compiler, built_in_flows
 from harness.program.compiler._source import Source
+from harness.program.pte import is_tensor, to_numpy
+from harness.program.samples import leaves
 
+_DISTRIBUTIONS = ("executorch", "torch", "torchao", "flatbuffers", "numpy")
+# Subpackages are named too, since an editable install may map each to a folder of its own.
+_PACKAGES = ("executorch.exir", "executorch.backends", "executorch", "torchao", "torch", "torchgen")
+_OWN_PACKAGES = ("harness._graphs", "harness.flows", "harness.program")
+_SUFFIXES = (".py", ".so", ".dylib", ".yaml", ".fbs", "flatc")
+_SKIPPED_FOLDERS = (".", "__pycache__", "third-party", "include", "cmake-out", "pip-out")
 Files: TypeAlias = Mapping[str, bytes]
 
 # Of the first n hits, about 2 ln n are compiled again.
 _AUDITED_FIRST = 2
 _hits = count(1)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    files: tuple[tuple[str, str], ...]
+    """Each file's path, and its name inside its package."""
+    stamp: str
+    last_change: float
+
+
+@cache
+def versions() -> Mapping[str, str]:
+    found = {}
+    for name in _DISTRIBUTIONS:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+@cache
+def _first_survey() -> _Survey:
+    return _survey()
+
+
+@cache
+def compiler_digest() -> str:
+    """Of the compiler's content. Its files are read again only when their stamps change."""
+    survey, known = _first_survey(), Cache("compilers")
+    entry = known.get(survey.stamp)
+    if entry is None:
+        digest = hashlib.sha256()
+        for path, name in survey.files:
+            with suppress(OSError), Path(path).open("rb") as file:
+                digest.update(name.encode() + hashlib.file_digest(file, "sha256").digest())
+        entry = {"digest": digest.hexdigest().encode()}
+        known.put(survey.stamp, entry)
+    return f"{entry['digest'].decode()} {dict(versions())} {sys.version_info[:2]}"
+
+
+def files_are_as_surveyed() -> bool:
+    """Whether the code in memory is surely the code in the key. Not so if it was edited since
+    this process started, since a module may have been imported before or after the edit.
+    """
+    return _unchanged_with(len(sys.modules))
+
+
+@cache
+def _unchanged_with(_modules_imported: int) -> bool:
+    first = _first_survey()
+    return first.last_change < _process_start() and _survey().stamp == first.stamp
+
+
+def _process_start() -> float:
+    try:
+        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    except OSError:
+        return time.time() - time.process_time()
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _survey() -> _Survey:
+    files: list[tuple[str, str]] = []
+    visited: set[str] = set()
+    for package in (*_OWN_PACKAGES, *_PACKAGES):
+        for folder in _folders_of(package):
+            files += _walk(folder, package, visited)
+    stamps, last_change = [], 0.0
+    for path, _ in files:
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116 (thousands of Path objects are slow)
+            stamps.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            last_change = max(last_change, status.st_ctime)
+    return _Survey(tuple(files), hashlib.sha256(repr(stamps).encode()).hexdigest(), last_change)
+
+
+def _folders_of(package: str) -> list[str]:
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):
+        return []
+    return list(spec.submodule_search_locations or []) if spec else []
+
+
+def _walk(folder: str, name: str, visited: set[str]) -> Iterator[tuple[str, str]]:
+    real = os.path.realpath(folder)
+    if real in visited or not Path(real).is_dir():
+        return
+    visited.add(real)
+    for entry in sorted(os.scandir(real), key=lambda each: each.name):
+        if not entry.is_dir():
+            if entry.name.endswith(_SUFFIXES):
+                yield entry.path, f"{name}/{entry.name}"
+        elif not entry.name.startswith(_SKIPPED_FOLDERS):
+            yield from _walk(entry.path, f"{name}/{entry.name}", visited)
+
+
+def program_key(source: Source, exported: Mapping[str, ExportedProgram], tools: str) -> str:
+    flow, kernels = source.flow, torch.backends.cpu.get_cpu_capability()
+    options = flow.backend.name, sorted(flow.options.items()), source.keeps_layout
+    compiler = f"{compiler_digest()} {tools} {kernels}"
+    digest = hashlib.sha256(f"{compiler} {options}".encode())
+    for method, samples in source.calibration.items():
+        digest.update(method.encode())
+        for sample in samples:
+            digest.update(content_digest(sample).encode())
+    for method, program in exported.items():
+        text = [method, program.graph_signature, program.range_constraints, program.call_spec]
+        digest.update(repr([*map(str, text), *_graph_lines(program.graph_module)]).encode())
+        held = sorted({**program.state_dict, **program.constants}.items())
+        # Tied weights are stored once, so which tensors share memory matters.
+        addresses = [value.data_ptr() if is_tensor(value) else 0 for _, value in held]
+        digest.update(repr([addresses.index(address) for address in addresses]).encode())
+        digest.update(content_digest(held).encode())
+    return digest.hexdigest()
+
+
+def own_operator(program: ExportedProgram) -> str:
+    """The first custom operator, whose Python is in none of the files that the key is made of."""
+    known = {"", "aten", "prims"}.union(*(f.backend.operator_modules for f in built_in_flows()))
+    names = (operator_name(node.target) for node in operator_nodes(program.graph_module))
+    return next((name for name in names if name.partition("::")[0] not in known), "")
+
+
+def graph_digest(module: GraphModule) -> str:
+    return content_digest([list(_graph_lines(module)), sorted(module.state_dict().items())])
+
+
+def content_digest(values: Any) -> str:
+    digest = hashlib.sha256()
+    for value in leaves(values):
+        if is_tensor(value):
+            array = to_numpy(value)
+            digest.update(f"{array.dtype.name}{array.shape}".encode() + array.tobytes())
+        else:
+            digest.update(f"{value!r};".encode())
+    return digest.hexdigest()
+
+
+def _graph_lines(module: GraphModule) -> Iterator[str]:
+    for name, inner in module.named_modules():
+        if isinstance(inner, GraphModule):
+            yield name
+            for node in inner.graph.nodes:
+                values = [_layout(value) for value in leaves(node.meta.get("val"))]
+                target = node.target if isinstance(node.target, str) else _callable(node.target)
+                yield f"{node.name} {node.op} {target} {node.args!r} {node.kwargs!r} {values}"
+
+
+def _callable(target: Any) -> str:
+    return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}"
+
+
+def _layout(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{value.dtype}{tuple(value.shape)}{value.stride()}"
+    return repr(value)
 
 
 @dataclass(frozen=True)

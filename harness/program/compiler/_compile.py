@@ -1,4 +1,4 @@
-"""Exports a model, and lowers it unless the cache holds the result."""
+"""Turns a source into a program: exports it, and lowers it unless the cache has that."""
 
 from __future__ import annotations
 
@@ -9,19 +9,15 @@ from dataclasses import astuple, replace
 from typing import TypeVar
 
 from harness.errors import Unsupported
-from harness.program.compiler._cache import Files, through_cache
-from harness.program.compiler._cache_key import graph_digest
-from harness.program.compiler._compiled import Compiled
-from harness.program.compiler._compiler_files import versions
+from harness.program.compiler._cache import Files, graph_digest, through_cache, versions
+from harness.program.compiler._compiled import Compiled, saved_partitions
 from harness.program.compiler._export import describe, export_methods
 from harness.program.compiler._graphs_of import GraphsOf
-from harness.program.compiler._hidden_state import require_no_hidden_state
 from harness.program.compiler._lowering import Lowered, lower
-from harness.program.compiler._notes import Notes, Part
-from harness.program.compiler._partition_files import saved_partitions
+from harness.program.compiler._notes import Notes, Part, unsteady_model
 from harness.program.compiler._quantize import finish_training
 from harness.program.compiler._source import Source
-from harness.program.compiler._unsteady import unsteady_model
+from harness.program.compiler._state import require_no_hidden_state
 from harness.program.pte import TensorSpec
 
 _Kind = TypeVar("_Kind", bound=Compiled)

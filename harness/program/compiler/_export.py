@@ -12,9 +12,8 @@ from torch.fx import GraphModule, Node
 from harness import _graphs
 from harness.errors import Unsupported
 from harness.program.compiler._blame import attempting, users_line
-from harness.program.compiler._dynamic import shapes_at
 from harness.program.compiler._notes import MethodNotes, OperatorOrigin
-from harness.program.compiler._source import Source, cloned
+from harness.program.compiler._source import Source, cloned, shapes_at
 from harness.program.pte import MAX_DIMENSIONS
 from harness.program.samples import Signature, value_names
 

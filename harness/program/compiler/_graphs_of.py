@@ -9,8 +9,7 @@ from torch.fx import GraphModule
 
 from harness.errors import BenchFault
 from harness.flows import Refusals
-from harness.program.compiler._cache import CacheEntry
-from harness.program.compiler._cache_key import graph_digest
+from harness.program.compiler._cache import CacheEntry, graph_digest
 from harness.program.compiler._export import export_methods
 from harness.program.compiler._lowering import Lowered, Observer, lower, quantize_methods
 from harness.program.compiler._quantize import Quantized, callable_graph

@@ -24,8 +24,7 @@ from harness.errors import FailureStage, ModelFailure, Unsupported
 from harness.flows import Lowering, Partition
 from harness.program.compiler import _executorch
 from harness.program.compiler._blame import attempting
-from harness.program.compiler._broken_graph import broken_rewrite
-from harness.program.compiler._model_faults import fault_in_model
+from harness.program.compiler._model_faults import broken_rewrite, fault_in_model
 from harness.program.compiler._notes import Part
 from harness.program.compiler._quantize import Quantized, callable_graph
 from harness.program.compiler._source import Source
@@ -121,9 +120,9 @@ def _through_passes(
     etrecord: bool,
     observe: Observer | None,
 ) -> Any:
-    grids: dict[str, float | int] = {}
+    quantizations: dict[str, float | int] = {}
     for method, quantized in lowered.quantized.items():
-        grids |= quantized.grids
+        quantizations |= quantized.quantizations
         programs[method] = source.export(method, quantized.module, quantized.example)
         # Else a pass that changes a constant in place would change the reference with it.
         held = programs[method].state_dict, programs[method].constants
@@ -147,7 +146,7 @@ def _through_passes(
         _executorch.observing_serialization(after_last_pass),
         source.flow.backend.keeping_partitions() as lowered.partitions_by_bytes,
     ):
-        result = source.flow.lowered(Lowering(source.flow, programs, grids, etrecord))
+        result = source.flow.lowered(Lowering(source.flow, programs, quantizations, etrecord))
     if _executorch.is_edge_manager(result):
         after_last_pass(result)
     return result

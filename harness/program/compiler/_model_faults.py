@@ -1,4 +1,4 @@
-"""What in the model itself may have kept it from being quantized."""
+"""Why a model could not be quantized: its NaN, a computed weight, or a rewrite that broke it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.fx import Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.nn.utils import parametrize, prune
 
 from harness._graphs import flatten, origin_fields, repeatably
 from harness.errors import Unsupported
 from harness.program.compiler._export import export_methods
 from harness.program.compiler._notes import OperatorOrigin
+from harness.program.compiler._quantize import quantize
 from harness.program.compiler._source import Source, cloned, flat
+from harness.program.compiler._torchao import observing_rewrites
 from harness.program.samples import Sample
 
 
@@ -84,3 +86,37 @@ def _computed_weight(source: Source) -> Unsupported | None:
             hint=f'Call {cure}(layer, "weight") on each such layer first.',
         ).because(layer=path)
     return None
+
+
+def broken_rewrite(source: Source, error: Unsupported) -> Unsupported | None:
+    """For a model that failed in calibration: the pass, if its own example stopped running."""
+    with suppress(Exception):  # This only explains another failure.
+        for method in source.examples:
+            if step := _first_step_that_breaks(source, method):
+                fault = Unsupported(
+                    f"{error.message}\nThe model and its samples are not at fault: a rewrite left "
+                    f"a graph that does not run.\nFirst wrong pass: {step}.",
+                    hint="See whether the model works in the float flow, and report that pass.",
+                )
+                return fault.because(
+                    kind="compiler error", culprit="rewrite", stage="quantize", wrong_pass=step
+                )
+    return None
+
+
+def _first_step_that_breaks(source: Source, method: str) -> str:
+    """A graph may be broken between two steps that belong together, so a step that runs resets."""
+    broken: list[str] = []
+
+    def observe(step: str, module: GraphModule) -> None:
+        example = cloned(source.examples[method])
+        try:
+            with torch.no_grad():
+                module(*example, **example.kwargs)
+            broken.clear()
+        except Exception:
+            broken.append(step)
+
+    with suppress(Exception), repeatably(), observing_rewrites(observe):
+        quantize(source, method, export_methods(source)[method], observe)
+    return broken[0] if broken and broken[0] != "torch.export" else ""

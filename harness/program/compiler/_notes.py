@@ -1,4 +1,4 @@
-"""What the compiler knew about a program and the .pte does not say. Stored as JSON."""
+"""What the compiler knew about a program and the .pte does not say. It is stored as JSON."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from harness.errors import ModelFailure
 from harness.program.samples import Signature
 
 _FORMAT = 1
@@ -92,3 +93,11 @@ class Notes:
             key: stored[key] for key in ("backend", "remarks", "partition_files") if key in stored
         }
         return Notes(**plain, methods=methods, **optional)
+
+
+def unsteady_model(name: str, at: OperatorOrigin) -> ModelFailure:
+    return ModelFailure(
+        f"{name} draws random numbers or is in training mode, in {at}. No reference can judge it.",
+        hint="Call eval() before you export it, and give a functional dropout "
+        "training=self.training. Make any other random tensor an input.",
+    ).because(stage="export", operator=at.operator, layer=at.module, source=at.source)

@@ -20,7 +20,7 @@ from harness.errors import ModelFailure, Unsupported
 from harness.program.compiler._blame import attempting
 from harness.program.compiler._source import CHANNELS_LAST, Source, cloned, flat, refilled
 from harness.program.compiler._torchao import exporting_one_pattern
-from harness.program.pte import grid_method_names, is_tensor, to_torch
+from harness.program.pte import is_tensor, quantization_method_names, to_torch
 from harness.program.samples import Sample
 
 
@@ -28,7 +28,7 @@ from harness.program.samples import Sample
 class Quantized:
     module: GraphModule
     example: Sample
-    grids: dict[str, float | int] = field(default_factory=dict)
+    quantizations: dict[str, float | int] = field(default_factory=dict)
     """The constant methods that describe its integer inputs and outputs."""
     remark: str = ""
     """What was chosen for the user, to be said with any failure."""
@@ -185,7 +185,7 @@ def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
     the reference, with other inputs and outputs than the program's.
     """
     graph = quantized.module.graph
-    grids: dict[str, float | int] = {}
+    quantizations: dict[str, float | int] = {}
     inputs = flat(quantized.example)
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
         users = [user for user in node.users if short_name_of(user) != "sym_size"]
@@ -194,8 +194,8 @@ def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
             parameters = quantizers[0].args[1:]
             steps = quantizers[0].target(inputs[position], *parameters)
             inputs[position] = torch.empty_like(inputs[position], dtype=steps.dtype).copy_(steps)
-            names = grid_method_names(method, "input", position)
-            grids |= dict(zip(names, parameters[:4], strict=True))
+            names = quantization_method_names(method, "input", position)
+            quantizations |= dict(zip(names, parameters[:4], strict=True))
             for user in quantizers:
                 user.replace_all_uses_with(node)
     output = graph.output_node()
@@ -203,9 +203,9 @@ def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
     for position, node in enumerate(results):
         if short_name_of(node) == "dequantize_per_tensor":
             results[position] = node.args[0]
-            names = grid_method_names(method, "output", position)
-            grids |= dict(zip(names, node.args[1:5], strict=True))
-    if not grids:
+            names = quantization_method_names(method, "output", position)
+            quantizations |= dict(zip(names, node.args[1:5], strict=True))
+    if not quantizations:
         raise Unsupported(
             f"quantized_io was asked for, but no input or output of {name} is quantized.",
             hint="Leave quantized_io out: this flow keeps the first and last operators in float.",
@@ -213,4 +213,6 @@ def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
     output.args = _graphs.unflatten(results, nesting)
     graph.eliminate_dead_code()
     quantized.module.recompile()
-    return replace(quantized, example=refilled(quantized.example, inputs), grids=grids)
+    return replace(
+        quantized, example=refilled(quantized.example, inputs), quantizations=quantizations
+    )

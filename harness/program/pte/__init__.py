@@ -13,7 +13,7 @@ from harness.program.pte._flatbuffer import Buffer
 from harness.program.pte._limits import MAX_DIMENSIONS, MAX_INPUT_FILE_BYTES, MAX_TENSOR_BYTES
 from harness.program.pte._macs import count_macs
 from harness.program.pte._plans import Plan, read_plans
-from harness.program.pte._quantization import grid_method_names
+from harness.program.pte._quantization import quantization_method_names
 from harness.program.pte._structure import (
     DTYPE_CODES,
     DTYPE_NAMES,
@@ -50,9 +50,9 @@ __all__ = [
     "TensorSpec",
     "count_macs",
     "from_bytes",
-    "grid_method_names",
     "is_tensor",
     "numpy_dtype",
+    "quantization_method_names",
     "read_file",
     "read_plans",
     "real_values",

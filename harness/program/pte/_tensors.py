@@ -66,8 +66,10 @@ def from_bytes(data: bytes | memoryview, spec: TensorSpec) -> Array:
     return np.array(stored.transpose(np.argsort(spec.dim_order).tolist()), order="C")
 
 
-def real_values(array: Array, grid: Quantization | None) -> Array:
+def real_values(array: Array, quantization: Quantization | None) -> Array:
     """What quantized integers stand for, as PyTorch works it out. Any other array is itself."""
-    if grid and array.dtype.kind in "iu":
-        return np.asarray((array.astype(np.float32) - grid.zero_point) * np.float32(grid.scale))
+    if quantization and array.dtype.kind in "iu":
+        return np.asarray(
+            (array.astype(np.float32) - quantization.zero_point) * np.float32(quantization.scale)
+        )
     return array

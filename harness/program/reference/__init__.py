@@ -15,7 +15,7 @@ from harness.program.reference._rounding import Allowance, is_rounded_float
 if TYPE_CHECKING:
     from harness.program.reference._calls import Call
     from harness.program.reference._chain import Calibrated, Chain
-    from harness.program.reference._grid import Grid
+    from harness.program.reference._running import QParams, Rounder
     from harness.program.reference._stages import Stage
 __all__ = [
     "EAGER",
@@ -25,7 +25,8 @@ __all__ = [
     "Calibrated",
     "Call",
     "Chain",
-    "Grid",
+    "QParams",
+    "Rounder",
     "Stage",
     "delegate_inputs",
     "is_rounded_float",
@@ -35,4 +36,4 @@ __all__ = [
     "with_partitions",
 ]
 # These import torch.
-__getattr__ = on_first_use(__name__, __all__, ["_chain", "_calls", "_grid", "_stages"])
+__getattr__ = on_first_use(__name__, __all__, ["_chain", "_calls", "_running", "_stages"])

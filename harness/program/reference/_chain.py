@@ -13,7 +13,8 @@ import torch
 from torch.fx import GraphModule
 
 from harness import _graphs
-from harness.errors import Mismatch
+from harness.errors import Mismatch, WrongConversion
+from harness.flows import Backend, Partition
 from harness.program.compiler import (
     Compiled,
     GraphsOf,
@@ -27,11 +28,34 @@ from harness.program.compiler import (
 )
 from harness.program.pte import Array, to_numpy, to_torch
 from harness.program.reference._calls import Call, Calls, CannotRun, Followed, Outputs
-from harness.program.reference._conversion import require_right_conversion
 from harness.program.reference._names import EAGER, LOWERED, QUANTIZED, with_partitions
 from harness.program.reference._rewrites import Rewrites
 from harness.program.reference._running import GraphRunner, InDelegate
 from harness.program.reference._stages import Stage, stages_of_lowering, stages_of_quantizing
+
+
+def require_right_conversion(
+    subject: str,
+    partition: Partition,
+    replaced: GraphModule,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+) -> None:
+    """`outputs` are PyTorch's, from `replaced`."""
+    if (wrong := partition.first_wrong_layer(replaced, inputs)) is None:
+        return
+    lines = [
+        f"{subject} is converted wrongly: in {partition.runner}, a partition does not compute "
+        "what the graph that it replaced does.",
+        f"The fault is in {partition.converter}, before any compiler or board.",
+        wrong.description,
+        *[f"First diverging operator: {wrong.operator}."] * bool(wrong.operator),
+    ]
+    raise WrongConversion(
+        "\n".join(lines),
+        hint="Mend the converter, or keep that operator out of the partition with keep_on_cpu=.",
+        files=partition.report(inputs, {"pytorch": outputs}),
+    ).because(**dict(zip(("operator", "layer", "source"), wrong.origin, strict=False)))
 
 
 @dataclass(frozen=True)
@@ -39,6 +63,7 @@ class Calibrated:
     """The float graph with the observers that chose its scales."""
 
     module: GraphModule
+    backend: Backend
     inputs: list[list[Any]]
     """For each call, flat, and laid out for that graph."""
     origins: Sequence[OperatorOrigin]
@@ -234,6 +259,7 @@ class Chain:
             own = copy.deepcopy(prepared)
         return Calibrated(
             own,
+            self._flow.backend,
             [self._run.inputs(call, "laid out") for call in self._calls],
             self._program._method_notes(name).origins,
             len(self._source.calibration[name]),

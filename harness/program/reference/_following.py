@@ -62,7 +62,7 @@ class Follower(OnFlatInputs):
         self._found: dict[Node, bool] = {}
         self._missed: set[tuple[str, tuple[int, ...]]] = set()
         self._missed_integers: dict[Node, Array] = {}
-        self._on_another_grid: set[Node] = set()
+        self._on_another_quantization: set[Node] = set()
         self._last = tensors[-1] if tensors else None
 
     def run_node(self, n: Node) -> Any:
@@ -89,8 +89,8 @@ class Follower(OnFlatInputs):
                     self._missed.add((own.dtype.name, own.shape))
                 if theirs is None and _quantizes(n):
                     self._missed_integers[n] = own
-                if theirs is None and _is_dequantize(n) and self._is_on_another_grid(own):
-                    self._on_another_grid.add(n)
+                if theirs is None and _is_dequantize(n) and self._is_on_another_quantization(own):
+                    self._on_another_quantization.add(n)
             # In place, since the graph may hold views of it. An expanded tensor cannot be written.
             if theirs is not None and theirs.tobytes() != own.tobytes():
                 if 0 not in result.stride():
@@ -123,7 +123,7 @@ class Follower(OnFlatInputs):
         allowed = np.asarray(_NEARLY * (size + size.mean()))
         return self._counterpart(own, Allowance(own.astype(np.float64), allowed, own)) is not None
 
-    def _is_on_another_grid(self, own: Array) -> bool:
+    def _is_on_another_quantization(self, own: Array) -> bool:
         """Whether the other execution has these values with another scale or zero point."""
         for tensor in self._alike[own.dtype.name, own.size]:
             if tensor is not self._last and tensor.shape == own.shape and own.size > 2:
@@ -151,7 +151,9 @@ class Follower(OnFlatInputs):
                 regained.add(node)
         lost = [node for node in self._found if node not in regained]
         # A kernel on integers never makes the floats that the graph dequantizes for it.
-        lost.sort(key=lambda node: _is_dequantize(node) and node not in self._on_another_grid)
+        lost.sort(
+            key=lambda node: _is_dequantize(node) and node not in self._on_another_quantization
+        )
         if not lost:
             return Lost()
         while earlier := self._slightly_off_before(lost[0]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.fx import GraphModule, Interpreter, Node, map_arg
 from harness._graphs import (
     flatten,
     has_observers,
+    searching_histograms_once,
     state_nodes,
     times_written,
     unflatten,
@@ -20,10 +22,62 @@ from harness.flows import Backend
 from harness.program.compiler import callable_graph, delegate_of
 from harness.program.pte import DTYPE_CODES, Array, to_numpy
 from harness.program.reference._allowance import OperatorCall, is_float
-from harness.program.reference._grid import Grid
 
 InDelegate = Callable[[bytes, "GraphRunner", Sequence[Any]], list[Any]]
 """Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
+
+
+@dataclass(frozen=True)
+class QParams:
+    """What an observer chose. `scale` and `zero_point` broadcast against its tensor."""
+
+    scale: torch.Tensor
+    zero_point: torch.Tensor
+    least: int
+    most: int
+
+    @staticmethod
+    def of(observer: Any, rank: int) -> QParams | None:
+        """None for one that quantizes nothing, or only at run time."""
+        is_integer = not getattr(observer, "dtype", torch.float).is_floating_point
+        if not is_integer or getattr(observer, "is_dynamic", False):
+            return None
+        with searching_histograms_once():
+            scale, zero_point = observer.calculate_qparams()
+        shape = [1] * rank
+        if scale.numel() > 1:
+            shape[observer.ch_axis or 0] = -1
+        limits = torch.iinfo(observer.dtype)
+        return QParams(
+            scale.float().reshape(shape),
+            zero_point.float().reshape(shape if zero_point.numel() > 1 else []),
+            limits.min if observer.quant_min is None else observer.quant_min,
+            limits.max if observer.quant_max is None else observer.quant_max,
+        )
+
+    def spanning(self, low: torch.Tensor, high: torch.Tensor) -> QParams:
+        """As many steps, over another range."""
+        low, high = low.clamp(max=0), high.clamp(min=0)
+        scale = ((high - low) / (self.most - self.least)).clamp(min=torch.finfo().tiny)
+        return QParams(scale, self.least - (low / scale).round(), self.least, self.most)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        low, high = ((end - self.zero_point) * self.scale for end in (self.least, self.most))
+        return float(low.min()), float(high.max())
+
+    def steps(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._steps(tensor).clamp(self.least, self.most)
+
+    def rounded(self, tensor: torch.Tensor) -> torch.Tensor:
+        return ((self.steps(tensor) - self.zero_point) * self.scale).to(tensor.dtype)
+
+    def clipped(self, tensor: torch.Tensor) -> int:
+        steps = self._steps(tensor)
+        return int(((steps < self.least) | (steps > self.most)).sum())
+
+    def _steps(self, tensor: torch.Tensor) -> torch.Tensor:
+        return (tensor * (1 / self.scale)).round() + self.zero_point
 
 
 class OnFlatInputs(Interpreter):
@@ -117,7 +171,7 @@ class Midway(GraphRunner):
         try:
             plain = super()._compute(n, *given)
             if any(map(is_float, flatten(value)[0])) and all(map(self._waits, n.users)):
-                # It has no grid of its own, and is right or wrong together with its readers.
+                # It has no scale of its own, and is right or wrong together with its readers.
                 self._as_integers[n] = plain
             else:
                 steps = int(getattr(value, "dtype", None) != torch.bool)
@@ -131,11 +185,11 @@ class Midway(GraphRunner):
 
 
 class Rounder(GraphRunner):
-    """Runs a prepared graph, in which each observer rounds to the grid that it chose."""
+    """Runs a prepared graph, in which each observer rounds to the scale that it chose."""
 
     def __init__(self, module: GraphModule, backend: Backend, *, keep: bool) -> None:
         super().__init__(module, backend, keep=keep)
-        self._grids: dict[tuple[int, int], Grid | None] = {}
+        self._quantizations: dict[tuple[int, int], QParams | None] = {}
         self._copies: list[tuple[torch.Tensor, torch.Tensor, int]] = []
 
     def call(self, inputs: Sequence[Any]) -> list[Any]:
@@ -145,17 +199,25 @@ class Rounder(GraphRunner):
     def observed(self, observer: Any, value: Any) -> Any:
         if not is_float(value):
             return value
-        if (key := (id(observer), value.ndim)) not in self._grids:
-            self._grids[key] = Grid.of(observer, value.ndim)
-        if (grid := self._grids[key]) is None:
-            if getattr(observer, "is_dynamic", False) or observer.dtype != torch.float32:
-                raise NotImplementedError("It rounds to no fixed grid of integers.")
+        if (quantization := self.qparams_of(observer, value)) is None:
             return value
-        rounded = grid.rounded(value)
+        rounded = quantization.rounded(value)
         if self._keep:
-            self.tensors += [to_numpy(grid.steps(value).to(observer.dtype)), to_numpy(rounded)]
+            self.tensors += [
+                to_numpy(quantization.steps(value).to(observer.dtype)),
+                to_numpy(rounded),
+            ]
         self._copies.append((rounded, value, times_written(rounded)))
         return rounded
+
+    def qparams_of(self, observer: Any, value: torch.Tensor) -> QParams | None:
+        """None for an observer that leaves its tensor in floats."""
+        if (key := (id(observer), value.ndim)) not in self._quantizations:
+            self._quantizations[key] = QParams.of(observer, value.ndim)
+        is_dynamic = getattr(observer, "is_dynamic", False)
+        if self._quantizations[key] is None and (is_dynamic or observer.dtype != torch.float32):
+            raise NotImplementedError("It rounds to no fixed scale of integers.")
+        return self._quantizations[key]
 
     def run_node(self, n: Node) -> Any:
         value = super().run_node(n)

@@ -1,30 +1,32 @@
 """Inputs: binding by name, batches and files."""
 
-from harness.program.samples._arguments import LABEL_KEYS
 from harness.program.samples._batches import (
+    FreeLabel,
     LazySequence,
     StoredSamples,
+    as_samples,
     is_data_loader,
     read_batches,
     store,
 )
-from harness.program.samples._data_files import load_batches, load_sample, sample_for
-from harness.program.samples._example import Example
-from harness.program.samples._files import load_inputs
-from harness.program.samples._given import as_samples
-from harness.program.samples._inputs import prepare, quantize
-from harness.program.samples._labels import FreeLabel
+from harness.program.samples._example import LABEL_KEYS, Example
+from harness.program.samples._files import load_batches, load_inputs, load_sample, sample_for
 from harness.program.samples._random import (
     inputs_for_model,
     inputs_for_program,
     parse_shapes,
     shapes_in,
 )
-from harness.program.samples._sample import NamedArrays, Sample, keywords_of, leaves
-from harness.program.samples._signature import (
+from harness.program.samples._sample import (
+    NamedArrays,
+    Sample,
     Signature,
     has_keys,
+    keywords_of,
+    leaves,
     nesting_of,
+    prepare,
+    quantize,
     read_signatures,
     value_names,
 )

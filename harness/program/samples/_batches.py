@@ -1,4 +1,4 @@
-"""Batches, as a DataLoader gives them, read once and kept on disk as single samples.
+"""Samples in any form that a user has them. Batches are read once, and kept on disk.
 
 A loader may shuffle or augment, and an iterator can be read only once. Calibration, the references
 and the board must all see the same samples, and a data set need not fit in memory.
@@ -14,6 +14,7 @@ import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -22,13 +23,57 @@ from harness._system import cache_folder
 from harness._text import step
 from harness.errors import BenchFault, ModelFailure
 from harness.program.pte import PteFile, is_tensor, to_numpy, to_torch
-from harness.program.samples._arguments import Arguments
-from harness.program.samples._cutting import BATCH_HINT, HOW_TO_GIVE_AN_EXAMPLE, Cutter
-from harness.program.samples._example import Example, common_rows, listed, shapes_of, with_rows
-from harness.program.samples._labels import FreeLabel, free_labels
+from harness.program.samples._example import (
+    BATCH_HINT,
+    HOW_TO_GIVE_AN_EXAMPLE,
+    Arguments,
+    Cutter,
+    Example,
+    common_rows,
+    listed,
+    shapes_of,
+    with_rows,
+)
 from harness.program.samples._sample import Sample, leaves, mapped
 
 _Item = TypeVar("_Item")
+_HINT = (
+    "Pass one sample as a tuple, such as (x,), or as Sample(x, mask=mask). "
+    "Pass several as a list of those."
+)
+
+
+@dataclass(frozen=True)
+class FreeLabel:
+    """One sample's label, exactly as it was given. Only a user's metric can read it."""
+
+    value: Any
+
+
+def free_labels(batches: Sequence[tuple[int, Any]]) -> list[FreeLabel]:
+    """`batches` has the number of samples in each, and its labels."""
+    if all(isinstance(given, list | tuple) and len(given) == rows for rows, given in batches):
+        return [FreeLabel(each) for _, given in batches for each in given]
+    for number, (rows, given) in enumerate(batches):
+        if rows > 1 and (entries := _entries(given)) != rows:
+            found = (
+                f"labels in a {type(given).__name__}" if entries is None else f"{entries} labels"
+            )
+            raise ModelFailure(
+                f"Batch {number} holds {rows} samples, and {found}.",
+                hint="Give a tensor with a row for each sample, or a list with anything for each.",
+            )
+    return [
+        FreeLabel(given[n] if rows > 1 else given) for rows, given in batches for n in range(rows)
+    ]
+
+
+def _entries(labels: Any) -> int | None:
+    return (
+        len(labels)
+        if isinstance(labels, list | tuple) or (is_tensor(labels) and labels.ndim)
+        else None
+    )
 
 
 class LazySequence(Sequence[_Item]):
@@ -261,3 +306,27 @@ def _label_rows(labels: Any, samples: Sequence[Sample]) -> list[Any] | None:
 
 def _rows(value: Any, rows: Any) -> Any:
     return mapped(value, lambda x: to_numpy(x[rows]) if is_tensor(x) else x)
+
+
+def as_samples(inputs: Any, model: Any = None) -> Sequence[tuple[Any, ...]]:
+    """A tuple or a lone tensor is one sample. A list, or any iterable, of tuples is several.
+
+    So is a DataLoader, in whose batches `model` tells the inputs from the labels.
+    """
+    if isinstance(inputs, StoredSamples) or is_data_loader(inputs):
+        return read_batches(inputs, model)
+    if isinstance(inputs, tuple):
+        return [inputs]
+    if is_tensor(inputs):
+        return [(inputs,)]
+    if not isinstance(inputs, Iterable) or isinstance(inputs, str | bytes | Mapping):
+        raise ModelFailure(f"The inputs are a {type(inputs).__name__}.", hint=_HINT)
+    samples = list(inputs)
+    if not samples:
+        raise ModelFailure("The list of samples is empty.", hint=_HINT)
+    for number, sample in enumerate(samples):
+        if not isinstance(sample, tuple):
+            raise ModelFailure(
+                f"Sample {number} is a {type(sample).__name__}, not a tuple.", hint=_HINT
+            )
+    return samples

@@ -20,7 +20,7 @@ from harness.program.pte import (
     to_numpy,
     to_torch,
 )
-from harness.program.samples._given import as_samples
+from harness.program.samples._batches import as_samples
 from harness.program.samples._sample import Sample
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]

@@ -10,10 +10,17 @@ from typing import Any
 
 from harness._options import Flag, option
 from harness.errors import ModelFailure
-from harness.program.samples._arguments import parameters_of
 from harness.program.samples._batches import StoredSamples
-from harness.program.samples._sample import Sample, keywords_of, leaves, with_leaves
-from harness.program.samples._signature import Signature, has_keys, nesting_of
+from harness.program.samples._example import parameters_of
+from harness.program.samples._sample import (
+    Sample,
+    Signature,
+    has_keys,
+    keywords_of,
+    leaves,
+    nesting_of,
+    with_leaves,
+)
 
 _HINT = 'Give {input: output}, each by name or position, such as {"h": 1}.'
 

@@ -13,7 +13,7 @@ from harness._text import steps_taken
 from harness.cli import main
 from harness.flows import Flow, find_flow
 from harness.program import compile_model
-from harness.program.compiler import _compiler_files
+from harness.program.compiler import _cache
 from harness.verdict import check
 from tests.support.small_models import Calling, noise, seeded
 
@@ -125,12 +125,12 @@ def checkout(tmp_path, monkeypatch):
     file.write_text("SHIFT = 1\n")
     monkeypatch.syspath_prepend(tmp_path / "site")
     importlib.invalidate_caches()
-    monkeypatch.setattr(_compiler_files, "_PACKAGES", ("edited_compiler",))
+    monkeypatch.setattr(_cache, "_PACKAGES", ("edited_compiler",))
 
     def restart(started=float("inf")):
-        monkeypatch.setattr(_compiler_files, "_process_start", lambda: started)
+        monkeypatch.setattr(_cache, "_process_start", lambda: started)
         for memo in ("_first_survey", "compiler_digest", "_unchanged_with"):
-            getattr(_compiler_files, memo).cache_clear()
+            getattr(_cache, memo).cache_clear()
 
     restart()
     yield file, restart
@@ -155,11 +155,11 @@ def test_nothing_is_stored_by_a_process_older_than_the_last_edit(checkout, empty
 
 
 def test_the_installed_compiler_and_its_serializer_are_in_the_key():
-    names = {name for _, name in _compiler_files._survey().files}
+    names = {name for _, name in _cache._survey().files}
     assert {"executorch.exir/emit/_emitter.py", "torchao/quantization/pt2e/convert.py"} <= names
     assert "torch/export/exported_program.py" in names
     assert f"'flatbuffers': '{importlib.metadata.version('flatbuffers')}'" in (
-        _compiler_files.compiler_digest()
+        _cache.compiler_digest()
     )
 
 
@@ -186,7 +186,7 @@ def test_a_custom_operators_python_is_never_taken_from_the_cache():
 
 
 def test_all_of_our_own_compiler_is_in_the_key():
-    names = {name for _, name in _compiler_files._survey().files}
+    names = {name for _, name in _cache._survey().files}
     assert {"harness._graphs/_names.py", "harness.program/pte/_quantization.py"} <= names
     assert "harness.flows/cmsis_nn.py" in names
 

@@ -12,7 +12,7 @@ from harness._text import steps_taken
 from harness.lab import load_lab
 from harness.program import compile_model
 from harness.run import _failures, open_board
-from harness.run._placement import MemoryPlacement, product_placement
+from harness.run._loading import MemoryPlacement, product_placement
 from tests.support.faults import assert_sound, tanh_program
 from tests.support.labs import needs_m33_runtime, write_lab
 from tests.support.small_models import classifier, noise, seeded

@@ -8,11 +8,9 @@ from harness import ModelFailure
 from harness.program import DTYPE_CODES, Quantization, numpy_dtype
 from harness.run import Run
 from harness.verdict import Accuracy, Tolerance, Verdict
-from harness.verdict._compare import compare
+from harness.verdict._check import as_labels, merged
+from harness.verdict._compare import compare, judge
 from harness.verdict._describe import describe, error_profile
-from harness.verdict._given import as_labels
-from harness.verdict._judge import judge
-from harness.verdict._parts import merged
 from harness.verdict._weakness import weaknesses
 
 DEFAULT = Tolerance()

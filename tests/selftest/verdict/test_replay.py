@@ -8,7 +8,7 @@ from harness.cli import main
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import check, keep_run, load_failure, replay
-from harness.verdict._board_options import BoardOptions
+from harness.verdict._folder import BoardOptions
 from tests.support.labs import needs_m33_runtime
 from tests.support.small_models import noise
 

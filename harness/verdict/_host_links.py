@@ -1,8 +1,4 @@
-"""The two links between the model and its quantized graph. Rounding is in neither of them.
-
-The graph that was calibrated must compute what the model does. With its observers rounding, it
-must compute what the quantized graph does.
-"""
+"""The links that need no board: rewrites, quantization, lowering and a delegate's converter."""
 
 from __future__ import annotations
 
@@ -14,12 +10,10 @@ import numpy as np
 
 from harness.errors import ModelFailure
 from harness.program import is_rounded_float
-from harness.verdict._compare import is_integral, widened
-from harness.verdict._judge import Judgement, Results, judge
-from harness.verdict._link import Diagnosis, Link
+from harness.verdict._compare import Judgement, Results, is_integral, judge, widened
+from harness.verdict._link import Diagnosis, Link, WrongPass, first_wrong
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
-from harness.verdict._wrong_pass import WrongPass, first_wrong
 
 if TYPE_CHECKING:
     from harness.program import Array, Chain, Stage
@@ -27,6 +21,7 @@ if TYPE_CHECKING:
 # The spread is a typical error, and each of two executions has its own.
 _SPREADS = 4
 _UNCHECKED = "the rewrites before lowering"
+LOWERING_IS_WRONG = "The lowering is wrong, and not the board: it changed what the model computes."
 
 
 class _BeforeLowering(Link):
@@ -123,10 +118,10 @@ def _against_model(trial: Trial, chain: Chain, outputs: Results) -> Judgement:
     """In floats, with no room for quantization."""
     eager, own = chain.eager, trial.tolerance
 
-    def no_grids(sample: int) -> Sequence[None]:
+    def no_quantizations(sample: int) -> Sequence[None]:
         return [None] * len(eager[sample])
 
-    judgement = judge(outputs, eager, no_grids, Tolerance(own.atol, own.rtol))
+    judgement = judge(outputs, eager, no_quantizations, Tolerance(own.atol, own.rtol))
     compared = [each for sample in judgement.comparisons for each in sample]
     is_loosened = judgement.passed and (own.atol is not None or own.rtol is not None)
     if judgement.objections or is_loosened or any(each.wrong_form for each in compared):
@@ -137,7 +132,7 @@ def _against_model(trial: Trial, chain: Chain, outputs: Results) -> Judgement:
         [_SPREADS * spread + _floor(wanted) for spread, wanted in zip(*sample, strict=True)]
         for sample in zip(chain.rewrites.spread(), eager, strict=True)
     ]
-    return judge(outputs, eager, no_grids, Tolerance(), allowed=dict(enumerate(allowed)))
+    return judge(outputs, eager, no_quantizations, Tolerance(), allowed=dict(enumerate(allowed)))
 
 
 def _is_plainly_equal(actual: Array, wanted: Array) -> bool:
@@ -147,7 +142,7 @@ def _is_plainly_equal(actual: Array, wanted: Array) -> bool:
 
 
 def _floor(wanted: Array) -> Array:
-    """Far below a step of any grid, and above what a few draws of the spread may miss."""
+    """Far below a step of any scale, and above what a few draws of the spread may miss."""
     magnitude = np.nan_to_num(np.abs(widened(wanted)), posinf=0).reshape(wanted.shape)
     return np.asarray(0 if is_integral(wanted) else 1e-5 * (magnitude + _typical(wanted)))
 
@@ -156,3 +151,99 @@ def _typical(wanted: Array) -> float:
     magnitudes = np.abs(widened(wanted))
     finite = magnitudes[np.isfinite(magnitudes)]
     return float(np.sqrt(np.mean(finite**2))) if finite.size else 0.0
+
+
+class LoweringLink(Link):
+    """The graph after the last pass must compute what the quantized or exported graph does."""
+
+    side = "in the lowered graph"
+
+    def __init__(self, trial: Trial, chain: Chain) -> None:
+        super().__init__(trial)
+        self._chain = chain
+        self._wrong_samples: list[int] = []
+
+    def compare(self) -> Judgement | None:
+        trial, chain = self.trial, self._chain
+        if chain.lowered is None:
+            # In other flows the board is held to an earlier graph, and that covers this link.
+            if chain.is_judged_by_lowered:
+                self.unchecked.append("the lowered graph")
+            return None
+        if not chain.is_judged_by_lowered:
+            as_the_board = trial.judge(chain.lowered)
+            if as_the_board.comparisons and not as_the_board.misses:
+                return None  # The test's own bounds would let the board give these outputs.
+        judgement = trial.compare(chain.lowered, chain.quantized)
+        if (steps := judgement.largest_steps()) is not None:
+            self.figures["lowering_steps"] = steps
+        return judgement
+
+    def is_rounding(self, miss: Judgement) -> bool:
+        """The earlier graph runs again, and rounds each layer as the lowered one did."""
+        trial, chain = self.trial, self._chain
+        assert chain.lowered
+        followed = trial.compare(chain.lowered, chain.following_lowered())
+        self._wrong_samples = sorted({each.sample for each in followed.misses}) or [0]
+        return followed.passed
+
+    def locate(self, miss: Judgement, diagnosis: Diagnosis) -> None:
+        diagnosis.blame("lowering", LOWERING_IS_WRONG)
+        (found := find_wrong_pass(self.trial, self._wrong_samples[0])).note_in(diagnosis)
+        if found.all_right:
+            diagnosis.lines.append("Lowered again it is right, so the compiler has changed since.")
+
+    def headline(self) -> str:
+        earlier = self._chain.quantized_name
+        return f"is lowered wrongly: the lowered edge program does not match {earlier}"
+
+    def shown(self, miss: Judgement) -> Judgement:
+        wrong = [each for each in miss.misses if each.sample in self._wrong_samples]
+        return replace(miss, misses=wrong) if wrong else miss
+
+    def for_replay(self) -> Trial:
+        return _held_to_quantized(self.trial, self._chain)
+
+
+class ConversionLink(Link):
+    """A delegate's integer graph must compute what the graph that it replaced does.
+
+    It is compared layer by layer, so `compare` raises a `WrongConversion` that is already located.
+    """
+
+    def __init__(self, trial: Trial, chain: Chain) -> None:
+        super().__init__(trial)
+        self._chain = chain
+
+    def compare(self) -> None:
+        self._chain.require_right_conversion()
+
+    def for_replay(self) -> Trial:
+        return _held_to_quantized(self.trial, self._chain)
+
+
+def _held_to_quantized(trial: Trial, chain: Chain) -> Trial:
+    own = trial.tolerance
+    return replace(
+        trial,
+        given=chain.quantized,
+        reference_name=chain.quantized_name,
+        tolerance=Tolerance(own.atol, own.rtol, max(1, own.steps)),
+        labels=None,
+        allows_drift=False,
+    )
+
+
+def find_wrong_pass(trial: Trial, sample: int) -> WrongPass:
+    """Lowers the model again, and judges the graph after each edge pass."""
+    assert trial.chain
+    samples = trial.leading_to(sample)
+    stages = trial.chain.only(samples).stages("lower")
+
+    def is_right(stage: Stage) -> bool | None:
+        if stage.outputs is None or stage.followed is None:
+            return None
+        ends_alike = trial.compare(stage.outputs, stage.followed.outputs, samples).passed
+        return ends_alike and not stage.followed.has_wrong_tensor
+
+    return first_wrong(stages, list(map(is_right, stages)))

@@ -1,4 +1,4 @@
-"""Verdicts outside a test: on outputs that no board of ours gave, and in a command's words."""
+"""The verdict on outputs that were captured from other firmware."""
 
 from __future__ import annotations
 
@@ -9,18 +9,32 @@ import ml_dtypes
 import numpy as np
 
 from harness.errors import Mismatch
-from harness.verdict._compare import TensorComparison, compare, is_integral, widened
+from harness.verdict._compare import (
+    Judgement,
+    Miss,
+    Quantizations,
+    Results,
+    TensorComparison,
+    compare,
+    is_integral,
+    judge,
+    widened,
+)
 from harness.verdict._describe import describe_judgement
-from harness.verdict._judge import Grids, Judgement, Miss, Results, judge
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._verdict import Verdict
 from harness.verdict._weakness import not_compared, weaknesses
 
 
 def judge_given(
-    actual: Results, expected: Results, grids: Grids, tolerance: Tolerance, *, first_sample: int = 0
+    actual: Results,
+    expected: Results,
+    quantizations: Quantizations,
+    tolerance: Tolerance,
+    *,
+    first_sample: int = 0,
 ) -> Verdict:
-    judgement = judge(actual, expected, grids, tolerance)
+    judgement = judge(actual, expected, quantizations, tolerance)
     if tolerance.atol is None and judgement.comparisons:
         judgement = _to_scale(judgement, tolerance)
     verdict = Verdict((), *judgement.largest_error(), judgement.metrics)

@@ -1,0 +1,49 @@
+"""Keeps slow imports cheap: they come late, quietly, and without the garbage collector."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_STDERR = 2
+
+
+def on_first_use(
+    package: str, exported: Sequence[str], modules: Sequence[str]
+) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which looks for an exported name in these modules of it."""
+
+    def find(name: str) -> Any:
+        for each in modules if name in exported else ():
+            if hasattr(module := importlib.import_module(f"{package}.{each}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
+
+
+@contextmanager
+def collecting_later() -> Iterator[None]:
+    """For work that makes objects so fast that the collector would take much of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def without_stderr() -> Iterator[None]:
+    with os.fdopen(os.dup(_STDERR), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), _STDERR)
