@@ -52,6 +52,8 @@ _KNOWN = {
         Metric("stack_bytes", "stack", "bytes"),
         # Not gated: it grows with the image's table of kernels, which other tests extend.
         Metric("load", "load time", TICKS),
+        # A result's own count is its last sample's. The threshold is that of `latency`.
+        Metric("other_calls", "count of the other methods and shapes", TICKS),
         Metric("program_bytes", "program size", "bytes"),
         Metric("mse", "mean squared error", tracked=False),
         Metric("snr_db", "SNR against the reference", "dB", True, tracked=False),

@@ -16,6 +16,7 @@ from harness.errors import BenchFault
 
 if TYPE_CHECKING:
     from harness.run import GdbSession
+    from harness.verdict import Verdict
 
 _GDBS = ("gdb-multiarch", "arm-none-eabi-gdb")
 HELP = "run a failure folder's check or an exported application again, without the model's source"
@@ -83,12 +84,16 @@ def execute(args: argparse.Namespace) -> int:
         else:
             verdict = replay(board, args.folder, **how)
     verdict.raise_on_mismatch()
-    print(
-        f"Passed on {board.name}: largest error {verdict.largest_error:.3g} {verdict.error_unit}."
-    )
-    if verdict.unchecked:
-        print(f"Not checked here: {', '.join(verdict.unchecked)}.")
+    _print_pass(verdict, board.name)
     return 0
+
+
+def _print_pass(verdict: Verdict, where: str) -> None:
+    from harness.verdict import caveats
+
+    passed = "Passed weakly" if caveats(verdict) else "Passed"
+    error = f"largest error {verdict.largest_error:.3g} {verdict.error_unit}"
+    print(f"{passed} on {where}: {error}.", *caveats(verdict), sep="\n")
 
 
 def _shrink(args: argparse.Namespace) -> int:
@@ -119,7 +124,7 @@ def _replay_export(args: argparse.Namespace) -> int:
         verdict = judge_outputs(args.folder, args.outputs, sample=args.sample)
         verdict.raise_on_mismatch()
         which = "every vector" if args.sample is None else f"vector {args.sample}"
-        print(f"Passed on {which}: largest error {verdict.largest_error:.3g} {verdict.error_unit}.")
+        _print_pass(verdict, which)
         return 0
     if args.gdb or args.dump_tensors or args.sample is not None:
         raise BenchFault(

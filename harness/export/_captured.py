@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from harness._text import counted, log, one_line
+from harness._text import counted, one_line
 from harness.errors import ModelFailure
 from harness.export._capture_files import ARRAY_SUFFIXES, capture_files, named
 from harness.export._manifest import read_manifest
@@ -26,7 +26,7 @@ from harness.program import (
     numpy_dtype,
     require_no_lfs_pointer,
 )
-from harness.verdict import Verdict, caveats, judge_given
+from harness.verdict import Verdict, judge_given
 
 _Path: TypeAlias = str | os.PathLike[str]
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".hex")
@@ -67,9 +67,7 @@ def judge_outputs(
         verdict.failure.add("details", f"Read from {named(files)}.")
         return verdict
     weak = (*_self_comparison(files, place, vectors), *verdict.warnings)
-    for line in caveats(verdict := replace(verdict, warnings=weak)):
-        log.warning("%s", line)
-    return verdict
+    return replace(verdict, warnings=weak)
 
 
 def _self_comparison(files: Sequence[Path], folder: Path, vectors: Sequence[Vector]) -> list[str]:

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from harness._graphs import NotPlainData, load_pt2
 from harness._text import did_you_mean
 from harness.errors import ModelFailure
+from harness.program.pte import require_no_lfs_pointer
 from harness.program.samples import Sample
 
 if TYPE_CHECKING:
@@ -127,6 +129,8 @@ def exported_example(path: str | PathLike[str]) -> Sample | None:
 
 
 def _load_exported(path: Path) -> ExportedProgram:
+    with suppress(OSError), path.open("rb") as file:  # The reader below says what is wrong.
+        require_no_lfs_pointer(file.read(100), path)
     try:
         return load_pt2(path)
     except NotPlainData as error:

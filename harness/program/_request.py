@@ -122,6 +122,11 @@ class Request(ModelAndInputs):
         if is_data_loader(inputs):
             inputs = read_batches(inputs, model, self._fitting(self._own_example))
         if self.shape is not None:
+            if self.inputs is not None and len(as_samples(inputs, model)) > 1:
+                raise ModelFailure(
+                    "shape makes random inputs, so the samples that were given would not be run.",
+                    hint="Give either the samples or shape.",
+                )
             (shapes,) = parse_shapes([self.shape])
             is_program = isinstance(model, Program)
             inputs = (

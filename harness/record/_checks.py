@@ -44,4 +44,5 @@ def resolve_thresholds(*layers: Mapping[str, float]) -> dict[str, float]:
     if "latency" in chosen:
         # Whoever allows the total some room does not expect a failure for one part of it.
         chosen.setdefault("kernel", math.inf)
+    chosen.setdefault("other_calls", (DEFAULT_THRESHOLDS | chosen)["latency"])
     return DEFAULT_THRESHOLDS | chosen

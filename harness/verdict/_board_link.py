@@ -138,6 +138,8 @@ class BoardLink(Link):
             self.unchecked += (f"the memory that {each.name} writes" for each in unwatched)
         if stack_bytes := max(run.stack_bytes or 0 for run in self.runs):
             self.figures["stack_bytes"] = stack_bytes
+        if other_calls := self._count_of_other_calls():
+            self.figures["other_calls"] = other_calls
         if chain and chain.quantizes and chain.has_float_model:
             # What quantization cost is recorded here, and judged by the gate.
             noise = Noise()
@@ -146,6 +148,17 @@ class BoardLink(Link):
                     noise.add(*outputs, trial.quantizations(sample))
             if noise.snr_db is not None:
                 self.figures["float_snr_db"] = noise.snr_db
+
+    def _count_of_other_calls(self) -> int:
+        """The sum over each method and input shape that the last sample does not have."""
+        counts, kind = {}, None
+        for method, sample, run in zip(
+            self.trial.methods, self.trial.samples, self.runs, strict=True
+        ):
+            arrays = self.trial.program.prepare_inputs(sample, method.name)
+            kind = method.name, tuple(getattr(array, "shape", None) for array in arrays)
+            counts[kind] = run.count or 0
+        return sum(count for each, count in counts.items() if each != kind)
 
     def _only_rounds(self, miss: Judgement) -> bool:
         board, trial = self._board, self.trial

@@ -73,7 +73,7 @@ __getattr__ = on_first_use(
         "_source",
         "_export",
         "_quantize",
-        "_compile",
+        "_graphs_of",
         "_model_faults",
         "_by_hand",
         "_cache",

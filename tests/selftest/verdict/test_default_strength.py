@@ -12,6 +12,7 @@ from torch import nn
 from harness import BenchFault, Mismatch, ModelFailure
 from harness.flows import Flow
 from harness.program import Stream, compile_model
+from harness.record._checks import resolve_thresholds
 from harness.run import open_board
 from harness.verdict import Tolerance, WeakReferenceWarning, check
 from tests.support.labs import firmware, write_lab
@@ -176,6 +177,20 @@ def test_a_wrong_pass_is_found_without_the_board(sound, monkeypatch, base):
     flow = Flow("hasty", base=base, passes=[DropsTheAbs()])
     verdict = check(sound, compile_model(Calling(lambda x: x.abs() * 2), X, flow=flow), X)
     assert (verdict.wrong_pass, verdict.runs) == ("DropsTheAbs", ())
+
+
+def test_the_counts_of_other_shapes_are_gated_too(sound):
+    shapes = (({0: torch.export.Dim("n", min=2, max=9)},),)
+    program = compile_model(Calling(torch.tanh), (noise(9),), dynamic_shapes=shapes)
+    assert "other_calls" not in check(sound, program, [(noise(9),)] * 2).metrics
+    verdict = check(sound, program, [(noise(9),), (noise(2),)])
+    assert verdict.metrics["other_calls"] == verdict.runs[0].count
+    assert resolve_thresholds({"latency": 0.3})["other_calls"] == 0.3
+
+
+def test_a_shape_drops_no_samples():
+    with pytest.raises(ModelFailure, match="would not be run"):
+        compile_model(nn.Tanh(), [X, X], shape=(1, 4))
 
 
 def test_nan_in_a_sample_is_no_fault_of_a_pass(sound):

@@ -42,7 +42,7 @@ def test_a_pass_names_the_options_that_the_board_lacks(faulty, program, tmp_path
     folder = check(faulty, program, X, failures=tmp_path).folder
     edit(folder, options={"weights": "flash", "cached_pools": True})
     assert main(["replay", str(folder)]) == 0
-    assert "Not checked here: weights in flash, cached pools." in capsys.readouterr().out
+    assert "Not checked: weights in flash.\nNot checked: cached pools." in capsys.readouterr().out
 
 
 def test_a_wrong_program_passes_on_no_board(faulty, sound, program, tmp_path):
