@@ -79,7 +79,7 @@ def test_wait(board, number):
 def throughput(folder: Path) -> None:
     (folder / "test_cases.py").write_text(_OPERATOR_CASES)
     cache = folder / "cache"
-    options = ["--board", "qemu-m33", "--flow", "float"]
+    options = ["--board", "qemu-m33", "--flow", "float", "--hil-cache"]
     suite = partial(pytest, folder, *options, ET_HIL_CACHE_DIR=str(cache))
     first, second, single = suite(), suite(), suite(CASES="1")
     print(f"  first run, all caches empty: {first.seconds:.1f} s, {first.steps}")
@@ -102,7 +102,6 @@ def workers(folder: Path) -> None:
     suite(CASES="1")
     cold = {}
     for count in (0, 2):
-        shutil.rmtree(cache / "programs")
         cold[count] = suite("-n", count).seconds
     print(
         f"  200 cases, one board: {cold[0]:.1f} s alone, {cold[2]:.1f} s with two workers", end=""
@@ -112,7 +111,7 @@ def workers(folder: Path) -> None:
 
 def memory(folder: Path) -> None:
     (folder / "test_cases.py").write_text(_OPERATOR_CASES)
-    suite = partial(pytest, folder, "--flow", "float")
+    suite = partial(pytest, folder, "--flow", "float", "--hil-cache")
     suite()
     few, many = (suite(CASES=count).peak_megabytes for count in ("300", "3000"))
     print(f"  peak: {few:.0f} MB for 300 cases, {many:.0f} MB for 3,000, {many / few - 1:+.1%}")
@@ -133,15 +132,13 @@ def start_up(folder: Path) -> None:
 
 
 def cold_night(folder: Path) -> None:
-    """The compiler has changed, so nothing is compiled. The image is last night's."""
+    """With default options, so every model is lowered. The image is last night's."""
     (folder / "small_models.py").write_text(_SMALL_MODELS)
     (folder / "test_models.py").write_text(_SMALL_MODEL_TESTS)
     (folder / "plain.py").write_text(PLAIN_RECIPE)
     cache, et_hil = folder / "cache", Path(sys.executable).with_name("et-hil")
     night = [et_hil, "nightly", "--", "--board", "qemu-m33"]
     run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="3")
-    for compiled in ("programs", "references", "compilers"):
-        shutil.rmtree(cache / compiled)
     ours = run(night, folder, ET_HIL_CACHE_DIR=str(cache), CASES="60")
     plain = run([sys.executable, "plain.py"], folder, CASES="60").seconds
     print(f"  {ours.seconds:.1f} s against {plain:.1f} s, {ours.seconds / plain:.2f}; {ours.steps}")
@@ -150,7 +147,7 @@ def cold_night(folder: Path) -> None:
 def one_test_again(folder: Path) -> None:
     (folder / "small_models.py").write_text(_SMALL_MODELS)
     (folder / "test_models.py").write_text(_SMALL_MODEL_TESTS)
-    test = partial(pytest, folder, "--board", "qemu-m33", CASES="1")
+    test = partial(pytest, folder, "--board", "qemu-m33", "--hil-cache", CASES="1")
     importing = partial(run, [sys.executable, "-c", "import torch"], folder)
     test()
     turns = [(test().seconds, importing().seconds) for _ in range(5)]

@@ -36,7 +36,7 @@ class FlowOptions:
         None, "the CPU that cmsis-nn sizes its buffers for (default: the board's)", Flag("CPU")
     )
     delegate: bool | None = option(
-        None, "switched off, neutron only quantizes", Flag(switches_off=True)
+        None, "whether neutron delegates to the NPU, or only quantizes", Flag(switches_off=True)
     )
     keep_on_cpu: Iterable[str] | None = option(
         None, "operators that neutron must not delegate", _OPERATORS
@@ -67,7 +67,9 @@ class CompileOptions(FlowOptions):
     accelerated: Expectation = option(
         None, "operators that must be accelerated, by name or count; True means all", _OPERATORS
     )
-    not_accelerated: Expectation = option(None, "likewise, those that must not be", _OPERATORS)
+    not_accelerated: Expectation = option(
+        None, "operators that must not be accelerated", _OPERATORS
+    )
     name: str | None = option(None, "what to call it (default: its class or file)", Flag("NAME"))
 
 

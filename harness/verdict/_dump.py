@@ -172,7 +172,7 @@ def _table(results: list[_Result], wrong: Step | None) -> str:
             f"{each.array.dtype}[{','.join(map(str, each.array.shape))}]",
             text(each.chained),
             text(each.alone),
-            "first wrong" * (each.step is wrong),
+            "first wrong" if each.step is wrong else "",
         )
         for each in results
     ]

@@ -21,6 +21,12 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def unsanitized(monkeypatch):
+    """As for the many samples between those that the sanitizer runs on."""
+    monkeypatch.setattr("harness.run._sanitizer.SampleChooser.takes", lambda *_: False)
+
+
+@pytest.fixture
 def progress(caplog):
     log.addHandler(caplog.handler)
     yield caplog

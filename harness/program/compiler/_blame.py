@@ -91,7 +91,7 @@ def _explained(
             "\n".join(
                 [f"{what}: {reason}", f"Raised in the flow's own code, at {users[-1]}.", *where]
             ),
-            hint="Mend the flow; its traceback is the cause of this one.",
+            hint="Fix the flow; its traceback is the cause of this one.",
         ).because(kind="compiler error", culprit="flow", **fields)
     line = users_line(str(root)) or (users[-1] if users else "")
     where += [f"At {line}."] if line and not at.operator else []

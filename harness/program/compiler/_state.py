@@ -242,7 +242,7 @@ def quantize_keeping_state(
 def _state_lost(
     source: Source, buffer: str, reader: OperatorOrigin, step: str, how: How
 ) -> Mismatch:
-    hint = "Mend that pass."
+    hint = "Fix that pass."
     if how != "dropped" and not source.flow.options["keep_state"]:
         hint = "Pass keep_state=True (--keep-state), or make the state an input and an output."
     return Mismatch(
@@ -264,5 +264,7 @@ def _readers(node: Node) -> Iterator[Node]:
     for user in node.users:
         if user.op == "call_module" or is_conversion(short_name_of(user)):
             yield from _readers(user)
-        elif not (short_name_of(user) == "copy" and user.args[0] is node):
-            yield from [user] * (bool(user.users) or user.is_impure())
+        elif short_name_of(user) == "copy" and user.args[0] is node:
+            continue
+        elif user.users or user.is_impure():
+            yield user

@@ -49,11 +49,12 @@ def require_right_conversion(
         "what the graph that it replaced does.",
         f"The fault is in {partition.converter}, before any compiler or board.",
         wrong.description,
-        *[f"First diverging operator: {wrong.operator}."] * bool(wrong.operator),
     ]
+    if wrong.operator:
+        lines.append(f"First diverging operator: {wrong.operator}.")
     raise WrongConversion(
         "\n".join(lines),
-        hint="Mend the converter, or keep that operator out of the partition with keep_on_cpu=.",
+        hint="Fix the converter, or keep that operator out of the partition with keep_on_cpu=.",
         files=partition.report(inputs, {"pytorch": outputs}),
     ).because(**dict(zip(("operator", "layer", "source"), wrong.origin, strict=False)))
 

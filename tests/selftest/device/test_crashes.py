@@ -121,7 +121,7 @@ def test_the_driver_s_mismatch_message_fails_a_run_that_went_on(unruly):
     assert "3.0.0 against 3.2.0" in failure_of(unruly, Order.MICROCODE_MISMATCH)
 
 
-def test_a_model_failure_is_never_tried_again(unruly):
+def test_a_model_failure_is_never_tried_again(unruly, unsanitized):
     def calls():
         return unruly.run(tanh_program(), ordering(Order.COUNT_CALLS)).outputs[0][0]
 

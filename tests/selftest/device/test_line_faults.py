@@ -66,7 +66,7 @@ def test_a_flood_of_log_text_is_cut_and_harms_nothing(unruly):
 
 
 @pytest.mark.parametrize("fault", ["request doubled", "reply lost"])
-def test_a_resent_request_never_runs_twice(unruly, line, fault):
+def test_a_resent_request_never_runs_twice(unruly, line, fault, unsanitized):
     def calls():
         return unruly.run(tanh_program(), ordering(Order.COUNT_CALLS)).outputs[0][0]
 
@@ -143,4 +143,4 @@ def test_a_sample_costs_one_round_trip(line):
         assert_sound(board)
         line.to_device = lambda frame: requests.append(frame) or frame
         board.run_sequence(tanh_program(), [(torch.full((16,), n / 9),) for n in range(10)])
-    assert len(requests) == 1 + 10
+    assert len(requests) == 1 + 10 + 2 * 4, "loading, the samples, and sanitizing four of them"

@@ -146,12 +146,6 @@ def test_errors_that_no_one_operator_makes_are_followed_to_where_they_matter(sou
     assert "begin at aten::tanh.out" in verdict.explanation
 
 
-@pytest.fixture
-def unsanitized(monkeypatch):
-    """As for the many samples between those that the sanitizer runs on."""
-    monkeypatch.setattr("harness.run._sanitizer.SampleChooser.takes", lambda *_: False)
-
-
 def test_a_kernel_that_spoils_another_result_is_pointed_at(faulty, unsanitized):
     program = compile_model(Calling(lambda x: torch.cos(y := x.abs()) + y), IMAGE)
     verdict = check(faulty, program, IMAGE)
