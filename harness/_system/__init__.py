@@ -11,6 +11,7 @@ from harness._system._cache import (
     write_atomically,
 )
 from harness._system._children import Child, become_worker, find_tool, kill, run_to_end, spawn
+from harness._system._formats import Document, JsonFormat, structure, unchanged
 from harness._system._imports import collecting_later, on_first_use, without_stderr
 from harness._system._out_folder import LEDGER, OutFolder, write_out
 from harness._system._toml import TomlTable, read_toml, resolve
@@ -19,6 +20,8 @@ __all__ = [
     "LEDGER",
     "Cache",
     "Child",
+    "Document",
+    "JsonFormat",
     "OutFolder",
     "TomlTable",
     "become_worker",
@@ -35,7 +38,9 @@ __all__ = [
     "resolve",
     "run_to_end",
     "spawn",
+    "structure",
     "try_lock",
+    "unchanged",
     "without_stderr",
     "write_atomically",
     "write_out",
