@@ -216,7 +216,8 @@ def checked_parts(
                 if total > 1 and failure.cause.stage == "run":
                     failure.add("place", f"On sample {numbers[failure.sample]} of {total}:")
                 raise
-            verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
+            if verdict.runs:
+                verdict = replace(verdict, slowest=slowest(enumerate(verdict.runs, numbers.start)))
             if verdict.failure and len(numbers) < total:
                 verdict.failure.add("place", *_place(verdict, part, numbers, total))
             if verdict.passed:

@@ -223,12 +223,14 @@ class ConversionLink(Link):
 
 
 def _held_to_quantized(trial: Trial, chain: Chain) -> Trial:
+    """With the last graph that was right as the reference, and the link's own room of a step."""
     own = trial.tolerance
+    lsb = None if own.lsb is None else max(1, own.lsb)
     return replace(
         trial,
         given=chain.quantized,
         reference_name=chain.quantized_name,
-        tolerance=Tolerance(own.atol, own.rtol, max(1, own.steps)),
+        tolerance=replace(own, lsb=lsb, elementwise=True, min_accuracy=None),
         labels=None,
         allows_drift=False,
     )

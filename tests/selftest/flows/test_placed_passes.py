@@ -132,7 +132,7 @@ def test_it(compile_model, model):
     compile_model(model, (torch.ones(4),), flow=mine)
 """
     )
-    status, output = run(*PYTEST, "-q", cwd=tmp_path)
+    status, output = run(*PYTEST, "-q", "--hil-cache", cwd=tmp_path)
     assert status == 0 and "the pass Idle of the flow mine changed no graph" in output
     assert "pass TanhAsSigmoid" not in output
     assert "Not cached, because the flow mine runs code of its own." in output

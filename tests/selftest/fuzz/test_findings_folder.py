@@ -8,7 +8,6 @@ import pytest
 from harness import BenchFault, ModelFailure
 from harness.flows import Flow
 from harness.fuzz import FuzzOptions, fuzz
-from harness.verdict import _check
 
 
 def raises(_module):
@@ -74,6 +73,6 @@ def test_a_wrong_option_is_no_finding(run, tmp_path):
 
 def test_a_weak_pass_is_counted_apart(run, monkeypatch):
     assert run().passed == 1
-    monkeypatch.setattr(_check, "weaknesses", lambda *_: ("It is constant.",))
+    monkeypatch.setattr("harness.verdict._board_link.weaknesses", lambda *_: ("It is constant.",))
     report = run()
     assert (report.passed, report.weak) == (0, 1) and "1 proved little" in str(report)

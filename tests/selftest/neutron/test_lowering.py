@@ -75,6 +75,7 @@ def with_compiler(monkeypatch, change):
 def test_a_cached_program_keeps_its_tflite_though_the_compiler_never_repeats_itself(
     empty_cache, monkeypatch
 ):
+    monkeypatch.setenv("ET_HIL_CACHE", "1")
     monkeypatch.setattr("eiq_neutron_sdk.IS_STAND_IN", False)
     with_compiler(
         monkeypatch, lambda model: model.replace(b"CODE\0\0\0\0", b"CODE" + os.urandom(4))

@@ -187,7 +187,7 @@ def test_a_custom_operators_python_is_never_taken_from_the_cache():
 
 def test_all_of_our_own_compiler_is_in_the_key():
     names = {name for _, name in _cache._survey().files}
-    assert {"harness._graphs/_names.py", "harness.program/pte/_quantization.py"} <= names
+    assert {"harness._graphs/_nodes.py", "harness.program/pte/_quantization.py"} <= names
     assert "harness.flows/cmsis_nn.py" in names
 
 

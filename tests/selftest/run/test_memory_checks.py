@@ -87,7 +87,9 @@ def test_a_spoiled_input_is_found_without_the_sanitizer(careless):
 
 
 def test_scratch_that_cannot_be_had_stops_the_run(careless):
-    with pytest.raises(ModelFailure, match=r"The temp pool of bench .* ran out in aten::log\.out"):
+    with pytest.raises(
+        ModelFailure, match=r"The temp pool of bench .*\nIt ran out in aten::log\.out"
+    ):
         run(careless, torch.log)
 
 

@@ -168,7 +168,7 @@ def test_a_huge_value_does_not_excuse_errors_in_the_others():
         {"atol": math.inf},
         {"rtol": -1e-3},
         {"rtol": "1e-3"},
-        {"lsb": None},
+        {"min_top_k_agreement": None},
         {"lsb": True},
         {"min_cosine": 1.5},
         {"top_k": 1.5},
@@ -261,7 +261,8 @@ def test_parts_are_merged_by_the_worse_of_each_figure():
     ("reference", "quantization", "word"),
     [
         (floats(2, 2, 2), None, "constant"),
-        (floats(1e-9, -2e-9, 0), None, "constant to within"),
+        (floats(1e-9, -2e-9, 0), None, "zero to within"),
+        (floats(0.5, 0.500001), None, "constant to within"),
         (floats(np.nan, np.nan), None, "all NaN"),
         (floats(1e-9, 1, 3e-12), None, "saturated"),
         (np.array([-128, 127, -128], np.int8), STEPS, "saturated"),

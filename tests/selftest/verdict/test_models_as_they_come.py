@@ -112,7 +112,7 @@ def test_a_pt2_keeps_its_dynamic_shapes(sound, tmp_path, flow):
         program.prepare_inputs((noise(5, 4), noise(10, 4)))
 
 
-def test_raw_inputs_are_in_the_boards_layout_and_old_outputs_go(tmp_path, capsys):
+def test_raw_inputs_are_in_the_boards_layout_and_the_users_files_stay(tmp_path, capsys):
     image = noise(1, 3, 2, 2).to(memory_format=torch.channels_last)
     (tmp_path / "m.pte").write_bytes(compile_model(nn.ReLU(), (image,)).pte)
     (tmp_path / "x.bin").write_bytes(image.permute(0, 2, 3, 1).contiguous().numpy().tobytes())
@@ -125,6 +125,7 @@ def test_raw_inputs_are_in_the_boards_layout_and_old_outputs_go(tmp_path, capsys
     assert sorted(path.name for path in tmp_path.glob("out*")) == [
         "output-notes.npy",
         "output0.npy",
+        "output1.npy",
     ]
     assert main([*command, str(tmp_path / "short.bin")]) == 1
     assert "47 bytes, and its input, float32[1,3,2,2], 48" in capsys.readouterr().err

@@ -108,7 +108,10 @@ def test_a_stream_that_cannot_be_is_refused(native, recurrent, stream, said):
     ("board", "flow"),
     [("native", "float"), pytest.param("qemu-m33", "cmsis-nn", marks=needs_m33_runtime)],
 )
-def test_a_kernel_that_spoils_the_state_at_frame_500_is_caught_there(tmp_path, board, flow):
+def test_a_kernel_that_spoils_the_state_at_frame_500_is_caught_there(
+    tmp_path, board, flow, unsanitized
+):
+    """The kernel counts its calls, which the sanitizer would add to."""
     model = seeded(Recurrent) if flow == "float" else zoo.case("denoiser").build()[0]
     samples = frames(1000)
     program = compile_model(model, samples[:200], flow=flow, feedback={"h": 1})
