@@ -27,13 +27,13 @@ class Share:
 class Coverage:
     board: str
     kernels: Mapping[str, Share]
-    """By namespace."""
+    """The coverage of the kernels, by their namespace."""
     passes: Mapping[str, Share]
-    """By flow, for each that compiled a model and has passes."""
+    """The coverage of the passes, for each flow that has passes and compiled a model."""
 
     @classmethod
     def of(cls, seen: Remarks, bench: Bench) -> Coverage:
-        """From what was noted while `is_covering` was set."""
+        """Computes the coverage from what was noted while `is_covering` was set."""
         ran = {name for board, name in seen.kernels_run if board == bench.type.name}
         kernels = [(name.partition("::")[0], name) for name in board_kernels(bench, ran)]
         return cls(

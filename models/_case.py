@@ -30,15 +30,15 @@ class Case:
     flows: tuple[str, ...] = tuple(flow.name for flow in built_in_flows())
     """The flows that it runs in."""
     feedback: Mapping[str, int] | None = field(default=None, compare=False)
-    """What to pass as `feedback=`, if it streams."""
+    """The value to pass as `feedback=`, if the model streams."""
 
     def build(self) -> tuple[torch.nn.Module, Inputs]:
-        """The model in eval mode and its example inputs, the same on every call."""
+        """Returns the model in eval mode and its example inputs, the same on every call."""
         with _seeded(self.name):
             return self._make_model().eval(), self._make_inputs()
 
     def samples(self, count: int, seed: int = 0) -> list[Inputs]:
-        """More inputs like the example."""
+        """Returns more inputs like the example."""
         with _seeded(f"{self.name} {seed}"):
             return [self._make_inputs() for _ in range(count)]
 

@@ -56,7 +56,10 @@ def data(*, held_out: bool) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def held_out() -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """As one batch, for `et-hil evaluate digits --data harness.models.digits:held_out`."""
+    """Returns the held-out images and labels as one batch.
+
+    It is meant for `et-hil evaluate digits --data harness.models.digits:held_out`.
+    """
     return [data(held_out=True)]
 
 
@@ -70,7 +73,7 @@ def _table() -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
 
 
 def accuracy(model: nn.Module) -> float:
-    """On the held-out images."""
+    """Returns the model's accuracy on the held-out images."""
     images, labels = data(held_out=True)
     with torch.no_grad():
         return float((model(images).argmax(1) == labels).float().mean())

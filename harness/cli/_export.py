@@ -108,7 +108,10 @@ def _cost_of_quantization(args: argparse.Namespace, verdict: Verdict) -> Iterato
 def _measuring_board(
     args: argparse.Namespace, lab: Lab, program: Program, budgets: Budgets
 ) -> Board:
-    """Without the board, an emulator of its CPU runs the same libraries in the same memory."""
+    """Picks the board that checks and measures.
+
+    Without the real board, an emulator of its CPU runs the same libraries in the same memory.
+    """
     from harness.lab import board_types
     from harness.run import Board, product_placement
 

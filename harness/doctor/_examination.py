@@ -27,7 +27,10 @@ def examine_installs(bench: Bench) -> list[Finding]:
 
 
 def examine(bench: Bench) -> Iterator[Finding]:
-    """Flashes the board. Without a runtime it goes as far as an image without one can."""
+    """Tests each step from the installs to one inference, and flashes the board to do so.
+
+    Without an ExecuTorch install it goes as far as an image without one can.
+    """
     blocking = []
     for finding in check_installs(bench):
         yield finding
@@ -116,7 +119,7 @@ class _Walk:
         return ticks
 
     def _inference(self) -> str:
-        """In a flow that delegates if one is set up, or else in the plainest that quantizes."""
+        """Checks one model in a flow that delegates, or else in the plainest that quantizes."""
         flows = [flow for flow in map(find_flow, self._bench.type.flows) if self._is_set_up(flow)]
         delegating = [flow for flow in flows if flow.backend.delegate]
         plain = [flow for flow in flows if flow.quantizes and not flow.backend.distribution]

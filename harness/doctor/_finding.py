@@ -29,7 +29,7 @@ class Finding:
 
 
 def attempt(check: str, look: Callable[[], str], otherwise: State) -> Finding:
-    """`look` returns what it found, or raises the error that a test would meet."""
+    """Runs one step. `look` returns what it found, or raises the error that a test would meet."""
     try:
         return Finding(check, "ok", look())
     except HarnessError as error:

@@ -152,7 +152,7 @@ def _probe(bench: Bench) -> str:
 
 
 def _serial_port(bench: Bench, probe: str) -> str:
-    """Not opened here: another run may be using it."""
+    """Checks that the port exists and may be opened. It is not opened: a run may be using it."""
     hint = "Check the cable, and `port` in the lab file."
     try:
         port = bench.port or port_of_probe(probe)

@@ -47,7 +47,10 @@ class Bounds:
         return given(self, Bounds)
 
     def require_measurable(self, *, scored: bool, fraction: bool, has_float: bool) -> None:
-        """Before any sample runs. `fraction` is whether the score lies between 0 and 1."""
+        """Raises, before any sample runs, for a bound that cannot be measured.
+
+        `fraction` says whether the score lies between 0 and 1.
+        """
         for name, value in self._given.items():
             if "accuracy" in name and not scored:
                 raise ModelFailure(

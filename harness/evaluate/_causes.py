@@ -11,7 +11,7 @@ from harness.evaluate._simulation import Simulation
 from harness.evaluate._tensors import Observed
 from harness.program import QParams
 
-# One bit. A range that is fitted to a few samples gains less than this on them.
+# A fix must gain one bit. A range that is merely fitted to a few samples gains less on them.
 _GAIN_DB = 6
 _OUTLIER_RATIO = 8
 _TOO_WIDE_RATIO = 4
@@ -77,7 +77,8 @@ def _typical_peak(tensor: Observed) -> float:
 
 
 def _outliers(tensor: Observed) -> list[int]:
-    """The channels that set a scale which all share, largest first."""
+    """Returns the channels whose large values set a scale that all channels share, largest first.
+    """
     if tensor.axis is None or tensor.quantization.scale.numel() > 1:
         return []
     peaks = _peaks(tensor)

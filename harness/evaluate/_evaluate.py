@@ -141,7 +141,7 @@ def evaluate(
 
 
 class _Tally:
-    """All that is kept of the samples that have run."""
+    """Running totals of the scores and the noise, so that no sample's outputs need be kept."""
 
     def __init__(
         self,
@@ -217,7 +217,7 @@ def _layers(
 
 
 def _carrying(noise: Array, count: int) -> list[int]:
-    """One sample from each equal share of the noise, so that a rare large error is among them."""
+    """Picks one sample from each equal share of the total noise, to include a rare large error."""
     if len(noise) <= count:
         return list(range(len(noise)))
     shares = np.cumsum(noise if 0 < noise.sum() < math.inf else np.ones(len(noise)))

@@ -25,13 +25,13 @@ class Layer:
     """An operator with its weights and its result, and what is fused to it."""
 
     name: str
-    """Its module's path. For an operator that is in no submodule, its name in the graph."""
+    """The path of its module, or its name in the graph if it is in no submodule."""
     operator: str
     source: str
     snr_db: float
-    """Of its result against float, with the noise of all layers before it."""
+    """The SNR of its result against float, including the noise of all layers before it."""
     alone_snr_db: float
-    """Of the model's output, if this layer alone is quantized. The lowest costs most."""
+    """The SNR of the model's output if only this layer is quantized. The lowest costs most."""
     clipped: float
     """The fraction of its result that is outside its quantized range."""
     cause: str = ""
@@ -48,15 +48,18 @@ class Evaluation:
     board: str
     samples: int
     accuracy: Mapping[str, float]
-    """Or the user's metric, under `float`, `quantized` and `board`. Empty without labels."""
+    """The accuracy, or the user's metric, under `float`, `quantized` and `board`.
+
+    It is empty if the data has no labels.
+    """
     snr_db: float
-    """The board's worst output against the float model's, over all samples. NaN if unknown."""
+    """The SNR of the board's worst output against float, over all samples. NaN if unknown."""
     quantized_snr_db: float
-    """The same for the quantized graph."""
+    """The SNR of the quantized graph's worst output against float."""
     verdict: Verdict = field(repr=False)
-    """Of the board against its reference, with the runs of the last samples."""
+    """The verdict on the board against its reference, with the runs of the last samples."""
     layers: tuple[Layer, ...] = ()
-    """In the model's order."""
+    """The quantized layers, in the model's order."""
     metric: str = "accuracy"
     notes: tuple[str, ...] = ()
     quantized: bool = True

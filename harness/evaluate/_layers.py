@@ -24,7 +24,7 @@ from harness.verdict import decibels
 if TYPE_CHECKING:
     from harness.program import Calibrated, Method
 
-# In calls of a small operator, each about 50 microseconds with what surrounds it.
+# The study's budget, in calls of a small operator. Each takes about 50 microseconds.
 _WORK = 200_000
 _MACS_A_CALL = 200_000
 _FEWEST_SAMPLES = 4
@@ -33,7 +33,7 @@ _NEARLY_AS_BAD_DB = 6
 
 
 def affordable_samples(method: Method) -> int:
-    """Each sample runs once for each layer."""
+    """Returns how many samples the study can afford, given that each runs once per layer."""
     layers = sum(len(each.module.split(", ")) for each in method.instructions)
     calls = 6 * layers + sum(each.macs for each in method.instructions) // _MACS_A_CALL
     return max(_FEWEST_SAMPLES, _WORK // max(1, layers * calls))
@@ -67,7 +67,7 @@ def study_layers(
 
 
 def _by_layer(simulation: Simulation, tensors: list[Observed]) -> dict[Node, list[Observed]]:
-    """Keyed by each layer's main operator, in the graph's order."""
+    """Groups the tensors by their layer's main operator, in the graph's order."""
     observed = {tensor.node: tensor for tensor in tensors}
     heads: dict[Node, Node] = {}
     for tensor in tensors:
@@ -86,7 +86,11 @@ def _by_layer(simulation: Simulation, tensors: list[Observed]) -> dict[Node, lis
 def _head_of(
     tensor: Observed, observed: dict[Node, Observed], heads: dict[Node, Node], weighted: set[Node]
 ) -> Node:
-    """Goes back through what is fused, and through what only keeps its input's scale."""
+    """Finds the main operator of the layer that produces a tensor.
+
+    The search goes back through fused operators, and through those that only keep their input's
+    quantization.
+    """
     producer = node = tensor.node.all_input_nodes[0]
     while node not in weighted and node not in observed and len(node.all_input_nodes) == 1:
         producer, node = node, node.all_input_nodes[0]
@@ -98,7 +102,7 @@ def _head_of(
 
 
 def _named(node: Node, calibrated: Calibrated) -> tuple[str, str, str]:
-    """Its name, operator and line."""
+    """Returns the name, the operator and the source line of the layer at this node."""
     if node.op == "placeholder":
         return node.name, "input", ""
     if node.op == "get_attr":

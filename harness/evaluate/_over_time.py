@@ -22,7 +22,7 @@ _SHORTEST = 8
 class Stretch:
     first: int
     last: int
-    """Both count the samples since a reset."""
+    """`first` and `last` count the samples since the state was reset."""
     snr_db: float
 
 

@@ -17,7 +17,7 @@ Scorer: TypeAlias = Callable[[Any, Any], Any]
 
 
 class OwnMetric:
-    """Sees all outputs at once, since an F1 score or an area under a curve is no mean of parts."""
+    """Collects all outputs for the user's metric, since an F1 score is not a mean over batches."""
 
     def __init__(self, metric: Scorer) -> None:
         self._metric = metric
@@ -41,7 +41,7 @@ class OwnMetric:
 
 
 def _joined(rows: Sequence[Any]) -> Any:
-    """One batch of torch tensors, nested like each row."""
+    """Joins the rows into one batch of torch tensors, nested as each row is."""
     first = rows[0]
     if isinstance(first, FreeLabel):
         return [row.value for row in rows]

@@ -15,7 +15,7 @@ from harness.program import QParams, Rounder
 from harness.verdict import Noise
 
 Watcher = Callable[[Node, torch.Tensor, torch.Tensor], None]
-"""Gets an observer's node, the tensor that it was given and the one that it passes on."""
+"""A watcher gets an observer's node, the tensor that it received and the one that it returns."""
 
 
 class Simulation(Rounder):
@@ -27,7 +27,7 @@ class Simulation(Rounder):
         feedback: Mapping[int, int],
         starts: Container[int],
     ) -> None:
-        """`feedback` is from inputs to outputs. State is reset at the samples in `starts`."""
+        """`feedback` maps each fed-back input to its output. State is reset at `starts`."""
         super().__init__(module, backend, keep=False)
         self.samples = samples
         self.observers: dict[Node, Any] = {
@@ -52,7 +52,10 @@ class Simulation(Rounder):
     def outputs(
         self, quantizations: Mapping[Node, QParams], watch: Watcher | None = None
     ) -> Iterator[list[Any]]:
-        """Of each sample in turn, with only these observers rounding. It has its own state."""
+        """Yields each sample's float outputs, with only these observers rounding.
+
+        Each iterator keeps its own copy of the model's state, so two can run in step.
+        """
         buffers, fed = self._initial, dict[int, Any]()
         for number, sample in enumerate(self.samples):
             if number in self._starts:
@@ -73,7 +76,7 @@ class Simulation(Rounder):
             yield [np.array(x.float().numpy()) for x in floats]
 
     def snr_db(self, quantizations: Mapping[Node, QParams]) -> float | None:
-        """Of the model's worst output. None if it has none in floats."""
+        """Returns the SNR of the model's worst float output, or None if it has no such output."""
         noise = Noise()
         for outputs, floats in zip(self.outputs(quantizations), self._floats, strict=True):
             noise.add(outputs, floats, [None] * len(floats))
@@ -93,6 +96,6 @@ class Simulation(Rounder):
 
 
 def _written_buffers(module: GraphModule) -> list[torch.Tensor]:
-    """All of the model's own that could be, which leaves out those of its observers."""
+    """Returns the buffers that the model may write to, leaving out those of its observers."""
     owners = (each for each in module.modules() if each is module or not has_observers(each))
     return [buffer for owner in owners for buffer in owner.buffers(recurse=False)]

@@ -18,18 +18,18 @@ _CHANNELS_LAST = ("linear", "matmul", "bmm", "layer_norm")
 @dataclass(eq=False)
 class Observed:
     node: Node
-    """Its observer's."""
+    """The node of the tensor's observer."""
     observer: Any
     quantization: QParams
     is_constant: bool
     axis: int | None
-    """Of its channels."""
+    """The dimension that holds the tensor's channels."""
     low: torch.Tensor
     high: torch.Tensor
-    """For each channel, in float."""
+    """`low` and `high` are each channel's range in the float model."""
     signal: float = 0.0
     noise: float = 0.0
-    """With every layer quantized."""
+    """The squared error of the tensor when every layer is quantized."""
     elements: int = 0
     outside: int = 0
 
@@ -49,7 +49,7 @@ class Observed:
 
 
 def observe(simulation: Simulation) -> list[Observed]:
-    """In the graph's order."""
+    """Runs the samples in float and quantized, and returns each observed tensor in graph order."""
     found: dict[Node, Observed] = {}
     floats: dict[Node, torch.Tensor] = {}
     quantizations: dict[Node, QParams] = {}

@@ -28,7 +28,11 @@ def named(files: Sequence[Path]) -> str:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """Any file but an input or a hidden one may be the capture, so none is passed over."""
+    """Lists the captures in a folder.
+
+    Any file but an input or a hidden one may be a capture, so one with an unknown suffix is an
+    error.
+    """
     files = [
         each
         for each in sorted(folder.rglob("*"), key=_numbered)
@@ -51,7 +55,8 @@ def _numbered(path: Path) -> list[str | int]:
 
 
 def _by_numbers(paths: list[Path]) -> list[Path]:
-    """A shell puts out10 before out2. Names that differ only in such numbers swap places."""
+    """Sorts names that differ only in a number by its value, since a shell puts out10 before out2.
+    """
     series = defaultdict(list)
     for place, path in enumerate(paths):
         series[_NUMBER.sub("0", str(path))].append(place)

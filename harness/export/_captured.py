@@ -71,7 +71,10 @@ def judge_outputs(
 
 
 def _self_comparison(files: Sequence[Path], folder: Path, vectors: Sequence[Vector]) -> list[str]:
-    """A copy of the vectors' folder has the right outputs before any firmware has run."""
+    """Returns a warning if the captures are the export's own vectors, or a copy of them.
+
+    Those hold the right outputs before any firmware has run.
+    """
     outputs = [each for vector in vectors for each in vector.outputs]
     if own := [x for x in files if any(x.samefile(folder / each.file) for each in outputs)]:
         return [f"The export's own vectors were compared with themselves: {named(own)}."]
@@ -86,7 +89,10 @@ def _self_comparison(files: Sequence[Path], folder: Path, vectors: Sequence[Vect
 
 
 def _by_names(labels: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The order in which to read what has these labels. Those that name no output go as given."""
+    """Returns the order in which to read the labelled captures.
+
+    If no label names an output, they are read in the order given.
+    """
     found = [_output_in(label, names) for label in labels]
     if len(names) == 1 or all(each is None for each in found):
         return list(range(len(labels)))
@@ -101,7 +107,8 @@ def _by_names(labels: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _output_in(label: str, names: Sequence[str]) -> str | None:
-    """The longest name that is in it, as `boxes` is in `frame3_boxes` and `Boxes3`."""
+    """Returns the longest output name in the label, as `boxes` is in `frame3_boxes` and `Boxes3`.
+    """
     if label in names:
         return label
 
@@ -114,7 +121,11 @@ def _output_in(label: str, names: Sequence[str]) -> str | None:
 
 
 def _label(file: Path, names: Sequence[str]) -> str:
-    """A file called output1 may as well be the second vector's."""
+    """Returns the file's stem if it names an output, and otherwise "".
+
+    A default name such as output1 does not count, since that file could as well be the second
+    vector's.
+    """
     own = [name for number, name in enumerate(names) if name != f"output{number}"]
     return file.stem if _output_in(file.stem, own) else ""
 
@@ -146,7 +157,7 @@ def _from_raw(
 def _from_one_file_each(
     contents: Sequence[bytes], vectors: Sequence[Vector], files: Sequence[Path]
 ) -> list[Array]:
-    """Each output has a file, with all vectors in it."""
+    """Reads captures in which each output has one file that holds all vectors."""
     starts, arrays = [0] * len(contents), []
     for vector in vectors:
         for n, (content, output) in enumerate(zip(contents, vector.outputs, strict=True)):
@@ -174,7 +185,11 @@ def _require_no_text(file: Path, *, has_right_size: bool) -> None:
 def _from_arrays(
     files: Sequence[Path], vectors: Sequence[Vector], names: Sequence[str]
 ) -> list[Array]:
-    """One for each output of each vector, or for each output with all vectors, or one in all."""
+    """Reads captures that are arrays.
+
+    There may be one for each output of each vector, one for each output with all vectors stacked,
+    or a single one that holds everything.
+    """
     given: list[Array] = []
     labels: list[str] = []
     for file in files:
@@ -201,7 +216,10 @@ def _by_vector(array: Array, count: int) -> Array:
 
 
 def _in_dtype(array: Array, spec: TensorSpec) -> Array:
-    """Numbers that went through a log come back wider. Integers must keep their very values."""
+    """Converts to the output's dtype, since numbers that went through a log come back wider.
+
+    Integers are converted only if no value changes.
+    """
     if array.dtype.kind == "c":
         return array
     with np.errstate(all="ignore"):
@@ -211,7 +229,11 @@ def _in_dtype(array: Array, spec: TensorSpec) -> Array:
 
 
 def _as_logical(array: Array, spec: TensorSpec) -> Array:
-    """A flat array is memory. Any other has PyTorch's layout, though it may lack sizes of 1."""
+    """Gives a captured array the output's shape.
+
+    A flat array is taken to be in memory order. Any other is in PyTorch's order, though it may lack
+    dimensions of size 1.
+    """
     if array.dtype.name == spec.dtype and array.nbytes == spec.nbytes and array.ndim <= 1:
         return from_bytes(array.tobytes(), spec)
     is_alike = array.squeeze().shape == tuple(size for size in spec.shape if size != 1)

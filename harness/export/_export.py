@@ -38,7 +38,7 @@ class Exported:
 
     folder: Path
     verdict: Verdict
-    """Of the check that came first."""
+    """The verdict of the check that ran before the export."""
     vectors: int
     budgets: tuple[BudgetResult, ...] = ()
     notes: tuple[str, ...] = ()
@@ -117,7 +117,10 @@ def export(
 
 
 def run_exported(board: Board, folder: str | os.PathLike[str]) -> str:
-    """Builds the folder as it is now, flashes it, and gives what it prints. Raises if it fails."""
+    """Builds and flashes the folder as it is now, and returns what it prints.
+
+    Raises if it fails.
+    """
     __tracebackhide__ = True
     place = Path(folder).expanduser()
     if not is_exported(place):
@@ -169,7 +172,7 @@ def _require_exportable(program: Program, method: Method) -> None:
 
 
 def _weaknesses(vectors: Sequence[Vector]) -> tuple[str, ...]:
-    """For the application, which compares every bit."""
+    """Returns the reasons why passing on these vectors would prove little."""
     outputs = [[each.array for each in vector.outputs] for vector in vectors]
     quantizations = [each.spec.quantization for each in vectors[0].outputs]
     verdict = judge_given(outputs, outputs, quantizations, Tolerance(atol=0, rtol=0, lsb=0))

@@ -18,9 +18,9 @@ _MAIN = "main.cpp"
 _FAILURE = "failure.json"
 _OF_THE_MODEL = (MANIFEST, "model.pte", "model.h")
 _OF_EVERY_PROJECT = (*_OF_THE_MODEL, "CMakeLists.txt", "hil.cmake")
-# The first exports have no ledger. This one stands in, for the files that every model shares.
+# The earliest exports have no ledger. This one lists the files that all of them share.
 _FIRST_LEDGER = Path(__file__).with_name("first_ledger.json")
-# Nothing shows whether the others were edited, so they are set aside.
+# In those exports nothing shows whether these files were edited, so they are set aside.
 _RENDERED = (
     *_OF_THE_MODEL,
     *("README.md", "application_config.h", "generated/kernels.cpp", "hil.cmake", "vectors.cpp"),
@@ -41,7 +41,7 @@ class ExportFolder(OutFolder):
         self._is_export = _MAIN in self._ledger()
 
     def require_room(self) -> None:
-        """As far as can be told before there is a program."""
+        """Raises early, before any compiling, if the export could not be written here."""
         if os.path.lexists(self.path / _FAILURE) or self.path.is_file():
             raise BenchFault(
                 f"{self.path} is a {'file' if self.path.is_file() else 'failure folder'}.",
@@ -53,7 +53,7 @@ class ExportFolder(OutFolder):
             self.require_free(_OF_THE_MODEL, OVERWRITE_HINT)
 
     def update(self, files: Mapping[str, bytes], board: str) -> list[str]:
-        """Writes the project, and says what became of the user's files."""
+        """Writes the project, and returns notes on what became of the user's files."""
         kept = self._kept(files, board)
         written = {name: content for name, content in files.items() if name not in kept}
         moved = self._set_unproven_aside(written) if self._lacks_ledger else []
@@ -67,7 +67,9 @@ class ExportFolder(OutFolder):
         return notes
 
     def _kept(self, files: Mapping[str, bytes], board: str) -> list[str]:
-        """The edited files that stay: main.cpp, and code in which this export changes nothing."""
+        """Returns the user's edited files that stay: main.cpp, and code that this export would
+        write exactly as the last one did.
+        """
         if not self._is_export:
             return []
         ledger = self._ledger() if exported_for(self.path) == board else {}

@@ -57,7 +57,7 @@ class Manifest:
 
 
 def exported_for(folder: Path) -> str:
-    """The board that it names, even if the vectors are damaged. Empty if it names none."""
+    """Returns the board that export.json names, or "". It works even if the vectors are damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         return str(json.loads((folder / MANIFEST).read_bytes())["board"])
     return ""
@@ -115,7 +115,7 @@ def _tensor(folder: Path, entry: dict[str, Any]) -> StoredTensor:
 
 
 def _names_in_program(folder: Path, count: int) -> Sequence[str]:
-    """For an export.json that has none."""
+    """Returns the output names for an export.json that does not list them."""
     with suppress(ModelFailure):
         if len(names := read_program(folder / "model.pte").output_names()) == count:
             return names

@@ -34,7 +34,8 @@ class Compiler:
     genuine: bool = True
     """False for a stand-in, whose programs are not cached."""
     writes_files: bool = False
-    """Whether the user has asked for files that only a compilation makes, and no cache."""
+    """Whether the user asked for files that only compiling writes, so the cache must not be used.
+    """
 
 
 class FlowParts(Protocol):
@@ -59,20 +60,21 @@ class Lowering:
 
     @property
     def edge_keywords(self) -> dict[str, Any]:
-        """For `to_edge` and `to_edge_transform_and_lower`."""
+        """The keyword arguments for `to_edge` and `to_edge_transform_and_lower`."""
         constants = dict(self.constant_methods) or None
         return {"constant_methods": constants, "generate_etrecord": self.etrecord}
 
     def partitioners(self) -> list[Any]:
-        """The flow's own, which take the place of the backend's."""
+        """Returns the flow's own partitioners, which take the place of the backend's."""
         given = self.flow.partitioner
         listed = given if isinstance(given, Sequence) else [given] * (given is not None)
         made = [each() if _is_factory(each, "partition") else each for each in listed]
         return [each for item in made for each in (item if isinstance(item, list) else [item])]
 
     def with_passes_and_partitioners(self, edge: Any, **offered: Any) -> Any:
-        """Runs the flow's passes that have no place of their own on an EdgeProgramManager, and
-        then its partitioners. A pass's class may ask for any of `offered`.
+        """Runs the flow's unplaced passes, and then its partitioners, on an EdgeProgramManager.
+
+        The constructor of a pass may ask for any of `offered` by name.
         """
         for each in (each for each in self.flow.passes if not isinstance(each, Placed)):
             make = partial(made_pass, each, self.flow.name, **offered)
@@ -101,12 +103,12 @@ class Backend:
     name: str
     """What a board.toml lists under `flows` to run its programs."""
     engine = "portable"
-    """What it runs on, as tables call it."""
+    """The name that tables give to what runs its operators."""
     quantizes = False
     accelerates = False
     """Whether an operator on a portable kernel has fallen back."""
     rewrites: Mapping[str, str] = MappingProxyType({})
-    """How to get an operator accelerated that is not, by its name, such as `conv1d`."""
+    """Advice on how to rewrite an operator so that it is accelerated, by names such as `conv1d`."""
     known_bugs: Sequence[KnownBug] = BUGS
     judged_by_lowered_graph = False
     """Whether the lowered graph computes in the board's own integers, and is its reference."""
@@ -117,11 +119,11 @@ class Backend:
     options: Mapping[str, Any] = MappingProxyType({})
     """The options that it knows, with their defaults."""
     modules: tuple[str, ...] = ("executorch.exir",)
-    """What lowering imports."""
+    """The modules that lowering imports."""
     operator_modules: Mapping[str, tuple[str, ...]] = MappingProxyType(
         {"dim_order_ops": ("executorch.exir.passes.dim_order_ops_registry",)}
     )
-    """By namespace, what gives PyTorch the operators of its programs."""
+    """For each operator namespace, the modules that register its operators with PyTorch."""
     distribution = ""
     """The Python package that it needs besides ExecuTorch."""
     install_hint = "In the harness's checkout, run: pip install ."
@@ -130,7 +132,7 @@ class Backend:
         return Compiler()
 
     def wrong_cpu(self, kernel: str, are_tensors: Sequence[bool], cpu: str) -> str:
-        """What to do, if this call with these arguments shows that it was made for another CPU."""
+        """Returns advice if this kernel call shows that it was lowered for another CPU, or ""."""
         return ""
 
     def load(self, options: Mapping[str, Any]) -> None:
@@ -138,7 +140,7 @@ class Backend:
         import_compiler(self.modules, self.install_hint)
 
     def made(self, operators: Sequence[str], delegates: Sequence[str]) -> bool:
-        """Whether a .pte from elsewhere needs this backend. The last one to say so is taken."""
+        """Whether a ready-made .pte needs this backend. The last backend to say so is chosen."""
         return bool(self.delegate) and self.delegate in delegates
 
     def is_from_stand_in(self, pte: bytes) -> bool:
@@ -151,7 +153,7 @@ class Backend:
     def require_driver(
         self, model: str, compiler: Compiler, bench: str, facts: Mapping[str, str]
     ) -> None:
-        """Raises if the delegate's driver cannot run it. `facts` are what the runner reports."""
+        """Raises if the delegate's driver cannot run the model. The runner reports `facts`."""
 
     def require_sound_log(self, log: str) -> None:
         """Raises for a fault that the delegate's driver only prints."""
@@ -160,36 +162,38 @@ class Backend:
         return self.accelerates
 
     def options_for(self, weights: str) -> Mapping[str, Any]:
-        """The options that a program needs if its weights will lie in "sram" or in "flash"."""
+        """Returns the options that a program needs if its weights will lie in "sram" or "flash"."""
         return {}
 
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
-        """The reason to export this graph channels-last, or empty to leave it as it was given."""
+        """Returns why to export this graph channels-last, or "" to leave it as it was given."""
         return ""
 
     def keeps_channels_last(self, operators: Sequence[str], delegated: Sequence[Layout]) -> bool:
-        """Whether an optional channels-last stands, given the program's kernels and the tensors
-        that its delegate calls take and give.
+        """Whether to keep a program that the flow chose to export channels-last.
+
+        `operators` are its kernels, and `delegated` the tensors that its delegate calls take and
+        return.
         """
         return True
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
-        """A PT2E quantizer, if the backend `quantizes`."""
+        """Returns a PT2E quantizer. Only a backend that `quantizes` needs one."""
         raise NotImplementedError
 
     def pass_classes(self, options: Mapping[str, Any]) -> Sequence[type]:
-        """Its own passes in order, beside which `Before`, `After` and `Instead` can put others."""
+        """Returns its passes in order. `Before`, `After` and `Instead` place others among them."""
         return ()
 
     def pass_names(self, options: Mapping[str, Any]) -> Sequence[str]:
         return list(map(pass_name, self.pass_classes(options)))
 
     def kept_whole(self) -> Sequence[Any]:
-        """The ATen operators that it does not decompose, in order to accelerate them."""
+        """Returns the ATen operators that it does not decompose, because it accelerates them."""
         return ()
 
     def placing_rewrites(self, flow: FlowParts) -> AbstractContextManager[object]:
-        """Around `prepare`. Puts the flow's passes among those that its quantizer runs."""
+        """Returns a context for `prepare` that puts the flow's passes among the quantizer's."""
         return nullcontext()
 
     def prepare(self, module: GraphModule, quantizer: Any) -> Any:
@@ -205,7 +209,7 @@ class Backend:
         return convert_pt2e(prepared)
 
     def to_edge(self, lowering: Lowering) -> Any:
-        """An EdgeProgramManager, with the flow's passes and partitioners applied."""
+        """Returns an EdgeProgramManager, with the flow's passes and partitioners applied."""
         from executorch import exir
 
         # The verifier refuses operators outside Core ATen even where a portable kernel exists.
@@ -214,22 +218,26 @@ class Backend:
         return lowering.with_passes_and_partitioners(edge)
 
     def keeping_partitions(self) -> AbstractContextManager[Mapping[bytes, Partition]]:
-        """Around lowering. Gives the integer graph behind each delegate's processed bytes."""
+        """Returns a context for lowering that collects each delegate call's integer graph.
+
+        The graphs are keyed by the call's processed bytes.
+        """
         return nullcontext({})
 
     def hearing_refusals(self) -> AbstractContextManager[Refusals]:
-        """Around quantizing and lowering. Gives the reasons for which operators fall back."""
+        """Returns a context for quantizing and lowering that collects why operators fall back."""
         return hearing_partitioners()
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
-        """Undoes `Partition.saved`."""
+        """Rebuilds a partition from the files that `Partition.saved` returned."""
         raise NotImplementedError
 
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
-        """What computes a node of a graph that has been through these passes, and not all."""
+        """Returns what computes a node of a graph that has been through only these passes."""
         assert callable(node.target)
         return node.target
 
     def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
-        """One of its operators, in a form that PyTorch can run on all that the kernel takes."""
+        """Returns the operator in a form that PyTorch can run on every input that its kernel takes.
+        """
         return operator

@@ -28,7 +28,10 @@ def _broadcasts(scene: Scene) -> bool:
 
 
 def _mixes_layouts(scene: Scene) -> bool:
-    """A convolution's result keeps the layout of its input, unless a size of one hides it."""
+    """Whether the kernel is given tensors in different dim orders.
+
+    A convolution counts only if a dimension of size 1 hides the layout of its result.
+    """
     is_hidden = any(1 in each.shape[1:] for each in scene.results) and not scene.has_odd_layout
     return scene.has_mixed_layouts and (short_name(scene.kernel) != "convolution" or is_hidden)
 
@@ -40,7 +43,7 @@ def _has_argument_not_taken(scene: Scene) -> bool:
         return may_be_negative or scene.operands[1].dtype != "int64"
     if kernel == "log_softmax":
         return scene.results[0].dtype == "float64"
-    # A bool as the start, a transform that is not one-sided, or a copy that does not block.
+    # These are a bool as arange's start, an FFT that is not one-sided, and a non-blocking copy.
     return any(each is (kernel != "fft_r2c") for each in scene.arguments) or (
         kernel == "arange" and any(each is False for each in scene.arguments)
     )

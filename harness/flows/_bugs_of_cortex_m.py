@@ -29,7 +29,10 @@ def _is_in_place_without_quantization(node: Node) -> bool:
 
 
 def _is_to_fuse(node: Node) -> bool:
-    """The quantizer sees a block only in operators that follow each other, and do not fork."""
+    """Whether the quantizer will fuse this clamp with the layer before it.
+
+    It fuses only operators that follow each other directly, with no other reader between them.
+    """
     if short_name_of(node) not in _CLAMPS or list(node.prev.users) != [node]:
         return False
     is_folded = short_name_of(node.prev) == "batch_norm"
@@ -37,7 +40,10 @@ def _is_to_fuse(node: Node) -> bool:
 
 
 def _has_wider_quantization(node: Node) -> bool:
-    """Whether its quantized range is wider than its bounds, to hold zero or a tensor beside it."""
+    """Whether a fused clamp's quantized range is wider than the clamp's bounds.
+
+    That happens when the range must include zero, or is shared with another tensor.
+    """
     if not _is_to_fuse(node):
         return False
     bounds = {name[:3]: bound for name, bound in given_to(node).items()}
@@ -46,7 +52,7 @@ def _has_wider_quantization(node: Node) -> bool:
 
 
 def _gives_floats(node: Node) -> bool:
-    """For integers, in PyTorch. The passes then think that it does."""
+    """Whether PyTorch returns floats for this operator on integers, which misleads the passes."""
     name = short_name_of(node)
     has_real_bound = name == "clamp" and any(isinstance(each, float) for each in node.args)
     return has_real_bound or name in _FUNCTIONS.split()

@@ -17,7 +17,10 @@ _PERMUTES = ("permute", "transpose")
 
 
 def _is_beside_permuted_image(scene: Scene) -> bool:
-    """Only a window makes the converter take tensors for images."""
+    """Whether the node is next to a permute of a tensor that the converter takes for an image.
+
+    It does so only in a model with a convolution, a pool or an upsample.
+    """
     has_window = any(re.search("conv|pool|upsample", short_name_of(each)) for each in scene.nodes)
     inputs = scene.node.all_input_nodes
     beside = [*inputs, *(reader for each in inputs for reader in each.users)]

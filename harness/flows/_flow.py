@@ -91,11 +91,14 @@ class Flow:
         return {**_COMMON_OPTIONS, **self.backend.options, **self.chosen_options}
 
     def with_options(self, **options: Any) -> Flow:
-        """The same flow, under the same name, with these options set."""
+        """Returns the same flow, under the same name, with these options set."""
         return Flow(self.name, base=self, options=options) if options else self
 
     def for_weights(self, weights: str) -> Flow:
-        """The same flow, set for that placement of the weights where it has not chosen itself."""
+        """Returns the flow with the options that this placement of the weights needs.
+
+        An option that the flow has set itself is left alone.
+        """
         needed = self.backend.options_for(weights).items()
         return self.with_options(**{k: v for k, v in needed if k not in self.chosen_options})
 
@@ -118,7 +121,7 @@ class Flow:
 
     @property
     def runs_foreign_code(self) -> bool:
-        """Whether it has parts of which no cache can tell that they are unchanged."""
+        """Whether it runs code from outside the harness, in which no cache could see a change."""
         plain = (str, int, float, tuple, type(None))
         return (
             self.has_own_parts
@@ -128,7 +131,7 @@ class Flow:
         )
 
     def quantize(self, module: GraphModule, calibrate: Callable[[GraphModule], None]) -> Any:
-        """The quantized graph. `calibrate` runs the samples through a graph with observers."""
+        """Returns the quantized graph. `calibrate` runs the samples through a graph's observers."""
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
         convert = convert_keeping_state if self.options["keep_state"] else convert_pt2e
@@ -165,7 +168,7 @@ class Flow:
                 ).because(culprit="flow")
 
     def noting_changes(self) -> AbstractContextManager[object]:
-        """Around quantizing and lowering. For coverage, notes which passes change a graph."""
+        """Returns a context for compiling that notes, for coverage, which passes change a graph."""
         if not remarks.is_covering:
             return nullcontext()
         from harness.flows._watched_pass import watching
@@ -177,12 +180,12 @@ class Flow:
         return watching({((self.name, pass_name(kind)), kind) for kind in classes})
 
     def stands_for(self, name: str) -> list[str]:
-        """That pass, and those of the backend in whose place it runs."""
+        """Returns the name of a pass, and the names of the backend's passes that it replaces."""
         instead = (each for each in self._placed if isinstance(each, Instead))
         return [name, *(each.target for each in instead if name in map(pass_name, each.passes))]
 
     def lowered(self, lowering: Lowering) -> Any:
-        """An EdgeProgramManager, an ExecutorchProgramManager, or the bytes of a .pte."""
+        """Returns an EdgeProgramManager, an ExecutorchProgramManager, or the bytes of a .pte."""
         if self.recipe is not None:
             return _recipe.lower(self.recipe, lowering)
         if self.lower is None:
@@ -265,7 +268,7 @@ def register_flow(flow: Flow) -> Flow:
 
 
 def find_flow(flow: Flow | str) -> Flow:
-    """The flow of that name, or the flow itself."""
+    """Returns the flow of that name. Given a flow, it returns that flow."""
     if not isinstance(flow, Flow):
         return _FLOWS.require(str(flow))
     ours = _FLOWS.built_in.get(canonical(flow.name))
@@ -285,12 +288,12 @@ def is_registered(flow: Flow | str) -> bool:
 
 
 def flow_names() -> tuple[str, ...]:
-    """Those that come with the harness, and then the others."""
+    """Returns the names of the built-in flows, and then those of the registered ones."""
     return _FLOWS.names()
 
 
 def built_in_flows() -> tuple[Flow, ...]:
-    """One for each public module of this package, each after the one it builds on."""
+    """Returns the flow of each public module of this package, each after its base."""
     return tuple(_FLOWS.built_in.values())
 
 

@@ -62,7 +62,8 @@ def _is_float(node: Node) -> bool:
 
 
 def _is_written_to(node: Node) -> bool:
-    """Quantizing such a tensor would send the write to a copy."""
+    """Whether an operator writes to the tensor, so that quantizing would send the write to a copy.
+    """
     return any(_writes(user, node) for user in node.users)
 
 

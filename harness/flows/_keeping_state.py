@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 def restore_names(prepared: GraphModule, names: Mapping[int, str]) -> None:
-    """Passes rename a buffer, and even apart for each use. `names` has the first ones, by id."""
+    """Gives the state buffers their original names back.
+
+    `names` has those, by the buffer's id. Passes rename a buffer, and may give it another name for
+    each use.
+    """
     from torch.fx.graph_module import _assign_attr
 
     for node, buffer in state_nodes(prepared).items():
@@ -25,7 +29,11 @@ def restore_names(prepared: GraphModule, names: Mapping[int, str]) -> None:
 
 
 def convert_keeping_state(prepared: GraphModule) -> Any:
-    """convert_pt2e takes any buffer for a constant, and folds what quantizes it."""
+    """Converts a prepared graph without freezing its state.
+
+    `convert_pt2e` alone takes every buffer for a constant, and folds the operator that quantizes
+    it.
+    """
     from torchao.quantization.pt2e.constant_fold import constant_fold
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
@@ -41,7 +49,7 @@ def convert_keeping_state(prepared: GraphModule) -> Any:
     for node in module.graph.nodes:
         if not varying.isdisjoint(node.all_input_nodes):
             varying.add(node)
-    # Folding runs what has only constant inputs, even a write.
+    # Folding runs every operator whose inputs are constant, even one that writes to a buffer.
     kept = [(buffer, buffer.clone()) for buffer in module.buffers()]
     constant_fold(module, lambda n: short_name_of(n).startswith("quantize_") and n not in varying)
     for buffer, content in kept:

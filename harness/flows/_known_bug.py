@@ -1,4 +1,4 @@
-"""How a bug of ExecuTorch's is told from a failure's fields, and from what stood at its place."""
+"""The rules that recognize a known bug of ExecuTorch's from a failure and the place where it is."""
 
 from __future__ import annotations
 
@@ -38,17 +38,17 @@ class Scene:
     operands: Sequence[Form] = ()
     results: Sequence[Form] = ()
     arguments: Sequence[Any] = ()
-    """The instruction's numbers and lists of numbers, by position. None for a tensor."""
+    """The instruction's numbers and lists of numbers, by position. A tensor's place holds None."""
     values_read: Sequence[Array] = ()
-    """What it read on the board, if its result was wrong."""
+    """The values that the instruction read on the board, if its result was wrong."""
     steps_off: float = math.inf
-    """Of the model's worst output, if that is quantized."""
+    """The error of the model's worst output in quantization steps, if it is quantized."""
     step: float = 0
-    """The size of those steps."""
+    """The size of one such step, which is that output's scale."""
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
     node: Any = None
-    """A rule that asks something of it, where there is none, does not strike."""
+    """The model's operator at fault. If it is None, no rule that looks at it matches."""
     nodes: Sequence[Node] = field(default=(), repr=False)
     """All operators of the model, as it was exported."""
 
@@ -69,12 +69,12 @@ class Scene:
         return len({each.is_contiguous for each in self.tensors}) > 1
 
     def any_node(self, names: str, holds: Callable[[Node], object] = bool) -> bool:
-        """Whether the model has an operator of one of these names for which that holds."""
+        """Whether `holds` is true of some operator of the model that has one of these names."""
         return any(short_name_of(each) in names.split() and holds(each) for each in self.nodes)
 
 
 def given_to(node: Node | None) -> Mapping[str, Any]:
-    """By name, the arguments that differ from their defaults."""
+    """Returns the node's arguments that differ from their defaults, by name."""
     if node is None:
         return {}
     declared = schema_arguments(node.target)
@@ -91,7 +91,7 @@ def shape_of(node: Any) -> tuple[int, ...]:
 
 
 def reached_from(node: Node, *, forwards: bool) -> set[Node]:
-    """All that depends on it, or else all on which it depends."""
+    """Returns all nodes that depend on `node` if `forwards`, or else all that it depends on."""
     reached: set[Node] = set()
     waiting = [node]
     while waiting:
@@ -107,12 +107,15 @@ class KnownBug:
     name: str
     text: str
     kinds: str
-    """Of failure, as a pattern. So are `operator`, with its namespace or without, and `place`."""
+    """A pattern for the kinds of failure.
+
+    `operator` and `place` are patterns too, and `operator` may match with or without the namespace.
+    """
     operator: str = ".*"
     place: str = ".*"
-    """The check that failed, or else the wrong pass."""
+    """A pattern for the check that failed, or else for the wrong pass."""
     strikes: Callable[[Scene], object] = lambda _: True
-    """So that a new fault in the same place is not taken for it."""
+    """Whether the bug's trigger is present, so that a new fault there is not taken for it."""
 
     def may_be(self, cause: Cause) -> bool:
         spellings = cause.operator.partition(".")[0], short_name(cause.operator)

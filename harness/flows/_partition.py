@@ -16,13 +16,13 @@ Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
 @dataclass(frozen=True)
 class WrongLayer:
-    """Where a partition leaves the graph that it was converted from."""
+    """The first layer at which a partition differs from the graph that it was converted from."""
 
     description: str
     operator: str = ""
-    """The model's own, with its module and line."""
+    """The model's operator that the layer came from, with its module and line, as text."""
     origin: tuple[str, ...] = ()
-    """The same as (operator, module, line), or nothing."""
+    """The same operator as (operator, module, line). It is empty if that is unknown."""
 
 
 class Partition(ABC):
@@ -32,7 +32,7 @@ class Partition(ABC):
     """
 
     runner: str
-    """What `run` is, in a message."""
+    """The name that messages give to what executes `run`."""
     converter: str
     """Who is at fault if `run` differs from the graph that the call replaced."""
     vendor: str
@@ -43,20 +43,23 @@ class Partition(ABC):
 
     @abstractmethod
     def allowance(self, inputs: Sequence[Array]) -> list[int]:
-        """For each output, by how many steps hardware that rounds another way may differ."""
+        """Returns for each output how many steps hardware that rounds differently may be off."""
 
     @abstractmethod
     def first_wrong_layer(
         self, replaced: GraphModule, inputs: Sequence[Array]
     ) -> WrongLayer | None:
-        """None if rounding explains all that differs from the graph that the call replaced."""
+        """Compares with the graph that the call replaced. Returns None if only rounding differs."""
 
     @abstractmethod
     def report(
         self, inputs: Sequence[Array], outputs: Mapping[str, Sequence[Array]]
     ) -> dict[str, bytes]:
-        """The files of a bug report. `outputs` has what others made of the inputs, by name."""
+        """Returns the files of a bug report.
+
+        `outputs` has the results to compare, by their source.
+        """
 
     @abstractmethod
     def saved(self) -> dict[str, bytes]:
-        """By file suffix, what `Backend.restored_partition` needs."""
+        """Returns what `Backend.restored_partition` needs, by file suffix."""

@@ -34,13 +34,16 @@ class Instead(Placed):
 
 
 def pass_name(given: Any) -> str:
-    """What messages call a pass, and what `Before`, `After` and `Instead` know it by."""
+    """Returns the name by which messages, `Before`, `After` and `Instead` know a pass."""
     own = inspect.unwrap(given)
     return str(getattr(own, "__name__", type(own).__name__))
 
 
 def arranged(own: Iterable[Any], passes: Sequence[Any], fit: Callable[[Any], Any]) -> list[Any]:
-    """A backend's list with the placed passes in it. `fit` gives one in the form of that list."""
+    """Returns a backend's list of passes with the user's placed passes among them.
+
+    `fit` converts a user's pass to the form that the list holds.
+    """
     result = []
     for each in own:
         near = [p for p in passes if isinstance(p, Placed) and p.target == pass_name(each)]
@@ -54,7 +57,11 @@ def arranged(own: Iterable[Any], passes: Sequence[Any], fit: Callable[[Any], Any
 
 
 def made_pass(given: Any, flow: str, **offered: Any) -> Any:
-    """A class is made with those of `offered` that it asks for, as backends make their own."""
+    """Returns a user's pass, ready to run and watched for changes.
+
+    A class is instantiated with those of `offered` that its constructor names, as backends do with
+    their own passes.
+    """
     from harness.flows._watched_pass import watched
 
     if isinstance(given, type):

@@ -31,7 +31,7 @@ class Refusals:
     def __init__(self) -> None:
         self._reasons: dict[tuple[int, str], str] = {}
         self.otherwise = ""
-        """For an operator of which nothing was said."""
+        """The reason to give for an operator that has none of its own."""
 
     def add(self, nodes: Iterable[Node], reason: str, *, replace: bool = False) -> None:
         for key in ((origin_number(node), origin_text(node)) for node in nodes):
@@ -44,7 +44,7 @@ class Refusals:
 
 @contextmanager
 def hearing_partitioners() -> Iterator[Refusals]:
-    """Those that report through ExecuTorch's own two helpers, as Arm's and XNNPACK's do."""
+    """Collects the refusals of partitioners that use ExecuTorch's reporters, as XNNPACK's does."""
     from executorch.exir.backend.utils import WhyNoPartition, WhyNoPartitionReporter
 
     refusals = Refusals()
@@ -74,7 +74,10 @@ class _Call:
 
 
 def failed_condition(check: Callable[[], object]) -> str:
-    """Where and why `check` gives False. Empty if it does not, or if its source is not at hand."""
+    """Runs `check`, and quotes the condition in its source that made it return False.
+
+    The result is "" if it does not return False, or if its source cannot be read.
+    """
     stack = [top := _Call(sys._getframe(), 0)]
 
     def follow(frame: FrameType, event: str, result: Any) -> None:

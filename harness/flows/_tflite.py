@@ -16,10 +16,10 @@ from harness._system import without_stderr
 from harness.flows._partition import Array
 
 Rounding: TypeAlias = Callable[[Array], Array]
-"""Turns a layer's real results, in steps, into whole ones."""
+"""A rounding turns a layer's real results, measured in quantization steps, into integers."""
 
 _ABSENT = -1
-# Closer to a whole step than this, a result is that step: copied, clamped or padding.
+# A result this close to an integer is that integer: it was copied, clamped or is padding.
 _FLOAT_ERROR_IN_STEPS = 1e-3
 
 
@@ -28,7 +28,7 @@ class Network:
         self.tflite = tflite
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """With LiteRT's reference kernels, which define TFLite's integer arithmetic."""
+        """Runs the model with LiteRT's reference kernels, which define TFLite's arithmetic."""
         return _invoke(self._interpreter, inputs)
 
     def run_layers(
@@ -64,7 +64,7 @@ class Network:
 
 
 class TfliteLayer:
-    """One operator. Its inputs are those that are not constant."""
+    """One operator of a TFLite model. `inputs` leaves out its constants."""
 
     def __init__(self, model: Any, operator: Any) -> None:
         self._model, self._operator = model, operator
@@ -104,7 +104,7 @@ class TfliteLayer:
         return np.frombuffer(data, _dtype(tensor)).reshape(_shape(tensor))
 
     def _alone(self, *, real: bool) -> bytes:
-        """A model of this operator only."""
+        """Returns a TFLite model that holds only this operator, in float if `real`."""
         position = {index: place for place, index in enumerate([*self._given, *self.outputs])}
         tensors, buffers = [], [schema.BufferT()]
         for index in position:
@@ -167,7 +167,7 @@ def _is_quantized(tensor: Any) -> bool:
 
 
 def _quantization(tensor: Any) -> tuple[Array, Array]:
-    """Scale and zero point, shaped to broadcast over the tensor."""
+    """Returns the scale and the zero point, shaped to broadcast over the tensor."""
     quantization, rank = tensor.quantization, len(_shape(tensor))
     # The converter leaves a bias with the axis of its weights.
     axis = min(quantization.quantizedDimension, rank - 1)

@@ -30,7 +30,7 @@ class Port:
 
     shape: Sequence[int]
     channels_last: bool
-    """Whether the TFLite has it so, whichever way PyTorch stores it."""
+    """Whether the TFLite tensor is channels-last, however PyTorch stores it."""
 
     def to_tflite(self, array: Array) -> Array:
         return np.ascontiguousarray(np.moveaxis(array, 1, -1) if self.channels_last else array)
@@ -93,7 +93,10 @@ class TflitePartition(Partition):
     def first_wrong_layer(
         self, replaced: GraphModule, inputs: Sequence[Array]
     ) -> WrongLayer | None:
-        """Each layer gets PyTorch's inputs, so that no rounding adds up and none needs allowing."""
+        """Compares layer by layer.
+
+        Each layer gets PyTorch's inputs, so rounding errors do not add up and need no allowance.
+        """
         if not self._network.is_whole:
             return WrongLayer("It reads or returns a tensor that none of its layers computes.")
         results, wanted = _integer_results(replaced, inputs)
@@ -142,11 +145,11 @@ class _Found(Exception):
 
 
 def _roundings() -> Iterator[Rounding]:
-    """Each takes every result to one of the two steps beside it. The same on every call."""
+    """Yields ways to round a result up or down. They are the same on every call."""
     random = np.random.default_rng(0)
     yield from (np.floor, np.ceil, np.trunc, np.rint)
     for _ in range(_DRAWS_OF_EACH_KIND):
-        # The point at which it goes up is drawn for each layer, each channel, or each element.
+        # The threshold for rounding up is drawn for each layer, each channel, or each element.
         yield lambda steps: np.floor(steps + random.random())
         yield lambda steps: np.floor(steps + random.random(steps.shape[-1:], np.float32))
         yield lambda steps: np.floor(steps + random.random(steps.shape, np.float32))
@@ -162,7 +165,10 @@ def _only_rounds(layer: TfliteLayer, inputs: Sequence[Array], ours: Array, their
 def _integer_results(
     module: GraphModule, inputs: Sequence[Array]
 ) -> tuple[dict[str, tuple[Node, Array]], list[tuple[Node, Array]]]:
-    """PyTorch's integers, by each name that the converter may give them, and its outputs."""
+    """Runs the graph in PyTorch, and returns its integer tensors and its outputs.
+
+    The tensors are keyed by each name that the converter may give them.
+    """
     import torch
 
     examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]

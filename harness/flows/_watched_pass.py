@@ -21,14 +21,14 @@ _WholePass: Any = getattr(pass_base, "ExportedProgramPassBase", PassBase)
 
 
 def watched(made: Any, label: tuple[str, str], program: Any) -> Any:
-    """A user's pass, in a form that its manager calls in the same way."""
+    """Wraps a user's pass so that its changes are noted, and its manager calls it as before."""
     kind = _WatchedWhole if isinstance(made, _WholePass) else _WatchedGraph
     return kind(made, label, program)
 
 
 @contextmanager
 def watching(passes: Iterable[tuple[tuple[str, str], type]]) -> Iterator[None]:
-    """A backend makes its own passes, so it is their classes that are watched."""
+    """Patches the classes of a backend's passes, since the backend instantiates them itself."""
 
     def noting(label: tuple[str, str], kind: type, call: Callable[..., Any]) -> Callable[..., Any]:
         def calling(made: Any, subject: Any) -> Any:
@@ -67,7 +67,7 @@ class _WatchedWhole(_Watched, _WholePass):  # type: ignore[misc]
 def _noting_change(
     label: tuple[str, str], run: Callable[[Any], Any], subject: Any, program: Any
 ) -> Any:
-    """`subject` is a graph, perhaps that of `program`, or a whole program."""
+    """Runs a pass and notes whether it changed `subject`, a graph module or a whole program."""
     graph, constants = _content(subject, program)
     constants = [each.clone() for each in constants]
     result = run(subject)

@@ -160,14 +160,18 @@ class CortexM(Quantized):
             yield refusals
 
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:
-        """Midway, an ATen operator takes and gives integers, with their scales in its metadata."""
+        """Returns what computes a node between two of the backend's passes.
+
+        At that point an ATen operator takes and returns integers, and has their quantization
+        parameters in its metadata.
+        """
         operator, name = super().operator_of(node, passes), operator_name(node.target)
         quantizations = node.meta.get("input_qparams") or {}, node.meta.get("output_qparams") or {}
         # These passes leave an operator that works on the integers as they are.
         is_final = "AtenToCortexMPass" in passes or (
             "QuantizedClampActivationPass" in passes and name == "aten::clamp"
         )
-        # The parts of a split have their scales where they are picked.
+        # A split keeps the quantization parameters of its parts on their getitem nodes.
         if (
             is_final
             or not any(quantizations)
@@ -180,7 +184,11 @@ class CortexM(Quantized):
 
 
 def _with_passes(own: Sequence[Any], flow: FlowParts, target: Any) -> list[Any]:
-    """The backend's lists hold classes, which it makes when their turn comes."""
+    """Places the flow's passes in a list of the backend's.
+
+    Such a list holds classes, which the backend instantiates in turn, so each of the flow's passes
+    is wrapped in a class.
+    """
 
     def as_class(given: Any) -> type:
         def make(_: type, exported_program: Any = None) -> Any:
@@ -193,7 +201,10 @@ def _with_passes(own: Sequence[Any], flow: FlowParts, target: Any) -> list[Any]:
 
 
 def _without_dilation(convolution: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """PyTorch cannot dilate a convolution of integers. Zeros between the weights do the same."""
+    """Runs a dilated convolution as a plain one with zeros between the weights.
+
+    PyTorch cannot dilate a convolution of integers.
+    """
     image, weight, bias, stride, padding, (down, across), *rest = args
     count, rows, columns, depth = weight.shape
     spaced = weight.new_zeros(count, (rows - 1) * down + 1, (columns - 1) * across + 1, depth)
@@ -202,7 +213,7 @@ def _without_dilation(convolution: Callable[..., Any], *args: Any, **kwargs: Any
 
 
 def _pooled_contiguous(pool: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch cannot pool a channels-last image of int8 that has over 127 pixels."""
+    """Pools a contiguous copy, as PyTorch cannot pool channels-last int8 of over 127 pixels."""
     import torch
     from torch.utils._pytree import tree_map
 
@@ -241,7 +252,7 @@ def _between_quantizations(
         return (value.float() - zero.float()) * scale.float()
 
     result = operator(*(real(x, inputs.get(i)) for i, x in enumerate(args)), **kwargs)
-    # An operator and the activation that is yet to be fused with it have one scale each.
+    # Before they are fused, an operator and its activation each have their own quantization.
     if not (outputs and isinstance(result, torch.Tensor) and result.is_floating_point()):
         return result
     quantization = outputs[0]
@@ -268,7 +279,7 @@ def _target(options: Mapping[str, Any]) -> Any:
 
 
 def _is_spatial_mean(node: Node) -> bool:
-    """The backend makes an average pool of it."""
+    """Whether the node is a mean over height and width, which the backend makes an average pool."""
     import torch
 
     if node.target is not torch.ops.aten.mean.dim:

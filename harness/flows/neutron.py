@@ -319,7 +319,7 @@ class Neutron(Quantized):
 
 
 def _cleanup_pass() -> Any:
-    """It runs after partitioning."""
+    """Returns NXP's pass that removes spare quantize and dequantize pairs after partitioning."""
     from executorch.backends.nxp.edge_passes import remove_additional_quantize_dequantize_nodes_pass
 
     return remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
@@ -378,7 +378,10 @@ def _why_unsupported(support: Any, node: Node) -> str:
 
 
 def _runtime_takes(shape: Sequence[int], dim_order: Sequence[int]) -> bool:
-    """NeutronBackend.cpp refuses the other orders that dimensions of size 1 can lead to."""
+    """Whether NeutronBackend.cpp accepts this dim order.
+
+    It refuses the unusual orders that dimensions of size 1 can lead to.
+    """
     is_contiguous = list(dim_order) == sorted(dim_order)
     return is_contiguous or (tuple(dim_order) == (0, 2, 3, 1) and shape[1] != 1)
 
@@ -428,7 +431,10 @@ def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
     }
 
     class KeepingByName(neutron_partitioner.NeutronPartitioner):  # type: ignore[misc]
-        """NXP's own option matches parts of node names, so that "add" also keeps addmm."""
+        """Keeps operators on the CPU by their exact names.
+
+        NXP's own option matches parts of node names, so that "add" would also keep addmm.
+        """
 
         def partition(self, exported_program: ExportedProgram) -> Any:
             for node in exported_program.graph.nodes:

@@ -30,9 +30,10 @@ def application_files(
     tested: Path | None,
     variables: Mapping[str, Any],
 ) -> dict[str, bytes]:
-    """`variables` are for the templates in firmware/application.
+    """Returns the files of an exported application's project, by their paths in it.
 
-    The lab's own sources get the options that they had in the image `tested`.
+    `variables` go to the templates in firmware/application. The lab's own sources get the options
+    that they had in the image `tested`.
     """
     of_runner = source_files(bench)
     sources = {name: text for name, text in of_runner.items() if not name.startswith(_RUNNER_ONLY)}

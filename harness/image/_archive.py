@@ -20,12 +20,12 @@ _MICROCONTROLLER = ord("M")
 _IN_FPU_REGISTERS = (1, 3)
 _SINGLE_PRECISION = 1
 _FINITE_MATH = 1
-# By optimization goal. -O2 and -O3 share one, and a release build with CMake has -O3.
+# The level for each optimization goal. -O2 and -O3 share a goal, and CMake's release is -O3.
 _LEVELS = {1: "-O1", 4: "-Os", 6: "-O0"}
 
 
 def symbol_index(archive: Path) -> bytes:
-    """The mangled names of all that it defines, in one string."""
+    """Returns the archive's symbol index, which holds the mangled names of all that it defines."""
     name, content = next(_members(archive), ("", b""))
     return content if name in ("/", "/SYM64/") else archive.read_bytes()
 
@@ -33,7 +33,7 @@ def symbol_index(archive: Path) -> bytes:
 def defines_any(library: Path, symbols: Iterable[str]) -> bool:
     if library.suffix == ".a":
         index = symbol_index(library)
-        # The names follow their number, and an offset for each.
+        # The index starts with the number of symbols and an offset for each. The names follow.
         names = index[4 + 4 * int.from_bytes(index[:4]) :]
     else:
         names = library.read_bytes()
@@ -41,21 +41,24 @@ def defines_any(library: Path, symbols: Iterable[str]) -> bool:
 
 
 def first_object(library: Path) -> bytes:
-    """It stands for all. A shared library is one object."""
+    """Returns the library's first object file, as a sample of how all of it was compiled.
+
+    A shared library is a single object.
+    """
     if library.suffix != ".a":
         return library.read_bytes()
     return next((each for _, each in _members(library) if each.startswith(b"\x7fELF")), b"")
 
 
 def optimization_level(code: bytes) -> str:
-    """GCC's option, as far as an object's build attributes tell."""
+    """Infers GCC's -O option from an object file's build attributes."""
     tags = _build_attributes(ELFFile(io.BytesIO(code))) if code else {}
     fastest = "-Ofast" if tags.get("TAG_ABI_FP_NUMBER_MODEL") == _FINITE_MATH else "-O3"
     return _LEVELS.get(tags.get("TAG_ABI_OPTIMIZATION_GOALS", 0), fastest)
 
 
 def unfit_for_cortex_m33(archive: Path) -> str:
-    """Why, if it is."""
+    """Returns why a Cortex-M33 image cannot link the archive, or "" if it can."""
     if not (first := first_object(archive)):
         return ""
     try:

@@ -33,7 +33,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def toolchain_key(bench: Bench) -> str:
-    """Names a board folder with the installs that it is built against."""
+    """Returns a cache key for the board's folder and the installs that it is built against."""
     return fingerprint(
         bench.type.folder.resolve(),
         bench.type.cmake_arguments,
@@ -51,7 +51,7 @@ def build_image(
 
 
 def build_application(bench: Bench, project: Mapping[str, bytes]) -> Image:
-    """Of a project that is rendered already."""
+    """Builds an application's project, whose templates are already rendered."""
 
     def build() -> dict[str, bytes]:
         subject, folder = f"{bench.type.name} application", fingerprint(toolchain_key(bench))
@@ -111,7 +111,7 @@ def _image_key(bench: Bench, kernels: Iterable[str], embedded: bytes) -> str:
 
 
 def _if_current(files: dict[str, bytes] | None) -> dict[str, bytes] | None:
-    """An entry holds only while the SDK, the runtime and the compiler are as they were."""
+    """Returns the cached files, or None if the SDK, the runtime or the compiler has changed."""
     is_current = files and _inputs.have_same_content(json.loads(files[_FACTS])["inputs"])
     return files if is_current else None
 
@@ -127,7 +127,7 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
 
 
 def _products(bench: Bench, space: Workspace, versions: dict[str, str]) -> dict[str, bytes]:
-    """What the cache keeps of a build."""
+    """Collects the files that the cache keeps of a finished build."""
     patterns = ("*.flm", "*.rom", LINK_MAP, _own_sources.OWN_SOURCES)
     files = {file.name: file.read_bytes() for each in patterns for file in space.output.glob(each)}
     files[_ELF] = (space.output / bench.type.elf).read_bytes()
@@ -151,7 +151,10 @@ def _products(bench: Bench, space: Workspace, versions: dict[str, str]) -> dict[
 def _build_like_originals(
     space: Workspace, bench: Bench, kernels: frozenset[str], embedded: bytes
 ) -> list[_own_sources.OwnSource]:
-    """Only a build shows which sources replace a library's functions, so it may take two."""
+    """Builds the image, compiling each of the lab's sources like the library code it replaces.
+
+    Only a build shows which sources replace a library's functions, so this may build twice.
+    """
     files = partial(project_files, bench, kernels, embedded)
     assumed = files(_own_sources.own_sources(space.output / bench.type.elf))
     space.build(assumed)

@@ -20,7 +20,7 @@ _SYMBOLS = (*_BOUNDS, "hil_running_instruction")
 
 
 def digest(content: bytes) -> int:
-    """What the runner's `digest` computes."""
+    """Computes the same 64-bit checksum as the runner's `digest`."""
     return zlib.crc32(content) << 32 | zlib.adler32(content)
 
 
@@ -28,10 +28,10 @@ def digest(content: bytes) -> int:
 class Image:
     elf: Path
     content: bytes = field(repr=False)
-    """What goes into flash, from `address` on. For a process, the whole ELF file."""
+    """The bytes that go into flash, from `address` on. For a process it is the whole ELF file."""
     address: int
     digest: int
-    """What a board that runs this image reports."""
+    """The checksum that a board reports when it runs this image."""
     flash_bytes: int
     ram_bytes: int
     symbols: Mapping[str, int]
@@ -40,7 +40,7 @@ class Image:
     embedded_digest: int
     versions: Mapping[str, str]
     optimized_kernels: frozenset[str] = field(default=frozenset(), repr=False)
-    """The operators that run another of ExecuTorch's kernels than the portable one."""
+    """The operators that run an optimized kernel of ExecuTorch's in place of the portable one."""
 
     @property
     def hash(self) -> str:
@@ -49,7 +49,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the ELF file says of an image, apart from the bytes."""
+    """The address, checksum, sizes and symbols of an image, as read from its ELF file."""
 
     address: int
     digest: int
@@ -59,7 +59,10 @@ class Layout:
 
 
 def lay_out(elf_content: bytes, board: BoardType) -> tuple[bytes, Layout]:
-    """The bytes to flash. They come from sections: a segment may also hold the ELF's headers."""
+    """Returns the bytes to flash, and their layout.
+
+    The bytes come from the sections, because a segment may also hold the ELF file's headers.
+    """
     elf = ELFFile(io.BytesIO(elf_content))
     sections = [each for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC]
     stored = [each for each in sections if each["sh_type"] != "SHT_NOBITS" and each["sh_size"]]

@@ -9,7 +9,10 @@ from typing import Any
 
 
 def stamp(path: str) -> list[int]:
-    """Empty for no file. `cp -p` can set the modification time, but not the time of change."""
+    """Returns a file's times, size and inode, or [] if it is missing.
+
+    `cp -p` can set the modification time, so the time of change is included.
+    """
     try:
         status = Path(path).stat()
     except OSError:
@@ -22,7 +25,10 @@ def describe(paths: Iterable[str]) -> dict[str, Any]:
 
 
 def have_same_content(described: Mapping[str, Any]) -> bool:
-    """A file is read only if it may have changed, as all do when a cache is copied."""
+    """Whether no file has changed.
+
+    A file is hashed only if its stamp differs, as all do when a cache is copied.
+    """
     return all(
         stamp(path) == known_stamp or _content_hash(path) == known_hash
         for path, (known_stamp, known_hash) in described.items()

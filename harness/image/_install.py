@@ -19,7 +19,7 @@ from harness.image._own_sources import options_of
 from harness.lab import Bench, executorch_package_folders
 from harness.program import Program
 
-# In the order of linking, each with what needs it.
+# The archives to link, in order, each with what needs it.
 ARCHIVES = {
     "portable_kernels": "float operators",
     "quantized_kernels": "quantize and dequantize",
@@ -61,12 +61,12 @@ class Install:
 
     @property
     def present(self) -> list[Path]:
-        """Its libraries, in the order of linking."""
+        """The libraries that the install has, in the order of linking."""
         return [library for library in self._libraries if library.exists()]
 
     @property
     def version(self) -> str:
-        """Or a hash of its core library, where it states none."""
+        """The install's version, or a hash of its core library if it states none."""
         header = self.prefix / "include/executorch/runtime/core/version.h"
         if header.exists() and (found := re.search(r'ET_VERSION "(.+)"', header.read_text())):
             return found[1]
@@ -76,7 +76,8 @@ class Install:
         return f"unversioned-{hashlib.sha256(core.read_bytes()).hexdigest()[:12]}"
 
     def content_hash(self) -> str:
-        """Of its libraries, delegates included, and of those that the lab file adds."""
+        """Hashes the install's libraries, its delegates and the libraries that the lab file adds.
+        """
         delegates = sorted(self.prefix.glob("lib/libexecutorch_delegate_*.a"))
         whole = hashlib.sha256()
         for library in (*self.present, *delegates, *self._bench.libraries):
@@ -84,7 +85,7 @@ class Install:
         return whole.hexdigest()[:16]
 
     def optimization(self) -> str:
-        """The level of each library of kernels."""
+        """Describes the -O level of the kernel libraries: the usual one, then the exceptions."""
         levels = {
             each.name: options_of(_archive.first_object(each))[0]
             for each in self.present
@@ -95,7 +96,7 @@ class Install:
         return ", ".join([usual, *others])
 
     def missing_parts(self) -> dict[str, str]:
-        """The archives that it lacks, each with what needs it."""
+        """Returns the archives that the install lacks, each with what needs it."""
         lacked = {name: use for name, use in ARCHIVES.items() if self.is_static}
         if self._bench.type.cpu == "host":
             lacked = {name: use for name, use in lacked.items() if "CMSIS" not in use}
@@ -108,7 +109,10 @@ class Install:
         }
 
     def require_abi(self) -> None:
-        """A wrong one gives pages of linker errors, or an image that links and then faults."""
+        """Raises if a library was built for another CPU or float ABI.
+
+        Such a library gives pages of linker errors, or an image that links and then faults.
+        """
         if self._bench.type.cpu == "host":
             return
         for library in (*self.present, *self._bench.libraries):
@@ -131,7 +135,7 @@ class Install:
 
     @property
     def kernels(self) -> frozenset[str]:
-        """The listed operators that it has a kernel for."""
+        """The operators in ExecuTorch's kernel lists that this install has a kernel for."""
         if self.is_static:
             return self.linkable
         shared = b"".join(each.read_bytes() for each in self.present)
@@ -139,7 +143,7 @@ class Install:
         return frozenset(names.intersection(listed_kernels()))
 
     def optimized(self) -> list[str]:
-        """The operators for which it registers another kernel than the portable one."""
+        """Returns the operators whose registered kernel is not the portable one."""
         if self.is_static:
             return []
         library = (self.prefix / "lib" / _OPTIMIZED).read_bytes()
@@ -155,7 +159,10 @@ class Install:
         return sorted(registered - portable - own_kernels(self._bench))
 
     def table_entries(self, program: Program) -> frozenset[str]:
-        """Those of its operators that need a line in the kernel table; all must be obtainable."""
+        """Returns the program's operators that need a line in the kernel table.
+
+        Raises `Unsupported` if the install has no kernel for one of them.
+        """
         entries = frozenset(
             name for name in program.operators if not self._may_register_itself(name)
         )
@@ -164,7 +171,10 @@ class Install:
         return entries
 
     def _may_register_itself(self, operator: str) -> bool:
-        """The running board has the last word, and the only word on the lab's own code."""
+        """Whether a library or the lab's own code may register the operator without the table.
+
+        This is only a forecast: the running board reports which kernels it really has.
+        """
         if operator not in self._self_registered:
             bench = self._bench
             has_own_code = bool(bench.extra_sources or bench.libraries)

@@ -22,7 +22,7 @@ _TABLES = (
     "kernels/quantized/quantized.yaml",
     "backends/cortex_m/ops/operators.yaml",
 )
-# The runtime itself has these.
+# The runtime implements these operators itself, without a kernel.
 _PRIMITIVES = ("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense")
 
 
@@ -31,11 +31,11 @@ class _Listed:
     namespace: str
     function: str
     schema: str
-    """Empty for an operator of PyTorch's own, whose schema PyTorch has."""
+    """The operator's schema. It is empty for an ATen operator, whose schema PyTorch has."""
 
     @property
     def symbol(self) -> bytes:
-        """How its mangled name starts."""
+        """The start of the kernel function's mangled name."""
         parts = (*self.namespace.split("::"), self.function)
         return f"_ZN{''.join(f'{len(part)}{part}' for part in parts)}E".encode()
 
@@ -51,7 +51,7 @@ class Declaration:
 
 
 def kernel_tables() -> list[Path]:
-    """The exporter's lists of operators and the functions that implement them."""
+    """Returns ExecuTorch's YAML files that list operators and the functions that implement them."""
     candidates = (folder / table for table in _TABLES for folder in executorch_package_folders())
     return [table for table in candidates if table.exists()]
 
@@ -83,7 +83,8 @@ def _declare(operator: str) -> Declaration:
 
 
 def own_kernels(bench: Bench) -> set[str]:
-    """The listed operators whose function the lab's own code defines, such as an edited copy."""
+    """Returns the listed operators whose kernel the lab's own code defines, as an edited copy does.
+    """
     texts = (file.read_text(errors="replace") for file in bench.extra_sources)
     code = [re.sub(r"//.*|/\*(?s:.*?)\*/", "", text) for text in texts]
     words = [
@@ -99,21 +100,24 @@ def own_kernels(bench: Bench) -> set[str]:
 
 
 def unlisted_kernels(bench: Bench, program: Program) -> list[str]:
-    """What no install can have a kernel for, as far as can be told without one."""
+    """Returns the program's operators that no ExecuTorch install can have a kernel for."""
     if bench.extra_sources or bench.libraries:
         return []
     return [name for name in program.operators if is_kernel(name) and name not in listed_kernels()]
 
 
 def is_kernel(instruction: str) -> bool:
-    """Whether it calls a kernel: not a delegate, a jump or a primitive of the runtime."""
+    """Whether the instruction calls a kernel, and not a delegate, a jump or a primitive."""
     return "::" in instruction and not instruction.startswith(_PRIMITIVES)
 
 
 def missing_kernels(
     bench: Bench, names: Iterable[str], program: Program, runtime: str = ""
 ) -> Unsupported:
-    """`runtime` is the version of the ExecuTorch that lacks them."""
+    """Returns the failure for kernels that the board lacks.
+
+    `runtime` is its ExecuTorch's version.
+    """
     names = sorted(names)
     if backends := sorted(set(names).intersection(program.delegates)):
         return Unsupported(

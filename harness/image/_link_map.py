@@ -20,21 +20,24 @@ from harness.image._kernels import listed_kernels
 LINK_MAP = "hil.map"
 
 _START = "Linker script and memory map"
-# A long name has a line to itself.
+# In the map, a long section name has a line to itself.
 _OUTPUT = re.compile(r"^(\S+)\s+0x[0-9a-f]+ +0x[0-9a-f]+", re.MULTILINE)
 _INPUT = re.compile(r"^ ([^\s*]\S*)\s+0x([0-9a-f]+) +0x([0-9a-f]+) (\S.*)$", re.MULTILINE)
 _MEMBER = re.compile(r"(?:.*/)?([^/()]+)\((.+)\)")
 
 
 def flash_by_object(image: Image) -> Counter[tuple[str, str]]:
-    """Bytes by archive and member. A loose object has no archive, and padding has neither."""
+    """Returns the bytes of flash that each (archive, member) takes.
+
+    The archive is "" for a loose object file, and both are "" for padding.
+    """
     found = _by_object(image, lambda section: section["sh_type"] != "SHT_NOBITS")
     found["", ""] = image.flash_bytes - found.total()
     return found
 
 
 def ram_by_object(image: Image) -> Counter[tuple[str, str]]:
-    """Likewise for variables."""
+    """Returns the bytes of variables that each (archive, member) takes."""
     return _by_object(image, lambda section: section["sh_flags"] & SH_FLAGS.SHF_WRITE)
 
 
@@ -62,7 +65,7 @@ def _by_object(image: Image, counts: Callable[[Any], object]) -> Counter[tuple[s
 
 
 def kernel_objects(image: Image) -> dict[str, tuple[str, str]]:
-    """For each operator of the image's table, the archive and member that define its kernel."""
+    """Returns the archive and member that define the kernel of each operator in the image."""
     text, found = _read(image.elf), {}
     for operator in image.kernels & listed_kernels().keys():
         listed = listed_kernels()[operator]
@@ -74,7 +77,7 @@ def kernel_objects(image: Image) -> dict[str, tuple[str, str]]:
 
 
 def kernel_flash(image: Image, operators: Iterable[str]) -> dict[str, int]:
-    """What each kernel takes in its own object file, without the libraries that it calls."""
+    """Returns the flash that each kernel takes in its object file, without libraries it calls."""
     try:
         sizes = {
             name: _kernel_flash(image.elf, name) for name in image.kernels.intersection(operators)
@@ -86,7 +89,7 @@ def kernel_flash(image: Image, operators: Iterable[str]) -> dict[str, int]:
 
 @cache
 def _kernel_flash(elf: Path, operator: str) -> int:
-    """An object may hold several kernels. A section that is one's alone has it in its name."""
+    """Sums the sections of the kernel's object file, except those named for another kernel."""
     if not (own := listed_kernels().get(operator)):
         return 0
     names = {f"{len(each.function)}{each.function}" for each in listed_kernels().values()}

@@ -20,18 +20,18 @@ OWN_SOURCES = "own_sources.json"
 class OwnSource:
     name: str
     functions: tuple[str, ...]
-    """The mangled names of those that it defines for others to call."""
+    """The mangled names of the global functions that it defines."""
     compiler: str
     registers: bool
-    """Whether it has code that runs at the start, as registering a kernel takes."""
+    """Whether it has a static initializer, which it needs in order to register a kernel."""
     library: str = ""
-    """The one whose functions it replaces, if any."""
+    """The library whose functions it replaces, if there is one."""
     library_options: tuple[str, ...] = ()
     library_compiler: str = ""
 
     @property
     def operators(self) -> frozenset[str]:
-        """Those of ExecuTorch's whose kernel it defines."""
+        """The operators of ExecuTorch's whose kernel this source defines."""
         return frozenset(
             operator
             for operator, listed in listed_kernels().items()
@@ -39,13 +39,13 @@ class OwnSource:
         )
 
     def defines(self, function: str) -> bool:
-        """`function` is a name as a profile gives it."""
+        """Whether the source defines `function`, which is a demangled name from a profile."""
         last = function.rpartition("::")[2]
         return any(each == last or f"{len(last)}{last}" in each for each in self.functions)
 
 
 def examine(name: str, compiled: Path, libraries: Sequence[Path]) -> OwnSource:
-    """What the source's object file shows, which no reading of its text could be sure of."""
+    """Reads from a source's object file what it defines, and which library that replaces."""
     with compiled.open("rb") as file:
         elf = ELFFile(file)
         registers = any(True for _ in elf.iter_sections("SHT_INIT_ARRAY"))
@@ -71,7 +71,10 @@ def examine(name: str, compiled: Path, libraries: Sequence[Path]) -> OwnSource:
 
 
 def options_of(code: bytes) -> tuple[str, ...]:
-    """An object file's level, then its other options: as GCC recorded them, or else inferred."""
+    """Returns the options that an object file was compiled with, the -O level first.
+
+    If GCC did not record them, only the level is inferred.
+    """
     if recorded := re.search(rb"GNU C[^\0]* -[^\0]*", code):
         words = recorded[0].decode(errors="replace").split()
         # The last level counts, and with none GCC does not optimize.
@@ -81,7 +84,10 @@ def options_of(code: bytes) -> tuple[str, ...]:
 
 
 def differences(sources: Iterable[OwnSource], compile_options: Sequence[str]) -> str:
-    """How they are built unlike what they replace, or unlike the default. Empty if they are not."""
+    """Describes where the sources are compiled unlike the code they replace, or unlike the default.
+
+    The result is "" if there is no difference.
+    """
     found = []
     for source in sources:
         original = source.library_options
@@ -101,7 +107,7 @@ def to_json(sources: Iterable[OwnSource]) -> bytes:
 
 
 def own_sources(elf: Path) -> list[OwnSource]:
-    """Those of the image, or of the last build in its folder."""
+    """Returns what the build that made `elf` recorded about the lab's own sources."""
     try:
         return [
             OwnSource(**{key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()})  # type: ignore[arg-type]

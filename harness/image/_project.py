@@ -46,7 +46,7 @@ def base_kernels(available: Iterable[str]) -> frozenset[str]:
 
 
 def source_files(bench: Bench) -> dict[str, bytes]:
-    """Everything that is copied or rendered into the project, by its place there."""
+    """Returns every file that is copied or rendered into the project, by its path there."""
     files = read_tree(FIRMWARE / "runner", "runner/") | read_tree(bench.type.folder, "")
     if bench.type.cpu != "host":
         files |= read_tree(FIRMWARE / "cortex_m", "cortex_m/")
@@ -67,7 +67,7 @@ def project_files(
     embedded: bytes,
     own: Iterable[OwnSource],
 ) -> dict[str, bytes]:
-    """`own` is what a build showed of the lab's sources."""
+    """Returns the runner's project. `own` is what a build showed of the lab's sources."""
     variables = {"embedded_hash": hashlib.sha256(embedded).hexdigest() if embedded else ""}
     files = rendered(bench, source_files(bench), kernels, own, variables)
     return files | ({"generated/program.pte": embedded} if embedded else {})
@@ -80,7 +80,11 @@ def rendered(
     own: Iterable[OwnSource],
     variables: Mapping[str, Any],
 ) -> dict[str, bytes]:
-    """`sources` with its templates filled in. The board's CMakeLists.txt lists the board's own."""
+    """Returns `sources` with the templates filled in.
+
+    The templates list only the harness's sources, since the board's CMakeLists.txt lists the
+    board's.
+    """
     ours = (name for name in sources if not (bench.type.folder / name).exists())
     names = sorted(name.removesuffix(".j2") for name in ours)
     static = links_statically(bench)
@@ -111,12 +115,15 @@ def rendered(
 
 
 def own_code_files(bench: Bench) -> dict[str, Path]:
-    """The lab's sources that are compiled, by their place in the project."""
+    """Returns the lab's sources that are compiled, by their path in the project."""
     return {f"extra/{file.name}": file for file in bench.extra_sources if language_of(file.name)}
 
 
 def _own_code(bench: Bench, own: Iterable[OwnSource]) -> dict[str, Any]:
-    """What the lab file adds. A source is copied, and still finds the headers beside it."""
+    """Returns the template variables for the code that the lab file adds.
+
+    Each source is copied into the project, and still finds the headers beside the original.
+    """
     library_options = {source.name: source.library_options for source in own}
 
     def options(file: Path) -> list[str]:
@@ -140,7 +147,7 @@ def _own_code(bench: Bench, own: Iterable[OwnSource]) -> dict[str, Any]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Leave alone the files that are already right, so that a build redoes only what changed."""
+    """Writes only the files that differ, so that a build redoes only what changed."""
     for name, content in files.items():
         path = folder / name
         if not path.is_file() or path.read_bytes() != content:

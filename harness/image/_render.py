@@ -38,13 +38,13 @@ def render_project(
 
 
 def write_project(folder: OutFolder, files: Mapping[str, bytes]) -> list[Path]:
-    """What an earlier model left in the folder goes, unless the user has edited it."""
+    """Writes a project, and removes an earlier model's files unless the user has edited them."""
     earlier = [name for name in folder.own() if name.startswith(_VARYING)]
     return folder.write(files, remove=earlier, hint=OVERWRITE_HINT)
 
 
 def as_built(bench: Bench) -> list[OwnSource]:
-    """Only a build shows which library's options the lab's sources get in a test."""
+    """Builds the runner to learn which options the lab's own sources get in a test."""
     if not (bench.runtime and own_code_files(bench)):
         return []
     try:

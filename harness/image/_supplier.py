@@ -31,20 +31,20 @@ class ImageSupplier:
         self._growths_before_all = _GROWTHS_BEFORE_ALL
 
     def table_entries(self, program: Program) -> frozenset[str]:
-        """The kernels to link for it. Raises `Unsupported` if the install lacks one."""
+        """Returns the kernels to link for the program. Raises `Unsupported` if one is missing."""
         return self._install.table_entries(program) if self._install else frozenset()
 
     def expect(self, operators: Iterable[str]) -> None:
-        """Grow the set by those of `operators` that can be had."""
+        """Adds to the shared image those of `operators` that the install has a kernel for."""
         if self._install:
             self.shared(self._install.linkable.intersection(operators))
 
     def expect_sweep(self) -> None:
-        """Let the next image that has to be built have every kernel."""
+        """Makes the next image that has to be built link every kernel."""
         self._growths_before_all = 0
 
     def embedding(self, kernels: frozenset[str], pte: bytes) -> Image:
-        """As a product would have it: one program, and only its kernels."""
+        """Builds an image as a product would have it, with one program and only its kernels."""
         try:
             return self._build(kernels, pte)
         except BuildFailed as error:
@@ -58,17 +58,17 @@ class ImageSupplier:
             ).because(kind="does not fit", stage="build") from error
 
     def smallest(self, kernels: frozenset[str]) -> Image:
-        """With these kernels and no others."""
+        """Builds an image with these kernels and no others."""
         return self._build(kernels)
 
     def smaller(self, needed: frozenset[str]) -> Iterator[Image]:
-        """Ever smaller images, for when the shared one leaves too little of the flash."""
+        """Yields ever smaller images, for when the shared one leaves too little flash free."""
         assert self._install
         yield self._first_that_builds([needed | base_kernels(self._install.linkable), needed])
         yield self.smallest(needed)
 
     def shared(self, needed: frozenset[str]) -> Image:
-        """The image that every process on this machine would choose for these kernels."""
+        """Returns the image that every process on this machine would choose for these kernels."""
         if self._install is None or not self._install.is_static:
             return self._build(frozenset())
         remembered = self._remembered()
@@ -89,7 +89,7 @@ class ImageSupplier:
         return image
 
     def _first_that_builds(self, choices: list[frozenset[str]]) -> Image:
-        """A larger set may not fit, or may have a kernel that this install cannot link."""
+        """Tries each set of kernels in turn, since a larger one may not fit or may not link."""
         *larger, smallest = dict.fromkeys(choices)
         for kernels in larger:
             try:

@@ -25,7 +25,7 @@ class CodeLocation:
 
     @property
     def source(self) -> str:
-        """`file:line`. Empty for code that was built without debug information."""
+        """The place as `file:line`, or "" for code that was built without debug information."""
         return f"{Path(self.file).name}:{self.line}" if self.line else ""
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class CodeLocation:
 
 
 def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[CodeLocation]]:
-    """For each address, the functions that were inlined there, innermost first."""
+    """Returns for each address the functions that were inlined there, innermost first."""
     places = {address: [CodeLocation(hex(address))] for address in addresses}
     tool: str | Path | None = shutil.which("addr2line")
     if bench.type.flash and "armgcc_dir" in bench.settings:
@@ -52,7 +52,7 @@ def locate(bench: Bench, elf: Path, addresses: Iterable[int]) -> dict[int, list[
 
 
 def _with_lambdas_named(inlined: list[CodeLocation]) -> list[CodeLocation]:
-    """An inlined lambda is only an `operator()`. It takes the name of the function around it."""
+    """Names each inlined lambda, which shows only as `operator()`, for the function around it."""
     named = []
     for at, place in enumerate(inlined):
         outer = [each for each in inlined[at:] if each.function != "operator"]
@@ -62,7 +62,7 @@ def _with_lambdas_named(inlined: list[CodeLocation]) -> list[CodeLocation]:
 
 
 def kernel_addresses(bench: Bench, elf: Path, operator: str, registered: int) -> list[int]:
-    """Where an operator's kernel begins, given the function that is registered for it."""
+    """Returns where an operator's kernel begins, given the function that is registered for it."""
     functions = _functions(bench, elf)
     # The table's own entries only unpack the arguments.
     if "hil::call_kernel<" not in functions.get(registered, ""):
@@ -72,7 +72,7 @@ def kernel_addresses(bench: Bench, elf: Path, operator: str, registered: int) ->
 
 
 def delegate_addresses(bench: Bench, elf: Path) -> list[int]:
-    """Where each backend's `execute` begins."""
+    """Returns the address of each backend's `execute`."""
     return _taking(_functions(bench, elf), r"\S*::execute", "BackendExecutionContext")
 
 
@@ -90,7 +90,7 @@ def _taking(functions: dict[int, str], name: str, first_parameter: str) -> list[
 
 
 def short_name(function: str) -> str:
-    """Without the parameters and template arguments, which run to pages in kernels."""
+    """Strips a function's parameters and template arguments, which run to pages in kernels."""
     function = function.replace("(anonymous namespace)::", "")
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", function)) != function:
         function = shorter

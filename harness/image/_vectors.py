@@ -20,7 +20,7 @@ _MOST_ASKED = 256
 class StoredTensor:
     file: str
     spec: TensorSpec
-    """With the shape that this one has."""
+    """The tensor's description, with its actual shape where the program's is dynamic."""
     content: bytes
 
     @property
@@ -35,7 +35,7 @@ class StoredTensor:
 @dataclass(frozen=True)
 class Vector:
     inputs: tuple[StoredTensor | None, ...]
-    """None for a number that export has fixed."""
+    """An input is None if it is a number that export made a constant."""
     outputs: tuple[StoredTensor, ...]
 
     @property
@@ -65,7 +65,7 @@ def make_vector(
 
 
 def blank_vector(number: int, method: Method) -> Vector:
-    """It takes the room of a real one, at the largest shapes."""
+    """Returns a vector of zeros, which takes as much room as a real one at the largest shapes."""
 
     def zeros(index: int) -> Array | None:
         spec = method.values[index]

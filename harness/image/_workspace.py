@@ -66,12 +66,13 @@ class Workspace:
         self._record = folder / "inputs.json"
         self.output = folder / "build"
         self.inputs: dict[str, list[int]] = {}
-        """The compiler and all else that the last build read and is not ours, with their stamps."""
+        """The stamp of each file outside the project that the last build read, and the compiler's.
+        """
 
     def build(self, files: Mapping[str, bytes]) -> None:
         for _ in range(_MOST_ATTEMPTS):
             started = self._build_once(files)
-            # What was saved while the build ran may be in it, or not.
+            # A file that was saved during the build may or may not have got into it.
             changed = [path for path, known in self.inputs.items() if known[:1] > started[:1]]
             if not changed:
                 return
@@ -82,10 +83,10 @@ class Workspace:
         )
 
     def _build_once(self, files: Mapping[str, bytes]) -> list[int]:
-        """Gives the stamp of a file that was written at its start."""
+        """Builds the project, and returns the stamp of a file that was written as it began."""
         self._discard_stale_output()
         reused = self.output.exists()
-        # Until it is written again, the folder counts as torn: the build may be killed.
+        # The record stays empty until the build ends, so a killed build's folder is not reused.
         self._record.write_text("")
         started = stamp(str(self._record))
         for path in list(self._project.rglob("*")):
@@ -106,7 +107,10 @@ class Workspace:
         return started
 
     def _discard_stale_output(self) -> None:
-        """Ninja would miss a file that was replaced by an older one."""
+        """Removes output whose inputs have changed.
+
+        Ninja alone would miss a file that was replaced by an older one.
+        """
         try:
             known = json.loads(self._record.read_bytes())
             changed = {Path(path).suffix for path in known if stamp(path) != known[path]}
@@ -132,13 +136,13 @@ class Workspace:
         return sorted(path for path in paths if path.startswith("/") and not path.startswith(ours))
 
     def object_of(self, source: str) -> Path:
-        """What a source of the project was compiled to."""
+        """Returns the object file that a source of the project was compiled to."""
         query = [self._ninja, "-C", str(self.output), "-t", "query", str(self._project / source)]
         outputs = self._run(query).partition("outputs:")[2].strip().splitlines()
         return self.output / outputs[0]
 
     def compiler(self) -> tuple[str, str]:
-        """Its path and version."""
+        """Returns the C++ compiler's path and version."""
         text = next(self.output.glob("CMakeFiles/*/CMakeCXXCompiler.cmake")).read_text()
         found = dict(re.findall(r'set\(CMAKE_CXX_COMPILER(\w*) "([^"]*)"\)', text))
         return found[""], f"{found['_ID']} {found['_VERSION']}"

@@ -33,12 +33,12 @@ Option: TypeAlias = bool | int | str
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds."""
+    """How long the harness waits for each thing, in seconds."""
 
     reply: float = 1
-    """For an answer to begin, beyond the time on the line; the request is then sent again."""
+    """The wait for an answer to begin, beyond the time on the line. The request is then resent."""
     run: float = 120
-    """For one inference."""
+    """The wait for one inference."""
     boot: float = 10
     port: float = 10
     probe: float = 30
@@ -60,7 +60,7 @@ class Region:
 
 @dataclass(frozen=True)
 class HeaderField:
-    """Bytes of the boot header, by offset from the start of flash."""
+    """Bytes that the boot header holds at an offset from the start of flash."""
 
     offset: int
     content: bytes
@@ -73,13 +73,13 @@ class Flash:
     size: int
     vectors: int
     algorithm: str
-    """A path, in which {build} and the names of settings are filled in."""
+    """The path of the flash algorithm. {build} and the names of settings are filled in."""
     ram: tuple[Region, ...]
     pack_targets: tuple[str, ...]
     reset: str
     usb_ids: tuple[str, ...]
     before: tuple[tuple[int, int], ...]
-    """Words to write before flashing: address and value."""
+    """The words to write before flashing, each as an address and a value."""
     header: tuple[HeaderField, ...]
     boot_rom_end: int | None = None
     """The last address that a boot ROM touches, if it shuts debuggers out while it runs."""
@@ -93,7 +93,7 @@ class Flash:
 class Emulator:
     machine: str
     boot_rom: str
-    """An ELF file among the build's results."""
+    """The name of the boot ROM's ELF file, which the firmware's build produces."""
     main_ram_size: int
 
 
@@ -130,7 +130,7 @@ class BoardType:
     elf: str
     cmake_arguments: tuple[str, ...]
     flash: Flash | None
-    """None for a board that is a process on this computer."""
+    """This is None for a board that is a process on this computer."""
     emulator: Emulator | None
     data_cache: bool = False
     """Whether its port can put a cache in front of the pools."""
@@ -140,7 +140,7 @@ class BoardType:
         return find_flow(flow).backend.name in self.flows
 
     def flow(self, name: Flow | str) -> str:
-        """The name of the flow that `name` means, if this board has its backend."""
+        """Returns the flow's registered name, or raises if this board lacks its backend."""
         flow = find_flow(name)
         if not self.has_flow(flow):
             others = boards_with(flow.backend.name)
@@ -202,7 +202,7 @@ def read_board_type(folder: Path) -> BoardType:
 
 
 def read_option(table: TomlTable, name: str) -> Option:
-    """Options become preprocessor definitions, so they are single words."""
+    """Reads a board option, which must be one word because it becomes a C macro."""
     text = str(table.raw(name)).strip()
     if text.casefold() in ("true", "false"):
         return table.flag(name, False)

@@ -22,7 +22,11 @@ def executorch_package_folders() -> list[Path]:
 
 @cache
 def executorch_commit() -> str:
-    """That of the checkout, if it is installed from one in place. Empty if nothing says."""
+    """Returns the installed ExecuTorch's commit, or "" if that is unknown.
+
+    For an editable install it is the checkout's commit, and otherwise the one that the wheel
+    records.
+    """
     for folder in executorch_package_folders():
         root = (folder / "exir").resolve().parent
         if (root / ".git").exists():
@@ -39,7 +43,7 @@ def executorch_commit() -> str:
 
 
 def release_gap(exporter: str, runtime: str) -> str:
-    """A line to add to a refusal, if both versions are known and differ by more than a patch."""
+    """Returns a line for an error message if the two versions differ by more than a patch."""
     made, runs = (re.match(r"\d+\.\d+", version) for version in (exporter, runtime))
     if not made or not runs or made[0] == runs[0]:
         return ""
@@ -50,7 +54,7 @@ def release_gap(exporter: str, runtime: str) -> str:
 
 
 def untested_executorch() -> str:
-    """A warning, if the installed release is not one that the harness was tested with."""
+    """Returns a warning if the harness was not tested with the installed release, or else ""."""
     try:
         version = metadata.version("executorch")
     except metadata.PackageNotFoundError:

@@ -42,7 +42,7 @@ class Bench:
     timeouts: Timeouts
     baud: int
     lab_file: Path | None = None
-    """The file that lists it. An emulated board that none lists is private to its process."""
+    """The lab file that lists this bench. An unlisted emulated board is private to its process."""
     probe: str = ""
     port: str = ""
     reset_command: tuple[str, ...] = ()
@@ -54,13 +54,13 @@ class Bench:
     """False builds an image without ExecuTorch, which can prove the bench but run no model."""
     include_dirs: tuple[Path, ...] = ()
     definitions: tuple[str, ...] = ()
-    """`NAME` or `NAME=VALUE`. Like `include_dirs`, they are for `extra_sources` alone."""
+    """Macros as `NAME` or `NAME=VALUE`. Like `include_dirs`, they apply to `extra_sources` only."""
     libraries: tuple[Path, ...] = ()
 
     settings_file: Path | None = None
     """The lab file that gave its settings, if that file does not list it."""
     compile_options: tuple[str, ...] = ()
-    """For `extra_sources`, after all others."""
+    """Compiler options for `extra_sources`. They come last, so they override all others."""
     pyocd: Mapping[str, str] = field(default_factory=dict)
     """pyOCD's session options, written as on its command line."""
 
@@ -79,7 +79,7 @@ class Bench:
         return require_setting(self.settings, name, f"The {self.type.name} board")
 
     def used_settings(self) -> dict[str, Path]:
-        """The settings that this board's firmware is built with, each one checked."""
+        """Returns the settings that this board's firmware is built with, and checks each path."""
         names = {*self.type.needs, *(name for name in self.type.optional if name in self.settings)}
         names = names | {self.runtime_setting} if self.runtime else names - {self.runtime_setting}
         return {name: self.setting(name) for name in sorted(names)}
@@ -206,7 +206,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
 
 
 def _read_pyocd_options(table: TomlTable, prefix: str = "") -> dict[str, str]:
-    """Their names have dots, of which TOML makes tables unless they are in quotes."""
+    """Flattens pyOCD's options, whose dotted names TOML reads as nested tables."""
     options: dict[str, str] = {}
     for name in table.names:
         value, full_name = table.raw(name), prefix + name.strip().casefold()

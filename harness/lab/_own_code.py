@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from harness._system import TomlTable
 
-# By suffix, with GCC's names. Only .C and .S mean something else in lower case.
+# GCC's name for the language of each suffix. Only .C and .S differ from their lower case.
 _LANGUAGES = {
     ".c": "c",
     **dict.fromkeys((".cpp", ".cc", ".cxx", ".c++", ".C"), "c++"),
@@ -20,7 +20,7 @@ _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
 
 
 def language_of(name: str) -> str:
-    """Empty for a file that is not compiled."""
+    """Returns GCC's name for the file's language, or "" if the file is not compiled."""
     suffix = PurePath(name).suffix
     return _LANGUAGES.get(suffix) or _LANGUAGES.get(suffix.lower(), "")
 
@@ -38,7 +38,7 @@ def require_sources(table: TomlTable, sources: Sequence[Path]) -> None:
 
 
 def read_compile_options(table: TomlTable) -> tuple[str, ...]:
-    """A list or one text, split into words as a shell would."""
+    """Reads `compile_options`, a list or one string, and splits it into words as a shell would."""
     hint = 'Write them as in ["-O3", "-funroll-loops"], each with its value joined to it.'
     try:
         words = [word for text in table.texts("compile_options") for word in shlex.split(text)]

@@ -63,7 +63,7 @@ SETTINGS = {
 
 
 def default_settings() -> dict[str, Path]:
-    """From the environment, or else from where such things usually are."""
+    """Returns the settings from the environment, or else from where such installs usually are."""
     found: dict[str, Path] = {}
     if compiler := shutil.which(ARM_COMPILER):
         found["armgcc_dir"] = Path(compiler).parent.parent

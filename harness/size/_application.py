@@ -22,7 +22,7 @@ from harness.program import (
 from harness.run import pool_needs, product_placement
 from harness.size._usage import Usage
 
-# Beside the inference's own: main's objects, and the C library's formatting of a message.
+# The stack beyond an inference's, for main's objects and the C library's formatting of text.
 _STACK_MARGIN = 3072
 # NXP's driver may keep a model's context on the heap, so with a delegate the board's size stays.
 _HEAP_BYTES = 4096
@@ -37,10 +37,10 @@ class Application:
     program: Program
     method: Method
     usage: Usage | None
-    """None if nothing was run. The arenas are then estimates, and there is no inference's stack."""
+    """This is None if nothing was run. The arenas are then estimates, and the stack is unknown."""
     vectors: Sequence[Vector]
     feedback: Mapping[int, int]
-    """From each input that is fed back, to its output."""
+    """For each input that is fed back, the position of the output that feeds it."""
     has_weak_vectors: bool = False
 
     @staticmethod
@@ -52,7 +52,7 @@ class Application:
         samples: Sequence[tuple[Any, ...]],
         stream: Stream | None,
     ) -> Application:
-        """What `export` would write for these samples, with zeros in its vectors."""
+        """Returns the application that `export` would write, with zeros in its vectors."""
         chosen, available, feedback = program.method(method), len(samples), {}
         if samples and stream and stream.is_set:
             loop = ClosedLoop(stream, program, method, samples)
@@ -62,7 +62,10 @@ class Application:
 
     @property
     def ram(self) -> dict[str, int]:
-        """Its arenas and the stack of an inference. The runner's also hold a copy of any state."""
+        """The bytes of each arena, and of an inference's stack.
+
+        The runner's pools also hold a copy of any state, which the application does not need.
+        """
         bench, program, method, usage = self.bench, self.program, self.method, self.usage
         weights = product_placement(bench.type, program).weights
         if usage:
@@ -83,7 +86,10 @@ class Application:
 
     @property
     def _least_temp(self) -> int:
-        """With less, ExecuTorch looks kernels up in the method arena, and frees none of it."""
+        """The smallest temp arena in which ExecuTorch can look up a kernel.
+
+        With less it uses the method arena, and never frees what it took.
+        """
         word = 8 if self.bench.type.cpu == "host" else 4
         arguments = max((len(each.arguments) for each in self.method.instructions), default=0)
         return arguments * (_WORDS_OF_A_TENSOR_META * word + _MOST_DIMENSIONS)
@@ -93,7 +99,7 @@ class Application:
         return Install(self.bench).table_entries(self.program)
 
     def files(self) -> dict[str, bytes]:
-        """Its project, with the program and the vectors."""
+        """Returns the files of its project, including the program and the vectors."""
         stored = {each.file: each.content for vector in self.vectors for each in vector.tensors}
         variables = {
             "model": self._model(),
@@ -107,7 +113,10 @@ class Application:
         return project | stored | {"model.pte": self.program.pte}
 
     def _model(self) -> dict[str, Any]:
-        """For model.h. The application prints the names, so none may start a line of its own."""
+        """Returns the variables for model.h.
+
+        The application prints the names, so each is kept to one line.
+        """
         program, method, usage, ram = self.program, self.method, self.usage, self.ram
 
         def described(names: Sequence[str], indexes: Sequence[int]) -> list[object]:
@@ -151,6 +160,6 @@ class Application:
 
 
 def _quantization(spec: TensorSpec | None) -> Quantization:
-    """A float that was dequantized is a real value already."""
+    """Returns an integer tensor's quantization. A float tensor already holds real values."""
     is_quantized = spec and "float" not in spec.dtype
     return (spec.quantization if spec and is_quantized else None) or _UNQUANTIZED

@@ -65,7 +65,7 @@ class Budgets:
     def judge(
         self, application: Application, method: MethodNames = None, *, code: bool = True
     ) -> tuple[BudgetResult, ...]:
-        """One result for each budget that is set. `method` may have a name for each sample."""
+        """Returns a result for each budget that is set. `method` is one name, or one per sample."""
         spending = Spending(application, method or application.method.name, code)
         return tuple(spending.against(name, limit) for name, limit in self._limits().items())
 
@@ -81,7 +81,7 @@ class Budgets:
     def enforce(
         self, program: Program, bench: Bench, method: MethodNames, usage: Usage
     ) -> tuple[BudgetResult, ...]:
-        """On the application that `export` would write."""
+        """Raises `BudgetMissed` if the application that `export` would write is over budget."""
         __tracebackhide__ = True
         if not self._limits():
             return ()

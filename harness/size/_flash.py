@@ -21,7 +21,7 @@ _GENERATED: dict[str, tuple[FlashKind, str]] = {
     "kernels.cpp": ("kernel", "table of kernels"),
     "vectors.cpp": ("application", "test vectors"),
 }
-# By the start of an archive's name.
+# The owner of each archive, by the start of its name.
 _LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
     ("libexecutorch_delegate", "libNeutron"): ("runtime", "delegate and its driver"),
     ("libexecutorch",): ("runtime", "ExecuTorch runtime"),
@@ -54,13 +54,13 @@ def program_flash(program: Program) -> tuple[FlashUse, ...]:
 
 class LinkedCode(NamedTuple):
     flash: tuple[FlashUse, ...]
-    """All of the image but the program."""
+    """What takes the image's flash, apart from the program."""
     static_bytes: int
-    """Its RAM beside `Application.ram` and the board's drivers."""
+    """The image's RAM, apart from `Application.ram` and the board's drivers."""
 
 
 def why_no_code(application: Application) -> str:
-    """Empty if it can be linked here."""
+    """Returns why the application cannot be linked on this machine, or "" if it can."""
     bench, program = application.bench, application.program
     if not bench.type.flash:
         return f"{bench.type.name} has no flash"
@@ -103,7 +103,10 @@ def linked_code(application: Application) -> LinkedCode:
 
 
 def _owner(bench: Bench, sources: set[str], archive: str, member: str) -> tuple[FlashKind, str]:
-    """`sources` has the names of the application's own files. Padding has no member."""
+    """Says what an object file counts as.
+
+    `sources` names the application's own files. Padding has an empty `member`.
+    """
     if archive in (library.name for library in bench.libraries):
         return "kernel", archive
     if archive:

@@ -120,7 +120,10 @@ def _checked(
     stream: Stream | None,
     failures: Path | None,
 ) -> tuple[Usage, list[str]]:
-    """With what the check could not show. A wrong program's figures are worth nothing."""
+    """Checks the program on the board, since a wrong program's figures are worthless.
+
+    Returns what the runs used, and notes on what the check could not show.
+    """
     try:
         verdict = check(
             board, program, samples, method=method.name, stream=stream, failures=failures
@@ -138,7 +141,10 @@ def _checked(
 
 
 def _limits(program: Program, method: Method, bench: Bench) -> Iterator[str]:
-    """Raises for a program that the board could not run at any size."""
+    """Yields notes on the limits of the figures.
+
+    Raises if the board cannot run the program at all.
+    """
     if program.backend.name not in bench.type.flows and bench.type.cpu != "host":
         raise Unsupported(
             f"{program.name} needs the {program.backend.name} flow, which {bench.name} lacks.",
@@ -159,7 +165,7 @@ def _limits(program: Program, method: Method, bench: Bench) -> Iterator[str]:
 
 
 def _require_kernels(program: Program, bench: Bench) -> None:
-    """By the install if there is one, and otherwise by the exporter's lists."""
+    """Raises if a kernel is missing from the install or, without one, from ExecuTorch's lists."""
     try:
         ImageSupplier(bench).table_entries(program)
     except BenchFault:
@@ -189,7 +195,7 @@ def _advice(size: Size, program: Program, bench: Bench) -> Iterator[str]:
 
 
 def _with_flag(flag: str, program: Program) -> str:
-    """A flag for compiling does not apply to a program that came compiled."""
+    """Words the advice to use a compile flag, which cannot apply to a ready-made .pte."""
     return flag if program.has_reference else f"compile its model again, with {flag}"
 
 
@@ -208,7 +214,7 @@ def _smaller_tensors(size: Size, program: Program) -> Iterator[str]:
 
 
 def _other_pools(size: Size, bench: Bench) -> Iterator[str]:
-    """A board's own sizes share out the memory that it has."""
+    """Suggests other pool sizes, within the total that the board's own sizes add up to."""
     memory = max(sum(bench.type.pools.values()), sum(bench.pools.values()))
     wanted = {pool.name: with_margin(pool.nbytes) for pool in size.pools}
     unknown = [pool.name for pool in size.pools if pool.basis in ("estimate", "needs a run")]

@@ -12,7 +12,10 @@ _LAYERS_NAMED = 2
 
 
 def layer_of(instruction: Instruction) -> str:
-    """Its module, the first and last of a delegate's, or else its operator and number."""
+    """Names an instruction by its module, or else by its operator and number.
+
+    A delegate call of many modules is named by its first and last.
+    """
     modules = instruction.module.split(", ")
     if len(modules) > _LAYERS_NAMED:
         return f"{modules[0]} to {modules[-1]}"
@@ -34,7 +37,8 @@ def find_peak(method: Method) -> Peak | None:
 
 
 def _lifetimes(method: Method) -> list[tuple[int, int, LiveTensor]]:
-    """Each planned tensor, from the instruction that writes it to the last that reads it."""
+    """Returns each planned tensor, with the instruction that writes it and the last that reads it.
+    """
     if not method.instructions:
         return []
     end = len(method.instructions) - 1
@@ -61,7 +65,7 @@ def _lifetimes(method: Method) -> list[tuple[int, int, LiveTensor]]:
         for index in call.inputs:
             use(index, call.index)
         for index in call.outputs:
-            # A result on the bytes of an input is that input, updated or reshaped.
+            # A result that shares its memory with an input is that input, updated or reshaped.
             place = method.locations.get(index)
             bases = [i for i in call.inputs if i != index and method.locations.get(i) == place]
             if place and bases and use(bases[0], call.index) != index:

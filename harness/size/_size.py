@@ -35,7 +35,7 @@ class PoolUse:
 @dataclass(frozen=True)
 class LiveTensor:
     layer: str
-    """The one that writes it."""
+    """The layer that writes the tensor."""
     role: Role
     tensor: str
     nbytes: int
@@ -43,7 +43,7 @@ class LiveTensor:
 
 @dataclass(frozen=True)
 class Peak:
-    """The instruction at which the planned tensors that are still needed take most."""
+    """The instruction at which the live planned tensors take the most memory."""
 
     instruction: int
     operator: str
@@ -63,12 +63,12 @@ class BudgetResult:
     keyword: str
     limit: float
     used: float | None
-    """None if nothing of it is known. With `unknown`, it is the part that is."""
+    """This is None if nothing was measured. If `unknown` is set, it is only the known part."""
     unit: str
     unknown: str = ""
-    """Why the whole cannot be measured here."""
+    """Why the full amount cannot be measured here, if it cannot."""
     largest: str = ""
-    """On a miss: what takes most."""
+    """If the budget is missed, a sentence on what takes the most."""
 
     @property
     def status(self) -> Literal["met", "missed", "not checked"]:
@@ -104,15 +104,15 @@ class Footprint:
     pools: tuple[PoolUse, ...]
     peak: Peak | None
     program: tuple[FlashUse, ...]
-    """Adds up to the .pte."""
+    """The parts of the .pte, which add up to its size."""
     code: tuple[FlashUse, ...]
-    """Adds up to the rest of the exported application. Empty if that cannot be built here."""
+    """The rest of the exported application's flash. It is empty if that cannot be built here."""
     flash_capacity: int | None
     operators: tuple[PlacedOperator, ...]
     advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     stack_bytes: int | None = None
-    """Of one inference, if it ran on a board that measures it."""
+    """The stack of one inference, if the program ran on a board that measures it."""
     product_ram: Mapping[str, int] = field(default_factory=dict)
     """What a product needs of the pools, and the stack."""
     static_bytes: int | None = None
@@ -121,7 +121,7 @@ class Footprint:
 
     @property
     def memory_bytes(self) -> int:
-        """All pools together, as in every other table."""
+        """The bytes of all pools together."""
         return sum(pool.nbytes for pool in self.pools)
 
     @property
@@ -134,7 +134,10 @@ class Footprint:
 
     @property
     def flash_bytes(self) -> int:
-        """A product keeps the program in flash, wherever it runs it from."""
+        """The program and the code.
+
+        A product keeps the program in flash even if it runs from RAM.
+        """
         return self.program_bytes + sum(each.nbytes for each in self.code)
 
     @property
@@ -143,7 +146,7 @@ class Footprint:
 
     @property
     def application_ram_bytes(self) -> int:
-        """What `max_ram` limits."""
+        """The exported application's RAM, which `max_ram` limits."""
         return self.product_ram_bytes + (self.static_bytes or 0)
 
     @property

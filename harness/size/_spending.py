@@ -25,7 +25,7 @@ class _Spent:
     unit: str
     unknown: str = ""
     largest: Callable[[], str] = str
-    """Called only on a miss, since it may run the program again."""
+    """Says what takes the most. It is called only on a miss, since it may run the program again."""
 
 
 class Spending:
@@ -99,7 +99,7 @@ class Spending:
 
     @cached_property
     def _linked(self) -> tuple[LinkedCode, str]:
-        """The application's code, or else why it is not counted."""
+        """The application's linked code, and the reason if it could not be counted."""
         nothing = LinkedCode((), 0)
         if not self._code:
             return nothing, "the code is not counted (--no-code)"

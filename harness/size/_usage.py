@@ -16,7 +16,7 @@ class Usage:
     samples: Sequence[tuple[Any, ...]]
     runs: Sequence[Run]
     verdict: Verdict | None = None
-    """It answers for the runs that a long check did not keep."""
+    """The check's verdict, which has figures for the runs that a long check did not keep."""
 
     @property
     def memory(self) -> dict[str, int]:
@@ -29,5 +29,5 @@ class Usage:
 
     @property
     def slowest(self) -> tuple[int, Run]:
-        """With the number of its sample."""
+        """The number of the slowest sample, and its run."""
         return (self.verdict and self.verdict.slowest) or slowest(enumerate(self.runs))

@@ -1,4 +1,4 @@
-"""Every name of ExecuTorch's Cortex-M tests that is replaced. They expect Arm's FVP simulator."""
+"""Runs ExecuTorch's Cortex-M tests on a board, by replacing their use of Arm's FVP simulator."""
 
 from __future__ import annotations
 

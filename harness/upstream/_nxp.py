@@ -1,4 +1,4 @@
-"""Every name of ExecuTorch's NXP tests that is replaced. They expect NXP's NSYS simulator."""
+"""Runs ExecuTorch's NXP tests on a board, by replacing their calls to NXP's NSYS simulator."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _REFERENCE_SUFFIX = "_non_delegated"
 
 
 class _Settings(ModuleType):
-    """In place of the tests' config.py, which cannot be imported without the simulator."""
+    """Replaces the tests' config.py, which cannot be imported without the simulator."""
 
     def __init__(self) -> None:
         super().__init__(f"{_TESTS}.config")
@@ -102,7 +102,7 @@ def _execute(runner: Runner, original: Callable[..., Any], cmd: str, cwd: str = 
 
 
 def _sample_files(options: dict[str, str], cwd: Path) -> dict[str, list[Path]]:
-    """The input files of each sample, by the name of the folder that its outputs go to."""
+    """Returns each sample's input files, by the name of the folder that its outputs go to."""
     if "dataset" in options:
         return {file.name: [file] for file in sorted((cwd / options["dataset"]).iterdir())}
     paths = [cwd / each for each in options["inputs"].split(",")]

@@ -23,11 +23,11 @@ _UNINITIALISED = ("resize_", "resize_as_")
 @dataclass(frozen=True, eq=False)
 class OpSample:
     number: int
-    """Its place among those of its entry and dtype."""
+    """The sample's position among those of its OpInfo entry and dtype."""
     text: str
     tensors: list[torch.Tensor]
     call: Callable[[Sequence[torch.Tensor]], Any]
-    """The operator with the sample's other arguments."""
+    """Calls the operator on these tensors, with the sample's other arguments."""
 
 
 class Calls(torch.nn.Module):
@@ -56,14 +56,14 @@ def layer_of(sample: OpSample) -> str:
 
 
 def dtypes_of(name: str) -> list[str]:
-    """Those that PyTorch has the operator for, and that a program can hold."""
+    """Returns the dtypes that PyTorch has the operator for, and that a program can hold."""
     supported = ENTRIES[name].supported_dtypes("cpu")
     return [dtype for dtype in DTYPE_CODES if getattr(torch, dtype) in supported]
 
 
 @quiet()
 def samples_of(name: str, dtype: str) -> list[OpSample]:
-    """OpInfo seeds each itself, so a number always means the same values."""
+    """Returns an entry's samples. OpInfo seeds them, so a number always means the same values."""
     drawn = ENTRIES[name].sample_inputs("cpu", getattr(torch, dtype))
     return [_sample(name, number, each) for number, each in enumerate(drawn)]
 
@@ -85,9 +85,10 @@ def _sample(name: str, number: int, drawn: Any) -> OpSample:
 def _topk(
     x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True
 ) -> Any:
-    """Which of equal elements it names is open, so an index is judged by the element that it names.
+    """Runs topk, and replaces each index with the element that it points to.
 
-    PyTorch promises the first of them for the other operators that give indices and have a kernel.
+    Among equal elements topk may return any index. For the other operators that return indices and
+    have a kernel, PyTorch promises the first.
     """
     values, indices = torch.topk(x, k, dim, largest, ordered)
     named = x.gather(dim, indices)
@@ -106,7 +107,7 @@ class _NotingChance(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 @quiet()
 def why_left_out(name: str, sample: OpSample) -> str:
-    """Why no board's outputs can be held against PyTorch's, or empty."""
+    """Returns why a board's outputs cannot be compared with PyTorch's, or "" if they can."""
     if ENTRIES[name].has_nondeterministic_output or name in _UNINITIALISED:
         return "uninitialised"
     if any(each.layout != torch.strided for each in sample.tensors):

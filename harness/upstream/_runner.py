@@ -34,14 +34,14 @@ class Runner:
             return board.run_sequence(program, samples, **timing)
 
     def on_host(self, program: Program, samples: Sequence[tuple[Any, ...]]) -> Sequence[Run]:
-        """For a test's own reference, which is not recorded and takes no board time."""
+        """Runs a test's own reference program, which is not recorded and takes no board time."""
         with self._board() as board:
             return board.host_runtime().run_sequence(program, samples)
 
     @contextmanager
     def _board(self) -> Iterator[Board]:
         try:
-            # Not before, since most of ExecuTorch's tests need no board.
+            # The board is opened only now, since most of ExecuTorch's tests need none.
             yield self._request.getfixturevalue("board")
         except BenchFault as fault:
             self.bench_fault = fault

@@ -28,7 +28,7 @@ from harness.upstream._plugin import FEW_SAMPLES, SAMPLE_OUTCOMES
 # Lowering costs about as much for each program as for ten samples in it.
 _SHARING_A_PROGRAM = 20
 
-# Many a sample is one element, or none.
+# Many samples have one element, or none.
 pytestmark = pytest.mark.filterwarnings("ignore::harness.verdict.WeakReferenceWarning")
 
 _Outcome = tuple[OpSample, ModelFailure | None]
@@ -36,7 +36,7 @@ _Outcome = tuple[OpSample, ModelFailure | None]
 
 @pytest.fixture(autouse=True)
 def _hil_upstream() -> None:
-    """In place of the plugin's, which is for ExecuTorch's tests."""
+    """Replaces the plugin's fixture of this name, which is for ExecuTorch's tests."""
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -88,7 +88,7 @@ def _status(failure: ModelFailure | None) -> str:
 
 
 def _chosen(entry: str, dtype: str, config: pytest.Config) -> list[OpSample]:
-    """A larger number has those of a smaller one."""
+    """Picks the samples to run. A larger number includes all that a smaller one picks."""
     samples = samples_of(entry, dtype)
     random.Random(f"{entry} {config.option.hil_seed}").shuffle(samples)
     most = config.getoption("hil_opinfo_samples", FEW_SAMPLES)
@@ -102,7 +102,7 @@ class _Checker:
     check_model: Callable[..., Any]
 
     def outcomes(self, samples: Sequence[OpSample]) -> list[_Outcome]:
-        """They share a program. If that fails, they are taken apart."""
+        """Checks the samples in one program, and splits them up if that fails."""
         return list(self._outcomes(samples)) if samples else []
 
     def _outcomes(self, samples: Sequence[OpSample]) -> Iterator[_Outcome]:

@@ -48,7 +48,7 @@ class _Model(nn.Module):
 
 @dataclass(frozen=True)
 class Operator:
-    """`accelerated` holds for each of its cases that does not say otherwise."""
+    """An operator to make cases of. `accelerated` holds for each case that does not override it."""
 
     name: str
     make: Callable[[], nn.Module]
@@ -68,7 +68,7 @@ class Operator:
         channels_last: bool = False,
         after_convolution: bool = False,
     ) -> Case:
-        """One shape stands for all inputs."""
+        """Makes one case. If only one shape is given, every input has it."""
         shapes = shapes * self.arity if len(shapes) == 1 else shapes
 
         def model() -> nn.Module:
@@ -88,7 +88,7 @@ class Operator:
         )
 
     def layouts(self, shape: Shape = IMAGE, **on: tuple[str, ...]) -> Iterator[Case]:
-        """In both layouts and after a convolution. Keywords give exceptions to `accelerated`."""
+        """Makes cases in both layouts and after a convolution. Keywords override `accelerated`."""
         yield self.case("nchw", shape, on=on.get("nchw"))
         yield self.case("nhwc", shape, on=on.get("nhwc"), channels_last=True)
         yield self.case("after-conv", shape, on=on.get("after_conv"), after_convolution=True)
