@@ -18,8 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness._options import add_flags, from_flags
-from harness.cli._options import add_board_arguments, board_from
-from harness.cli._request import add_request_arguments
+from harness.cli._options import add_board_arguments, add_request_arguments, board_from
 from harness.cli._results import add_results_argument
 from harness.errors import BenchFault, ModelFailure
 

@@ -44,10 +44,10 @@ def execute(args: argparse.Namespace) -> int:
     for bench in lab.benches(args.board):
         lines.append(_heading(bench))
         print(lines[-1])
-        for finding in examine(bench):
-            lines.append(str(finding))
-            print(finding, flush=True)
-            sound &= not finding.blocks
+        for result in examine(bench):
+            lines.append(str(result))
+            print(result, flush=True)
+            sound &= not result.blocks
     write_files(folder, {out.name: _report(lines, lab).encode(errors="backslashreplace")})
     print(f"Wrote {out}. Attach it to a bug report.")
     return 0 if sound else 2
@@ -64,16 +64,16 @@ def _survey(lab: Lab) -> int:
     benches = {bench.name: bench for name in board_types() for bench in lab.benches(name)}
     ready = []
     for bench in (benches | {bench.name: bench for bench in lab.listed}).values():
-        findings = examine_installs(bench)
-        print(_heading(bench), *findings, "", sep="\n")
-        if not any(finding.blocks for finding in findings):
+        results = examine_installs(bench)
+        print(_heading(bench), *results, "", sep="\n")
+        if not any(result.blocks for result in results):
             ready.append(bench.name)
     print(f"Nothing is missing for: {', '.join(ready) or 'no board'}.")
     print("To flash a board and test every link to it, add --board NAME.")
     return 0 if ready else 2
 
 
-def _report(findings: list[str], lab: Lab) -> str:
+def _report(results: list[str], lab: Lab) -> str:
     from importlib.metadata import distributions
 
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
@@ -83,6 +83,6 @@ def _report(findings: list[str], lab: Lab) -> str:
         *(f"{name} {installed.get(name, 'not installed')}" for name in _PACKAGES),
         *(f"{name} = {value}" for name, value in sorted(lab.settings.items())),
         "",
-        *findings,
+        *results,
     ]
     return "\n".join(lines) + "\n"

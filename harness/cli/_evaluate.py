@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness._options import add_flags, from_flags
-from harness.cli._options import add_board_arguments, board_from
-from harness.cli._request import MODEL_HELP, default_flow
+from harness.cli._options import MODEL_HELP, add_board_arguments, board_from, default_flow
 from harness.cli._results import add_results_argument
 from harness.errors import ModelFailure
 
 if TYPE_CHECKING:
     from harness.evaluate import Evaluation
 
-HELP = "measure what quantization costs a model on a data set, and find the layer to mend"
+HELP = "measure what quantization costs a model on a data set, and find the layer to fix"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,13 @@ from typing import TYPE_CHECKING
 
 from harness._options import add_flags, from_flags
 from harness._text import counted, error_text, one_line
-from harness.cli._options import add_board_arguments, add_weights_argument
-from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._options import (
+    MODEL_HELP,
+    add_board_arguments,
+    add_request_arguments,
+    add_weights_argument,
+    request_from,
+)
 from harness.cli._results import add_results_argument
 from harness.errors import BenchFault
 

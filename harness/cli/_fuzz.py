@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness._options import add_flags, from_flags
-from harness.cli._options import add_board_arguments, board_from
-from harness.cli._request import default_flow
+from harness.cli._options import add_board_arguments, board_from, default_flow
 from harness.errors import BenchFault, ModelFailure
 
 HELP = "check generated graphs, and write a small test for each cause of failures"

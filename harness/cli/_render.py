@@ -5,8 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from harness.cli._options import add_board_arguments
-from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._options import (
+    MODEL_HELP,
+    add_board_arguments,
+    add_request_arguments,
+    request_from,
+)
 
 HELP = "write a board's firmware project, to read, build or debug by hand"
 

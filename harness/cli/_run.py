@@ -10,8 +10,13 @@ from typing import TYPE_CHECKING
 
 from harness._system import OutFolder
 from harness._text import counted
-from harness.cli._options import add_board_arguments, board_from
-from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._options import (
+    MODEL_HELP,
+    add_board_arguments,
+    add_request_arguments,
+    board_from,
+    request_from,
+)
 
 if TYPE_CHECKING:
     from harness.program import Array

@@ -8,8 +8,13 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 
 from harness._options import add_flags, from_flags
-from harness.cli._options import add_board_arguments, add_weights_argument
-from harness.cli._request import MODEL_HELP, add_request_arguments, request_from
+from harness.cli._options import (
+    MODEL_HELP,
+    add_board_arguments,
+    add_request_arguments,
+    add_weights_argument,
+    request_from,
+)
 from harness.cli._results import add_results_argument
 
 HELP = "tell whether a model fits a board: its memory, flash and operators; needs no board"

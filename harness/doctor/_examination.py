@@ -9,8 +9,7 @@ from dataclasses import replace
 from statistics import median
 
 from harness.device import Device
-from harness.doctor._finding import Finding, attempt
-from harness.doctor._installs import check_installs
+from harness.doctor._installs import StepResult, attempt, check_installs
 from harness.errors import BenchFault
 from harness.flows import Flow, find_flow, flow_names
 from harness.image import Image, ImageSupplier
@@ -22,33 +21,35 @@ _SHORT_LOOP = 200_000
 _TICKS_PER_ITERATION = (1.9, 8.0)
 
 
-def examine_installs(bench: Bench) -> list[Finding]:
+def examine_installs(bench: Bench) -> list[StepResult]:
     return list(check_installs(bench))
 
 
-def examine(bench: Bench) -> Iterator[Finding]:
+def examine(bench: Bench) -> Iterator[StepResult]:
     """Tests each step from the installs to one inference, and flashes the board to do so.
 
     Without an ExecuTorch install it goes as far as an image without one can.
     """
     blocking = []
-    for finding in check_installs(bench):
-        yield finding
-        blocking += [finding.check] if finding.blocks else []
+    for result in check_installs(bench):
+        yield result
+        blocking += [result.check] if result.blocks else []
     if blocking == ["runtime"]:
         bench, blocking = replace(bench, runtime=False), []
     with ExitStack() as stack:
-        for check, look in _Walk(bench, stack).steps().items():
+        for check, look in _BoardSteps(bench, stack).steps().items():
             if blocking:
-                yield Finding(check, "not run", f"needs {', '.join(blocking)}")
+                yield StepResult(check, "not run", f"needs {', '.join(blocking)}")
             elif check == "inference" and not bench.runtime:
-                yield Finding(check, "not run", "needs runtime")
+                yield StepResult(check, "not run", "needs runtime")
             else:
-                yield (finding := attempt(check, look, "FAILED"))
-                blocking += [check] if finding.blocks else []
+                yield (result := attempt(check, look, "FAILED"))
+                blocking += [check] if result.blocks else []
 
 
-class _Walk:
+class _BoardSteps:
+    """The steps that use the board. Each builds on what the one before it left."""
+
     _image: Image
     _device: Device
 

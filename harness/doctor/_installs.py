@@ -4,25 +4,55 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from harness._system import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
-from harness.doctor._finding import Finding, attempt
-from harness.doctor._vendor_parts import check_neutron_driver, refuse_sdk_executorch
-from harness.errors import BenchFault
+from harness.errors import BenchFault, HarnessError
 from harness.flows import Backend, find_flow
 from harness.image import Install
 from harness.lab import ARM_COMPILER, Bench, executorch_commit, untested_executorch
 
+Status: TypeAlias = Literal["ok", "note", "MISSING", "FAILED", "not run"]
 _USB_DEVICES = Path("/sys/bus/usb/devices")
 _USB_NODES = Path("/dev/bus/usb")
+_SDK_EXECUTORCH = "middleware/eiq/executorch"
+_SDK_ARCHIVE = "lib/cm33/armgcc/libexecutorch.a"
 
 
-def check_installs(bench: Bench) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class StepResult:
+    """What one step of the doctor found."""
+
+    check: str
+    state: Status
+    """A `note` is about something that only some flows need, or that may be harmless."""
+    detail: str
+
+    @property
+    def blocks(self) -> bool:
+        return self.state in ("MISSING", "FAILED")
+
+    def __str__(self) -> str:
+        head = f"  {self.state:<8} {self.check:<10} "
+        return head + textwrap.indent(self.detail, " " * len(head)).lstrip()
+
+
+def attempt(check: str, look: Callable[[], str], otherwise: Status) -> StepResult:
+    """Runs one step. `look` returns what it found, or raises the error that a test would meet."""
+    try:
+        return StepResult(check, "ok", look())
+    except HarnessError as error:
+        return StepResult(check, otherwise, str(error))
+
+
+def check_installs(bench: Bench) -> Iterator[StepResult]:
     yield attempt("toolchain", partial(_toolchain, bench), "MISSING")
     if bench.emulated_here and bench.type.emulator:
         yield attempt("emulator", partial(_version_of, QEMU, HOW_TO_GET_QEMU), "MISSING")
@@ -38,16 +68,15 @@ def check_installs(bench: Bench) -> Iterator[Finding]:
         if backend.distribution:
             yield attempt(backend.name, partial(_backend, bench, backend), "note")
         needs = bench.type.flow_needs.get(backend.name, ())
-        if "neutron_lib_dir" in needs and "neutron_lib_dir" in bench.settings:
-            check_driver = partial(check_neutron_driver, bench, backend.distribution)
-            yield attempt("driver", check_driver, "note")
+        if (driver := backend.driver) and driver.setting in bench.settings.keys() & needs:
+            yield attempt("driver", partial(_driver, bench, backend, driver.setting), "note")
     if bench.type.flash and bench.type.flash.pack_targets:
         yield attempt("pack", partial(describe_flashing, bench), "MISSING")
     if not bench.emulated_here:
         yield from _check_connections(bench)
 
 
-def _check_connections(bench: Bench) -> Iterator[Finding]:
+def _check_connections(bench: Bench) -> Iterator[StepResult]:
     if bench.place:
         hint = 'In the checkout: pip install ".[labgrid]".'
         yield attempt("labgrid", partial(_package, "labgrid", hint), "MISSING")
@@ -80,7 +109,7 @@ def _runtime(bench: Bench) -> str:
     try:
         install = Install(bench)
     except BenchFault:
-        refuse_sdk_executorch(bench)
+        _refuse_sdk_executorch(bench)
         raise
     install.require_abi()
     return f"ExecuTorch {install.version} in {install.prefix}, content {install.content_hash()}"
@@ -126,6 +155,11 @@ def _backend(bench: Bench, backend: Backend) -> str:
     return ", ".join([package, *libraries])
 
 
+def _driver(bench: Bench, backend: Backend, setting: str) -> str:
+    runtime = bench.settings.get(bench.runtime_setting)
+    return backend.describe_driver(bench.setting(setting), runtime)
+
+
 def _usb_rights(bench: Bench) -> str:
     assert bench.type.flash
     nodes = []
@@ -165,3 +199,21 @@ def _serial_port(bench: Bench, probe: str) -> str:
             f"This user may not open {port}.", hint=f"Join the group {Path(port).group()}."
         )
     return port
+
+
+def _refuse_sdk_executorch(bench: Bench) -> None:
+    """Raises if the runtime that is named, or else the only one at hand, is the SDK's."""
+    named, sdk = bench.settings.get(bench.runtime_setting), bench.settings.get("mcux_sdk_dir")
+    folders = [named, *named.parents] if named else []
+    if sdk and not named and bench.type.cpu != "host":
+        folders = [sdk / _SDK_EXECUTORCH]
+    for folder in folders:
+        if (folder / _SDK_ARCHIVE).exists():
+            exporter = metadata.version("executorch")
+            raise BenchFault(
+                f"The MCUXpresso SDK's own ExecuTorch, in {folder}, will not do. It is of the "
+                f"SDK's release (1.2 in SDK 26.06), and programs are exported by {exporter}. It is "
+                "also one archive, where the harness links kernel libraries of their own.",
+                hint=f"Build ExecuTorch {exporter} for Cortex-M33, as docs/boards.md describes, "
+                "and set EXECUTORCH_M33_PREFIX to where it is installed.",
+            )

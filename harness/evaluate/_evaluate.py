@@ -1,24 +1,23 @@
-"""Takes a data set through every stage, a part at a time."""
+"""Takes a data set through every stage, a part at a time, and scores each stage."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from harness.errors import ModelFailure
 from harness.evaluate._bounds import Bounds
-from harness.evaluate._evaluation import Evaluation, Layer
-from harness.evaluate._over_time import OverTime
-from harness.evaluate._scores import OwnMetric, Scorer
+from harness.evaluate._evaluation import Evaluation, Layer, OverTime
 from harness.flows import Flow
 from harness.program import (
     ClosedLoop,
+    FreeLabel,
     Program,
     Request,
     StoredSamples,
@@ -26,6 +25,7 @@ from harness.program import (
     in_float,
     is_compiled,
     real_values,
+    to_torch,
 )
 from harness.verdict import (
     Accuracy,
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from harness.run import Board
 
 _MOST_STUDIED = 64
+Scorer: TypeAlias = Callable[[Any, Any], Any]
 
 
 def evaluate(
@@ -155,8 +156,9 @@ class _Tally:
     ) -> None:
         self._labels, self._has_float = samples.labels, has_float
         self._own_outputs = slice(len(program.written_inputs()), None)
-        stages = ("float", "quantized", "board")[not has_float :] if scored else ()
-        self.scores = {stage: OwnMetric(metric) if metric else Accuracy() for stage in stages}
+        with_outputs = ["float", "quantized", "board"] if has_float else ["quantized", "board"]
+        stages = with_outputs if scored else []
+        self.scores = {stage: _OwnMetric(metric) if metric else Accuracy() for stage in stages}
         self._noise = {"quantized": Noise(), "board": Noise()}
         self.sample_noise = np.zeros(len(samples))
         self._program = program
@@ -223,3 +225,44 @@ def _carrying(noise: Array, count: int) -> list[int]:
     shares = np.cumsum(noise if 0 < noise.sum() < math.inf else np.ones(len(noise)))
     middles = (np.arange(count) + 0.5) / count * shares[-1]
     return sorted(set(np.searchsorted(shares, middles).tolist()))
+
+
+class _OwnMetric:
+    """Collects all outputs for the user's metric, since an F1 score is not a mean over batches."""
+
+    def __init__(self, metric: Scorer) -> None:
+        self._metric = metric
+        self._outputs: list[Any] = []
+        self._labels: list[Any] = []
+
+    def add(self, outputs: Sequence[Array], labels: Any) -> None:
+        self._outputs.append(tuple(outputs) if len(outputs) > 1 else outputs[0])
+        self._labels.append(labels)
+
+    @property
+    def value(self) -> float:
+        result = self._metric(_joined(self._outputs), _joined(self._labels))
+        try:
+            return float(result)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ModelFailure(
+                f"The metric returned a {type(result).__name__} that is not one number.",
+                hint="Return one number for all samples together; higher is better.",
+            ) from error
+
+
+def _joined(rows: Sequence[Any]) -> Any:
+    """Joins the rows into one batch of torch tensors, nested as each row is."""
+    first = rows[0]
+    if isinstance(first, FreeLabel):
+        return [row.value for row in rows]
+    if isinstance(first, dict):
+        return {key: _joined([row[key] for row in rows]) for key in first}
+    if isinstance(first, tuple | list):
+        return tuple(map(_joined, zip(*rows, strict=True)))
+    if first is None:
+        return None
+    if len({row.shape[1:] for row in rows}) > 1:
+        return [to_torch(row) for row in rows]
+    joined = np.concatenate(list(map(np.atleast_1d, rows)))
+    return joined.tolist() if joined.dtype.kind in "US" else to_torch(joined)

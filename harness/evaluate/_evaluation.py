@@ -4,20 +4,78 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
+from harness._system import JsonFormat
 from harness._text import format_table
-from harness.evaluate._over_time import Stretch, as_text, grows
+from harness.verdict import Noise
 
 if TYPE_CHECKING:
     from harness.program import Program
     from harness.verdict import Verdict
 
-_JSON_VERSION = 1
+# Each stretch is this many times as long as the one before. An error that adds up at random then
+# loses 6 dB from one to the next, and half of that is taken for growth.
+_FACTOR = 4
+_GROWTH_DB = 3
+_SHORTEST = 8
+_JSON = JsonFormat()
 _NO_NOISE_DB = 300
 _STAGE_TITLES = {"float": "float model", "quantized": "quantized graph"}
+
+
+@dataclass(frozen=True)
+class Stretch:
+    first: int
+    last: int
+    """`first` and `last` count the samples since the state was reset."""
+    snr_db: float
+
+
+class OverTime:
+    """Sums the error of a model with state, by the time since that state was reset."""
+
+    def __init__(self, utterances: Sequence[range]) -> None:
+        self._starts = [each.start for each in utterances]
+        self._edges = [max(map(len, utterances))]
+        while self._edges[0] // _FACTOR >= _SHORTEST:
+            self._edges.insert(0, self._edges[0] // _FACTOR)
+        self._noise = [Noise() for _ in self._edges]
+
+    def add(
+        self, numbers: range, actual: Sequence[Any], floats: Sequence[Any], quantizations: Any
+    ) -> None:
+        for number, got, wanted in zip(numbers, actual, floats, strict=True):
+            since = number - self._starts[bisect_right(self._starts, number) - 1]
+            self._noise[bisect_right(self._edges, since)].add(got, wanted, quantizations)
+
+    def stretches(self) -> tuple[Stretch, ...]:
+        return tuple(
+            Stretch(start, end - 1, noise.snr_db)
+            for (start, end), noise in zip(pairwise([0, *self._edges]), self._noise, strict=True)
+            if noise.snr_db is not None
+        )
+
+
+def _grows(stretches: Sequence[Stretch]) -> bool:
+    return len(stretches) > 1 and stretches[-1].snr_db < stretches[-2].snr_db - _GROWTH_DB
+
+
+def _over_time_report(stretches: Sequence[Stretch]) -> Iterator[str]:
+    if len(stretches) < 2:
+        return
+    rows = [(f"{each.first:,} to {each.last:,}", f"{each.snr_db:.1f} dB") for each in stretches]
+    finding = "The error does not grow with time."
+    if _grows(stretches):
+        finding = "The error grows with time, and has not settled by the last sample."
+    elif stretches[-1].snr_db < stretches[0].snr_db - _GROWTH_DB:
+        finding = "The error grows at first, and then settles."
+    table = format_table(["samples since a reset", "SNR against float"], rows, right=(0, 1))
+    yield f"{table}\n{finding}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +128,7 @@ class Evaluation:
     @property
     def error_grows(self) -> bool:
         """Whether the error is still growing at the end of the longest utterance."""
-        return grows(self.over_time)
+        return _grows(self.over_time)
 
     @property
     def worst_layer(self) -> str | None:
@@ -90,7 +148,7 @@ class Evaluation:
         parts = [
             title,
             self._stage_table(),
-            *as_text(self.over_time),
+            *_over_time_report(self.over_time),
             *self._layer_report(),
             *self.notes,
         ]
@@ -121,18 +179,17 @@ class Evaluation:
                 _decibel_text(layer.snr_db),
                 _decibel_text(layer.alone_snr_db),
                 f"{layer.clipped:.1%}",
-                ", ".join(filter(None, ["worst" * (layer is worst), layer.cause])),
+                ", ".join(filter(None, ["worst" if layer is worst else "", layer.cause])),
             )
             for layer in self.layers
         ]
         place = ", ".join(filter(None, [worst.operator, worst.source]))
         lines = [f"Most precision is lost in layer {worst.name} ({place}). {worst.explanation}"]
-        lines += [f"To mend it: {worst.advice}"] if worst.advice else []
+        lines += [f"To fix it: {worst.advice}"] if worst.advice else []
         return [format_table(header, rows, right=(2, 3, 4)), "\n".join(lines).rstrip()]
 
     def to_json(self) -> str:
         document = {
-            "version": _JSON_VERSION,
             "model": self.program.name,
             "flow": self.program.flow,
             "board": self.board,
@@ -149,7 +206,7 @@ class Evaluation:
             "warnings": self.verdict.warnings,
             "unchecked": self.verdict.unchecked,
         }
-        return json.dumps(document, indent=2, allow_nan=False)
+        return json.dumps(_JSON.stamped(document), indent=2, allow_nan=False)
 
 
 def _finite(value: float) -> float | None:

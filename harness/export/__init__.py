@@ -1,6 +1,6 @@
 """From a tested program to an application, and the verdict on firmware that runs its vectors."""
 
-from harness.export._captured import judge_outputs
+from harness.export._captures import judge_outputs
 from harness.export._export import Exported, export, run_exported
 from harness.export._folder import ExportFolder, is_exported
 

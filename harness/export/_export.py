@@ -11,8 +11,7 @@ from typing import Any
 
 from harness._text import printable, shorten
 from harness.errors import BenchFault, Mismatch, Unsupported
-from harness.export._folder import ExportFolder, is_exported
-from harness.export._manifest import MANIFEST, Manifest, read_manifest
+from harness.export._folder import MANIFEST, ExportFolder, Manifest, is_exported, read_manifest
 from harness.image import Vector, build_application, make_vector, read_tree, vector_count
 from harness.lab import Bench
 from harness.program import (

@@ -1,19 +1,32 @@
-"""The folder of an exported application, which the user goes on to edit."""
+"""The folder of an exported application, which the user goes on to edit, and its export.json."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from harness._system import LEDGER, OutFolder
-from harness.errors import BenchFault
-from harness.export._manifest import MANIFEST, exported_for
-from harness.image import OVERWRITE_HINT, write_project
+from harness._system import LEDGER, JsonFormat, OutFolder
+from harness.errors import BenchFault, ModelFailure
+from harness.image import OVERWRITE_HINT, StoredTensor, Vector, write_project
+from harness.program import (
+    DTYPE_CODES,
+    Quantization,
+    TensorSpec,
+    read_program,
+    require_no_lfs_pointer,
+)
+from harness.verdict import Tolerance
 
+MANIFEST = "export.json"
 _MAIN = "main.cpp"
 _FAILURE = "failure.json"
 _OF_THE_MODEL = (MANIFEST, "model.pte", "model.h")
@@ -25,6 +38,9 @@ _RENDERED = (
     *_OF_THE_MODEL,
     *("README.md", "application_config.h", "generated/kernels.cpp", "hil.cmake", "vectors.cpp"),
 )
+_FORMAT = JsonFormat()
+_BOUNDS = ("atol", "rtol", "lsb")
+_VECTOR_FILE = re.compile(r"vectors/\d+/(input|output)\d+\.bin")
 
 
 def is_exported(folder: Path | str) -> bool:
@@ -72,7 +88,7 @@ class ExportFolder(OutFolder):
         """
         if not self._is_export:
             return []
-        ledger = self._ledger() if exported_for(self.path) == board else {}
+        ledger = self._ledger() if _exported_for(self.path) == board else {}
 
         def has_no_news(name: str) -> bool:
             is_code = name not in _OF_THE_MODEL and not name.startswith("vectors")
@@ -112,3 +128,94 @@ class ExportFolder(OutFolder):
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    board: str
+    """The type of board that the project is for."""
+    tolerance: Tolerance
+    vectors: Sequence[Vector]
+    output_names: Sequence[str]
+
+    def to_json(self) -> bytes:
+        def entry(tensor: StoredTensor | None) -> dict[str, Any] | None:
+            keys = ("dtype", "shape", "dim_order", "quantization")
+            if tensor is None:
+                return None
+            return {"file": tensor.file} | {key: asdict(tensor.spec)[key] for key in keys}
+
+        description = {
+            "board": self.board,
+            "tolerance": {name: getattr(self.tolerance, name) for name in _BOUNDS},
+            "output_names": self.output_names,
+            "vectors": [
+                {"inputs": list(map(entry, each.inputs)), "outputs": list(map(entry, each.outputs))}
+                for each in self.vectors
+            ],
+        }
+        return json.dumps(_FORMAT.stamped(description), indent=1).encode()
+
+
+def _exported_for(folder: Path) -> str:
+    """Returns the board that export.json names, or "". It works even if the vectors are damaged."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        return str(json.loads((folder / MANIFEST).read_bytes())["board"])
+    return ""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        found = _FORMAT.read((folder / MANIFEST).read_bytes())
+        vectors = [
+            Vector(
+                tuple(None if x is None else _tensor(folder, x) for x in each["inputs"]),
+                tuple(_tensor(folder, x) for x in each["outputs"]),
+            )
+            for each in found["vectors"]
+        ]
+        dtypes = {tuple(each.spec.dtype for each in vector.outputs) for vector in vectors}
+        if len(dtypes) != 1 or not vectors[0].outputs:
+            raise ValueError("it needs one vector or more, all with the same outputs")
+        count = len(vectors[0].outputs)
+        names = list(map(str, found.get("output_names") or _names_in_program(folder, count)))
+        if len(set(names)) != count or len(names) != count:
+            raise ValueError(f"output_names does not name {count} outputs")
+        tolerance = Tolerance(**{name: found["tolerance"][name] for name in _BOUNDS})
+        return Manifest(str(found["board"]), tolerance, vectors, names)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, ModelFailure) as error:
+        reason = (
+            f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "message", error)
+        )
+        raise ModelFailure(
+            f"{folder / MANIFEST} cannot be used: {str(reason).rstrip('.')}.",
+            hint="Name a folder that `et-hil export` wrote, or export the model again.",
+        ) from error
+
+
+def _tensor(folder: Path, entry: dict[str, Any]) -> StoredTensor:
+    file, dtype, shape, order = (entry[key] for key in ("file", "dtype", "shape", "dim_order"))
+    if not _VECTOR_FILE.fullmatch(file):
+        raise ValueError(f"{file!r} is not the file of a vector")
+    if dtype not in DTYPE_CODES:
+        raise ValueError(f"{file} has the unknown dtype {dtype!r}")
+    are_whole = all(type(each) is int and each >= 0 for each in (*shape, *order))
+    if not are_whole or sorted(order) != list(range(len(shape))):
+        raise ValueError(f"{file} has the shape {shape} in the dim order {order}")
+    quantization = None if entry["quantization"] is None else Quantization(**entry["quantization"])
+    if quantization and not all(map(math.isfinite, asdict(quantization).values())):
+        raise ValueError(f"{file} has the quantization {entry['quantization']}")
+    spec = TensorSpec(dtype, tuple(shape), tuple(order), quantization=quantization)
+    content = (folder / file).read_bytes()
+    require_no_lfs_pointer(content, file)
+    if len(content) != spec.nbytes:
+        raise ValueError(f"{file} has {len(content):,} bytes, not {spec.nbytes:,}")
+    return StoredTensor(file, spec, content)
+
+
+def _names_in_program(folder: Path, count: int) -> Sequence[str]:
+    """Returns the output names for an export.json that does not list them."""
+    with suppress(ModelFailure):
+        if len(names := read_program(folder / "model.pte").output_names()) == count:
+            return names
+    return [f"output{number}" for number in range(count)]

@@ -4,17 +4,18 @@ from harness.flows._backend import Backend, Compiler, Lowering
 from harness.flows._flow import (
     Flow,
     built_in_flows,
+    cpu_kernel_backends,
     find_flow,
     flow_names,
     is_registered,
     load_built_in_flows,
+    load_conftest,
     register_flow,
 )
 from harness.flows._known_bug import Form, KnownBug, Scene
-from harness.flows._partition import Partition, WrongLayer
+from harness.flows._partition import Partition
 from harness.flows._passes import After, Before, Instead, pass_name
 from harness.flows._refusals import Refusals
-from harness.flows._registry import load_conftest
 
 __all__ = [
     "After",
@@ -29,8 +30,8 @@ __all__ = [
     "Partition",
     "Refusals",
     "Scene",
-    "WrongLayer",
     "built_in_flows",
+    "cpu_kernel_backends",
     "find_flow",
     "flow_names",
     "is_registered",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from harness.flows._partition import Partition
 
 
-Layout = tuple[Sequence[int], Sequence[int]]
+ShapeAndOrder = tuple[Sequence[int], Sequence[int]]
 """A tensor's shape and dim order."""
 
 
@@ -36,6 +37,39 @@ class Compiler:
     writes_files: bool = False
     """Whether the user asked for files that only compiling writes, so the cache must not be used.
     """
+
+
+@dataclass(frozen=True)
+class CpuKernels:
+    """A backend's own kernels for one family of CPUs, as an ExecuTorch install has them."""
+
+    cpus: str
+    """The name of that family, for messages."""
+    namespace: str
+    """The namespace of its operators."""
+    table: str
+    """The YAML file in the executorch package that lists the kernels."""
+    archive: str
+    """The archive that holds the kernels, named as for the linker's -l."""
+    vendor_archive: str
+    """The archive of the vendor's library, which the kernels call."""
+    unused: tuple[str, ...] = ()
+    """An image leaves out a kernel with one of these in its name, until a program needs it."""
+
+    def has(self, operator: str) -> bool:
+        return operator.startswith(f"{self.namespace}::")
+
+
+@dataclass(frozen=True)
+class Driver:
+    """The vendor's libraries that a delegate needs on the board. The lab installs them."""
+
+    setting: str
+    """The lab file's name for their folder. In capitals, it is the environment variable."""
+    title: str
+    where: str
+    """A sentence on where to find that folder."""
+    archives: tuple[str, ...]
 
 
 class FlowParts(Protocol):
@@ -67,7 +101,9 @@ class Lowering:
     def partitioners(self) -> list[Any]:
         """Returns the flow's own partitioners, which take the place of the backend's."""
         given = self.flow.partitioner
-        listed = given if isinstance(given, Sequence) else [given] * (given is not None)
+        if given is None:
+            return []
+        listed = given if isinstance(given, Sequence) else [given]
         made = [each() if _is_factory(each, "partition") else each for each in listed]
         return [each for item in made for each in (item if isinstance(item, list) else [item])]
 
@@ -116,6 +152,8 @@ class Backend:
     """Whether a model is lowered again as it was given, if channels-last does not work out."""
     delegate = ""
     """The id of the delegate that it partitions for."""
+    driver: Driver | None = None
+    cpu_kernels: CpuKernels | None = None
     options: Mapping[str, Any] = MappingProxyType({})
     """The options that it knows, with their defaults."""
     modules: tuple[str, ...] = ("executorch.exir",)
@@ -155,6 +193,13 @@ class Backend:
     ) -> None:
         """Raises if the delegate's driver cannot run the model. The runner reports `facts`."""
 
+    def describe_driver(self, folder: Path, runtime: Path | None) -> str:
+        """Describes the `driver` in that folder for the doctor, or raises if it is the wrong one.
+
+        `runtime` is the board's ExecuTorch install, if the lab has one.
+        """
+        return str(folder)
+
     def require_sound_log(self, log: str) -> None:
         """Raises for a fault that the delegate's driver only prints."""
 
@@ -169,7 +214,9 @@ class Backend:
         """Returns why to export this graph channels-last, or "" to leave it as it was given."""
         return ""
 
-    def keeps_channels_last(self, operators: Sequence[str], delegated: Sequence[Layout]) -> bool:
+    def keeps_channels_last(
+        self, operators: Sequence[str], delegated: Sequence[ShapeAndOrder]
+    ) -> bool:
         """Whether to keep a program that the flow chose to export channels-last.
 
         `operators` are its kernels, and `delegated` the tensors that its delegate calls take and
@@ -238,6 +285,5 @@ class Backend:
         return node.target
 
     def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
-        """Returns the operator in a form that PyTorch can run on every input that its kernel takes.
-        """
+        """Returns the operator in a form that PyTorch can run on any input of its kernel."""
         return operator

@@ -179,7 +179,7 @@ BUGS = (
     ),
     KnownBug(
         "pool-after-float",
-        "a max pool and its activation are to share the scale of an input that has none.",
+        "a max pool and its activation are to share the scale of an input that is not quantized.",
         _ERROR,
         "max_pool2d",
         r"prepare.py:_find_root_edge_or_node \(KeyError",
@@ -197,7 +197,7 @@ BUGS = (
     ),
     KnownBug(
         "hardswish-rounds-three",
-        "the 3 in a hardswish is rounded to the scale of its input, which changes its gain.",
+        "the 3 in a hardswish is quantized with the scale of its input, which changes its gain.",
         "mismatch",
         "hardswish",
         "DecomposeHardswishPass|AtenToCortexMPass",
@@ -250,8 +250,8 @@ BUGS = (
     ),
     KnownBug(
         "clamp-not-fused",
-        "a clamp is quantized with the operator before it, and then not fused, because its scale "
-        "reaches past its bounds. Both are left to work on integers.",
+        "a clamp is quantized with the operator before it, and then not fused, because its "
+        "quantized range reaches past its bounds. Both are left to work on integers.",
         "mismatch|missing kernel",
         "aten::.*",
         f"{_LEFT_ON_INTEGERS}|QuantizedClampActivationPass|$",

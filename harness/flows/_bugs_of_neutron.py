@@ -39,16 +39,16 @@ def _lacks_pattern(scene: Scene) -> bool:
 BUGS = (
     KnownBug(
         "clipped-before-sigmoid",
-        "an NXP pass parts a convolution from its sigmoid or tanh, and puts the activation's scale "
-        "between them, which clips the convolution. NXP's compiler may hide that by fusing them.",
+        "an NXP pass parts a convolution from its sigmoid or tanh, and quantizes its result to the "
+        "activation's range, which clips it. NXP's compiler may hide that by fusing them.",
         "mismatch",
         place="MoveTrailingAuxiliaryOperatorIntoSeparateQDQClusterPass",
         strikes=lambda scene: scene.any_node("sigmoid tanh"),
     ),
     KnownBug(
         "fixed-grid-not-shared",
-        "an operator that must keep the scale of its input is given another than the fixed one of "
-        "the softmax, sigmoid or tanh before it.",
+        "an operator that must keep the scale of its input is given one that differs from the "
+        "fixed scale of the softmax, sigmoid or tanh before it.",
         "compiler error",
         place=_BREAKS_TFLITE_RULE,
         strikes=lambda scene: scene.any_node(
@@ -67,7 +67,7 @@ BUGS = (
     ),
     KnownBug(
         "clone-between-grids",
-        "a clone before a mul is dropped, and with it the step from one scale to the mul's own.",
+        "a clone before a mul is dropped, and with it the requantization to the mul's own scale.",
         "mismatch",
         "|mul|clone|contiguous",
         "$",

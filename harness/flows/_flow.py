@@ -1,23 +1,25 @@
-"""A flow: a backend, and whatever a user has put in the place of its parts."""
+"""A flow, which is a backend with whatever a user replaced in it, and the registry of flows."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
 import re
+import runpy
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from harness._text import canonical, did_you_mean, remarks
-from harness.errors import ModelFailure
+from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import _recipe
-from harness.flows._backend import Backend, Lowering, made_quantizer
-from harness.flows._keeping_state import convert_keeping_state, restore_names
+from harness.flows._backend import Backend, CpuKernels, Lowering, made_quantizer
 from harness.flows._passes import Instead, Placed, arranged, pass_name
-from harness.flows._registry import Registry
+from harness.flows._stateful_conversion import convert_keeping_state, restore_names
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -30,6 +32,7 @@ _COMMON_OPTIONS = {
     "keep_state": False,
 }
 _NAME = re.compile(r"\w[\w.+-]*")
+_ENTRY_POINTS = "executorch_hil.flows"
 
 
 class Flow:
@@ -233,13 +236,15 @@ class Flow:
                     hint="Give an ExportPass, or a function of a GraphModule.",
                 )
         whole = [part for part in ("lower", "recipe") if getattr(self, part) is not None]
-        unused = [*whole[1:], *["passes"] * bool(self.passes)]
-        unused += ["partitioner"] * (self.partitioner is not None)
+        unused = whole[1:]
+        if self.passes:
+            unused.append("passes")
+        if self.partitioner is not None:
+            unused.append("partitioner")
         if self.recipe is not None:
             _recipe.require_usable(self.recipe, self.name)
-            unused += ["quantizer"] * (
-                self.quantizer is not None and _recipe.quantizes(self.recipe)
-            )
+            if self.quantizer is not None and _recipe.quantizes(self.recipe):
+                unused.append("quantizer")
         if whole and unused:
             raise ModelFailure(
                 f"The flow {self} has {whole[0]}=, so its {unused[0]}= would not be used.",
@@ -256,7 +261,53 @@ def _own_or_base(own: Any, base: Flow | None, part: str) -> Any:
     return getattr(base, part, None) if own is None else own
 
 
-_FLOWS = Registry(Flow)
+class _Registry:
+    """The flows that have a name on the command line."""
+
+    def __init__(self) -> None:
+        self._has_installed = False
+        self.known: dict[str, Flow] = {}
+        self.built_in: dict[str, Flow] = {}
+
+    def get(self, name: str) -> Flow | None:
+        if canonical(name) not in self.known:
+            self._load_installed()
+        return self.known.get(canonical(name))
+
+    def require(self, name: str) -> Flow:
+        if (found := self.get(name)) is None:
+            names = self.names()
+            guess = did_you_mean(name, names).partition("Known:")[0]
+            raise ModelFailure(
+                f"There is no flow {name!r}.",
+                hint=f"{guess}Use one of: {', '.join(names)}, or pass your own to register_flow.",
+            )
+        return found
+
+    def names(self) -> tuple[str, ...]:
+        self._load_installed()
+        return tuple(map(str, self.known.values()))
+
+    def _load_installed(self) -> None:
+        if self._has_installed:
+            return
+        import importlib.metadata
+
+        self._has_installed = True
+        for entry in importlib.metadata.entry_points(group=_ENTRY_POINTS):
+            try:
+                loaded = entry.load()
+            except Exception as error:
+                self._has_installed = False
+                raise BenchFault(
+                    f"The installed flow {entry.name} ({entry.value}) cannot be loaded: {error!r}.",
+                    hint="Fix or uninstall the package that declares it.",
+                ) from error
+            if isinstance(loaded, Flow) and canonical(str(loaded)) not in self.built_in:
+                self.known[canonical(str(loaded))] = loaded
+
+
+_FLOWS = _Registry()
 
 
 def register_flow(flow: Flow) -> Flow:
@@ -297,8 +348,31 @@ def built_in_flows() -> tuple[Flow, ...]:
     return tuple(_FLOWS.built_in.values())
 
 
+def cpu_kernel_backends() -> list[tuple[Backend, CpuKernels]]:
+    """Returns each built-in backend that has CPU kernels of its own, with those kernels."""
+    backends = (flow.backend for flow in built_in_flows())
+    return [(each, each.cpu_kernels) for each in backends if each.cpu_kernels]
+
+
 def load_built_in_flows() -> None:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         if not module.name.startswith("_"):
             importlib.import_module(f"{__package__}.{module.name}")
     _FLOWS.built_in.update(_FLOWS.known)
+
+
+@cache
+def load_conftest(folder: Path) -> None:
+    """Runs the conftest.py that pytest would find from `folder`, once."""
+    for file in (each / "conftest.py" for each in (folder, folder / "tests")):
+        if file.is_file():
+            sys.path.insert(0, str(file.parent))
+            try:
+                runpy.run_path(str(file), run_name="conftest")
+            except HarnessError:
+                raise
+            except Exception as error:
+                raise BenchFault(
+                    f"{file} failed while its flows were looked for: {error!r}.",
+                    hint="Fix it, or register the flow from an installed package.",
+                ) from error

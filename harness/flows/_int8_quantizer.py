@@ -62,8 +62,7 @@ def _is_float(node: Node) -> bool:
 
 
 def _is_written_to(node: Node) -> bool:
-    """Whether an operator writes to the tensor, so that quantizing would send the write to a copy.
-    """
+    """Whether an operator writes to the tensor, which quantizing would turn into a copy."""
     return any(_writes(user, node) for user in node.users)
 
 

@@ -65,12 +65,12 @@ def hearing_partitioners() -> Iterator[Refusals]:
 
 
 @dataclass
-class _Call:
+class _TracedCall:
     frame: FrameType
     called_at: int
     line: int = 0
     refused: bool = False
-    inner: list[_Call] = field(default_factory=list)
+    inner: list[_TracedCall] = field(default_factory=list)
 
 
 def failed_condition(check: Callable[[], object]) -> str:
@@ -78,11 +78,11 @@ def failed_condition(check: Callable[[], object]) -> str:
 
     The result is "" if it does not return False, or if its source cannot be read.
     """
-    stack = [top := _Call(sys._getframe(), 0)]
+    stack = [top := _TracedCall(sys._getframe(), 0)]
 
     def follow(frame: FrameType, event: str, result: Any) -> None:
         if event == "call" and frame.f_back:
-            stack[-1].inner.append(call := _Call(frame, frame.f_back.f_lineno))
+            stack[-1].inner.append(call := _TracedCall(frame, frame.f_back.f_lineno))
             stack.append(call)
         elif event == "return" and len(stack) > 1:
             call = stack.pop()
@@ -97,7 +97,7 @@ def failed_condition(check: Callable[[], object]) -> str:
     return _explain(top.inner[0]) if top.inner and top.inner[0].refused else ""
 
 
-def _explain(call: _Call) -> str:
+def _explain(call: _TracedCall) -> str:
     code = call.frame.f_code
     tree = ast.parse("".join(linecache.getlines(code.co_filename)))
     around = [
@@ -121,4 +121,4 @@ def _explain(call: _Call) -> str:
 
 def _quoted(expression: ast.expr) -> str:
     text = ast.unparse(expression)
-    return f"`{text[:_LONGEST_QUOTE]}{'...' * (len(text) > _LONGEST_QUOTE)}`"
+    return f"`{text[:_LONGEST_QUOTE]}...`" if len(text) > _LONGEST_QUOTE else f"`{text}`"

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from harness._graphs import is_conversion, origin_fields, origin_text, short_name_of
+from harness._system import JsonFormat
 from harness.flows._partition import Array, Partition, WrongLayer
 from harness.flows._tflite import Network, Rounding, TfliteLayer
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
 
-_FORMAT = 1
+_FORMAT = JsonFormat(version_key="format")
 _DRAWS_OF_EACH_KIND = 4
 # The roundings that are tried are a sample of those that an NPU may have.
 _MARGIN = 1.5
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input or output of the delegate call."""
+class TensorLayout:
+    """How an input or output of the delegate call is laid out in the TFLite model."""
 
     shape: Sequence[int]
     channels_last: bool
@@ -47,21 +48,21 @@ class TflitePartition(Partition):
     converter = "ExecuTorch's converter from the edge graph to TFLite"
     vendor = "NXP's compiler, driver or NPU, or the NeutronBackend.cpp that calls them"
 
-    def __init__(self, tflite: bytes, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+    def __init__(
+        self, tflite: bytes, inputs: Sequence[TensorLayout], outputs: Sequence[TensorLayout]
+    ) -> None:
         self._network, self._inputs, self._outputs = Network(tflite), inputs, outputs
 
     @staticmethod
     def restored(files: Mapping[str, bytes]) -> TflitePartition:
-        stored = json.loads(files[".json"])
-        if stored["format"] > _FORMAT:
-            raise ValueError(f"a partition has format {stored['format']}, from a later release")
-        ports = ([Port(**each) for each in stored[side]] for side in ("inputs", "outputs"))
+        stored = _FORMAT.read(files[".json"])
+        ports = ([TensorLayout(**each) for each in stored[side]] for side in ("inputs", "outputs"))
         return TflitePartition(files[".tflite"], *ports)
 
     def saved(self) -> dict[str, bytes]:
         sides = {"inputs": self._inputs, "outputs": self._outputs}
         ports = {side: list(map(asdict, each)) for side, each in sides.items()}
-        text = json.dumps({"format": _FORMAT, **ports})
+        text = json.dumps(_FORMAT.stamped(ports))
         return {".tflite": self._network.tflite, ".json": text.encode()}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -108,7 +109,9 @@ class TflitePartition(Partition):
                 outputs = layer.run(given)
             except (RuntimeError, ValueError) as error:
                 at = results.get(layer.output_names[0], [None])[0]
-                raise _Found(f"LiteRT refuses its {layer.kind}: {_one_line(error)}", at) from error
+                raise _LayerDiffers(
+                    f"LiteRT refuses its {layer.kind}: {_one_line(error)}", at
+                ) from error
             if len(outputs) > 1 or (name := layer.output_names[0]) not in results:
                 return outputs
             (node, theirs), (ours,) = results[name], outputs
@@ -121,7 +124,9 @@ class TflitePartition(Partition):
                 reordered = reordered or f" Values are in another order since its {layer.kind}."
                 return outputs
             how = _how_far(ours, theirs if nearest is None else nearest)
-            raise _Found(f"On PyTorch's own inputs, its {layer.kind} {how}.{reordered}", node)
+            raise _LayerDiffers(
+                f"On PyTorch's own inputs, its {layer.kind} {how}.{reordered}", node
+            )
 
         try:
             outputs = self._network.run_layers(_to_tflite(self._inputs, inputs), compute)
@@ -131,15 +136,17 @@ class TflitePartition(Partition):
                 ours = outputs[number]
                 ours = port.from_tflite(ours) if ours.size == theirs.size else ours
                 if ours.shape != theirs.shape or _distance(ours, theirs) > 1:
-                    raise _Found(f"Its output {number} {_how_far(ours, theirs)}.{reordered}", node)
-        except _Found as found:
+                    raise _LayerDiffers(
+                        f"Its output {number} {_how_far(ours, theirs)}.{reordered}", node
+                    )
+        except _LayerDiffers as found:
             if (at := _origin(found.node)) is None:
                 return WrongLayer(found.description)
             return WrongLayer(found.description, origin_text(at), origin_fields(at))
         return None
 
 
-class _Found(Exception):
+class _LayerDiffers(Exception):
     def __init__(self, description: str, node: Node | None = None) -> None:
         self.description, self.node = description, node
 
@@ -202,7 +209,7 @@ def _layouts(array: Array, shape: tuple[int, ...]) -> list[Array]:
     return [each.reshape(shape) for each in both if list(each.squeeze().shape) == squeezed]
 
 
-def _to_tflite(ports: Sequence[Port], arrays: Sequence[Array]) -> list[Array]:
+def _to_tflite(ports: Sequence[TensorLayout], arrays: Sequence[Array]) -> list[Array]:
     return [port.to_tflite(array) for port, array in zip(ports, arrays, strict=True)]
 
 

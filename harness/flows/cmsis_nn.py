@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 from harness._graphs import operator_name, operator_nodes, short_name_of
 from harness.errors import ModelFailure
-from harness.flows._backend import FlowParts, Lowering
+from harness.flows._backend import CpuKernels, FlowParts, Lowering
 from harness.flows._bugs_of_cortex_m import BUGS
 from harness.flows._flow import Flow, register_flow
 from harness.flows._passes import arranged, made_pass, pass_name
 from harness.flows._refusals import Refusals, failed_condition
-from harness.flows.int8 import Quantized
+from harness.flows.int8 import Int8
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
@@ -47,15 +47,24 @@ _REWRITES = {
 }
 
 
-class CortexM(Quantized):
+class CortexM(Int8):
     name = "cmsis-nn"
     engine = "CMSIS-NN"
     accelerates = True
     judged_by_lowered_graph = True
-    known_bugs = (*BUGS, *Quantized.known_bugs)
+    cpu_kernels = CpuKernels(
+        cpus="Cortex-M",
+        namespace="cortex_m",
+        table="backends/cortex_m/ops/operators.yaml",
+        archive="cortex_m_kernels",
+        vendor_archive="cmsis-nn",
+        # No flow emits these experimental kernels, and a runtime may be too old to have them.
+        unused=("_nhwc",),
+    )
+    known_bugs = (*BUGS, *Int8.known_bugs)
     rewrites = MappingProxyType(_REWRITES)
     options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False})
-    modules = (*Quantized.modules, f"{_BACKEND}.quantizer.quantizer")
+    modules = (*Int8.modules, f"{_BACKEND}.quantizer.quantizer")
     # The passes go first: the operators import them, and they the operators.
     operator_modules = MappingProxyType(
         {"cortex_m": (f"{_BACKEND}.passes", f"{_BACKEND}.ops.operators")}

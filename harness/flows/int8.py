@@ -13,7 +13,7 @@ from harness.flows.float import Portable
 _CONVERSIONS = ("torchao.quantization.pt2e", "executorch.kernels.quantized")
 
 
-class Quantized(Portable):
+class Int8(Portable):
     name = "int8"
     quantizes = True
     modules: tuple[str, ...] = (*Portable.modules, *_CONVERSIONS)
@@ -28,4 +28,4 @@ class Quantized(Portable):
         return Int8Quantizer()
 
 
-register_flow(Flow("int8", base=Quantized()))
+register_flow(Flow("int8", base=Int8()))

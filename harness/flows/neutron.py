@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import inspect
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -21,15 +21,15 @@ from harness._graphs import (
     short_name,
     short_name_of,
 )
-from harness._text import log as progress
 from harness.errors import BenchFault, ModelFailure
-from harness.flows._backend import Compiler, FlowParts, Layout, Lowering
+from harness.flows._backend import Compiler, FlowParts, Lowering, ShapeAndOrder
 from harness.flows._bugs_of_neutron import BUGS
 from harness.flows._flow import Flow, register_flow
+from harness.flows._neutron_driver import WithNeutronDriver
 from harness.flows._partition import Partition
 from harness.flows._passes import Placed, arranged, made_pass
 from harness.flows._refusals import Refusals, failed_condition
-from harness.flows.int8 import Quantized
+from harness.flows.int8 import Int8
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -41,7 +41,6 @@ _TARGET = "imxrt700"
 _SDK = "eiq_neutron_sdk"
 # A stand-in for the compiler writes this where the microcode would be.
 _STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
-_MICROCODE_MISMATCH = "Microcode version mismatch"
 # How ExecuTorch says that the compiler ran, and left operators that it cannot take.
 _REFUSAL = ("Model converted with", "Model compiled with")
 _COMPUTED_CHANNELS_LAST = {
@@ -61,11 +60,11 @@ _COMPILE_OPTIONS = {
 }
 
 
-class Neutron(Quantized):
+class Neutron(WithNeutronDriver, Int8):
     name = "neutron"
     engine = "NPU"
     accelerates = True
-    known_bugs = (*BUGS, *Quantized.known_bugs)
+    known_bugs = (*BUGS, *Int8.known_bugs)
     delegate = "NeutronBackend"
     judged_by_lowered_graph = True
     channels_last_is_optional = True
@@ -77,7 +76,7 @@ class Neutron(Quantized):
         }
     )
     modules = (
-        *Quantized.modules,
+        *Int8.modules,
         "executorch.backends.nxp.quantizer.neutron_quantizer",
         "executorch.backends.nxp.neutron_partitioner",
     )
@@ -129,45 +128,6 @@ class Neutron(Quantized):
     def is_from_stand_in(self, pte: bytes) -> bool:
         return _STAND_IN_MICROCODE in pte
 
-    def require_settings(self, model: str, compiler: Compiler, settings: Collection[str]) -> None:
-        if not compiler.genuine and "neutron_lib_dir" not in settings:
-            raise _made_by_stand_in(model)
-
-    def require_driver(
-        self, model: str, compiler: Compiler, bench: str, facts: Mapping[str, str]
-    ) -> None:
-        state = facts.get("npu", "ready")
-        if state == "stand-in":
-            if compiler.genuine:
-                raise BenchFault(
-                    f"{model} is from NXP's compiler, and {bench} has only a stand-in for the "
-                    "Neutron driver.",
-                    hint="Set NEUTRON_LIB_DIR to the driver in the eIQ Neutron SDK.",
-                )
-            return
-        if not compiler.genuine:
-            raise _made_by_stand_in(model)
-        if state != "ready":
-            raise BenchFault(
-                f"The NPU of {bench} {state}.",
-                hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
-            )
-        release, driver = compiler.versions.get("neutron_compiler"), facts.get("neutron_driver")
-        if not driver:
-            _warn_of_unknown_driver(bench)
-        elif release and release != driver:
-            raise BenchFault(
-                f"{model} is from Neutron compiler {release}, and the driver is {driver}.",
-                hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
-            )
-
-    def require_sound_log(self, log: str) -> None:
-        if said := [line for line in log.splitlines() if _MICROCODE_MISMATCH in line]:
-            raise ModelFailure(
-                f"The Neutron driver says: {said[0].strip()}",
-                hint="Compile the model with the eIQ Neutron SDK that NEUTRON_LIB_DIR belongs to.",
-            ).because(kind="refused", culprit="delegate", stage="run", operator=self.delegate)
-
     def accelerates_with(self, options: Mapping[str, Any]) -> bool:
         return bool(options["delegate"])
 
@@ -183,7 +143,9 @@ class Neutron(Quantized):
             return "the NPU computes that way, and would otherwise transpose inputs and outputs"
         return ""
 
-    def keeps_channels_last(self, operators: Sequence[str], delegated: Sequence[Layout]) -> bool:
+    def keeps_channels_last(
+        self, operators: Sequence[str], delegated: Sequence[ShapeAndOrder]
+    ) -> bool:
         # Several portable kernels ignore the dim order, and NXP's docs warn of that too.
         is_whole = bool(delegated) and all(map(is_conversion, operators))
         return is_whole and all(_runtime_takes(*each) for each in delegated)
@@ -325,22 +287,6 @@ def _cleanup_pass() -> Any:
     return remove_additional_quantize_dequantize_nodes_pass.RemoveAdditionalQDQClustersPass()
 
 
-def _made_by_stand_in(model: str) -> ModelFailure:
-    return ModelFailure(
-        f"{model} was made with a stand-in for the Neutron compiler, and cannot run.",
-        hint="Compile it with the eIQ Neutron SDK installed.",
-    ).because(kind="refused", culprit="bench", stage="load")
-
-
-@cache
-def _warn_of_unknown_driver(bench: str) -> None:
-    progress.warning(
-        "warning: the Neutron driver of %s is not from an eiq_neutron_sdk package, so its release "
-        "is not checked against the compiler's. `et-hil doctor` says more",
-        bench,
-    )
-
-
 def _preserved_operators() -> list[Any]:
     import torch
     from executorch.backends.nxp import nxp_backend
@@ -398,12 +344,15 @@ def _partition_class() -> type[TflitePartition]:
 
 
 def _partition(program: ExportedProgram, tflite: bytes, formats: Any) -> Partition:
-    from harness.flows._tflite_partition import Port
+    from harness.flows._tflite_partition import TensorLayout
 
     shapes = {node.name: getattr(node.meta.get("val"), "shape", ()) for node in program.graph.nodes}
 
-    def ports(names: Sequence[Any], side: str) -> list[Port]:
-        return [Port(list(shapes[name]), formats[side][name].is_channels_last()) for name in names]
+    def ports(names: Sequence[Any], side: str) -> list[TensorLayout]:
+        return [
+            TensorLayout(list(shapes[name]), formats[side][name].is_channels_last())
+            for name in names
+        ]
 
     signature = program.graph_signature
     inputs, outputs = (

@@ -1,21 +1,25 @@
 """Firmware projects, rendered and built."""
 
-from harness.image._application import application_files
-from harness.image._build import build_application
-from harness.image._image import Image, digest
+from harness.image._build import ImageSupplier, build_application
+from harness.image._image import (
+    CodeLocation,
+    Image,
+    delegate_addresses,
+    digest,
+    kernel_addresses,
+    locate,
+    short_name,
+)
 from harness.image._install import Install, board_kernels
 from harness.image._kernels import missing_kernels, unlisted_kernels
 from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
 from harness.image._project import read_tree
-from harness.image._render import OVERWRITE_HINT, render_project, write_project
-from harness.image._supplier import ImageSupplier
-from harness.image._symbols import (
-    CodeLocation,
-    delegate_addresses,
-    kernel_addresses,
-    locate,
-    short_name,
+from harness.image._user_project import (
+    OVERWRITE_HINT,
+    application_files,
+    render_project,
+    write_project,
 )
 from harness.image._vectors import StoredTensor, Vector, blank_vector, make_vector, vector_count
 from harness.image._workspace import BuildFailed

@@ -12,19 +12,23 @@ from importlib import metadata
 from pathlib import Path
 
 from harness.errors import BenchFault
-from harness.flows import find_flow
+from harness.flows import cpu_kernel_backends, find_flow
 from harness.image import _archive
 from harness.image._kernels import is_kernel, listed_kernels, missing_kernels, own_kernels
 from harness.image._own_sources import options_of
 from harness.lab import Bench, executorch_package_folders
 from harness.program import Program
 
+_BACKEND_ARCHIVES = {
+    archive: f"{backend.engine} operators"
+    for backend, kernels in cpu_kernel_backends()
+    for archive in (kernels.archive, kernels.vendor_archive)
+}
 # The archives to link, in order, each with what needs it.
 ARCHIVES = {
     "portable_kernels": "float operators",
     "quantized_kernels": "quantize and dequantize",
-    "cortex_m_kernels": "CMSIS-NN operators",
-    "cmsis-nn": "CMSIS-NN operators",
+    **_BACKEND_ARCHIVES,
     "kernels_util_all_deps": "float operators",
     "executorch_core": "every image",
 }
@@ -33,7 +37,10 @@ _SHARED = ("libexecutorch.so", _OPTIMIZED, "libexecutorch_kernels_quantized.so")
 
 
 def links_statically(bench: Bench) -> bool:
-    """The wheel's libraries are shared, and register their kernels. Archives need a table."""
+    """Whether the bench links ExecuTorch from archives, and so needs a kernel table.
+
+    The wheel's libraries are shared, and register their own kernels.
+    """
     if bench.type.cpu != "host":
         return True
     prefix = bench.settings.get(bench.runtime_setting)
@@ -41,8 +48,9 @@ def links_statically(bench: Bench) -> bool:
 
 
 def board_kernels(bench: Bench, seen: Iterable[str] = ()) -> frozenset[str]:
-    """The operators that it has a kernel for. Only a run shows those of the lab's own code, so
-    give the instructions that were `seen` to run.
+    """Returns the operators that the board has a kernel for.
+
+    Only a run shows the kernels of the lab's own code, so `seen` gives the instructions that ran.
     """
     listed = Install(bench).kernels if bench.runtime else frozenset()
     return listed.union(filter(is_kernel, seen))
@@ -76,8 +84,7 @@ class Install:
         return f"unversioned-{hashlib.sha256(core.read_bytes()).hexdigest()[:12]}"
 
     def content_hash(self) -> str:
-        """Hashes the install's libraries, its delegates and the libraries that the lab file adds.
-        """
+        """Hashes the install's libraries and delegates, and the lab file's libraries."""
         delegates = sorted(self.prefix.glob("lib/libexecutorch_delegate_*.a"))
         whole = hashlib.sha256()
         for library in (*self.present, *delegates, *self._bench.libraries):
@@ -89,7 +96,7 @@ class Install:
         levels = {
             each.name: options_of(_archive.first_object(each))[0]
             for each in self.present
-            if "kernels" in each.name or "cmsis" in each.name
+            if "kernels" in each.name or each.stem.removeprefix("lib") in _BACKEND_ARCHIVES
         }
         usual = statistics.mode(levels.values()) if levels else ""
         others = (f"{name} {level}" for name, level in levels.items() if level != usual)
@@ -99,7 +106,7 @@ class Install:
         """Returns the archives that the install lacks, each with what needs it."""
         lacked = {name: use for name, use in ARCHIVES.items() if self.is_static}
         if self._bench.type.cpu == "host":
-            lacked = {name: use for name, use in lacked.items() if "CMSIS" not in use}
+            lacked = {name: use for name, use in lacked.items() if name not in _BACKEND_ARCHIVES}
         files = {f"lib{name}.a": use for name, use in lacked.items()}
         for backend in (find_flow(name).backend for name in self._bench.type.flows):
             if backend.delegate and self.is_static:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,14 +13,14 @@ import yaml
 
 from harness._graphs import import_compiler, operator_name, short_name
 from harness.errors import BenchFault, Unsupported
-from harness.flows import built_in_flows
-from harness.lab import Bench, executorch_package_folders, release_gap
+from harness.flows import built_in_flows, cpu_kernel_backends
+from harness.lab import Bench, boards_with, executorch_package_folders, release_gap
 from harness.program import Program, rewrite_for
 
 _TABLES = (
     "kernels/portable/functions.yaml",
     "kernels/quantized/quantized.yaml",
-    "backends/cortex_m/ops/operators.yaml",
+    *(kernels.table for _, kernels in cpu_kernel_backends()),
 )
 # The runtime implements these operators itself, without a kernel.
 _PRIMITIVES = ("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense")
@@ -83,8 +83,7 @@ def _declare(operator: str) -> Declaration:
 
 
 def own_kernels(bench: Bench) -> set[str]:
-    """Returns the listed operators whose kernel the lab's own code defines, as an edited copy does.
-    """
+    """Returns the listed operators whose kernel the lab's own code defines."""
     texts = (file.read_text(errors="replace") for file in bench.extra_sources)
     code = [re.sub(r"//.*|/\*(?s:.*?)\*/", "", text) for text in texts]
     words = [
@@ -139,8 +138,8 @@ def missing_kernels(
     calls = ((m, each) for m in program.methods for each in m.instructions if each.name in names)
     if cure := next(filter(None, (rewrite_for(program, *each) for each in calls)), ""):
         hint = f"{cure} {hint}"
-    if bench.type.cpu == "host" and any(name.startswith("cortex_m::") for name in names):
-        hint = "This program is for a Cortex-M: run it with --board qemu-m33 or --board rt700."
+    if bench.type.cpu == "host" and (other_cpu := _hint_of_other_cpu(names)):
+        hint = other_cpu
     elif any(name in listed_kernels() for name in names):
         prefix = bench.settings.get(bench.runtime_setting)
         hint = f"The exporter knows this kernel. Check that {prefix} was built with it."
@@ -156,6 +155,15 @@ def missing_kernels(
     for first in users[:1]:
         failure.because(operator=first.name, layer=first.module, source=first.source)
     return failure
+
+
+def _hint_of_other_cpu(names: Sequence[str]) -> str:
+    """Names the boards to use if one of these kernels is for another CPU."""
+    for backend, kernels in cpu_kernel_backends():
+        if any(map(kernels.has, names)):
+            boards = " or ".join(f"--board {name}" for name in boards_with(backend.name))
+            return f"This program is for a {kernels.cpus}: run it with {boards}."
+    return ""
 
 
 def _are_kept_whole(names: Iterable[str], program: Program) -> bool:

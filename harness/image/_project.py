@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from harness.errors import BenchFault
+from harness.flows import cpu_kernel_backends
 from harness.image._install import ARCHIVES, links_statically
 from harness.image._kernels import declarations, own_kernels
 from harness.image._own_sources import OwnSource
@@ -39,10 +40,16 @@ BASE_KERNELS = frozenset(
 
 
 def base_kernels(available: Iterable[str]) -> frozenset[str]:
-    families = ("cortex_m::", "quantized_decomposed::quantize", "quantized_decomposed::dequantize")
-    # No flow emits the experimental _nhwc kernels, and a runtime may be too old to have them.
-    usual = (name for name in available if "_nhwc" not in name)
-    return frozenset(name for name in usual if name in BASE_KERNELS or name.startswith(families))
+    """Returns those of the available kernels that the shared image starts with."""
+    return frozenset(filter(_is_base_kernel, available))
+
+
+def _is_base_kernel(operator: str) -> bool:
+    for _, kernels in cpu_kernel_backends():
+        if kernels.has(operator):
+            return not any(part in operator for part in kernels.unused)
+    conversions = ("quantized_decomposed::quantize", "quantized_decomposed::dequantize")
+    return operator in BASE_KERNELS or operator.startswith(conversions)
 
 
 def source_files(bench: Bench) -> dict[str, bytes]:

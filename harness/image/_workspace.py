@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from harness._system import cache_folder, exclusive, find_tool, run_to_end, try_lock
 from harness.errors import BenchFault, Cause
-from harness.image._inputs import stamp
 from harness.image._project import write_files
 from harness.lab import SETTINGS, Bench
 
@@ -200,3 +201,39 @@ def _remove_oldest(root: Path) -> None:
             with (root / f".{folder.name[:2]}.lock").open("a") as lock:
                 if try_lock(lock.fileno()):
                     shutil.rmtree(folder)
+
+
+def stamp(path: str) -> list[int]:
+    """Returns a file's times, size and inode, or [] if it is missing.
+
+    `cp -p` can set the modification time, so the time of change is included.
+    """
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return []
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def describe_inputs(paths: Iterable[str]) -> dict[str, Any]:
+    """Returns the stamp and the hash of each file that a build read, for `are_unchanged`."""
+    return {path: [stamp(path), _content_hash(path)] for path in paths}
+
+
+def are_unchanged(described: Mapping[str, Any]) -> bool:
+    """Whether no file has changed.
+
+    A file is hashed only if its stamp differs, as all do when a cache is copied.
+    """
+    return all(
+        stamp(path) == known_stamp or _content_hash(path) == known_hash
+        for path, (known_stamp, known_hash) in described.items()
+    )
+
+
+def _content_hash(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError:
+        return ""

@@ -10,15 +10,15 @@ from harness.lab._board_type import (
     board_types,
     boards_with,
 )
-from harness.lab._executorch import (
+from harness.lab._installs import (
+    ARM_COMPILER,
+    SETTINGS,
     executorch_commit,
     executorch_package_folders,
     release_gap,
     untested_executorch,
 )
-from harness.lab._lab import Bench, Lab, load_lab
-from harness.lab._own_code import language_of
-from harness.lab._settings import ARM_COMPILER, SETTINGS
+from harness.lab._lab import Bench, Lab, language_of, load_lab
 
 __all__ = [
     "ARM_COMPILER",

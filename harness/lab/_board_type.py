@@ -12,7 +12,7 @@ from harness._system import TomlTable, read_toml
 from harness._text import canonical
 from harness.errors import Unsupported
 from harness.flows import Flow, built_in_flows, find_flow
-from harness.lab._settings import SETTINGS
+from harness.lab._installs import SETTINGS
 
 BOOT_BAUD = 115200
 POOLS = ("program", "input", "planned", "method", "temp")

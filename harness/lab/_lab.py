@@ -1,12 +1,13 @@
-"""The lab file: which boards are attached, and how to reach them."""
+"""The lab file: which boards are attached, how to reach them, and what code the lab adds."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from harness._system import TomlTable, read_toml, resolve
 from harness._text import canonical, did_you_mean
@@ -20,14 +21,21 @@ from harness.lab._board_type import (
     read_board_type,
     read_option,
 )
-from harness.lab._own_code import read_compile_options, require_sources
-from harness.lab._settings import SETTINGS, default_settings, require_setting
+from harness.lab._installs import SETTINGS, default_settings, require_setting
 
 _BENCH_KEYS = (
     *("type", "probe", "port", "baud", "reset_command", "power_cycle_command", "place"),
     *("coordinator", "pools", "options", "timeouts", "extra_sources", "runtime"),
     *("include_dirs", "definitions", "libraries", "compile_options", "pyocd"),
 )
+# GCC's name for the language of each suffix. Only .C and .S differ from their lower case.
+_LANGUAGES = {
+    ".c": "c",
+    **dict.fromkeys((".cpp", ".cc", ".cxx", ".c++", ".C"), "c++"),
+    ".s": "assembler",
+    **dict.fromkeys((".S", ".sx"), "assembler-with-cpp"),
+}
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
 
 
 @dataclass(frozen=True)
@@ -177,7 +185,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
     kind = read_board_type(folder)
     pools = table.table("pools", POOLS)
     sources = _read_paths(table, "extra_sources")
-    require_sources(table, sources)
+    _require_sources(table, sources)
     port = table.text("port", "")
     return Bench(
         name=name,
@@ -200,7 +208,7 @@ def _read_bench(name: str, table: TomlTable, settings: Mapping[str, Path]) -> Be
         include_dirs=_read_paths(table, "include_dirs", folders=True),
         definitions=_read_definitions(table),
         libraries=_read_paths(table, "libraries"),
-        compile_options=read_compile_options(table),
+        compile_options=_read_compile_options(table),
         pyocd=_read_pyocd_options(table.table("pyocd")),
     )
 
@@ -244,3 +252,35 @@ def _read_options(table: TomlTable, kind: BoardType) -> dict[str, Option]:
         name: read_option(table, name) if name in table else default
         for name, default in kind.options.items()
     }
+
+
+def language_of(name: str) -> str:
+    """Returns GCC's name for the file's language, or "" if the file is not compiled."""
+    suffix = PurePath(name).suffix
+    return _LANGUAGES.get(suffix) or _LANGUAGES.get(suffix.lower(), "")
+
+
+def _require_sources(table: TomlTable, sources: Sequence[Path]) -> None:
+    if len({source.name for source in sources}) < len(sources):
+        raise table.error("extra_sources", "has two files of one name", "Rename one.")
+    for source in sources:
+        if not language_of(source.name) and source.suffix.lower() not in _HEADERS:
+            raise table.error(
+                "extra_sources",
+                f"names {source.name}, which is no C, C++ or assembly source",
+                f"It takes {', '.join(_LANGUAGES)} and headers. A library goes under libraries.",
+            )
+
+
+def _read_compile_options(table: TomlTable) -> tuple[str, ...]:
+    """Reads `compile_options`, a list or one string, and splits it into words as a shell would."""
+    hint = 'Write them as in ["-O3", "-funroll-loops"], each with its value joined to it.'
+    try:
+        words = [word for text in table.texts("compile_options") for word in shlex.split(text)]
+    except ValueError:
+        raise table.error("compile_options", "has a quote that is not closed", hint) from None
+    for position, word in enumerate(words):
+        # CMake would take these for a list, a generator expression or the end of its quotes.
+        if re.search(r";|\$<|\]=\]", word) or not (position or word.startswith("-")):
+            raise table.error("compile_options", f"has {word!r}", hint)
+    return tuple(words)

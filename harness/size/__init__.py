@@ -1,11 +1,9 @@
 """Whether a program fits a board: its RAM, its flash and its operators. No board is needed."""
 
-from harness.size._application import Application
+from harness.size._application import Application, Usage
 from harness.size._budgets import BudgetMissed, BudgetNotCheckedWarning, Budgets
 from harness.size._measure import CodeNotCounted, measure_size
-from harness.size._size import BudgetResult, FlashUse, LiveTensor, Peak, PoolUse
-from harness.size._tables import Size
-from harness.size._usage import Usage
+from harness.size._size import BudgetResult, FlashUse, Peak, PoolUse, Size
 
 __all__ = [
     "Application",
@@ -15,7 +13,6 @@ __all__ = [
     "Budgets",
     "CodeNotCounted",
     "FlashUse",
-    "LiveTensor",
     "Peak",
     "PoolUse",
     "Size",

@@ -19,8 +19,8 @@ from harness.program import (
     Stream,
     TensorSpec,
 )
-from harness.run import pool_needs, product_placement
-from harness.size._usage import Usage
+from harness.run import Board, Run, pool_needs, product_placement, slowest
+from harness.verdict import Verdict
 
 # The stack beyond an inference's, for main's objects and the C library's formatting of text.
 _STACK_MARGIN = 3072
@@ -29,6 +29,31 @@ _HEAP_BYTES = 4096
 _UNQUANTIZED = Quantization(1.0, 0, 0, 0)
 _WORDS_OF_A_TENSOR_META = 3
 _MOST_DIMENSIONS = 16
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What runs on a board showed of a program's time and memory."""
+
+    board: Board
+    samples: Sequence[tuple[Any, ...]]
+    runs: Sequence[Run]
+    verdict: Verdict | None = None
+    """The check's verdict, which has figures for the runs that a long check did not keep."""
+
+    @property
+    def memory(self) -> dict[str, int]:
+        return {pool: max(run.memory[pool] for run in self.runs) for pool in self.runs[0].memory}
+
+    @property
+    def stack_bytes(self) -> int | None:
+        earlier = int(self.verdict.metrics.get("stack_bytes", 0)) if self.verdict else 0
+        return max(earlier, *(run.stack_bytes or 0 for run in self.runs)) or None
+
+    @property
+    def slowest(self) -> tuple[int, Run]:
+        """The number of the slowest sample, and its run."""
+        return (self.verdict and self.verdict.slowest) or slowest(enumerate(self.runs))
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,10 @@ from harness.program import (
     placed_operators,
 )
 from harness.run import Board, Need, pool_needs, with_margin
-from harness.size._application import Application
+from harness.size._application import Application, Usage
+from harness.size._breakdown import find_peak, linked_code, program_flash, why_no_code
 from harness.size._budgets import Budgets
-from harness.size._flash import linked_code, program_flash, why_no_code
-from harness.size._peak import find_peak
-from harness.size._size import PoolUse
-from harness.size._tables import Size
-from harness.size._usage import Usage
+from harness.size._size import PoolUse, Size
 from harness.verdict import caveats, check
 
 _UNUSED_WORTH_SAYING = 0.02

@@ -30,19 +30,19 @@ class OpSample:
     """Calls the operator on these tensors, with the sample's other arguments."""
 
 
-class Calls(torch.nn.Module):
+class SamplesModel(torch.nn.Module):
     """Makes each sample's call in a layer of its own, so that a failure names the sample."""
 
     def __init__(self, samples: Sequence[OpSample]) -> None:
         super().__init__()
         for sample in samples:
-            self.add_module(layer_of(sample), _Call(sample.call))
+            self.add_module(layer_of(sample), _SampleLayer(sample.call))
 
     def forward(self, *tensors: Sequence[torch.Tensor]) -> list[Any]:
         return [layer(each) for layer, each in zip(self.children(), tensors, strict=True)]
 
 
-class _Call(torch.nn.Module):
+class _SampleLayer(torch.nn.Module):
     def __init__(self, call: Callable[[Sequence[torch.Tensor]], Any]) -> None:
         super().__init__()
         self.call = call

@@ -16,8 +16,8 @@ import pytest
 from harness.errors import ModelFailure, Unsupported
 from harness.program import Program
 from harness.upstream._opinfo_samples import (
-    Calls,
     OpSample,
+    SamplesModel,
     cases,
     layer_of,
     samples_of,
@@ -109,7 +109,9 @@ class _Checker:
         inputs, program = tuple(each.tensors for each in samples), None
         name = f"{self.entry} {','.join(str(each.number) for each in samples)}"
         try:
-            program = self.compile_model(Calls(samples), inputs, name=name, accelerated=False)
+            program = self.compile_model(
+                SamplesModel(samples), inputs, name=name, accelerated=False
+            )
             self.check_model(program, inputs, name=name)
         except ModelFailure as error:
             failure = error

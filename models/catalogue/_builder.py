@@ -47,7 +47,7 @@ class _Model(nn.Module):
 
 
 @dataclass(frozen=True)
-class Operator:
+class OpSpec:
     """An operator to make cases of. `accelerated` holds for each case that does not override it."""
 
     name: str

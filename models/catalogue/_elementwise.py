@@ -15,7 +15,7 @@ from harness.models.catalogue._builder import (
     IMAGE,
     NEITHER,
     NEUTRON,
-    Operator,
+    OpSpec,
     function,
 )
 
@@ -32,34 +32,34 @@ def _prelu(slopes: int) -> nn.Module:
 
 
 _UNARY = (
-    Operator("abs", function(torch.abs), NEUTRON),
-    Operator("clamp", function(torch.clamp, min=-1.0, max=1.0), NEUTRON),
-    Operator("exp", function(torch.exp), NEUTRON),
-    Operator("gelu", nn.GELU, CMSIS),
-    Operator("hardsigmoid", nn.Hardsigmoid, NEITHER),
-    Operator("hardswish", nn.Hardswish, NEUTRON),
-    Operator("hardtanh", nn.ReLU6, NEUTRON),
-    Operator("leaky_relu", partial(nn.LeakyReLU, 0.2), NEUTRON),
-    Operator("log", function(torch.log), BOTH, positive=True),
-    Operator("log10", function(torch.log10), CMSIS, positive=True),
-    Operator("log1p", function(torch.log1p), CMSIS, positive=True),
-    Operator("log2", function(torch.log2), CMSIS, positive=True),
-    Operator("neg", function(torch.neg), NEUTRON),
-    Operator("prelu", partial(_prelu, 1), NEUTRON),
-    Operator("relu", nn.ReLU, NEUTRON),
-    Operator("rsqrt", function(torch.rsqrt), BOTH, positive=True),
-    Operator("sigmoid", nn.Sigmoid, BOTH),
-    Operator("silu", nn.SiLU, CMSIS),
-    Operator("sqrt", function(torch.sqrt), CMSIS, positive=True),
-    Operator("tanh", nn.Tanh, BOTH),
+    OpSpec("abs", function(torch.abs), NEUTRON),
+    OpSpec("clamp", function(torch.clamp, min=-1.0, max=1.0), NEUTRON),
+    OpSpec("exp", function(torch.exp), NEUTRON),
+    OpSpec("gelu", nn.GELU, CMSIS),
+    OpSpec("hardsigmoid", nn.Hardsigmoid, NEITHER),
+    OpSpec("hardswish", nn.Hardswish, NEUTRON),
+    OpSpec("hardtanh", nn.ReLU6, NEUTRON),
+    OpSpec("leaky_relu", partial(nn.LeakyReLU, 0.2), NEUTRON),
+    OpSpec("log", function(torch.log), BOTH, positive=True),
+    OpSpec("log10", function(torch.log10), CMSIS, positive=True),
+    OpSpec("log1p", function(torch.log1p), CMSIS, positive=True),
+    OpSpec("log2", function(torch.log2), CMSIS, positive=True),
+    OpSpec("neg", function(torch.neg), NEUTRON),
+    OpSpec("prelu", partial(_prelu, 1), NEUTRON),
+    OpSpec("relu", nn.ReLU, NEUTRON),
+    OpSpec("rsqrt", function(torch.rsqrt), BOTH, positive=True),
+    OpSpec("sigmoid", nn.Sigmoid, BOTH),
+    OpSpec("silu", nn.SiLU, CMSIS),
+    OpSpec("sqrt", function(torch.sqrt), CMSIS, positive=True),
+    OpSpec("tanh", nn.Tanh, BOTH),
 )
 _BINARY = (
-    Operator("add", function(torch.add), BOTH, arity=2),
-    Operator("div", function(torch.div), CMSIS, arity=2, positive=True),
-    Operator("maximum", function(torch.maximum), BOTH, arity=2),
-    Operator("minimum", function(torch.minimum), BOTH, arity=2),
-    Operator("mul", function(torch.mul), BOTH, arity=2),
-    Operator("sub", function(torch.sub), BOTH, arity=2),
+    OpSpec("add", function(torch.add), BOTH, arity=2),
+    OpSpec("div", function(torch.div), CMSIS, arity=2, positive=True),
+    OpSpec("maximum", function(torch.maximum), BOTH, arity=2),
+    OpSpec("minimum", function(torch.minimum), BOTH, arity=2),
+    OpSpec("mul", function(torch.mul), BOTH, arity=2),
+    OpSpec("sub", function(torch.sub), BOTH, arity=2),
 )
 
 
@@ -67,7 +67,7 @@ _BINARY = (
 _FUSED_BY_CMSIS = ("clamp", "hardsigmoid", "hardswish", "hardtanh", "relu")
 
 
-def _without_cmsis(operator: Operator) -> tuple[str, ...]:
+def _without_cmsis(operator: OpSpec) -> tuple[str, ...]:
     return tuple(flow for flow in operator.accelerated if flow not in CMSIS)
 
 
@@ -86,7 +86,7 @@ def cases() -> Iterator[Case]:
     yield from _with_other_arguments({each.name: each for each in (*_UNARY, *_BINARY)})
 
 
-def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
+def _with_other_arguments(named: dict[str, OpSpec]) -> Iterator[Case]:
     yield named["add"].using(function(torch.add, alpha=2)).case("alpha", _ODD, on=CMSIS)
     yield named["clamp"].using(function(torch.clamp, min=0.0)).case("low-only", _ODD)
     yield named["gelu"].using(partial(nn.GELU, "tanh")).case("tanh-form", _ODD)
@@ -94,4 +94,4 @@ def _with_other_arguments(named: dict[str, Operator]) -> Iterator[Case]:
     yield named["prelu"].using(partial(_prelu, IMAGE[1])).case("per-channel", IMAGE)
     for name in ("add", "div", "mul"):
         by_number = function(getattr(torch, name), other=1.5)
-        yield Operator(name, by_number, NEUTRON).case("number", _ODD)
+        yield OpSpec(name, by_number, NEUTRON).case("number", _ODD)

@@ -16,7 +16,7 @@ from harness.models.catalogue._builder import (
     IMAGE,
     NEITHER,
     NEUTRON,
-    Operator,
+    OpSpec,
     function,
 )
 
@@ -26,8 +26,8 @@ def cases() -> Iterator[Case]:
         yield from family()
 
 
-def _conv(inputs: int = 8, outputs: int = 16, kernel: Any = 3, **options: Any) -> Operator:
-    return Operator("conv2d", partial(nn.Conv2d, inputs, outputs, kernel, **options), BOTH)
+def _conv(inputs: int = 8, outputs: int = 16, kernel: Any = 3, **options: Any) -> OpSpec:
+    return OpSpec("conv2d", partial(nn.Conv2d, inputs, outputs, kernel, **options), BOTH)
 
 
 def _normalized_convolution() -> nn.Module:
@@ -67,15 +67,15 @@ def _convolutions() -> Iterator[Case]:
     yield _conv(8, 8, groups=8, dilation=2).case("depthwise-dilated", IMAGE)
     yield _conv(5, 5, groups=5).case("depthwise-odd-channels", (1, 5, 7, 9))
     yield _conv(8, 8, groups=8).case("depthwise-batch-2", (2, 8, 6, 7))
-    yield Operator("conv1d", partial(nn.Conv1d, 8, 16, 3), NEUTRON).case("plain", (1, 8, 20))
-    strided = Operator("conv1d", partial(nn.Conv1d, 8, 8, 5, stride=2, padding=2), NEUTRON)
+    yield OpSpec("conv1d", partial(nn.Conv1d, 8, 16, 3), NEUTRON).case("plain", (1, 8, 20))
+    strided = OpSpec("conv1d", partial(nn.Conv1d, 8, 8, 5, stride=2, padding=2), NEUTRON)
     yield strided.case("stride-2", (1, 8, 21))
 
 
 def _transposed_convolutions() -> Iterator[Case]:
-    def transposed(kernel: Any = 3, channels: int = 8, **options: Any) -> Operator:
+    def transposed(kernel: Any = 3, channels: int = 8, **options: Any) -> OpSpec:
         make = partial(nn.ConvTranspose2d, 8, channels, kernel, **options)
-        return Operator("conv_transpose2d", make, BOTH)
+        return OpSpec("conv_transpose2d", make, BOTH)
 
     small = (1, 8, 5, 6)
     yield from transposed(4, stride=2, padding=1).layouts(small)
@@ -87,8 +87,8 @@ def _transposed_convolutions() -> Iterator[Case]:
 
 
 def _products() -> Iterator[Case]:
-    def linear(inputs: int, outputs: int, *, bias: bool = True) -> Operator:
-        return Operator("linear", partial(nn.Linear, inputs, outputs, bias), BOTH)
+    def linear(inputs: int, outputs: int, *, bias: bool = True) -> OpSpec:
+        return OpSpec("linear", partial(nn.Linear, inputs, outputs, bias), BOTH)
 
     yield from linear(IMAGE[-1], 16).layouts(nhwc=CMSIS)
     yield linear(64, 32).case("plain", (1, 64))
@@ -100,12 +100,12 @@ def _products() -> Iterator[Case]:
     yield linear(16, 8).case("rank-3", (2, 5, 16))
     with_relu = linear(32, 16).using(lambda: nn.Sequential(nn.Linear(32, 16), nn.ReLU()))
     yield with_relu.case("relu", (2, 32))
-    bmm = Operator("bmm", function(torch.bmm), BOTH)
+    bmm = OpSpec("bmm", function(torch.bmm), BOTH)
     yield bmm.case("plain", (2, 8, 16), (2, 16, 8))
     yield bmm.case("odd", (3, 5, 7), (3, 7, 3))
     yield bmm.case("one-row", (1, 1, 32), (1, 32, 16))
-    mm = Operator("mm", partial(_ByWeight, bias=False), NEUTRON)
-    addmm = Operator("addmm", partial(_ByWeight, bias=True), NEUTRON)
+    mm = OpSpec("mm", partial(_ByWeight, bias=False), NEUTRON)
+    addmm = OpSpec("addmm", partial(_ByWeight, bias=True), NEUTRON)
     for operator in (mm, addmm):
         yield operator.case("plain", (8, 32))
         yield operator.case("one-row", (1, 32))
@@ -125,7 +125,7 @@ class _ByWeight(nn.Module):
 
 def _pools() -> Iterator[Case]:
     for name, layer in (("max_pool2d", nn.MaxPool2d), ("avg_pool2d", nn.AvgPool2d)):
-        pool = Operator(name, partial(layer, 2), BOTH)
+        pool = OpSpec(name, partial(layer, 2), BOTH)
         yield from pool.layouts()
         yield pool.case("odd", (1, 3, 7, 9))
         yield pool.case("batch-2", (2, 8, 6, 4))
@@ -136,19 +136,19 @@ def _pools() -> Iterator[Case]:
         yield pool.using(partial(layer, IMAGE[2:])).case("whole-input", IMAGE)
         rounding_up = pool.using(partial(layer, 3, 2, ceil_mode=True))
         yield rounding_up.case("ceil", IMAGE, on=NEITHER if name == "max_pool2d" else CMSIS)
-    dilated = Operator("max_pool2d", partial(nn.MaxPool2d, 2, dilation=2), NEITHER)
+    dilated = OpSpec("max_pool2d", partial(nn.MaxPool2d, 2, dilation=2), NEITHER)
     yield dilated.case("dilated", IMAGE)
     without_padding = partial(nn.AvgPool2d, 3, 2, 1, count_include_pad=False)
-    yield Operator("avg_pool2d", without_padding, CMSIS).case("padding-not-counted", IMAGE)
-    adaptive = Operator("adaptive_avg_pool2d", partial(nn.AdaptiveAvgPool2d, (5, 4)), NEUTRON)
+    yield OpSpec("avg_pool2d", without_padding, CMSIS).case("padding-not-counted", IMAGE)
+    adaptive = OpSpec("adaptive_avg_pool2d", partial(nn.AdaptiveAvgPool2d, (5, 4)), NEUTRON)
     yield from adaptive.layouts()
     yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 1)).case("global", IMAGE, on=BOTH)
     yield adaptive.using(partial(nn.AdaptiveAvgPool2d, 7)).case("uneven-windows", IMAGE, on=NEITHER)
 
 
 def _softmaxes() -> Iterator[Case]:
-    last = Operator("softmax", partial(nn.Softmax, -1), BOTH)
-    channels = Operator("softmax", partial(nn.Softmax, 1), NEUTRON)
+    last = OpSpec("softmax", partial(nn.Softmax, -1), BOTH)
+    channels = OpSpec("softmax", partial(nn.Softmax, 1), NEUTRON)
     yield from channels.layouts(nchw=NEITHER)
     yield last.case("rows", (4, 10))
     yield last.case("odd", (3, 37))

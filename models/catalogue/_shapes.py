@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from harness.models._case import Case
-from harness.models.catalogue._builder import BOTH, IMAGE, NEITHER, NEUTRON, Operator, function
+from harness.models.catalogue._builder import BOTH, IMAGE, NEITHER, NEUTRON, OpSpec, function
 
 
 def cases() -> Iterator[Case]:
@@ -19,8 +19,8 @@ def cases() -> Iterator[Case]:
 
 
 def _pads() -> Iterator[Case]:
-    def pad(*amounts: int, mode: str = "constant", value: float | None = None) -> Operator:
-        return Operator("pad", function(functional.pad, pad=amounts, mode=mode, value=value), BOTH)
+    def pad(*amounts: int, mode: str = "constant", value: float | None = None) -> OpSpec:
+        return OpSpec("pad", function(functional.pad, pad=amounts, mode=mode, value=value), BOTH)
 
     yield from pad(1, 1, 1, 1).layouts()
     yield pad(0, 3, 2, 1).case("uneven", IMAGE)
@@ -32,8 +32,8 @@ def _pads() -> Iterator[Case]:
 
 
 def _concatenations() -> Iterator[Case]:
-    def cat(dim: int) -> Operator:
-        return Operator("cat", function(lambda *parts: torch.cat(parts, dim)), NEUTRON, arity=2)
+    def cat(dim: int) -> OpSpec:
+        return OpSpec("cat", function(lambda *parts: torch.cat(parts, dim)), NEUTRON, arity=2)
 
     yield from cat(1).layouts()
     yield cat(0).case("batch", IMAGE)
@@ -45,8 +45,8 @@ def _concatenations() -> Iterator[Case]:
 
 
 def _rearrangements() -> Iterator[Case]:
-    def moving(name: str, call: Callable[[torch.Tensor], torch.Tensor]) -> Operator:
-        return Operator(name, function(call), BOTH if name == "permute" else NEUTRON)
+    def moving(name: str, call: Callable[[torch.Tensor], torch.Tensor]) -> OpSpec:
+        return OpSpec(name, function(call), BOTH if name == "permute" else NEUTRON)
 
     yield from moving("permute", lambda x: x.permute(0, 2, 3, 1)).layouts()
     yield moving("permute", lambda x: x.permute(0, 3, 1, 2)).case("to-channels-first", IMAGE)
@@ -62,15 +62,13 @@ def _rearrangements() -> Iterator[Case]:
     yield moving("reshape", lambda x: x.reshape(1, 16, 5, 12)).case("rank-4", IMAGE, on=NEITHER)
     yield moving("view", lambda x: x.view(37, 3)).case("odd", (3, 37), on=NEITHER)
     # Lowering removes it.
-    yield from Operator("clone", function(torch.clone), NEITHER).layouts()
+    yield from OpSpec("clone", function(torch.clone), NEITHER).layouts()
 
 
 def _reductions() -> Iterator[Case]:
     for name in ("amax", "amin", "mean", "sum"):
         over = partial(function, getattr(torch, name))
-        operator = Operator(
-            name, over(dim=(2, 3), keepdim=True), BOTH if name == "mean" else NEUTRON
-        )
+        operator = OpSpec(name, over(dim=(2, 3), keepdim=True), BOTH if name == "mean" else NEUTRON)
         yield from operator.layouts()
         yield operator.using(over(dim=(2, 3))).case("dropped-dims", IMAGE)
         yield operator.using(over(dim=1, keepdim=True)).case("channels", IMAGE, on=NEUTRON)
@@ -81,7 +79,7 @@ def _upsamplings() -> Iterator[Case]:
     small = (1, 8, 5, 6)
     for mode in ("nearest", "bilinear"):
         scaling = partial(partial, nn.Upsample, mode=mode)
-        operator = Operator(f"upsample_{mode}2d", scaling(scale_factor=2), NEUTRON)
+        operator = OpSpec(f"upsample_{mode}2d", scaling(scale_factor=2), NEUTRON)
         yield from operator.layouts(small)
         yield operator.using(scaling(scale_factor=4)).case("times-4", small)
         yield operator.using(scaling(size=(7, 11))).case("uneven", small, on=NEITHER)

@@ -54,8 +54,8 @@ def test_an_outlier_channel_is_named_and_the_advice_mends_it(native, layer):
     assert (found.worst_layer, worst(found).cause) == (str(layer), "outlier channel")
 
     factor = int(re.search(r"by about (\d+)", worst(found).advice)[1])
-    mended = scale_channel(model, layer, channel, 1 / factor)
-    evaluate(native, mended, loader(64), flow="int8", bounds=Bounds(0.85, 0.05, 30))
+    fixed = scale_channel(model, layer, channel, 1 / factor)
+    evaluate(native, fixed, loader(64), flow="int8", bounds=Bounds(0.85, 0.05, 30))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tomli_w
 
-from harness.image._supplier import ImageSupplier
+from harness.image._build import ImageSupplier
 from harness.lab import board_types, load_lab
 from tests.support.rt700.chip import Chip
 from tests.support.rt700.debug_port import probe_for

@@ -1,19 +1,21 @@
-"""The bytes of a program by layer, and of its application by owner."""
+"""Where the bytes go: flash by layer and by owner, and the tensors alive at the peak of RAM."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from harness._graphs import short_name
 from harness.errors import BenchFault
+from harness.flows import built_in_flows, cpu_kernel_backends
 from harness.image import build_application, flash_by_object, kernel_objects, ram_by_object
 from harness.lab import Bench
-from harness.program import Program, stored_data
+from harness.program import Instruction, Method, Program, TensorSpec, stored_data
 from harness.size._application import Application
-from harness.size._peak import layer_of
-from harness.size._size import FlashKind, FlashUse
+from harness.size._size import FlashKind, FlashUse, LiveTensor, Peak, Role
 
 _DRIVERS: tuple[FlashKind, str] = ("runner", "the board's drivers and start-up")
 _APPLICATION: tuple[FlashKind, str] = ("application", "main, its helpers and padding")
@@ -21,12 +23,22 @@ _GENERATED: dict[str, tuple[FlashKind, str]] = {
     "kernels.cpp": ("kernel", "table of kernels"),
     "vectors.cpp": ("application", "test vectors"),
 }
+_DELEGATE_DRIVERS = [
+    archive
+    for flow in built_in_flows()
+    if flow.backend.driver
+    for archive in flow.backend.driver.archives
+]
+_BACKEND_KERNELS = [f"lib{kernels.archive}" for _, kernels in cpu_kernel_backends()]
 # The owner of each archive, by the start of its name.
 _LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
-    ("libexecutorch_delegate", "libNeutron"): ("runtime", "delegate and its driver"),
+    ("libexecutorch_delegate", *_DELEGATE_DRIVERS): ("runtime", "delegate and its driver"),
     ("libexecutorch",): ("runtime", "ExecuTorch runtime"),
-    ("libcmsis-nn",): ("kernel", "CMSIS-NN library"),
-    ("libkernels_util", "libportable_", "libquantized_", "libcortex_m_"): (
+    **{
+        (f"lib{kernels.vendor_archive}",): ("kernel", f"{backend.engine} library")
+        for backend, kernels in cpu_kernel_backends()
+    },
+    ("libkernels_util", "libportable_", "libquantized_", *_BACKEND_KERNELS): (
         "kernel",
         "helpers that kernels share",
     ),
@@ -35,6 +47,7 @@ _LIBRARIES: dict[tuple[str, ...], tuple[FlashKind, str]] = {
         "C and C++ libraries",
     ),
 }
+_LAYERS_NAMED = 2
 
 
 def program_flash(program: Program) -> tuple[FlashUse, ...]:
@@ -118,3 +131,69 @@ def _owner(bench: Bench, sources: set[str], archive: str, member: str) -> tuple[
     if source in sources or not member:
         return _GENERATED.get(source, _APPLICATION)
     return _DRIVERS
+
+
+def layer_of(instruction: Instruction) -> str:
+    """Names an instruction by its module, or else by its operator and number.
+
+    A delegate call of many modules is named by its first and last.
+    """
+    modules = instruction.module.split(", ")
+    if len(modules) > _LAYERS_NAMED:
+        return f"{modules[0]} to {modules[-1]}"
+    return instruction.module or f"({short_name(instruction.name)} {instruction.index})"
+
+
+def find_peak(method: Method) -> Peak | None:
+    lives = _lifetimes(method)
+    if not lives:
+        return None
+    changes = [0] * (len(method.instructions) + 1)
+    for first, last, tensor in lives:
+        changes[first] += tensor.nbytes
+        changes[last + 1] -= tensor.nbytes
+    totals = list(accumulate(changes))[:-1]
+    at = method.instructions[totals.index(max(totals))]
+    alive = [tensor for first, last, tensor in lives if first <= at.index <= last]
+    return Peak(at.index, at.name, layer_of(at), tuple(sorted(alive, key=lambda t: -t.nbytes)))
+
+
+def _lifetimes(method: Method) -> list[tuple[int, int, LiveTensor]]:
+    """Returns each planned tensor, with the instructions that write it and last read it."""
+    if not method.instructions:
+        return []
+    end = len(method.instructions) - 1
+    births: dict[int, tuple[int, LiveTensor]] = {}
+    deaths: dict[int, int] = {}
+    same_bytes = dict(method.views)
+
+    def use(index: int, at: int) -> int:
+        while index in same_bytes:
+            index = same_bytes[index]
+        deaths[index] = max(at, deaths.get(index, 0))
+        return index
+
+    def write(index: int, at: int, layer: str, role: Role) -> None:
+        spec = method.values[index := use(index, at)]
+        if index in method.locations and isinstance(spec, TensorSpec) and spec.nbytes:
+            births.setdefault(index, (at, LiveTensor(layer, role, str(spec), spec.nbytes)))
+
+    for index in method.state:
+        write(index, 0, method.state_names.get(index, ""), "state")
+    for index in method.inputs:
+        write(index, 0, "", "input")
+    for call in method.instructions:
+        for index in call.inputs:
+            use(index, call.index)
+        for index in call.outputs:
+            # A result that shares its memory with an input is that input, updated or reshaped.
+            place = method.locations.get(index)
+            bases = [i for i in call.inputs if i != index and method.locations.get(i) == place]
+            if place and bases and use(bases[0], call.index) != index:
+                same_bytes[index] = bases[0]
+            write(index, call.index, layer_of(call), "result")
+        for index in call.scratch:
+            write(index, call.index, layer_of(call), "scratch")
+    for index in (*method.outputs, *method.state):
+        use(index, end)
+    return [(first, deaths[index], tensor) for index, (first, tensor) in births.items()]

@@ -1,10 +1,11 @@
-"""Judges what other firmware returned for the vectors of an exported folder."""
+"""Reads what other firmware returned for the vectors of an exported folder, and judges it."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -15,8 +16,7 @@ import numpy as np
 
 from harness._text import counted, one_line
 from harness.errors import ModelFailure
-from harness.export._capture_files import ARRAY_SUFFIXES, capture_files, named
-from harness.export._manifest import read_manifest
+from harness.export._folder import read_manifest
 from harness.image import Vector
 from harness.program import (
     Array,
@@ -28,17 +28,21 @@ from harness.program import (
 )
 from harness.verdict import Verdict, judge_given
 
-_Path: TypeAlias = str | os.PathLike[str]
+_PathLike: TypeAlias = str | os.PathLike[str]
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".hex")
 _TEXT = re.compile(rb"[\t\r\n -~]{8,}")
 _HINT = (
     "Give each output of each vector in order: as raw bytes in one file or several, or as arrays "
     "in .npy or .npz files. --sample N judges one vector alone."
 )
+_ARRAY_SUFFIXES = (".npy", ".npz", ".pt")
+_SUFFIXES = (".bin", ".raw", *_ARRAY_SUFFIXES)
+_NUMBER = re.compile(r"([0-9]+)")
+_MOST_NAMED = 5
 
 
 def judge_outputs(
-    folder: _Path, captured: _Path | Iterable[_Path], *, sample: int | None = None
+    folder: _PathLike, captured: _PathLike | Iterable[_PathLike], *, sample: int | None = None
 ) -> Verdict:
     """Compares what other firmware returned with the vectors of an exported folder.
 
@@ -53,8 +57,8 @@ def judge_outputs(
                 f"There is no vector {sample}.", hint=f"They go from 0 to {len(vectors) - 1}."
             )
         vectors = vectors[sample : sample + 1]
-    files = capture_files([captured] if isinstance(captured, str | os.PathLike) else captured)
-    are_arrays = all(file.suffix.lower() in ARRAY_SUFFIXES for file in files)
+    files = _capture_files([captured] if isinstance(captured, str | os.PathLike) else captured)
+    are_arrays = all(file.suffix.lower() in _ARRAY_SUFFIXES for file in files)
     flat = iter((_from_arrays if are_arrays else _from_raw)(files, vectors, names))
     verdict = judge_given(
         [[next(flat) for _ in vector.outputs] for vector in vectors],
@@ -64,7 +68,7 @@ def judge_outputs(
         first_sample=sample or 0,
     )
     if verdict.failure:
-        verdict.failure.add("details", f"Read from {named(files)}.")
+        verdict.failure.add("details", f"Read from {_listed(files)}.")
         return verdict
     weak = (*_self_comparison(files, place, vectors), *verdict.warnings)
     return replace(verdict, warnings=weak)
@@ -77,12 +81,12 @@ def _self_comparison(files: Sequence[Path], folder: Path, vectors: Sequence[Vect
     """
     outputs = [each for vector in vectors for each in vector.outputs]
     if own := [x for x in files if any(x.samefile(folder / each.file) for each in outputs)]:
-        return [f"The export's own vectors were compared with themselves: {named(own)}."]
+        return [f"The export's own vectors were compared with themselves: {_listed(own)}."]
     ends = {Path(each.file).parts[1:] for each in outputs}
     alike = [file for file in files if file.absolute().parts[-2:] in ends]
     if copies := [file for file in alike if any(file.parent.glob("input*.bin"))]:
         return [
-            f"These lie in a copy of the export's own vectors: {named(copies)}. They would pass "
+            f"These lie in a copy of the export's own vectors: {_listed(copies)}. They would pass "
             "if no firmware had written them. Capture into a folder of its own."
         ]
     return []
@@ -107,8 +111,7 @@ def _by_names(labels: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _output_in(label: str, names: Sequence[str]) -> str | None:
-    """Returns the longest output name in the label, as `boxes` is in `frame3_boxes` and `Boxes3`.
-    """
+    """Finds the longest output name in the label, as `boxes` is in `frame3_boxes` and `Boxes3`."""
     if label in names:
         return label
 
@@ -246,6 +249,57 @@ def _other_amount(
     outputs = ", ".join(str(each.spec) for each in vectors[0].outputs)
     return ModelFailure(
         f"The capture has {found}, and the outputs ({outputs}) of "
-        f"{counted(len(vectors), 'vector')} are {wanted}. It was read from {named(files)}.",
+        f"{counted(len(vectors), 'vector')} are {wanted}. It was read from {_listed(files)}.",
         hint=_HINT,
     )
+
+
+def _capture_files(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    paths = _by_numbers([Path(each).expanduser() for each in given])
+    return [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
+
+
+def _listed(files: Sequence[Path]) -> str:
+    more = f" and {len(files) - _MOST_NAMED} more" if len(files) > _MOST_NAMED else ""
+    return one_line(", ".join(map(str, files[:_MOST_NAMED]))) + more
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """Lists the captures in a folder.
+
+    Any file but an input or a hidden one may be a capture, so one with an unknown suffix is an
+    error.
+    """
+    files = [
+        each
+        for each in sorted(folder.rglob("*"), key=_numbered)
+        if not each.is_dir() and not each.name.startswith("input")
+        if not any(part.startswith(".") for part in each.relative_to(folder).parts)
+    ]
+    if others := [each for each in files if each.suffix.lower() not in _SUFFIXES]:
+        raise ModelFailure(
+            f"{folder} also holds {_listed(others)}, so it is not clear which files were captured.",
+            hint=f"Name the files themselves, or a folder whose files all end in "
+            f"{', '.join(_SUFFIXES)}.",
+        )
+    if not files:
+        raise ModelFailure(f"{folder} holds no outputs.", hint="Name the captured files.")
+    return files
+
+
+def _numbered(path: Path) -> list[str | int]:
+    return [int(part) if n % 2 else part for n, part in enumerate(_NUMBER.split(str(path)))]
+
+
+def _by_numbers(paths: list[Path]) -> list[Path]:
+    """Sorts names that differ only in a number by its value: a shell puts out10 before out2."""
+    series = defaultdict(list)
+    for place, path in enumerate(paths):
+        series[_NUMBER.sub("0", str(path))].append(place)
+    ordered = list(paths)
+    for places in series.values():
+        members = [paths[place] for place in places]
+        if len({len(str(each)) for each in members}) > 1:
+            for place, path in zip(places, sorted(members, key=_numbered), strict=True):
+                ordered[place] = path
+    return ordered
