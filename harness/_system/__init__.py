@@ -10,21 +10,25 @@ from harness._system._cache import (
     try_lock,
     write_atomically,
 )
-from harness._system._children import Child, become_worker, find_tool, kill, run_to_end, spawn
+from harness._system._children import Child, find_tool, kill, run_to_end, spawn
 from harness._system._formats import Document, JsonFormat, structure, unchanged
 from harness._system._imports import collecting_later, on_first_use, without_stderr
 from harness._system._out_folder import LEDGER, OutFolder, write_out
 from harness._system._toml import TomlTable, read_toml, resolve
+from harness._system._workers import Channel, HungUp, Worker, WorkerPool
 
 __all__ = [
     "LEDGER",
     "Cache",
+    "Channel",
     "Child",
     "Document",
+    "HungUp",
     "JsonFormat",
     "OutFolder",
     "TomlTable",
-    "become_worker",
+    "Worker",
+    "WorkerPool",
     "cache_folder",
     "cache_root",
     "collecting_later",

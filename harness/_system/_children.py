@@ -1,8 +1,7 @@
-"""Child processes and forked workers, which never outlive this process."""
+"""Child processes, which never outlive this process."""
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import queue
 import shutil
@@ -97,17 +96,3 @@ def _orders(_for_process: int) -> queue.SimpleQueue[_Order]:
 
     threading.Thread(target=serve, name="et-hil spawner", daemon=True).start()
     return orders
-
-
-def become_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # The parent's thread pool did not survive the fork.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-
-
-def _die_with_parent() -> None:
-    """An orphan would keep the board's lock, which it inherited."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-    os._exit(1)

@@ -49,7 +49,7 @@ class JsonFormat:
 
         Raises ValueError, with a clause that says why the text is not of this format.
         """
-        document = json.loads(text)
+        document: Document = json.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it is not a JSON object")
         if self.name and document.pop("format", None) != self.name:

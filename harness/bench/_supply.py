@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 
+from harness._system import WorkerPool
 from harness.bench._lineup import Lineup, OwnLineup, made
 from harness.bench._meter import Meter
 from harness.bench._prepare import Combination
@@ -44,12 +45,12 @@ def lineups(
         while waiting and len(ahead) < (max(workers, 1) if forks else 1):
             jobs = waiting.popleft()
             if forks and jobs[0].flow:
-                ahead.append(ForkedLineup(jobs, meters))
+                ahead.append(ForkedLineup(pool, jobs, meters))
             else:
                 is_kept = keep and not jobs[0].subject._make
                 ahead.append(OwnLineup(jobs if is_kept else made(jobs), meters))
 
-    try:
+    with WorkerPool() as pool:
         while waiting or ahead:
             if not ahead:
                 start_more()
@@ -64,6 +65,3 @@ def lineups(
                 yield group
                 while group:
                     group.pop().close()
-    finally:
-        for lineup in (*group, *ahead):
-            lineup.close()

@@ -6,21 +6,17 @@ and all of its memory is given back. The process is forked, and starts with torc
 
 from __future__ import annotations
 
-import gc
-import multiprocessing
 import signal
 import traceback
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
-from harness._system import become_worker
+from harness._system import Channel, HungUp, WorkerPool
 from harness._text import log, remarks, steps_taken
 from harness.bench._lent_board import BoardCall, LentBoard, SentProgram
-from harness.bench._line import HungUp, Line
 from harness.bench._lineup import OwnLineup, made
 from harness.bench._meter import Meter, Outcome
 from harness.bench._prepare import Combination
@@ -29,23 +25,18 @@ from harness.flows import Flow, built_in_flows
 from harness.lab import BoardType
 from harness.program import Program, Request
 
-_SECONDS_TO_END = 10
 _OPERATORS = "operators"
 
 
 class ForkedLineup:
     """It starts to lower at once. Its outcomes have their programs without the references."""
 
-    def __init__(self, jobs: Sequence[Combination], meters: Sequence[Meter]) -> None:
-        self.jobs, self._meters = jobs, meters
+    def __init__(
+        self, pool: WorkerPool, jobs: Sequence[Combination], meters: Sequence[Meter]
+    ) -> None:
+        self.jobs, self._meters, self._pool = jobs, meters, pool
         self._programs: dict[SentProgram, Program] = {}
-        self._connection, theirs = multiprocessing.Pipe()
-        self._line = Line(self._connection)
-        context = multiprocessing.get_context("fork")
-        self._process = context.Process(target=_work, args=(theirs, jobs, meters))
-        self._process.start()
-        theirs.close()
-        self._is_idle = False
+        self._worker = pool.start(partial(_work, jobs, meters))
 
     def operators(self) -> set[str]:
         with suppress(HungUp):  # It shows in the measurements.
@@ -62,18 +53,10 @@ class ForkedLineup:
         return [Outcome(m, sent and self._program(job, sent), v) for m, sent, v in found]
 
     def close(self) -> None:
-        if self._is_idle:
-            with suppress(HungUp):
-                self._line.end()
-            self._process.join(_SECONDS_TO_END)
-        self._process.kill()
-        self._process.join()
-        self._connection.close()
+        self._pool.end(self._worker)
 
     def _ask(self, request: Any, answer: Any) -> Any:
-        self._is_idle = False
-        value, noted, steps = self._line.ask(request, answer)
-        self._is_idle = True
+        value, noted, steps = self._worker.ask(request, answer)
         remarks.add(noted)
         steps_taken.update(steps)
         return value
@@ -83,7 +66,7 @@ class ForkedLineup:
         if call.program is None:
             return getattr(board, call.method)()
         if options.pop("feed", False):
-            options["feed"] = lambda number, run: self._line.ask((number, run))
+            options["feed"] = lambda number, run: self._worker.ask((number, run))
         with board.placing(**call.placement):
             program = self._program(job, call.program)
             return getattr(board, call.method)(program, call.samples, **options)
@@ -96,8 +79,7 @@ class ForkedLineup:
         return self._programs[sent]
 
     def _death(self) -> ModelFailure:
-        self._process.join(_SECONDS_TO_END)
-        status = self._process.exitcode or 0
+        status = self._worker.exit_status()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return ModelFailure(
             f"The process that made and lowered {self.jobs[0].subject.name} ended: {how}.",
@@ -106,19 +88,13 @@ class ForkedLineup:
         ).because(kind="compiler error", culprit="unknown", stage="lower")
 
 
-def _work(connection: Connection, jobs: Sequence[Combination], meters: Sequence[Meter]) -> None:
-    become_worker()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    gc.freeze()  # A collection would copy every page that is shared with the parent.
-    remarks.take()
-    steps_taken.clear()
-    line = Line(connection)
-    with ExitStack() as boards, suppress(HungUp):
+def _work(jobs: Sequence[Combination], meters: Sequence[Meter], parent: Channel) -> None:
+    with ExitStack() as boards:
         lent = [
-            replace(meter, board=boards.enter_context(LentBoard(meter.board, side, line.ask)))
+            replace(meter, board=boards.enter_context(LentBoard(meter.board, side, parent.ask)))
             for side, meter in enumerate(meters)
         ]
-        line.serve(_Answers(jobs, lent))
+        parent.serve(_Answers(jobs, lent))
 
 
 class _Answers:
