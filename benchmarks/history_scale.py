@@ -20,17 +20,26 @@ from harness.record import (
     Conditions,
     Entry,
     History,
-    Operator,
     Origin,
     Result,
     RunRecord,
     baseline_of,
     read_baseline,
+    tensors_in,
 )
+from harness.run import OpCount
 
 FLOWS = ("float", "int8", "cmsis-nn", "neutron")
 CONDITIONS = Conditions("rt700", "cycles", 325_000_000, "code in flash, pools in SRAM")
 KERNELS = ("aten::convolution.out", "aten::relu.out", "aten::add.out", "aten::addmm.out")
+
+
+def profile(test: int, counts: list[int]) -> tuple[OpCount, ...]:
+    inputs, outputs = tensors_in(f"int8[1,{test},8,8]"), tensors_in("int8[8]")
+    return tuple(
+        OpCount(n, KERNELS[n % 4], ticks, "portable", f"blocks.{n}", "", inputs, outputs)
+        for n, ticks in enumerate(counts)
+    )
 
 
 class Year:
@@ -39,15 +48,6 @@ class Year:
     def __init__(self, tests: int, operators: int) -> None:
         self._random = np.random.default_rng(0)
         self._costs = 10 ** self._random.uniform(3, 6.5, (tests, operators))
-        self._operators = [
-            tuple(
-                Operator(
-                    KERNELS[n % 4], f"blocks.{n}", "portable", f"int8[1,{test},8,8] -> int8[8]"
-                )
-                for n in range(operators)
-            )
-            for test in range(tests)
-        ]
 
     def night(self, day: int) -> list[Result]:
         versions = {"executorch": f"1.6.0.dev{day}", "torch": "2.13.0", "arm-none-eabi-gcc": "14.2"}
@@ -72,8 +72,7 @@ class Year:
                     origin=origin,
                     count=int(counts.sum()),
                     repetitions=1,
-                    operators=self._operators[test],
-                    operator_counts=tuple(counts.tolist()),
+                    operators=profile(test, counts.tolist()),
                     memory={"program": 90_000, "input": 3072, "planned": test * 64, "method": 4000},
                     matched=True,
                     error=float(self._random.uniform(1e-7, 9e-7)),

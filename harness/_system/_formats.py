@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_type_hints
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -85,7 +85,19 @@ def _converter() -> Converter:
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly)
     converter.register_structure_hook(float, _number)
+    converter.register_structure_hook(bool | int | float | str | None, lambda value, _: value)
+    converter.register_structure_hook_factory(_is_named_tuple, _named_tuple_reader)
     return converter
+
+
+def _is_named_tuple(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def _named_tuple_reader(kind: Any) -> Callable[[list[object], type], object]:
+    """Unlike the reader that cattrs has, this one lets fields with defaults be left out."""
+    hints = list(get_type_hints(kind).values())
+    return lambda items, _: kind(*map(structure, items, hints))
 
 
 def _exactly(value: object, kind: type[_T]) -> _T:

@@ -7,7 +7,7 @@ from harness.bench._files import claim_folder, clear_for_inspector, dated_folder
 from harness.bench._grid import family_names, require_valid_point, subjects_on_grid
 from harness.bench._journal import Journal, results_file
 from harness.bench._json import from_json, read_json, to_json
-from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._measurement import Measurement
 from harness.bench._meter import Outcome
 from harness.bench._parameters import as_point
 from harness.bench._results import as_results
@@ -16,14 +16,11 @@ from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, code_name, subjects_in_turn, subjects_named, subjects_of
 from harness.bench._sweep import SweepOptions, sweep, sweep_sides
 from harness.bench._table import operator_table, table
-from harness.program import inputs_for_model, load_model, load_named, sample_for
 
 __all__ = [
     "Against",
-    "EventTiming",
     "Journal",
     "Measurement",
-    "OperatorTiming",
     "Outcome",
     "Statistics",
     "Subject",
@@ -38,15 +35,11 @@ __all__ = [
     "etdump_of",
     "family_names",
     "from_json",
-    "inputs_for_model",
     "judge_against",
-    "load_model",
-    "load_named",
     "operator_table",
     "read_json",
     "require_valid_point",
     "results_file",
-    "sample_for",
     "shown",
     "subjects_in_turn",
     "subjects_named",

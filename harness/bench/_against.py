@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from harness._graphs import is_conversion
 from harness._text import counted, format_table, percent
 from harness.bench._counterparts import counterparts, is_benchmark
 from harness.bench._measurement import Measurement
@@ -58,42 +57,19 @@ def judge_against(old: Sequence[Result], new: Sequence[Result]) -> list[Entry]:
     if not all(map(is_benchmark, old)):
         return _judged(matches, new)
     whole = _judged([*map(_steadied, matches)], [*map(_steadied, new)])
-    alone = _judged([*map(operators_alone, matches)], [*map(operators_alone, new)])
-    without_call = {each.name for each in matches if lacks_whole_call(each)}
+    alone = _judged(
+        [each.operators_alone() for each in matches], [each.operators_alone() for each in new]
+    )
     return [
-        Entry(result, _joined(own if result.name in without_call else call, own))
+        Entry(result, _joined(call, own))
         for result, (_, call), (_, own) in zip(new, whole, alone, strict=True)
     ]
-
-
-def lacks_whole_call(result: Result) -> bool:
-    """So it is with the points in a bench.json of version 3, and in the history of its time."""
-    return result.count_of == "warm operator"
-
-
-def operators_alone(result: Result) -> Result:
-    """With nothing to be judged but the count without quantizing and dequantizing."""
-    pairs = zip(result.operators, result.operator_counts, strict=True)
-    own = [(op, count) for op, count in pairs if not is_conversion(op.name)]
-    return Result(
-        result.test,
-        result.status,
-        flow=result.flow,
-        conditions=result.conditions,
-        origin=result.origin,
-        count=None if result.count is None else sum(count for _, count in own),
-        repetitions=result.repetitions,
-        spread=result.spread,
-        operators=tuple(op for op, _ in own),
-        operator_counts=tuple(count for _, count in own),
-        matched=result.matched,
-    )
 
 
 def _steadied(result: Result) -> Result:
     """On a host, a call is the sum of its steps. Each is the least of many passes, so is steady."""
     if result.count and result.operators and result.conditions and result.conditions.unit == "ns":
-        return replace(result, count=sum(result.operator_counts))
+        return replace(result, count=sum(op.ticks for op in result.operators))
     return result
 
 
@@ -138,13 +114,13 @@ def kernels_table(against: Against, entries: Sequence[Entry]) -> str:
         if not (old and new.conditions and comparison and comparison.change is not None):
             continue
         if is_exact(new.conditions.unit):
-            like_old = operators_alone(new) if lacks_whole_call(old) else new
+            like_old = new.operators_alone() if old.is_partial else new
             for totals, result in ((before, old), (after, like_old)):
-                for op, count in zip(result.operators, result.operator_counts, strict=True):
-                    totals[op.name] += count
+                for op in result.operators:
+                    totals[op.name] += op.ticks
     moved = [name for name in before | after if before[name] != after[name]]
-    sides = ({name: totals[name] for name in moved} for totals in (before, after))
-    return _moves("kernel, over all points", *sides) if moved else ""  # type: ignore[arg-type]
+    were, are = ({name: totals[name] for name in moved} for totals in (before, after))
+    return _moves("kernel, over all points", were, are) if moved else ""
 
 
 def verdict_against(review: Review, measurements: Sequence[Measurement] = ()) -> str:

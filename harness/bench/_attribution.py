@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness._graphs import is_glue
-from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._measurement import Measurement
 from harness.bench._statistics import summarize
+from harness.record import tensors_in, tensors_text
 
 if TYPE_CHECKING:
     from harness.program import Instruction, Program
-    from harness.record import Operator
     from harness.run import DelegateEvent, OpCount, Run
 
 # The code in an event's metadata that is no kind of kernel.
@@ -51,7 +51,7 @@ def with_operators(
     macs = sum(op.macs for op in working)
     measurement = replace(
         blank,
-        operators=tuple(timing_of(op, op.index in counted) for op in ops),
+        operators=tuple(_as_stored(op, op.index in counted) for op in ops),
         fused_with=tuple(sorted(others)) if module else (),
         work=macs or max((math.prod(spec.shape) for spec in tensors), default=0),
         work_unit="MAC" if macs else "element",
@@ -63,7 +63,7 @@ def with_operators(
     return measurement
 
 
-def working_engines(ops: Iterable[OpCount | Operator]) -> tuple[str, ...]:
+def working_engines(ops: Iterable[OpCount]) -> tuple[str, ...]:
     """A copy beside an accelerated kernel does not make it any less so."""
     return tuple(sorted({op.engine for op in ops if not is_glue(op.name)} - {"control"}))
 
@@ -101,20 +101,7 @@ def _kernels(op: OpCount) -> tuple[DelegateEvent, ...]:
     )
 
 
-def timing_of(op: OpCount, counted: bool) -> OperatorTiming:
-    return OperatorTiming(
-        op.index,
-        op.name,
-        op.engine,
-        op.ticks,
-        counted,
-        op.module,
-        op.source,
-        tuple(map(str, op.inputs)),
-        tuple(map(str, op.outputs)),
-        op.macs,
-        tuple(
-            EventTiming(e.name, e.start, e.ticks, e.debug_id, e.metadata.hex()) for e in op.events
-        ),
-        op.functions,
-    )
+def _as_stored(op: OpCount, counted: bool) -> OpCount:
+    """A measurement keeps only the dtypes and shapes of tensors, as its file does."""
+    inputs, outputs = (tensors_in(tensors_text(specs)) for specs in (op.inputs, op.outputs))
+    return replace(op, inputs=inputs, outputs=outputs, counted=counted)

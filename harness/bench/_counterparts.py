@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.record import BENCHMARKS, Result
+from harness.run import OpCount
 
 # What stands before the function in the name of a subject that is FILE.py:NAME or MODULE:NAME.
 _FILE = re.compile(rf"(?<=^{BENCHMARKS}::).*?:(?=\w+\[)")
@@ -46,5 +47,10 @@ def _is_alike(test: Result, new: Result) -> bool:
     """A test's result has no subject's name, so it is known by its model, flow and two ends."""
     if (test.model, test.flow) != (new.model, new.flow):
         return False
-    ends = [(*each.operators[:1], *each.operators[-1:]) for each in (test, new)]
-    return test.program_hash == new.program_hash != "" or ends[0] == ends[1] != ()
+    return test.program_hash == new.program_hash != "" or _ends(test) == _ends(new) != []
+
+
+def _ends(result: Result) -> list[OpCount]:
+    """Returns the first and the last operator, without their counts and positions."""
+    ops = result.operators
+    return [replace(op, index=0, ticks=0) for op in (*ops[:1], *ops[-1:])]

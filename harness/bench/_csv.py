@@ -59,7 +59,7 @@ def operators_csv(measurements: Sequence[Measurement]) -> str:
             [
                 *_pick(m, _KEY),
                 *_pick(op, _OPERATOR),
-                *map(" ".join, (op.inputs, op.outputs)),
+                *(" ".join(map(str, specs)) for specs in (op.inputs, op.outputs)),
                 m.provenance.placement,
             ],
             m.point,

@@ -8,10 +8,9 @@ from statistics import median
 from typing import Any
 
 from harness._graphs import import_compiler, quiet
-from harness.bench._attribution import timing_of
-from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
+from harness.bench._measurement import Measurement
 from harness.flows import Backend
-from harness.run import Run
+from harness.run import DelegateEvent, OpCount, Run
 
 _DELEGATES = ("npu", "delegate")
 _NO_ID = -1
@@ -25,14 +24,13 @@ def to_etdump(measurement: Measurement) -> bytes:
 
 def etdump_of(run: Run) -> bytes:
     """A profiled run with all of its delegates' events, as the runtime's own tracer gives them."""
-    operators = [timing_of(op, counted=True) for op in run.ops]
     total = median(run.ticks) if run.ticks else None
-    return _serialized(operators, total, run.board, run.unit, run.provenance.clock_hz)
+    return _serialized(run.ops, total, run.board, run.unit, run.provenance.clock_hz)
 
 
 @quiet()
 def _serialized(
-    operators: Sequence[OperatorTiming], total: float | None, board: str, unit: str, clock_hz: int
+    operators: Sequence[OpCount], total: float | None, board: str, unit: str, clock_hz: int
 ) -> bytes:
     """The Inspector takes times for ns. Counts that are no time are written one to a ns."""
     import_compiler(("executorch.devtools.etdump.serialize",), Backend.install_hint)
@@ -43,7 +41,7 @@ def _serialized(
         return round(ticks * 1e9 / clock_hz) if clock_hz else round(ticks)
 
     def event(
-        name: str, index: int, start: int, ticks: float, own: EventTiming | None = None
+        name: str, index: int, start: int, ticks: float, own: DelegateEvent | None = None
     ) -> Any:
         profile = schema.ProfileEvent(
             name=None if own else name,
@@ -51,7 +49,7 @@ def _serialized(
             instruction_id=index,
             delegate_debug_id_int=own.debug_id if own else _NO_ID,
             delegate_debug_id_str=name if own and own.debug_id == _NO_ID else "",
-            delegate_debug_metadata=list(bytes.fromhex(own.metadata)) if own else None,
+            delegate_debug_metadata=list(own.metadata) if own else None,
             start_time=in_ns(start),
             end_time=in_ns(start + ticks),
         )

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from harness._text import counted
-from harness.bench._against import lacks_whole_call
 from harness.bench._measurement import Measurement
 from harness.image import own_sources
 from harness.record import Result
@@ -26,7 +25,7 @@ def _lacks(old: Sequence[Result]) -> Iterator[str]:
             f"The old side has {counted(len(failed), 'failure')}, and no counts of those to "
             f"compare with. The first is {failed[0].name.partition('::')[2]}."
         )
-    if any(map(lacks_whole_call, old)):
+    if any(result.is_partial for result in old):
         yield (
             "The old side's points have only their operators' counts, so whole calls, memory and "
             "errors were not compared. Measure that side again."

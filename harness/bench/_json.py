@@ -1,37 +1,97 @@
-"""Measurements as versioned JSON, and back."""
+"""The format of bench.json, and the journal that saves measurements as they come."""
 
 from __future__ import annotations
 
-import json
+import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
 
-from harness._text import json_text
-from harness.bench._measurement import EventTiming, Measurement, OperatorTiming
-from harness.bench._statistics import Statistics
+from harness._system import Document, JsonFormat, structure, unchanged
+from harness._text import json_text, printable
+from harness.bench._measurement import Measurement
 from harness.errors import BenchFault
-from harness.record import Entry, Result, entry_from_json, entry_to_json
-from harness.run import FunctionCount, Provenance
+from harness.record import (
+    Result,
+    Status,
+    kept_operators,
+    kept_text,
+    provenance_fields,
+    result_from_plain,
+    result_to_plain,
+    tensors_in,
+)
+from harness.run import OpCount
 
-_KIND = "et-hil bench"
-# In version 1 there were no functions or metrics, and the spread was (max - min) / median.
-# Version 2 had no `result`, and no grids.
-# In version 3 a point's `result` had its operators alone, and it might have no `total`.
-_VERSION = 4
-_T = TypeVar("_T", Measurement, OperatorTiming, EventTiming, Statistics, Provenance, FunctionCount)
+_REPLAY_COMMAND = re.compile(r"et-hil replay [^`\n]+")
+_RESULT_STATUSES: dict[str, Status] = {
+    "mismatch": "failed",
+    "failed": "failed",
+    "unsupported": "unsupported",
+    "profiled": "skipped",
+}
+
+
+def _add_results(document: Document) -> Document:
+    """Versions 1 and 2 have no `result`, so it is made from the rest of each measurement."""
+    for entry in document["measurements"]:
+        entry["result"] = result_to_plain(_result_of(_measurement_from_plain(entry)))
+    return document
+
+
+def _result_of(m: Measurement) -> Result:
+    commands = _REPLAY_COMMAND.findall(m.reason)
+    result = Result(
+        "",
+        _RESULT_STATUSES.get(m.status, "passed"),
+        message=kept_text(m.reason),
+        replay=printable(commands[-1].rstrip()) if commands else "",
+        model=printable(m.name),
+        flow=m.flow,
+    )
+    if m.status in ("failed", "unsupported", "profiled"):
+        return result
+    functions: Counter[str] = Counter()
+    for op in m.operators:
+        for line in op.functions:
+            functions[printable(line.function)] += line.ticks
+    return replace(
+        result,
+        **provenance_fields(m.board, m.unit, m.provenance, stood_in=m.status == "stand-in"),
+        program_hash=m.provenance.program_hash,
+        count=round(m.total.median) if m.total else None,
+        repetitions=m.total.repetitions if m.total else 0,
+        spread=m.total.spread if m.total else 0.0,
+        operators=kept_operators(m.operators),
+        memory=m.memory,
+        matched=m.status != "mismatch",
+        error=m.largest_error,
+        error_unit=m.error_unit,
+        metrics=m.metrics,
+        functions=dict(functions),
+    )
+
+
+_FORMAT = JsonFormat(
+    "et-hil bench",
+    (
+        # Version 1 has no functions or metrics, and its spread is (max - min) / median.
+        unchanged,
+        _add_results,
+        # In version 3 a point may have no `total`, and its `count_of` is "warm operator".
+        unchanged,
+    ),
+)
 
 
 def to_json(measurements: Sequence[Measurement], indent: int | None = 1) -> str:
-    entries = [
-        asdict(replace(m, result=None))
-        | {"ticks": m.ticks, "macs": m.macs, "ram_bytes": m.ram_bytes}
-        | {"result": m.result and json.loads(entry_to_json(Entry(m.result)))[0]}
-        for m in measurements
-    ]
-    document = {"format": _KIND, "version": _VERSION, "measurements": entries}
-    return json_text(document, indent=indent) + "\n"
+    entries = [_measurement_to_plain(m) for m in measurements]
+    return json_text(_FORMAT.stamped({"measurements": entries}), indent=indent) + "\n"
+
+
+def from_json(text: str | bytes) -> list[Measurement]:
+    return [_measurement_from_plain(entry) for entry in _FORMAT.read(text)["measurements"]]
 
 
 def read_json(path: Path | str) -> list[Measurement]:
@@ -49,44 +109,39 @@ def read_json(path: Path | str) -> list[Measurement]:
         ) from error
 
 
-def from_json(text: str | bytes) -> list[Measurement]:
-    document = json.loads(text)
-    if not isinstance(document, dict) or document.get("format") != _KIND:
-        raise ValueError("it holds no benchmark results")
-    if document["version"] not in range(1, _VERSION + 1):
-        raise ValueError(f"it has version {document['version']!r}, and this release {_VERSION}")
-    return [
-        _build(
-            Measurement,
-            entry,
-            total=entry["total"] and _build(Statistics, entry["total"]),
-            operators=tuple(map(_operator, entry["operators"])),
-            fused_with=tuple(entry["fused_with"]),
-            working_engines=tuple(entry.get("working_engines", ())),
-            doubts=tuple(entry.get("doubts", ())),
-            provenance=_build(Provenance, entry["provenance"]),
-            result=_result(entry.get("result")),
-        )
-        for entry in document["measurements"]
-    ]
+def _measurement_to_plain(m: Measurement) -> Document:
+    return asdict(replace(m, operators=(), result=None)) | {
+        "operators": [_operator_to_plain(op) for op in m.operators],
+        "result": m.result and result_to_plain(m.result),
+        "ticks": m.ticks,
+        "macs": m.macs,
+        "ram_bytes": m.ram_bytes,
+    }
 
 
-def _result(entry: dict[str, Any] | None) -> Result | None:
-    # It gets its test's name only in the history, and empty fields are not stored.
-    return entry_from_json(json_text([{"test": "", **entry}, None])).result if entry else None
-
-
-def _operator(entry: dict[str, Any]) -> OperatorTiming:
-    return _build(
-        OperatorTiming,
-        entry,
-        inputs=tuple(entry["inputs"]),
-        outputs=tuple(entry["outputs"]),
-        events=tuple(_build(EventTiming, event) for event in entry["events"]),
-        functions=tuple(_build(FunctionCount, line) for line in entry.get("functions", ())),
+def _measurement_from_plain(plain: Document) -> Measurement:
+    # A result gets its test's name only in the history, and empty fields are not stored.
+    result = plain.get("result")
+    return replace(
+        structure(plain | {"operators": (), "result": None}, Measurement),
+        operators=tuple(map(_operator_from_plain, plain["operators"])),
+        result=result_from_plain({"test": "", **result}) if result else None,
     )
 
 
-def _build(kind: type[_T], entry: dict[str, Any], **nested: Any) -> _T:
-    known = {field.name: entry[field.name] for field in fields(kind) if field.name in entry}
-    return kind(**{**known, **nested})
+def _operator_to_plain(op: OpCount) -> Document:
+    return vars(op) | {
+        "inputs": [str(spec) for spec in op.inputs],
+        "outputs": [str(spec) for spec in op.outputs],
+        "events": [vars(event) | {"metadata": event.metadata.hex()} for event in op.events],
+        "functions": [vars(line) for line in op.functions],
+    }
+
+
+def _operator_from_plain(plain: Document) -> OpCount:
+    events = [each | {"metadata": bytes.fromhex(each["metadata"])} for each in plain["events"]]
+    return replace(
+        structure(plain | {"inputs": (), "outputs": (), "events": events}, OpCount),
+        inputs=tensors_in(" ".join(plain["inputs"])),
+        outputs=tensors_in(" ".join(plain["outputs"])),
+    )

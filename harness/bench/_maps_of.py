@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from harness.bench._against import OPERATORS_ALONE, Against, lacks_whole_call, operators_alone
+from harness.bench._against import OPERATORS_ALONE, Against
 from harness.bench._attribution import working_engines
 from harness.bench._cliffs import Point
 from harness.bench._map import Map, Series
@@ -70,12 +70,12 @@ def _with_old(point: Point, old: Result | None, entry: Entry) -> Point:
     new, comparison = entry
     if not (old and old.conditions and comparison and comparison.change is not None):
         return point
-    count, findings = operators_alone(old).count, comparison.findings
+    count, findings = old.operators_alone().count, comparison.findings
     earlier = replace(point, count=count, engines=working_engines(old.operators))
     is_beyond_noise = any(each.measure == OPERATORS_ALONE for each in findings)
     has_moved = count != point.count if is_exact(old.conditions.unit) else is_beyond_noise
     own_move = (point.count or 0) - (count or 0)
-    call_move = own_move if lacks_whole_call(old) else (new.count or 0) - (old.count or 0)
+    call_move = own_move if old.is_partial else (new.count or 0) - (old.count or 0)
     # The map shows the operator's move. The whole call's is no news if it is mostly that.
     follows = has_moved and abs(call_move - own_move) < abs(own_move) / 2
     changes = tuple(

@@ -10,7 +10,7 @@ from harness.bench._axes import Value, point_text
 from harness.bench._statistics import Statistics
 from harness.errors import Cause
 from harness.record import Result
-from harness.run import FunctionCount, Provenance
+from harness.run import OpCount, Provenance
 
 MeasurementStatus: TypeAlias = Literal[
     "ok",
@@ -30,44 +30,6 @@ NO_COUNT = {"invalid": "invalid count", "mismatch": "WRONG OUTPUT", "failed": "F
 
 
 @dataclass(frozen=True)
-class EventTiming:
-    """A piece of a delegate's work, on the delegate's own clock."""
-
-    name: str
-    start: int
-    ticks: int
-    debug_id: int = -1
-    metadata: str = ""
-    """In hexadecimal."""
-
-
-@dataclass(frozen=True)
-class OperatorTiming:
-    index: int
-    name: str
-    engine: str
-    ticks: int
-    counted: bool
-    """Whether it is part of the subject, and not work around it such as quantizing the input."""
-    module: str = ""
-    source: str = ""
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    macs: int = 0
-    events: tuple[EventTiming, ...] = ()
-    functions: tuple[FunctionCount, ...] = ()
-    """By source line, where the program counter was sampled."""
-
-    def by_function(self) -> list[tuple[str, int, list[FunctionCount]]]:
-        """Each function with its count and its lines, the dearest first."""
-        lines: dict[str, list[FunctionCount]] = {}
-        for line in self.functions:
-            lines.setdefault(line.function, []).append(line)
-        totals = [(name, sum(line.ticks for line in own), own) for name, own in lines.items()]
-        return sorted(totals, key=lambda each: -each[1])
-
-
-@dataclass(frozen=True)
 class Measurement:
     """Has counts only if the outputs were right and the counter was sound."""
 
@@ -81,7 +43,7 @@ class Measurement:
     reason: str = ""
     """Why the status is not `ok`."""
     total: Statistics | None = None
-    operators: tuple[OperatorTiming, ...] = ()
+    operators: tuple[OpCount, ...] = ()
     fused_with: tuple[str, ...] = ()
     """Other modules that share an instruction with the subject, and so are in its count."""
     largest_error: float | None = None

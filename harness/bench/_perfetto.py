@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from harness.bench._measurement import Measurement, OperatorTiming
+from harness.bench._measurement import Measurement
+from harness.run import OpCount
 
 # A trace has no other axis than time. Counts that are no time are drawn one to a nanosecond.
 _HZ_WITHOUT_A_CLOCK = 10**9
@@ -46,8 +47,8 @@ def _events(measurement: Measurement) -> Iterator[dict[str, Any]]:
             "instruction": op.index,
             "module": op.module,
             "source": op.source,
-            "inputs": " ".join(op.inputs),
-            "outputs": " ".join(op.outputs),
+            "inputs": " ".join(map(str, op.inputs)),
+            "outputs": " ".join(map(str, op.outputs)),
             "macs": op.macs,
         }
         yield span(op.name, op.engine, now, now + op.ticks, **facts)
@@ -60,7 +61,7 @@ def _events(measurement: Measurement) -> Iterator[dict[str, Any]]:
         now += op.ticks
 
 
-def _fitted_functions(op: OperatorTiming) -> Iterator[tuple[str, str, float, float, int]]:
+def _fitted_functions(op: OpCount) -> Iterator[tuple[str, str, float, float, int]]:
     scale = op.ticks / max(op.ticks, sum(line.ticks for line in op.functions), 1)
     at = 0
     for name, ticks, lines in op.by_function():
@@ -71,7 +72,7 @@ def _fitted_functions(op: OperatorTiming) -> Iterator[tuple[str, str, float, flo
             at += line.ticks
 
 
-def _fitted_events(op: OperatorTiming) -> Iterator[tuple[str, float, float, int]]:
+def _fitted_events(op: OpCount) -> Iterator[tuple[str, float, float, int]]:
     """A delegate has its own clock. Its events are shrunk only if they would not fit under it."""
     origin = min((event.start for event in op.events), default=0)
     length = max((event.start + event.ticks - origin for event in op.events), default=0)

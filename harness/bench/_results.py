@@ -9,22 +9,7 @@ from dataclasses import replace
 from harness._text import printable
 from harness.bench._axes import point_text
 from harness.bench._measurement import Measurement
-from harness.record import (
-    BENCHMARKS,
-    Operator,
-    Result,
-    Status,
-    kept_text,
-    provenance_fields,
-    replay_command,
-)
-
-_STATUSES: dict[str, Status] = {
-    "mismatch": "failed",
-    "failed": "failed",
-    "unsupported": "unsupported",
-    "profiled": "skipped",
-}
+from harness.record import BENCHMARKS, Result
 
 
 def as_results(
@@ -44,39 +29,6 @@ def as_results(
         test = printable(f"{BENCHMARKS}::{m.name}[{case}]")
         seen[test] += 1
         again = f" ({seen[test]})" if seen[test] > 1 else ""
-        results.append(replace(m.result or _of_earlier_release(m), test=test + again))
+        assert m.result, "a sweep and `read_json` give every measurement its result"
+        results.append(replace(m.result, test=test + again))
     return results
-
-
-def _of_earlier_release(m: Measurement) -> Result:
-    """From a bench.json of version 1 or 2, which has neither causes nor what was delegated."""
-    result = Result(
-        "",
-        _STATUSES.get(m.status, "passed"),
-        message=kept_text(m.reason),
-        replay=replay_command(m.reason),
-        model=printable(m.name),
-        flow=m.flow,
-    )
-    if m.status in ("failed", "unsupported", "profiled"):
-        return result
-    functions: Counter[str] = Counter()
-    for op in m.operators:
-        for each in op.functions:
-            functions[printable(each.function)] += each.ticks
-    return replace(
-        result,
-        **provenance_fields(m.board, m.unit, m.provenance, stood_in=m.status == "stand-in"),
-        program_hash=m.provenance.program_hash,
-        count=round(m.total.median) if m.total else None,
-        repetitions=m.total.repetitions if m.total else 0,
-        spread=m.total.spread if m.total else 0.0,
-        operators=tuple(Operator.of(op) for op in m.operators),
-        operator_counts=tuple(op.ticks for op in m.operators),
-        memory=m.memory,
-        matched=m.status != "mismatch",
-        error=m.largest_error,
-        error_unit=m.error_unit,
-        metrics=m.metrics,
-        functions=dict(functions),
-    )

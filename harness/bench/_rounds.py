@@ -9,7 +9,7 @@ from dataclasses import replace
 from harness.bench._against import OPERATORS_ALONE, judge_against
 from harness.bench._measurement import Measurement
 from harness.bench._results import as_results
-from harness.record import Result
+from harness.record import Result, kept_operators
 
 _ROUNDS = 5
 # A busy spell can outlast those, so a change of time must also survive these, spread over a while.
@@ -52,7 +52,7 @@ def _quicker(best: Measurement, latest: Measurement) -> Measurement:
     operators = tuple(min(pair, key=lambda op: op.ticks) for pair in pairs)
     result = replace(
         found.result,
-        operator_counts=tuple(op.ticks for op in operators),
+        operators=kept_operators(operators),
         # The quickest counts are about as steady as the quietest round.
         spread=min(each.result.spread for each in (best, latest) if each.result),
     )

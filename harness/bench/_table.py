@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from harness._text import format_table
-from harness.bench._measurement import NO_COUNT, Measurement, OperatorTiming
+from harness.bench._measurement import NO_COUNT, Measurement
 from harness.flows import built_in_flows
+from harness.run import OpCount
 
 _MOST_FUNCTIONS = 8
 _WIDEST_FUNCTION = 70
@@ -37,7 +38,7 @@ def operator_table(measurement: Measurement) -> str:
     rows = []
     for op in measurement.operators:
         name = op.name if op.counted else f"({op.name})"
-        shapes = f"{' '.join(op.inputs)} -> {' '.join(op.outputs)}"
+        shapes = f"{' '.join(map(str, op.inputs))} -> {' '.join(map(str, op.outputs))}"
         share = f"{op.ticks / everything:.1%}"
         rows.append([str(op.index), name, op.engine, op.module, shapes, f"{op.ticks:,}", share])
         rows += [["", f"- {e.name}", "own clock", "", "", f"{e.ticks:,}", ""] for e in op.events]
@@ -46,7 +47,7 @@ def operator_table(measurement: Measurement) -> str:
     return f"{_label(measurement)} on {measurement.board}\n{_grid(headers, rows, left=5)}"
 
 
-def _function_rows(op: OperatorTiming, everything: int) -> Iterator[list[str]]:
+def _function_rows(op: OpCount, everything: int) -> Iterator[list[str]]:
     def row(name: str, ticks: int) -> list[str]:
         return ["", name, "sampled", "", "", f"{ticks:,}", f"{ticks / everything:.1%}"]
 

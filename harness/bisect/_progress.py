@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from harness._system import try_lock, write_atomically
+from harness._system import JsonFormat, structure, try_lock, unchanged, write_atomically
 from harness.errors import BenchFault
 from harness.record import Entry, Result, entry_from_json, entry_to_json
 
 # Version 1 has no `visited`, and its results no causes. Those of version 2 have no warnings.
-_VERSION = 3
+_FORMAT = JsonFormat(upgrades=(unchanged, unchanged))
 _FILE = "progress.json"
 
 
@@ -36,7 +36,7 @@ class Progress:
         self.runs.setdefault(commit, []).append([entry_to_json(Entry(each)) for each in results])
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / _FILE, json.dumps({"version": _VERSION, **asdict(self)}).encode())
+        write_atomically(folder / _FILE, json.dumps(_FORMAT.stamped(asdict(self))).encode())
 
 
 @contextmanager
@@ -57,10 +57,7 @@ def _read(path: Path) -> Progress:
     if not path.exists():
         return Progress([])
     try:
-        values = json.loads(path.read_bytes())
-        if values.pop("version") not in range(1, _VERSION + 1):
-            raise ValueError("a later release wrote it")
-        return Progress(**values)
+        return structure(_FORMAT.read(path.read_bytes()), Progress)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BenchFault(
             f"The progress of an earlier search, {path}, cannot be read: {error}.",

@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness._text import format_table, one_line
-    from harness.record import History, csv_cell
+    from harness._text import csv_cell, format_table, one_line
+    from harness.record import History
 
     with History(args.results) as history:
         latest = history.find(args.run or "latest", args.board)

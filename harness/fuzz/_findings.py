@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from harness._system import JsonFormat
 from harness._text import counted, format_table, one_line
 from harness.errors import BenchFault, Cause, ModelFailure
 
 FindingStatus: TypeAlias = Literal["new", "known", "unsupported"]
 
-_VERSION = 1
+_FORMAT = JsonFormat("et-hil findings")
 _ORDER = ("new", "known", "unsupported")
 
 
@@ -102,4 +103,4 @@ class FuzzReport:
         ]
         left_out = ("folder", "coverage_lines", "write_fault")
         plain = {name: value for name, value in vars(self).items() if name not in left_out}
-        return {"format": "et-hil findings", "version": _VERSION, **plain, "findings": findings}
+        return _FORMAT.stamped({**plain, "findings": findings})

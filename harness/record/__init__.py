@@ -1,23 +1,30 @@
 """What is kept of each run: the history, the baseline, the gate and the report."""
 
-from harness._text import csv_cell, markdown_cell
 from harness.record._baseline import Baseline
 from harness.record._baseline_file import read_baseline, write_baseline
 from harness.record._checks import parse_thresholds
 from harness.record._describe import advice, as_markdown, as_text, night_as_markdown, raise_if_worse
-from harness.record._gate import Comparison, GateFinding
-from harness.record._history import Entry, History, entry_from_json, entry_to_json
+from harness.record._formats import (
+    entry_from_json,
+    entry_to_json,
+    result_from_plain,
+    result_to_plain,
+    tensors_in,
+    tensors_text,
+)
+from harness.record._gate import Comparison, Entry, GateFinding
+from harness.record._history import History
 from harness.record._junit import add_to_junit, junit_properties, require_failure
 from harness.record._learning import baseline_from, baseline_of, is_chosen
 from harness.record._losses import accept_losses, vanished
 from harness.record._matching import with_names
 from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
 from harness.record._observe import (
+    kept_operators,
     kept_text,
     observe,
     observe_failure,
     provenance_fields,
-    replay_command,
     with_failure,
 )
 from harness.record._report import report_page
@@ -28,7 +35,6 @@ from harness.record._result import (
     SOUND_STATUSES,
     BoardOfNight,
     Conditions,
-    Operator,
     Origin,
     Result,
     RunRecord,
@@ -43,8 +49,6 @@ from harness.record._start import commit_of, finish_run, new_run
 from harness.record._summary import summary_lines
 from harness.record._trends import trends_of
 
-Finding = GateFinding  # Its name in release 0.1.0.
-
 __all__ = [
     "BAD_STATUSES",
     "BENCHMARKS",
@@ -56,10 +60,8 @@ __all__ = [
     "Comparison",
     "Conditions",
     "Entry",
-    "Finding",
     "GateFinding",
     "History",
-    "Operator",
     "Origin",
     "Result",
     "Review",
@@ -77,15 +79,14 @@ __all__ = [
     "baseline_of",
     "commit_of",
     "compare_runs",
-    "csv_cell",
     "entry_from_json",
     "entry_to_json",
     "finish_run",
     "is_chosen",
     "is_exact",
     "junit_properties",
+    "kept_operators",
     "kept_text",
-    "markdown_cell",
     "new_run",
     "night_as_markdown",
     "observe",
@@ -95,15 +96,18 @@ __all__ = [
     "raise_if_worse",
     "read_baseline",
     "relative_spread",
-    "replay_command",
     "report_page",
     "require_failure",
+    "result_from_plain",
+    "result_to_plain",
     "review",
     "review_of",
     "short_commit",
     "shown_status",
     "standing_baseline",
     "summary_lines",
+    "tensors_in",
+    "tensors_text",
     "trends_of",
     "vanished",
     "verdict_on",

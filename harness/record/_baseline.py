@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
-from harness.record._gate import Comparison, compare
-from harness.record._history import Entry
+from harness.record._gate import Comparison, Entry, compare
 from harness.record._matching import Identity, match, split_name
 from harness.record._reference import HASH_DIGITS, BaselineEntry
 from harness.record._result import Result

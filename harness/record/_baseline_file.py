@@ -9,18 +9,19 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
-from harness._metrics import METRICS
 from harness._system import TomlTable, read_toml, write_atomically
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
 from harness.record._checks import parse_thresholds
 from harness.record._comments import with_comments
+from harness.record._formats import to_plain, upgraded_entry
 from harness.record._reference import BaselineEntry, MeasuredOn
-from harness.record._result import to_plain
+from harness.record._result import CountOf
 
-_VERSION = 3
+# Version 2 added labels and metrics, version 3 kernels, and version 4 what a count is of.
+_VERSION = 4
 _HEADER = (
     "# Written by `et-hil baseline`, which keeps the thresholds and comments that you add.",
     "# Thresholds are fractions: for all tests under [thresholds], "
@@ -66,19 +67,9 @@ def write_baseline(path: str | os.PathLike[str], baseline: Baseline) -> None:
         ) from error
 
 
-def _version_needed(baseline: Baseline) -> int:
-    """The lowest, so that a file stays readable by every release that can make use of it."""
-    entries = baseline.tests.values()
-    figures = (value for each in entries for value in (each.error or 0, *each.metrics.values()))
-    if any(each.kernels for each in entries) or any(map(math.isinf, figures)):
-        return 3
-    limited = {*baseline.thresholds, *(name for each in entries for name in each.thresholds)}
-    return 2 if limited & METRICS.keys() or any(e.label or e.metrics for e in entries) else 1
-
-
 def _lines(baseline: Baseline) -> Iterator[str]:
     yield from _HEADER
-    yield f"version = {_version_needed(baseline)}"
+    yield f"version = {_VERSION}"
     yield from _table("thresholds", baseline.thresholds)
     tests = sorted(baseline.tests.items())
     numbers: dict[str, int] = {}
@@ -137,7 +128,8 @@ def _baseline(top: TomlTable) -> Baseline:
         raise top.error(f"[{_END}]", "has settings under it, which have no effect", "Move them up.")
     sources = {n: _source(each.table(n, _SOURCE_KEYS)) for n, each in top.entries("sources")}
     tests = {n: _entry(each.table(n, _TEST_KEYS), sources) for n, each in top.entries("tests")}
-    return Baseline(tests, _thresholds(top))
+    upgraded = {name: upgraded_entry(name, entry) for name, entry in tests.items()}
+    return Baseline(upgraded, _thresholds(top))
 
 
 def _source(table: TomlTable) -> MeasuredOn:
@@ -154,6 +146,7 @@ def _entry(table: TomlTable, sources: Mapping[str, MeasuredOn]) -> BaselineEntry
     def counts(key: str) -> dict[str, int]:
         return {name: each.integer(name, bits=64) for name, each in table.entries(key)}
 
+    count_of = table.choice("count_of", get_args(CountOf)) if "count_of" in table else ""
     return BaselineEntry(
         source=sources[table.choice("source", sources)],
         flow=table.text("flow", ""),
@@ -172,6 +165,7 @@ def _entry(table: TomlTable, sources: Mapping[str, MeasuredOn]) -> BaselineEntry
         label=str(table.raw("label", "")),
         metrics={n: _figure(each, n, -math.inf) for n, each in table.entries("metrics")},
         kernels=counts("kernels"),
+        count_of=cast(CountOf, count_of),
     )
 
 

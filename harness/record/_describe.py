@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from harness._text import counted, markdown_cell, one_line, printable
 from harness.errors import BenchFault, ModelFailure
-from harness.record._gate import INVALID_COUNT
+from harness.record._gate import INVALID_COUNT, Entry
 from harness.record._growth import figures_of
-from harness.record._history import Entry
 from harness.record._result import CHECKED_LESS, SOUND_STATUSES
 from harness.record._review import Review
 

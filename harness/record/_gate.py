@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
 from harness._metrics import METRICS, TICKS, Metric
 from harness._text import percent
@@ -16,10 +16,8 @@ from harness.record._noise import ENOUGH_VALUES, SIGMAS, is_exact
 from harness.record._reference import (
     HASH_DIGITS,
     BaselineEntry,
-    reference_from_plain,
-    reference_to_plain,
 )
-from harness.record._result import Result, kernel_of, short_commit, to_plain
+from harness.record._result import Result, kernel_of, short_commit
 
 GateOutcome: TypeAlias = Literal[
     "regressed", "improved", "changed", "unchanged", "new", "not compared"
@@ -73,6 +71,20 @@ class Comparison:
         ]
 
 
+class Entry(NamedTuple):
+    result: Result
+    comparison: Comparison | None = None
+    """What the gate made of it, if the run had a baseline."""
+
+    @property
+    def has_other_conditions(self) -> bool:
+        """Whether it ran on another board, clock or placement than its reference."""
+        reference = self.comparison.reference if self.comparison else None
+        if reference is None or self.result.conditions is None:
+            return False
+        return reference.source.conditions != self.result.conditions
+
+
 def compare(
     reference: BaselineEntry | None,
     result: Result,
@@ -93,6 +105,9 @@ def compare(
             growth=tuple(kernel_changes(reference, result)),
             unchecked=("its outputs were wrong",),
         )
+    if reference.is_partial and not result.is_partial:
+        # Such a reference says nothing of the rest of the call, so only the operators are compared.
+        reference, result = replace(reference, delegated=(), fallback=()), result.operators_alone()
     allowed = resolve_thresholds(thresholds, result.thresholds, reference.thresholds)
     findings: list[GateFinding] = []
     unchecked: list[str] = []
@@ -161,6 +176,10 @@ def _obstacles(reference: BaselineEntry, result: Result) -> tuple[str, ...]:
     ):
         if old != new:
             return (f"the {name} was {old!r} and is now {new!r}",)
+    if result.is_partial and not reference.is_partial:
+        return ("its count is of the operators alone, and the reference's is of the whole call",)
+    if reference.is_partial and not result.is_partial and result.count and not result.operators:
+        return ("the reference's count is of the operators alone, and this run has no profile",)
     return ()
 
 
@@ -256,7 +275,7 @@ def _delegation(reference: BaselineEntry, result: Result) -> Iterator[GateFindin
         text = f"no longer delegated: {', '.join(lost)}{instead}"
         yield GateFinding("delegation", True, text, gist="lost a delegated operator")
     elif not reference.fallback and reference.program == result.program_hash[:HASH_DIGITS]:
-        return  # It has gained nothing: benchmarks of earlier releases list no operators at all.
+        return  # The same program has gained nothing, even if the reference lists no operators.
     elif gained := after - before:
         yield GateFinding("delegation", False, f"now delegated: {', '.join(gained)}")
 
@@ -308,21 +327,3 @@ def _differences(reference: BaselineEntry, result: Result, commit: str) -> tuple
 
 def _shown(value: object) -> object:
     return "none" if value in (None, "") else value
-
-
-def comparison_to_plain(comparison: Comparison) -> dict[str, Any]:
-    plain = to_plain(comparison)
-    if comparison.reference:
-        plain["reference"] = reference_to_plain(comparison.reference)
-    return plain
-
-
-def comparison_from_plain(plain: Mapping[str, Any]) -> Comparison:
-    return Comparison(
-        plain["outcome"],
-        reference_from_plain(plain["reference"]) if "reference" in plain else None,
-        tuple(GateFinding(*item) for item in plain.get("findings", ())),
-        plain.get("change"),
-        plain.get("limit"),
-        *(tuple(plain.get(name, ())) for name in ("moved", "differences", "unchecked", "growth")),
-    )

@@ -10,8 +10,7 @@ from harness.record._result import Result, kernel_of
 
 
 def program_growth(reference: BaselineEntry, result: Result) -> Iterator[str]:
-    # A baseline of version 1 has the size only as that of a pool.
-    old = round(reference.metrics.get("program_bytes", reference.memory.get("program", 0)))
+    old = round(reference.metrics.get("program_bytes", 0))
     new = round(result.metrics.get("program_bytes", 0))
     if old and new and old != new:
         yield f"program size {percent(new / old - 1)}: {old:,} -> {new:,} bytes"
@@ -32,7 +31,7 @@ def _kernels(
         return reference.kernels, result.kernels
     if not (reference.operators and result.operators):
         return {}, {}
-    # Earlier releases kept only those that ran, and only in a profile.
+    # One side lists no kernels, so the two profiles are compared instead.
     return (
         dict.fromkeys(map(kernel_of, reference.operators), 0),
         {each.name: result.kernels.get(each.name, 0) for each in result.operators},

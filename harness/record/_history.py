@@ -10,20 +10,23 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from harness._metrics import METRICS
 from harness._text import json_text
 from harness.errors import BenchFault
 from harness.record._database import connect, explained, locate, transaction
-from harness.record._gate import Comparison, comparison_from_plain, comparison_to_plain
-from harness.record._result import (
-    Conditions,
-    Result,
-    RunRecord,
+from harness.record._formats import (
+    comparison_from_plain,
     result_from_plain,
+    result_to_plain,
     run_from_plain,
     to_plain,
+)
+from harness.record._gate import Entry
+from harness.record._result import (
+    Conditions,
+    RunRecord,
 )
 
 _RUN_COLUMNS = ("number", "uid", "started", "board")
@@ -36,32 +39,8 @@ _COLUMNS = (
 _INSERT = f"INSERT INTO results (run, {_COLUMNS}) VALUES ({', '.join('?' * 14)})"
 
 
-class Entry(NamedTuple):
-    result: Result
-    comparison: Comparison | None = None
-    """What the gate made of it, if the run had a baseline."""
-
-    @property
-    def has_other_conditions(self) -> bool:
-        """Whether it ran on another board, clock or placement than its reference."""
-        reference = self.comparison.reference if self.comparison else None
-        if reference is None or self.result.conditions is None:
-            return False
-        return reference.source.conditions != self.result.conditions
-
-
-def entry_to_json(entry: Entry) -> str:
-    comparison = entry.comparison and comparison_to_plain(entry.comparison)
-    return json_text([to_plain(entry.result), comparison])
-
-
-def entry_from_json(text: str) -> Entry:
-    result, comparison = json.loads(text)
-    return Entry(result_from_plain(result), comparison and comparison_from_plain(comparison))
-
-
 @dataclass(slots=True)
-class Point:
+class HistoryPoint:
     """A result's headline figures."""
 
     run: int
@@ -199,7 +178,7 @@ class History:
 
     def series(
         self, runs: Sequence[RunRecord], *, detailed: bool = False
-    ) -> dict[str, list[Point]]:
+    ) -> dict[str, list[HistoryPoint]]:
         """For each result's name, a point for each of `runs` in which it reached a board.
 
         `detailed` adds the further figures, and the results that never got that far.
@@ -208,8 +187,10 @@ class History:
         if detailed:
             keys = ("error_unit", "memory", *(f"metrics.{name}" for name in METRICS))
             query += "".join(f", json_extract(details, '$.{key}')" for key in keys)
-        query += " FROM results WHERE run = ?" + " AND conditions IS NOT NULL" * (not detailed)
-        series: dict[str, list[Point]] = {}
+        query += " FROM results WHERE run = ?"
+        if not detailed:
+            query += " AND conditions IS NOT NULL"
+        series: dict[str, list[HistoryPoint]] = {}
         known: dict[tuple[int, int], tuple[Conditions | None, str]] = {}
         pools = cache(json.loads)
         with explained(self.path):
@@ -220,7 +201,7 @@ class History:
                         conditions, origin = map(self._shared, row[6:8])
                         image = (origin or {}).get("image_hash", "")
                         shared = known[row[6:8]] = conditions and Conditions(*conditions), image
-                    point = Point(run.number, status, count, error, memory, program, *shared)
+                    point = HistoryPoint(run.number, status, count, error, memory, program, *shared)
                     if detailed:
                         point.error_unit, point.metrics = row[8] or "", row[10:]
                         point.pools = row[9] and pools(row[9])
@@ -291,8 +272,8 @@ class History:
         return replace(run, number=self._connection.execute(query, [run.uid]).fetchone()[0])
 
     def _row(self, entry: Entry) -> list[object]:
-        result, details = entry.result, to_plain(entry.result)
-        comparison = comparison_to_plain(entry.comparison) if entry.comparison else {}
+        result, details = entry.result, result_to_plain(entry.result)
+        comparison = to_plain(entry.comparison) if entry.comparison else {}
         row: list[object] = [result.name, sum(result.memory.values()) if result.memory else None]
         row += [details.pop(column, None) for column in _OWN_COLUMNS]
         row += [self._share(details.pop(column, None)) for column in _SHARED_COLUMNS]

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
-from harness.record._history import History, Point
+from harness.record._history import History, HistoryPoint
 from harness.record._noise import ENOUGH_VALUES, SIGMAS, assumed_noise, is_exact, noise_between
 from harness.record._reference import BaselineEntry, reference_of
 from harness.record._result import SOUND_STATUSES, Result, RunRecord
@@ -56,7 +56,7 @@ def references_from(
 
 
 def _references(
-    found: Sequence[tuple[Result, RunRecord]], series: Mapping[str, list[Point]]
+    found: Sequence[tuple[Result, RunRecord]], series: Mapping[str, list[HistoryPoint]]
 ) -> dict[str, BaselineEntry]:
     earlier = {
         result.name: [
@@ -87,7 +87,9 @@ def sound_results(results: Sequence[Result]) -> list[Result]:
     ]
 
 
-def _noises(results: Sequence[Result], earlier: Mapping[str, list[Point]]) -> dict[str, float]:
+def _noises(
+    results: Sequence[Result], earlier: Mapping[str, list[HistoryPoint]]
+) -> dict[str, float]:
     """Measured over nights if there are enough, else over repetitions, else assumed."""
     measured: dict[str, float] = {}
     assumed: dict[str, float] = {}
@@ -126,7 +128,7 @@ def _noises(results: Sequence[Result], earlier: Mapping[str, list[Point]]) -> di
     }
 
 
-def _error_noise(result: Result, earlier: Sequence[Point]) -> float:
+def _error_noise(result: Result, earlier: Sequence[HistoryPoint]) -> float:
     errors = [
         point.error
         for point in earlier

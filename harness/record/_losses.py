@@ -115,7 +115,6 @@ def _is_whole(night: RunRecord, tonight: RunRecord) -> bool:
     if night.exit_status != 0:
         return False
     chosen = night.selection
-    # Earlier releases let results go, and did not tell the command line from `testpaths`.
-    if chosen is None or (night.gated_on_history and not night.held_to_nights):
+    if chosen is None or night.is_complete:
         return True
     return chosen.is_everything or (chosen == tonight.selection and not chosen.narrowed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -11,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from harness._text import printable, shorten
 from harness.errors import BenchFault, Cause, HarnessError, Unsupported
+from harness.record._formats import tensors_in, tensors_text
 from harness.record._noise import relative_spread
-from harness.record._result import Conditions, Operator, Origin, Result, Status
+from harness.record._result import Conditions, Origin, Result, Status
+from harness.run import OpCount
 
 if TYPE_CHECKING:
     from harness.program import Program
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 _TEXT_LIMIT = 4000
 _ABOUT_RESULTS = ("bound missed", "regression")
-_REPLAY = re.compile(r"et-hil replay [^`\n]+")
 
 
 def kept_text(text: str) -> str:
@@ -29,10 +29,20 @@ def kept_text(text: str) -> str:
     return printable(shorten(text, _TEXT_LIMIT))
 
 
-def replay_command(text: str) -> str:
-    """The one in a message that an earlier release stored, which has no field for it."""
-    commands = _REPLAY.findall(text)
-    return printable(commands[-1].rstrip()) if commands else ""
+def kept_operators(ops: Sequence[OpCount]) -> tuple[OpCount, ...]:
+    """Returns a profile with only what the history keeps of it."""
+    return tuple(
+        OpCount(
+            position,
+            printable(op.name),
+            int(op.ticks),
+            op.engine,
+            printable(op.module),
+            inputs=tensors_in(tensors_text(op.inputs)),
+            outputs=tensors_in(tensors_text(op.outputs)),
+        )
+        for position, op in enumerate(ops)
+    )
 
 
 def provenance_fields(
@@ -84,8 +94,7 @@ def _with_run(result: Result, program: Program, run: Run, verdict: Verdict | Non
         count_of="cold call" if run.is_cold else "warm call",
         repetitions=len(run.ticks),
         spread=relative_spread(run.ticks) if trusted else 0.0,
-        operators=tuple(map(Operator.of, ops)),
-        operator_counts=tuple(int(op.ticks) for op in ops),
+        operators=kept_operators(ops),
         memory={pool: max(each.memory.get(pool, 0) for each in samples) for pool in run.memory},
         resends=sum(each.resends for each in samples),
         recoveries=tuple(printable(step) for each in samples for step in each.recoveries),

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness._metrics import METRICS
-from harness.record._result import Conditions, Result, RunRecord, to_plain, with_tuples
+from harness.record._result import Conditions, CountOf, Result, RunRecord
 
 HASH_DIGITS = 12
 
@@ -53,6 +52,12 @@ class BaselineEntry:
     label: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
     kernels: Mapping[str, int] = field(default_factory=dict)
+    count_of: CountOf = ""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether `count` is of the operators alone, and not of the whole call."""
+        return self.count_of == "warm operator"
 
 
 def reference_of(result: Result, run: RunRecord) -> BaselineEntry:
@@ -84,13 +89,5 @@ def reference_of(result: Result, run: RunRecord) -> BaselineEntry:
             if name in METRICS and not math.isnan(value)
         },
         kernels=result.kernels,
+        count_of=result.count_of,
     )
-
-
-def reference_to_plain(reference: BaselineEntry) -> dict[str, Any]:
-    return to_plain(reference) | {"source": vars(reference.source)}
-
-
-def reference_from_plain(plain: Mapping[str, Any]) -> BaselineEntry:
-    values = with_tuples(plain)
-    return BaselineEntry(MeasuredOn(**values.pop("source")), **values)

@@ -15,8 +15,9 @@ from harness._metrics import METRICS, TICKS
 from harness._page import render_page
 from harness._system import collecting_later
 from harness.record._describe import advice, first_line, headline
+from harness.record._gate import Entry
 from harness.record._growth import figures_of
-from harness.record._history import Entry, History
+from harness.record._history import History
 from harness.record._report_data import commands, result_data
 from harness.record._result import SOUND_STATUSES, Result, RunRecord, short_commit, shown_status
 from harness.record._review import Review

@@ -9,8 +9,8 @@ from typing import Any
 
 from harness._metrics import METRICS
 from harness._text import percent, size
-from harness.record._gate import Comparison
-from harness.record._history import Entry, Point
+from harness.record._gate import Comparison, Entry
+from harness.record._history import HistoryPoint
 from harness.record._reference import BaselineEntry
 from harness.record._result import BAD_STATUSES, BENCHMARKS, Result, RunRecord
 from harness.record._trends import Trend, comparable, last_conditions
@@ -20,7 +20,7 @@ _METRIC_DIGITS = 7
 
 
 def result_data(
-    entry: Entry, points: Sequence[Point], trends: Sequence[Trend], runs: Sequence[RunRecord]
+    entry: Entry, points: Sequence[HistoryPoint], trends: Sequence[Trend], runs: Sequence[RunRecord]
 ) -> dict[str, Any]:
     """`runs` end with the one that is reported. A night is a place among them."""
     result, comparison = entry
@@ -99,7 +99,7 @@ def _all_plottable(values: Sequence[float | None], digits: int = 3) -> list[floa
 
 
 def _measures(
-    points: Sequence[Point], reference: BaselineEntry | None, unit: str
+    points: Sequence[HistoryPoint], reference: BaselineEntry | None, unit: str
 ) -> Iterator[dict[str, Any]]:
     """One for each figure that any night had. Each has an axis of its own."""
 

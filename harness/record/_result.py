@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from harness._text import printable
+from harness._graphs import is_conversion
 from harness.errors import Cause
+from harness.run import OpCount
 
 Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
@@ -32,19 +33,6 @@ class Conditions(NamedTuple):
     unit: str = ""
     clock_hz: int = 0
     placement: str = ""
-
-
-class Operator(NamedTuple):
-    name: str
-    module: str = ""
-    engine: str = ""
-    signature: str = ""
-
-    @staticmethod
-    def of(op: Any) -> Operator:
-        """From an executed instruction, as a run or a measurement has it."""
-        signature = f"{', '.join(map(str, op.inputs))} -> {', '.join(map(str, op.outputs))}"
-        return Operator(printable(op.name), printable(op.module), op.engine, signature)
 
 
 @dataclass(frozen=True)
@@ -86,8 +74,8 @@ class Result:
     repetitions: int = 0
     spread: float = 0.0
     """The repetitions' standard deviation, as a fraction of `count`."""
-    operators: tuple[Operator, ...] = ()
-    operator_counts: tuple[int, ...] = ()
+    operators: tuple[OpCount, ...] = ()
+    """The profile, in the order of execution. It has no source lines, events or functions."""
     memory: Mapping[str, int] = field(default_factory=dict)
     resends: int = 0
     recoveries: tuple[str, ...] = ()
@@ -115,7 +103,7 @@ class Result:
     cause: Cause | None = None
     """What happened, if the harness failed it."""
     count_of: CountOf = ""
-    """What `count` is of. Earlier releases did not say."""
+    """What was counted. It is empty where that is not known."""
     kernels: Mapping[str, int] = field(default_factory=dict)
     """Those that the program needs, each with its bytes in flash, or 0 if that is not known."""
     unchecked: tuple[str, ...] = ()
@@ -136,6 +124,11 @@ class Result:
         return self.test if self.part == 1 else f"{self.test} #{self.part}"
 
     @property
+    def is_partial(self) -> bool:
+        """Whether `count` is of the operators alone, and not of the whole call."""
+        return self.count_of == "warm operator"
+
+    @property
     def count_is_invalid(self) -> bool:
         return self.conditions is not None and self.count is None and not self.origin.stand_in
 
@@ -154,10 +147,27 @@ class Result:
     def counts_by_operator(self) -> dict[str, int]:
         """Summed by kernel and module, which outlast a change in the order of instructions."""
         totals: dict[str, int] = {}
-        for operator, count in zip(self.operators, self.operator_counts, strict=True):
+        for operator in self.operators:
             label = f"{operator.name} in {operator.module}" if operator.module else operator.name
-            totals[label] = totals.get(label, 0) + count
+            totals[label] = totals.get(label, 0) + operator.ticks
         return totals
+
+    def operators_alone(self) -> Result:
+        """Returns a result with only the count of its operators, less quantize and dequantize."""
+        own = tuple(op for op in self.operators if not is_conversion(op.name))
+        return Result(
+            self.test,
+            self.status,
+            flow=self.flow,
+            conditions=self.conditions,
+            origin=self.origin,
+            count=None if self.count is None else sum(op.ticks for op in own),
+            count_of="warm operator",
+            repetitions=self.repetitions,
+            spread=self.spread,
+            operators=own,
+            matched=self.matched,
+        )
 
 
 @dataclass(frozen=True)
@@ -255,7 +265,9 @@ class RunRecord:
     setup: str = ""
     """The options that choose the bench and the placement."""
     repeats_setup: bool = False
-    """Whether an earlier night had its setup, so that nothing excuses other conditions."""
+    """Whether an earlier night had its setup, so that other conditions are not allowed."""
+    is_complete: bool = field(default=False, compare=False)
+    """Whether it is taken to have every result that earlier nights had, whatever it selected."""
 
     @property
     def is_plain(self) -> bool:
@@ -282,45 +294,3 @@ def short_commit(commit: str) -> str:
 def kernel_of(label: str) -> str:
     """The kernel's name in a key of `Result.counts_by_operator`."""
     return label.partition(" in ")[0]
-
-
-def to_plain(record: Any) -> dict[str, Any]:
-    """A dataclass's fields for JSON, without those that say nothing."""
-    return {
-        name: to_plain(value) if isinstance(value, Origin | Selection | Cause) else value
-        for name, value in vars(record).items()
-        if value not in (None, "", (), {})
-    }
-
-
-def with_tuples(plain: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}
-
-
-def run_from_plain(plain: Mapping[str, Any]) -> RunRecord:
-    values = with_tuples({key: plain[key] for key in plain.keys() & RunRecord.__annotations__})
-    if "selection" in values:
-        values["selection"] = Selection(**with_tuples(values["selection"]))
-    values["night"] = tuple(
-        BoardOfNight(name, uid, tuple(troubles)) for name, uid, troubles in plain.get("night", ())
-    )
-    values["acceptances"] = tuple(
-        Acceptance(uid, tuple(names)) for uid, names in plain.get("acceptances", ())
-    )
-    # Up to version 3 of the database, only the arguments tell.
-    values.setdefault("is_night", "--require-board" in plain.get("arguments", ""))
-    return RunRecord(**values)
-
-
-def result_from_plain(plain: Mapping[str, Any]) -> Result:
-    values = with_tuples(plain)
-    if "conditions" in values:
-        values["conditions"] = Conditions(*values["conditions"])
-    if "cause" in values:
-        values["cause"] = Cause(**values["cause"])
-    # JSON has no NaN.
-    metrics = values.get("metrics", {})
-    values["metrics"] = {name: math.nan if x is None else x for name, x in metrics.items()}
-    values["origin"] = Origin(**values.get("origin", {}))
-    values["operators"] = tuple(Operator(*item) for item in values.get("operators", ()))
-    return Result(**values)

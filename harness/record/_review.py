@@ -11,8 +11,8 @@ from typing import NamedTuple
 from harness._text import counted, percent
 from harness.errors import Cause
 from harness.record._baseline import Baseline
-from harness.record._gate import Comparison, GateOutcome
-from harness.record._history import Entry, History
+from harness.record._gate import Comparison, Entry, GateOutcome
+from harness.record._history import History
 from harness.record._learning import baseline_of
 from harness.record._losses import vanished, vanished_since_last
 from harness.record._noise import is_exact

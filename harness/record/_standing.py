@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from harness.record._baseline import Baseline
-from harness.record._gate import Comparison
-from harness.record._history import Entry, History
+from harness.record._gate import Comparison, Entry
+from harness.record._history import History
 from harness.record._learning import references_from, sound_results
 from harness.record._matching import split_name
 from harness.record._reference import BaselineEntry
@@ -118,6 +118,7 @@ def _carried(fresh: BaselineEntry, entry: Entry) -> BaselineEntry:
     return replace(
         fresh if better else old,
         count=counts.count,
+        count_of=counts.count_of,
         operators=counts.operators,
         noise=fresh.noise,
         error=errors.error,

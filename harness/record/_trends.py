@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from harness._text import percent
 from harness.record._checks import DEFAULT_THRESHOLDS
-from harness.record._history import Point
+from harness.record._history import HistoryPoint
 from harness.record._noise import ENOUGH_VALUES, assumed_noise, is_exact, noise_between
 from harness.record._result import SOUND_STATUSES, Conditions, RunRecord
 
@@ -48,17 +48,17 @@ class Trend:
         return f"step of {percent(self.change)} first in {self.first.label}"
 
 
-def last_conditions(points: Sequence[Point]) -> Conditions:
+def last_conditions(points: Sequence[HistoryPoint]) -> Conditions:
     return next((point.conditions for point in reversed(points) if point.conditions), Conditions())
 
 
-def comparable(points: Sequence[Point]) -> list[Point]:
+def comparable(points: Sequence[HistoryPoint]) -> list[HistoryPoint]:
     """Those made under the same conditions as the last, and those that never reached a board."""
     conditions = last_conditions(points)
     return [point for point in points if point.conditions in (conditions, None)]
 
 
-def trends_of(name: str, points: Sequence[Point], runs: dict[int, RunRecord]) -> list[Trend]:
+def trends_of(name: str, points: Sequence[HistoryPoint], runs: dict[int, RunRecord]) -> list[Trend]:
     usable = [p for p in comparable(points) if p.count and p.status in SOUND_STATUSES]
     counts = [point.count for point in usable if point.count]
     return [

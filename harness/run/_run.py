@@ -6,10 +6,8 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from harness.program import Array, Engine, Instruction, TensorSpec
+from harness.program import Array, Engine, Instruction, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,17 @@ class OpCount:
     macs: int = 0
     events: tuple[DelegateEvent, ...] = ()
     functions: tuple[FunctionCount, ...] = ()
-    """With `functions=True`, dearest first."""
+    """With `functions=True`, the counts by source line, the most expensive first."""
+    counted: bool = True
+    """False in a benchmark for work around its subject, such as quantizing the input."""
+
+    def by_function(self) -> list[tuple[str, int, list[FunctionCount]]]:
+        """Returns each function with its count and its lines, the most expensive first."""
+        lines: dict[str, list[FunctionCount]] = {}
+        for line in self.functions:
+            lines.setdefault(line.function, []).append(line)
+        totals = [(name, sum(line.ticks for line in own), own) for name, own in lines.items()]
+        return sorted(totals, key=lambda each: -each[1])
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,7 @@ class Run:
 
 
 def slowest(runs: Iterable[tuple[int, Run]]) -> tuple[int, Run]:
-    """Of numbered runs. One whose count is not valid could be, and so comes first."""
+    """Returns the slowest of numbered runs. A run with no valid count is taken for the slowest."""
     return max(runs, key=lambda each: (each[1].count is None, each[1].count or 0))
 
 

@@ -71,7 +71,7 @@ def test_its_baseline_keeps_its_verdicts_and_its_text(results):
             assert review(history, run, baseline).troubles() == troubles
     write_baseline(results / "again.toml", baseline)
     again, released = (f.read_text() for f in (results / "again.toml", FILES / "baseline.toml"))
-    assert again.splitlines()[2:] == released.splitlines()[2:]
+    assert again.splitlines()[2:] == ["version = 4", *released.splitlines()[3:]]
 
 
 def test_a_regression_that_the_third_found_is_still_red_after_the_upgrade(tmp_path):
@@ -88,7 +88,7 @@ def test_a_regression_that_the_third_found_is_still_red_after_the_upgrade(tmp_pa
             assert baseline.compare(grown).outcome == "regressed"
     write_baseline(file, read_baseline(file))
     again, released = (Path(each).read_text() for each in (file, THIRD / "baseline.toml"))
-    assert again.splitlines()[2:] == released.splitlines()[2:] and "\nversion = 3\n" in again
+    assert again.splitlines()[2:] == ["version = 4", *released.splitlines()[3:]]
 
 
 def test_its_failure_folders_replay_and_its_dump_is_replaced(sound, tmp_path):

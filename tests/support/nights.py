@@ -8,18 +8,18 @@ from harness.record import (
     Conditions,
     Entry,
     History,
-    Operator,
     Origin,
     Result,
     RunRecord,
     report_page,
     review_of,
 )
+from harness.run import OpCount
 
 EMULATOR = Conditions("qemu-m33", "instructions", 0, "pools in RAM")
 SILICON = Conditions("rt700", "cycles", 325_000_000, "pools in RAM")
-CONV = Operator("cortex_m::quantized_conv2d.out", "conv", "cmsis-nn")
-SOFTMAX = Operator("aten::_softmax.out", "head", "portable")
+CONV = OpCount(0, "cortex_m::quantized_conv2d.out", 800_000, "cmsis-nn", "conv")
+SOFTMAX = OpCount(1, "aten::_softmax.out", 200_000, "portable", "head")
 HOSTILE = '=cmd|"a"\\ </script><img src=x onerror=document.title=1> \'); DROP TABLE runs;-- é @me'
 
 
@@ -35,8 +35,7 @@ def result(test="test_a.py::test_net", conv=800_000, softmax=200_000, **changes)
         origin=Origin("bench-1", "", "b" * 64, 200_000, 90_000, {"executorch": "1.5.1"}),
         count=conv + softmax,
         repetitions=1,
-        operators=(CONV, SOFTMAX),
-        operator_counts=(conv, softmax),
+        operators=(replace(CONV, ticks=conv), replace(SOFTMAX, ticks=softmax)),
         memory={"planned": 40_000, "method": 2_000},
         matched=True,
         error=0.0,

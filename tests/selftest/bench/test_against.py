@@ -13,8 +13,15 @@ import torch
 from harness import bench
 from harness.cli import main
 from harness.program import compile_model
-from harness.record import Conditions, History, Operator, observe
-from harness.run import open_board
+from harness.record import (
+    Conditions,
+    History,
+    baseline_from,
+    observe,
+    read_baseline,
+    write_baseline,
+)
+from harness.run import OpCount, open_board
 from harness.verdict import check
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
 from tests.support.nights import SILICON, result
@@ -70,15 +77,15 @@ def test_out_replaces_only_its_own_files_and_never_the_old_side(et_hil):
 
 
 def point(quantize=900_000, relu=1000, **fields):
-    ops = (Operator("cortex_m::quantize_per_tensor.out"), Operator("aten::relu.out"))
-    counts = {"count": quantize + relu, "operators": ops, "operator_counts": (quantize, relu)}
+    ops = (
+        OpCount(0, "cortex_m::quantize_per_tensor.out", quantize, "portable", counted=False),
+        OpCount(1, "aten::relu.out", relu, "portable"),
+    )
+    counts = {"count": quantize + relu, "operators": ops}
     made = replace(result(), error=1.0, error_unit="lsb", memory={"planned": 64}, **counts)
     return bench.Measurement(
         *("net.py:make", "", "int8", "qemu-m33", "instructions", "ok"),
-        operators=tuple(
-            bench.OperatorTiming(n, op.name, "portable", count, counted=bool(n))
-            for n, (op, count) in enumerate(zip(ops, made.operator_counts, strict=True))
-        ),
+        operators=ops,
         result=replace(made, **fields),
         grid="net.py:make",
         point={"n": 1},
@@ -126,8 +133,10 @@ def test_a_grid_of_version_3_opens_and_its_operators_are_compared_with_operators
                 test=each.test.replace("::make", f"::{file}:make"),
                 count_of="warm call",
                 count=each.count * factor + 5000,
-                operators=(*each.operators, Operator("cortex_m::dequantize_per_tensor.out")),
-                operator_counts=(each.count * factor, 5000),
+                operators=(
+                    replace(each.operators[0], ticks=each.count * factor),
+                    OpCount(1, "cortex_m::dequantize_per_tensor.out", 5000, "cmsis-nn"),
+                ),
             )
             for each in old
             for file in files
@@ -136,6 +145,26 @@ def test_a_grid_of_version_3_opens_and_its_operators_are_compared_with_operators
 
     assert (outcomes(1), outcomes(2)) == ({"unchanged"}, {"regressed"})
     assert outcomes(1, ("one.py", "other.py")) == {"new"}, "a guess could be wrong"
+
+
+def test_the_gate_sets_a_count_of_operators_alone_against_no_whole_call(tmp_path):
+    old = bench.as_results(bench.read_json(Path(__file__).with_name("grid_version_3.json")))[0]
+    quantize = OpCount(1, "cortex_m::quantize_per_tensor.out", 700, "cmsis-nn")
+
+    def call(ticks):
+        ops = (replace(old.operators[0], ticks=ticks), quantize)
+        return replace(old, count_of="warm call", count=ticks + 700, operators=ops)
+
+    file = tmp_path / "baseline.toml"
+    write_baseline(file, baseline_from([old]))
+    # Version 3 of the file does not say what a count is of.
+    text = file.read_text().replace("version = 4", "version = 3")
+    file.write_text(text.replace('count_of = "warm operator"\n', ""))
+    for baseline in (baseline_from([old]), read_baseline(file)):
+        assert baseline.compare(call(old.count)).outcome == "unchanged"
+        assert baseline.compare(call(old.count + 20)).outcome == "regressed"
+        assert baseline.compare(replace(call(old.count), operators=())).outcome == "not compared"
+    assert baseline_from([call(old.count)]).compare(old).outcome == "not compared"
 
 
 @pytest.mark.parametrize(

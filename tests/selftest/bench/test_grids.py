@@ -132,9 +132,10 @@ def test_on_a_host_the_sides_take_turns_and_each_keeps_its_quickest_round(native
     def timed(n):
         """Made-up times, since real ones depend on the machine's load."""
         (op,), ticks = real.operators, n * 10_000
-        result = replace(real.result, count=ticks, operator_counts=(ticks,), spread=0.01)
+        ops = (replace(op, ticks=ticks),)
+        result = replace(real.result, count=ticks, operators=ops, spread=0.01)
         total = replace(real.total, median=n) if n else None
-        return replace(real, total=total, operators=(replace(op, ticks=ticks),), result=result)
+        return replace(real, total=total, operators=ops, result=result)
 
     def medians(*sides, old=()):
         rounds, turns = [map(timed, side) for side in sides], []

@@ -6,7 +6,7 @@ from dataclasses import replace
 from playwright.sync_api import expect
 
 from harness import bench
-from harness.record import Operator
+from harness.run import OpCount
 from tests.support.nights import HOSTILE, result
 
 
@@ -19,17 +19,17 @@ def grid(changed):
         count = round((1000 + 100 * work) * changed.get((channels, kernel), 1))
         m = bench.Measurement(
             *(HOSTILE, "", flow, "qemu-m33", "instructions", "ok"),
-            operators=(bench.OperatorTiming(0, "conv", flow, count, True),),
+            operators=(OpCount(0, "conv", count, flow),),
             grid=HOSTILE,
             point={"channels": channels, "kernel": kernel, "kind": kind},
             work=work,
             work_unit="MAC",
         )
         if count:
-            counts = {"operators": (Operator("conv"),), "operator_counts": (count,)}
-            yield replace(m, result=replace(result(flow=flow), count=count, **counts))
+            yield replace(m, result=replace(result(flow=flow), count=count, operators=m.operators))
         else:
-            yield replace(m, status="mismatch", reason=HOSTILE, operators=())
+            wrong = result(flow=flow, status="failed", matched=False, count=None, operators=())
+            yield replace(m, status="mismatch", reason=HOSTILE, operators=(), result=wrong)
 
 
 def test_the_page_maps_ratios_marks_cliffs_and_follows_its_controls(open_page, tmp_path):

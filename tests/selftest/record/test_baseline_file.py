@@ -15,14 +15,17 @@ TEXT = VERSION_1.read_text()
 NAME = "test_a.py::test_net"
 
 
-def test_a_file_of_version_1_gates_and_is_written_back_the_same(tmp_path):
+def test_a_file_of_version_1_gates_and_is_written_back_with_the_same_figures(tmp_path):
     baseline = read_baseline(VERSION_1)
     assert baseline.compare(result(conv=840_000)).outcome == "unchanged"
     assert baseline.compare(result(conv=860_000)).outcome == "regressed"
     write_baseline(
         tmp_path / "b.toml", replace(baseline, tests=dict(reversed(baseline.tests.items())))
     )
-    assert (tmp_path / "b.toml").read_text().splitlines()[2:] == TEXT.splitlines()[2:]
+    assert (tmp_path / "b.toml").read_text().splitlines()[2:] == [
+        "version = 4",
+        *TEXT.splitlines()[3:],
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -78,7 +81,7 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, content):
         ('{"tests": {}}', "not valid TOML"),
         ('version = 1\n[boards.one]\ntype = "rt700"\n', "boards is no known key"),
         ("SQLite format 3\x00\xff\xfe", "save it as UTF-8"),
-        (TEXT.replace("version = 1", "version = 4"), "version 4, and this release"),
+        (TEXT.replace("version = 1", "version = 5"), "version 5, and this release"),
         (TEXT[: TEXT.rindex("[tests.")], "cut short"),
         (TEXT + "thresholds.latency = 1\n", "no effect"),
         (TEXT.replace("[sources.1]", "<<<<<<< HEAD\n[sources.1]"), "merge conflict at line"),
@@ -101,12 +104,11 @@ def test_a_damaged_or_foreign_file_is_named_and_not_overwritten(tmp_path, conten
     assert path.read_bytes() == content.encode("latin-1")
 
 
-def test_labels_and_metrics_make_it_version_2_and_come_back(tmp_path):
+def test_labels_and_metrics_come_back(tmp_path):
     entry = replace(
         read_baseline(VERSION_1).tests[NAME], label=" a ", metrics={"float_snr_db": -2.5}
     )
     write_baseline(tmp_path / "b.toml", baseline := Baseline({NAME: entry, NAME.upper(): entry}))
-    assert "version = 2" in (tmp_path / "b.toml").read_text()
     assert read_baseline(tmp_path / "b.toml") == baseline
 
 

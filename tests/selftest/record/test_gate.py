@@ -9,13 +9,12 @@ from harness.program import compile_model
 from harness.record import (
     Baseline,
     History,
-    Operator,
     baseline_from,
     baseline_of,
     observe,
     with_names,
 )
-from harness.run import open_board
+from harness.run import OpCount, open_board
 from tests.support.labs import needs_m33_runtime
 from tests.support.nights import CONV, EMULATOR, SILICON, SOFTMAX, record, result
 from tests.support.small_models import Calling
@@ -71,7 +70,7 @@ def test_what_the_gate_makes_of_each_change(baseline, changes, outcome, words):
 
 
 def test_a_regression_names_the_operators_and_what_differs(baseline):
-    portable = Operator("aten::convolution.out", "conv", "portable")
+    portable = OpCount(0, "aten::convolution.out", 5_000_000, "portable", "conv")
     origin = replace(result().origin, versions={"executorch": "1.6.0"})
     slow = result(conv=5_000_000, operators=(portable, SOFTMAX), origin=origin)
     comparison = baseline.compare(slow, commit="1234567890abc-dirty")

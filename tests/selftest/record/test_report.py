@@ -4,7 +4,8 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from harness.record import History, Operator, Result, baseline_of
+from harness.record import History, Result, baseline_of
+from harness.run import OpCount
 from tests.support.labs import faulty_lab
 from tests.support.nights import HOSTILE, SOFTMAX, record, result, write_report
 from tests.support.projects import ET_HIL, PYTEST, run
@@ -176,8 +177,10 @@ def test_header_tiles_strip_and_table_agree(open_report, tmp_path):
 
 
 def test_every_operator_can_be_found_and_sorting_starts_at_the_top(open_report, tmp_path):
-    operators = tuple(Operator("aten::add.out", f"blocks.{n}") for n in range(40))
-    deep = {"operators": operators, "operator_counts": tuple(range(40, 0, -1))}
+    operators = tuple(
+        OpCount(n, "aten::add.out", 40 - n, "portable", f"blocks.{n}") for n in range(40)
+    )
+    deep = {"operators": operators}
     record(tmp_path, [result("deep", **deep), *(result(f"t{n}") for n in range(60))])
     page = open_report(tmp_path)
     box = page.locator("#tests > .scroll")
@@ -287,7 +290,7 @@ def test_the_replay_command_on_the_page_fails_again_on_the_labs_board(open_repor
 
 
 def test_names_and_logs_stay_text(open_report, tmp_path):
-    operators = (Operator('<a href="x">k</a>', "<b>m"), SOFTMAX)
+    operators = (OpCount(0, '<a href="x">k</a>', 800_000, "portable", "<b>m"), SOFTMAX)
     odd = {"operators": operators, "model": HOSTILE, "flow": HOSTILE}
     failed = result("b", status="failed", message=HOSTILE, log=HOSTILE, recoveries=(HOSTILE,))
     record(tmp_path, [result(HOSTILE, **odd)], [result(HOSTILE, 900_000, **odd), failed])

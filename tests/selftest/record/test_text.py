@@ -3,8 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from harness._text import one_line
-from harness.record import csv_cell, markdown_cell
+from harness._text import csv_cell, markdown_cell, one_line
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", "  =1", "\t=1", "\r\n=1"])
