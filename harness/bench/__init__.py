@@ -1,21 +1,21 @@
 """Latency of models and operators, side by side over shapes and flows."""
 
-from harness.bench._against import Against, changes_table, judge_against, verdict_against
-from harness.bench._etdump import etdump_of
-from harness.bench._fairness import unfairness
+from harness.bench._against import (
+    Against,
+    changes_table,
+    judge_against,
+    unfairness,
+    verdict_against,
+)
 from harness.bench._files import claim_folder, clear_for_inspector, dated_folder, write_results
-from harness.bench._grid import family_names, require_valid_point, subjects_on_grid
-from harness.bench._journal import Journal, results_file
-from harness.bench._json import from_json, read_json, to_json
-from harness.bench._measurement import Measurement
+from harness.bench._grid import as_point, family_names, require_valid_point, subjects_on_grid
+from harness.bench._json import Journal, from_json, read_json, results_file, to_json
+from harness.bench._measurement import Measurement, Statistics, as_results, summarize
 from harness.bench._meter import Outcome
-from harness.bench._parameters import as_point
-from harness.bench._results import as_results
-from harness.bench._showing import shown
-from harness.bench._statistics import Statistics, summarize
 from harness.bench._subject import Subject, code_name, subjects_in_turn, subjects_named, subjects_of
 from harness.bench._sweep import SweepOptions, sweep, sweep_sides
-from harness.bench._table import operator_table, table
+from harness.bench._table import operator_table, shown, table
+from harness.bench._traces import etdump_of
 
 __all__ = [
     "Against",

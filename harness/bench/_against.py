@@ -1,19 +1,21 @@
-"""Old against new: what changed in each subject, operator and function, and how sure that is."""
+"""Old against new: which results are paired, what changed in them, and what could mislead."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path, PurePath
 from typing import Any
 
 from harness._text import counted, format_table, percent
-from harness.bench._counterparts import counterparts, is_benchmark
-from harness.bench._measurement import Measurement
-from harness.bench._statistics import least_noise
+from harness.bench._measurement import Measurement, least_noise
+from harness.image import own_sources
 from harness.record import (
+    BENCHMARKS,
     SIGMAS,
     Baseline,
     Comparison,
@@ -23,10 +25,14 @@ from harness.record import (
     baseline_from,
     is_exact,
 )
+from harness.run import OpCount
 
 _MOST_FUNCTIONS = 15
 OPERATORS_ALONE = "operators alone"
 """The measure of a finding about the count without quantizing and dequantizing."""
+# What stands before the function in the name of a subject that is FILE.py:NAME or MODULE:NAME.
+_FILE = re.compile(rf"(?<=^{BENCHMARKS}::).*?:(?=\w+\[)")
+_BUILD = {"toolchain": "the compiler", "runtime_options": "the libraries' optimization"}
 
 
 @dataclass(frozen=True)
@@ -191,3 +197,115 @@ def _moves(
     names = sorted({**new, **old}, key=lambda name: -abs(new.get(name, 0) - old.get(name, 0)))
     header = [title, "old", "new", "difference", "change"]
     return format_table(header, map(row, names[:most]), right=range(1, 5), rule=True)
+
+
+def counterparts(old: Sequence[Result], new: Sequence[Result]) -> list[Result]:
+    """The old results under the names of the new. One that could stand for several is left out."""
+    by_name = {result.name: result for result in old}
+    tests = [result for result in old if not is_benchmark(result)]
+    pairs = []
+    for result in new:
+        found = [by_name[result.name]] if result.name in by_name else []
+        found = found or _without_file(result, by_name)
+        found = found or [each for each in tests if _is_alike(each, result)]
+        if len(found) == 1:
+            pairs.append((found[0], result))
+    claims = Counter(match.name for match, _ in pairs)
+    return [
+        replace(match, test=result.test, part=1, suffix="", label="")
+        for match, result in pairs
+        if claims[match.name] == 1 or match.name == result.name
+    ]
+
+
+def is_benchmark(result: Result) -> bool:
+    return result.test.startswith(f"{BENCHMARKS}::")
+
+
+def _without_file(result: Result, by_name: dict[str, Result]) -> list[Result]:
+    """Stored results may be named for the function alone, and numbered where two had one name."""
+    bare = _FILE.sub("", result.name, count=1)
+    return [by_name[name] for name in (bare, f"{bare} (2)") if name in by_name]
+
+
+def _is_alike(test: Result, new: Result) -> bool:
+    """A test's result has no subject's name, so it is known by its model, flow and two ends."""
+    if (test.model, test.flow) != (new.model, new.flow):
+        return False
+    return test.program_hash == new.program_hash != "" or _ends(test) == _ends(new) != []
+
+
+def _ends(result: Result) -> list[OpCount]:
+    """Returns the first and the last operator, without their counts and positions."""
+    ops = result.operators
+    return [replace(op, index=0, ticks=0) for op in (*ops[:1], *ops[-1:])]
+
+
+def unfairness(old: Sequence[Result], new: Sequence[Measurement], elf: Path | None) -> list[str]:
+    """Warnings. `elf` is the image that `new` was measured on."""
+    results = [m.result for m in new if m.result]
+    return [*_built_differently(old, results), *_idle_sources(elf, new), *_lacks(old)]
+
+
+def _lacks(old: Sequence[Result]) -> Iterator[str]:
+    if failed := [each for each in old if each.status == "failed"]:
+        yield (
+            f"The old side has {counted(len(failed), 'failure')}, and no counts of those to "
+            f"compare with. The first is {failed[0].name.partition('::')[2]}."
+        )
+    if any(result.is_partial for result in old):
+        yield (
+            "The old side's points have only their operators' counts, so whole calls, memory and "
+            "errors were not compared. Measure that side again."
+        )
+
+
+def _built_differently(old: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:
+    before, after = (
+        next((each.origin.versions for each in side if each.conditions), None)
+        for side in (old, new)
+    )
+    if before is None or after is None:
+        return
+    found = [
+        f"{title} was {before[name]} and is {after[name]}"
+        for name, title in _BUILD.items()
+        if name in before and name in after and before[name] != after[name]
+    ]
+    if before.get("own_options") != after.get("own_options"):
+        sides = (("old", before), ("new", after))
+        found += [f"on the {n} side {x['own_options']}" for n, x in sides if "own_options" in x]
+    for difference in found:
+        yield f"The two sides were built differently, which may itself move counts: {difference}."
+
+
+def _idle_sources(elf: Path | None, measurements: Sequence[Measurement]) -> Iterator[str]:
+    """The image's `extra_sources` that had no part in these counts, as far as the board tells."""
+    sources = own_sources(elf) if elf else []
+    ops = [op for m in measurements for op in m.operators]
+    if lines := [line for op in ops for line in op.functions]:
+        files = {PurePath(line.source.rpartition(":")[0]).name for line in lines}
+        functions = {line.function for line in lines}
+        idle = [
+            each
+            for each in sources
+            if each.name not in files and not any(map(each.defines, functions))
+        ]
+    else:
+        names = {op.name for op in ops}
+        # Without samples, only ExecuTorch's kernels are known to have run or not.
+        live = [
+            each
+            for each in sources
+            if each.registers or (each.operators & names if each.operators else each.library)
+        ]
+        idle = [each for each in sources if each not in live and (each.operators or not live)]
+    for source in idle if ops else ():
+        yield (
+            f"{source.name} replaced nothing that ran, so these counts say nothing of it. "
+            + (
+                f"These subjects do not reach its part of {source.library}."
+                if source.library
+                else "It defines no function of the install's libraries."
+            )
+        )

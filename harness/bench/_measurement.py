@@ -1,17 +1,25 @@
-"""One subject in one flow on one board."""
+"""A measurement: one subject in one flow on one board, with the statistics of its counts."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from harness._text import printable
 from harness.bench._axes import Value, point_text
-from harness.bench._statistics import Statistics
 from harness.errors import Cause
-from harness.record import Result
+from harness.record import BENCHMARKS, SIGMAS, Result, assumed_noise, relative_spread
 from harness.run import OpCount, Provenance
 
+if TYPE_CHECKING:
+    from harness.run import Run
+
+# What a host may add to any time, however short.
+_JITTER_NS = 500
 MeasurementStatus: TypeAlias = Literal[
     "ok",
     "checked less",
@@ -27,6 +35,45 @@ MeasurementStatus: TypeAlias = Literal[
 ]
 # What a table shows in place of a count, where that is not the status itself.
 NO_COUNT = {"invalid": "invalid count", "mismatch": "WRONG OUTPUT", "failed": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Counts of whole calls, from the pass that runs without instrumentation."""
+
+    repetitions: int
+    min: int
+    median: float
+    p90: int
+    """By nearest rank, so it is a count that was measured."""
+    max: int
+    spread: float
+    """The standard deviation, outliers set aside, as a fraction of the median."""
+    cold: int
+    """The first execution. With a warm-up, it is in none of the other figures."""
+    seconds: float | None
+    """The median at the clock the board reported; None where counts are no measure of time."""
+
+
+def summarize(run: Run) -> Statistics:
+    ticks: Sequence[int] = sorted(run.ticks)
+    middle, clock_hz = median(ticks), run.provenance.clock_hz
+    return Statistics(
+        repetitions=len(ticks),
+        min=ticks[0],
+        median=middle,
+        p90=ticks[math.ceil(9 * len(ticks) / 10) - 1],
+        max=ticks[-1],
+        spread=relative_spread(ticks),
+        cold=run.cold_ticks,
+        seconds=middle / clock_hz if clock_hz else None,
+    )
+
+
+def least_noise(count: int | None, unit: str) -> float:
+    """A host's load moves its times by more than calls in a row can show."""
+    jitter = math.log1p(_JITTER_NS / count) if count and unit == "ns" else 0.0
+    return assumed_noise(unit) + jitter / (SIGMAS * math.sqrt(2))
 
 
 @dataclass(frozen=True)
@@ -110,3 +157,25 @@ class Measurement:
     def ram_bytes(self) -> int:
         """What the program needs while it runs, apart from its own bytes."""
         return sum(size for pool, size in self.memory.items() if pool != "program")
+
+
+def as_results(
+    measurements: Sequence[Measurement], seen: Counter[str] | None = None
+) -> list[Result]:
+    """Each is a test of its own, named after its subject, inputs, flow and placement.
+
+    Calls for the measurements of one run share `seen`, which keeps their names apart.
+    """
+    seen = Counter() if seen is None else seen
+    results = []
+    for m in measurements:
+        placement = "" if m.placement == "product" else m.placement
+        # In any order of the axes, a point is the same.
+        place = point_text(dict(sorted(m.point.items()))) or m.inputs
+        case = ", ".join(filter(None, (place, m.flow, placement)))
+        test = printable(f"{BENCHMARKS}::{m.name}[{case}]")
+        seen[test] += 1
+        again = f" ({seen[test]})" if seen[test] > 1 else ""
+        assert m.result, "a sweep and `read_json` give every measurement its result"
+        results.append(replace(m.result, test=test + again))
+    return results

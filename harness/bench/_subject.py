@@ -1,18 +1,21 @@
-"""What a sweep measures: a model or a program, at one shape."""
+"""What a sweep measures: a model or a program at one shape, in each flow and placement."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cached_property, partial
 from os.path import expanduser, relpath
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from harness._text import did_you_mean
+from harness._text import did_you_mean, find_name
 from harness.bench._axes import Value
 from harness.errors import ModelFailure
 from harness.flows import Flow, built_in_flows
+from harness.lab import BoardType
 from harness.program import (
     Program,
     Request,
@@ -22,9 +25,11 @@ from harness.program import (
     is_compiled,
     parse_shapes,
 )
+from harness.verdict import keeping_compiler_failure
 
 if TYPE_CHECKING:
     from harness.models.catalogue import Case
+    from harness.run import Board
 
 
 class InvalidPoint(ModelFailure):
@@ -161,3 +166,100 @@ def _own_inputs(program: Program, expected: Any) -> tuple[Any, Any]:
     if cases := [case for case in program.bundled_cases if case.method == program.method().name]:
         return [tuple(case.inputs) for case in cases], [tuple(case.outputs) for case in cases]
     return inputs_for_program(program, None), None
+
+
+class PlacementChoice(NamedTuple):
+    name: str
+    """Empty for the one that the board was opened with."""
+    weights: str | None = None
+    """None leaves all to what a product would choose for the program."""
+    cached_pools: bool = False
+
+    def on(self, board: Board, program: Program) -> AbstractContextManager[object]:
+        if self.weights is None:
+            return board.placing(**board.product_placement(program))
+        return board.placing(weights=self.weights, cached_pools=self.cached_pools)
+
+
+_PLACEMENTS = {
+    each.name: each
+    for each in (
+        PlacementChoice("product"),
+        PlacementChoice("sram", "sram"),
+        PlacementChoice("sram-cached", "sram", True),
+        PlacementChoice("flash", "flash"),
+        PlacementChoice("flash-cached", "flash", True),
+    )
+}
+
+
+def find_placement(name: str) -> PlacementChoice:
+    if found := find_name(str(name), _PLACEMENTS):
+        return _PLACEMENTS[found]
+    raise ModelFailure(
+        f"There is no placement {name!r}.", hint=did_you_mean(str(name), _PLACEMENTS)
+    )
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A program with its samples, or else the reason why there is none."""
+
+    inputs: str = ""
+    error: ModelFailure | None = None
+    program: Program | None = None
+    samples: Sequence[tuple[Any, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A subject in one flow and placement. It is lowered once, however often it is measured."""
+
+    subject: Subject
+    flow: Flow | None
+    """None for a program that is compiled already."""
+    placement: PlacementChoice
+    board: BoardType
+    failures: Path | None
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        return self._prepare()
+
+    @cached_property
+    def without_npu_profiling(self) -> Prepared:
+        return self._prepare(npu_profiling=False)
+
+    def _prepare(self, **overrides: Any) -> Prepared:
+        if self.subject._error:
+            return Prepared(error=self.subject._error)
+        request, described = self._request(overrides), ""
+        try:
+            described = _describe_inputs(request.samples[-1])
+            name = f"{self.subject.name}-{self.flow}"
+            with keeping_compiler_failure(request, self.failures, name, self.board.name):
+                return Prepared(described, None, request.program, request.samples)
+        except ModelFailure as error:
+            return Prepared(described, error.with_traceback(None))
+
+    def _request(self, overrides: dict[str, Any]) -> Request:
+        request = self.subject._request
+        if not self.flow:
+            return request
+        return replace(
+            request,
+            flow=self.flow,
+            board=self.board,
+            weights=self.placement.weights or "sram",
+            # What falls back is marked in the table, unless the caller has said it must not.
+            accelerated=request.accelerated or False,
+            **overrides,
+        )
+
+
+def _describe_inputs(sample: tuple[Any, ...]) -> str:
+    return " ".join(
+        f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+        for value in (*sample, *getattr(sample, "kwargs", {}).values())
+        if hasattr(value, "shape")
+    )

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from harness._options import Flag, option
 from harness._text import log
+from harness.bench._lineup import lineups
 from harness.bench._measurement import Measurement
 from harness.bench._meter import Meter, Outcome
-from harness.bench._placement import PlacementChoice, find_placement
-from harness.bench._prepare import Combination
-from harness.bench._subject import Subject
-from harness.bench._supply import lineups
+from harness.bench._subject import Combination, PlacementChoice, Subject, find_placement
 from harness.errors import ModelFailure, Unsupported
 from harness.flows import Flow, find_flow
 from harness.verdict import Tolerance

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness._text import counted, log
-from harness.bisect._progress import Progress, kept_progress
 from harness.bisect._repository import Repository
 from harness.bisect._symptom import (
     RUNS_FOR_A_FAILURE,
@@ -18,7 +17,7 @@ from harness.bisect._symptom import (
     find_regression,
     runs_needed,
 )
-from harness.bisect._tester import CommitTester
+from harness.bisect._tester import CommitTester, Progress, kept_progress
 from harness.errors import BenchFault
 from harness.record import SOUND_STATUSES
 

@@ -1,23 +1,36 @@
-"""Building the commit that is checked out, and running the tests on it."""
+"""Builds and tests one commit, and keeps the results so that a search can go on later."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from harness._system import kill, spawn
+from harness._system import (
+    JsonFormat,
+    kill,
+    spawn,
+    structure,
+    try_lock,
+    unchanged,
+    write_atomically,
+)
 from harness.errors import BenchFault
-from harness.record import History, Result
+from harness.record import Entry, History, Result, entry_from_json, entry_to_json
 
 _SECONDS_TO_STOP = 20
+# Version 1 has no `visited`, and its results no causes. Those of version 2 have no warnings.
+_FORMAT = JsonFormat(upgrades=(unchanged, unchanged))
+_FILE = "progress.json"
 
 
 class CommitTester(Protocol):
@@ -75,3 +88,51 @@ def _run(command: Sequence[str], folder: Path, log: Path) -> int:
             logs=log,
         )
     return status
+
+
+@dataclass
+class Progress:
+    request: list[str]
+    """A search goes on only if it is asked the same again."""
+    head: str = ""
+    """Where the repository belongs. Empty while it is there."""
+    unbuildable: list[str] = field(default_factory=list)
+    runs: dict[str, list[list[str]]] = field(default_factory=dict)
+    builds: int = 0
+    visited: list[str] = field(default_factory=list)
+    """The commits that the search checked out. Any other at HEAD is the user's."""
+
+    def runs_of(self, commit: str) -> list[list[Result]]:
+        return [[entry_from_json(each).result for each in run] for run in self.runs.get(commit, ())]
+
+    def add(self, commit: str, results: Sequence[Result]) -> None:
+        self.runs.setdefault(commit, []).append([entry_to_json(Entry(each)) for each in results])
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _FILE, json.dumps(_FORMAT.stamped(asdict(self))).encode())
+
+
+@contextmanager
+def kept_progress(folder: Path, request: list[str]) -> Iterator[Progress]:
+    """That of the same request if it was left unfinished. One search at a time holds it."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        if not try_lock(lock.fileno()):
+            raise BenchFault("Another `et-hil bisect` is at work here.", hint="Wait for its end.")
+        progress = _read(folder / _FILE)
+        if progress.request != request:
+            progress = Progress(request, progress.head, visited=progress.visited)
+        yield progress
+        (folder / _FILE).unlink()
+
+
+def _read(path: Path) -> Progress:
+    if not path.exists():
+        return Progress([])
+    try:
+        return structure(_FORMAT.read(path.read_bytes()), Progress)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BenchFault(
+            f"The progress of an earlier search, {path}, cannot be read: {error}.",
+            hint="Delete it, run `git bisect reset`, and check out your branch.",
+        ) from error

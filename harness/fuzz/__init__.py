@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from harness._system import on_first_use
-from harness.fuzz._findings import Finding, FuzzReport
-from harness.fuzz._options import FuzzOptions
+from harness.fuzz._findings import Finding, FuzzOptions, FuzzReport
 
 if TYPE_CHECKING:
     from harness.fuzz._campaign import fuzz

@@ -14,17 +14,14 @@ from harness._options import given
 from harness._text import Remarks, log
 from harness.errors import BenchFault, ModelFailure
 from harness.flows import Flow, find_flow
-from harness.fuzz._attempt import Outcome
+from harness.fuzz._attempts import AttemptOutcome, Workers
 from harness.fuzz._draft import Draft
-from harness.fuzz._findings import Finding, FuzzReport
-from harness.fuzz._findings_folder import FindingsFolder
+from harness.fuzz._findings import Finding, FuzzOptions, FuzzReport
+from harness.fuzz._generator import Steering, Traits
 from harness.fuzz._graph import Graph
 from harness.fuzz._operators import operators_named
-from harness.fuzz._options import FuzzOptions
-from harness.fuzz._shrinking import Shrinking
-from harness.fuzz._steering import Steering, Traits
-from harness.fuzz._test_file import ModelTest, keywords_for, model_test
-from harness.fuzz._workers import Workers
+from harness.fuzz._shrink import Shrinking
+from harness.fuzz._test_file import FindingsFolder, ModelTest, keywords_for, model_test
 from harness.program import FlowOptions
 from harness.run import Board
 
@@ -41,7 +38,7 @@ class _Drawn:
     draft: Draft
     traits: Traits
     test: ModelTest
-    outcome: Outcome | None = None
+    outcome: AttemptOutcome | None = None
 
 
 def fuzz(board: Board, options: FuzzOptions, *, flow_code: str = "") -> FuzzReport:

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from harness.fuzz._graph import Call, Graph, Leaf, Node
-from harness.fuzz._operator import Operand, Shape
+from harness.fuzz._graph import Graph, Leaf, Node, Operand, OperatorCall, Sizes
 from harness.fuzz._operators import KEPT_ABOVE_ZERO
 
 _LAYER = re.compile(r"nn\.[A-Z]")
@@ -48,7 +47,7 @@ class Draft:
     def value(self, number: int) -> torch.Tensor:
         return self._values[number]
 
-    def shape(self, number: int) -> Shape:
+    def shape(self, number: int) -> Sizes:
         return tuple(self._values[number].shape)
 
     def has_weights(self, number: int) -> bool:
@@ -62,11 +61,15 @@ class Draft:
 
     def add(self, number: int, node: Node) -> None:
         """Raises `InvalidGraph`, and can then be added to as before."""
-        stem = node.operator.name if isinstance(node, Call) else node.role.replace("input", "x")
+        stem = (
+            node.operator.name
+            if isinstance(node, OperatorCall)
+            else node.role.replace("input", "x")
+        )
         name = f"{stem}_{self._used[stem] + 1}" if self._used[stem] else stem
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-                add = self._add_call if isinstance(node, Call) else self._add_leaf
+                add = self._add_call if isinstance(node, OperatorCall) else self._add_leaf
                 value = add(number, node, name)  # type: ignore[arg-type]
         except Exception as error:
             self.members.pop(number, None)
@@ -88,7 +91,7 @@ class Draft:
         setattr(self._module, name, value := self._run(code))
         return value
 
-    def _add_call(self, number: int, call: Call, name: str) -> torch.Tensor:
+    def _add_call(self, number: int, call: OperatorCall, name: str) -> torch.Tensor:
         operator = call.operator
         if operator.positive is not None and not self.is_positive(call.reads[operator.positive]):
             raise InvalidGraph(f"{name} needs a positive operand")
@@ -100,7 +103,10 @@ class Draft:
                 setattr(self._module, name, eval(code, self._scope).eval())
             layer = self.members[number if call.shares is None else call.shares][0]
             code = f"self.{layer}({operands[0]})"
-        value, earlier = self._run(code), sum(isinstance(n, Call) for n in self.nodes.values())
+        value, earlier = (
+            self._run(code),
+            sum(isinstance(n, OperatorCall) for n in self.nodes.values()),
+        )
         self.names[number], self.code[number] = f"t{earlier + 1}", code
         return value
 

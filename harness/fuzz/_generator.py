@@ -1,22 +1,22 @@
-"""Random graphs, wired as people wire models."""
+"""Draws random graphs, and steers the drawing towards what has not been tried."""
 
 from __future__ import annotations
 
 import random
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 
 from harness._graphs import flatten
 from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
-from harness.fuzz._graph import Call, Graph, Leaf, Node
-from harness.fuzz._operator import Operator, Shape
+from harness.fuzz._graph import Graph, Leaf, Node, Operator, OperatorCall, Sizes
 from harness.fuzz._operators import KEPT_ABOVE_ZERO, OPERATORS, REMEMBER, WIDTHS
 from harness.fuzz._test_file import model_test
 
@@ -29,6 +29,7 @@ _LARGEST_OUTPUT = 1e3
 _TRIES_FOR_A_CALL = 20
 _LONGEST_TAIL = 2
 _DRAWN = [each for each in OPERATORS.values() if each.weight]
+Trait: TypeAlias = tuple[object, ...]
 
 
 def generate(chance: random.Random, only: Sequence[Operator] = ()) -> tuple[Graph, Draft]:
@@ -88,9 +89,9 @@ class _Growth:
         for number, node in list(nodes.items()):
             alike = [n for n in self._results if self._draft.shape(n) == self._draft.shape(number)]
             if isinstance(node, Leaf) and node.role == "state" and alike:
-                self._add(Call(REMEMBER, (number, alike[-1])))
+                self._add(OperatorCall(REMEMBER, (number, alike[-1])))
         calls = (nodes[each] for each in self._results)
-        read = {each for call in calls if isinstance(call, Call) for each in call.reads}
+        read = {each for call in calls if isinstance(call, OperatorCall) for each in call.reads}
         outputs = tuple(n for n in self._results if n not in read or self._happens(0.08))
         return Graph(dict(nodes), outputs, seed).pruned()
 
@@ -114,10 +115,10 @@ class _Growth:
         self._results.append(number)
         self._last = number if value.is_floating_point() else self._last
 
-    def _twin_of(self, number: int) -> Call:
+    def _twin_of(self, number: int) -> OperatorCall:
         """The same layer again, or another of its size; beside the first, or after it."""
         call = self._draft.nodes[number]
-        assert isinstance(call, Call)
+        assert isinstance(call, OperatorCall)
         read = self._chance.choice([call.reads[0], *self._readable()[-2:]])
         shape = self._draft.shape(read)
         if len(shape) not in call.operator.ranks:
@@ -130,14 +131,14 @@ class _Growth:
 
     def _follower(self) -> Operator | None:
         last = self._draft.nodes.get(-1 if self._last is None else self._last)
-        if isinstance(last, Call) and last.operator.then and self._happens(0.55):
+        if isinstance(last, OperatorCall) and last.operator.then and self._happens(0.55):
             return OPERATORS[self._chance.choice(last.operator.then)]
         return None
 
     def _readable(self) -> list[int]:
         nodes = self._draft.nodes
         calls = (nodes[each] for each in self._results)
-        read = {each for call in calls if isinstance(call, Call) for each in call.reads}
+        read = {each for call in calls if isinstance(call, OperatorCall) for each in call.reads}
         return [
             number
             for number, node in nodes.items()
@@ -145,7 +146,7 @@ class _Growth:
             or (isinstance(node, Leaf) and node.role == "input" and number in read)
         ]
 
-    def _drawn(self, operator: Operator) -> Call:
+    def _drawn(self, operator: Operator) -> OperatorCall:
         chance, draft = self._chance, self._draft
         if self._last is None or self._happens(0.03):
             shape = self._shape(chance.choice(operator.ranks))
@@ -165,13 +166,13 @@ class _Growth:
             other = chance.choice(operator.beside(shape, arguments))
             reads.append(self._beside(first, other, operator.positive == position))
         if (at := operator.positive) is not None and not draft.is_positive(reads[at]):
-            reads[at] = self._add(Call(KEPT_ABOVE_ZERO, (reads[at],)))
+            reads[at] = self._add(OperatorCall(KEPT_ABOVE_ZERO, (reads[at],)))
             self._results.append(reads[at])
         elif at is None and len(reads) == 2 and draft.shape(reads[1]) and self._happens(0.15):
             reads.reverse()
-        return Call(operator, tuple(reads), arguments)
+        return OperatorCall(operator, tuple(reads), arguments)
 
-    def _beside(self, first: int, shape: Shape, is_positive: bool) -> int:
+    def _beside(self, first: int, shape: Sizes, is_positive: bool) -> int:
         alike = [each for each in self._readable() if self._draft.shape(each) == shape]
         others = [each for each in alike if each != first]
         if (others and self._happens(0.7)) or (alike and self._happens(0.1)):
@@ -180,7 +181,7 @@ class _Growth:
             return self._leaf("state", shape, False, first)
         return self._leaf("input" if self._happens(0.65) else "constant", shape, is_positive, first)
 
-    def _shape(self, rank: int) -> Shape:
+    def _shape(self, rank: int) -> Sizes:
         chance = self._chance
         if rank == 1:
             return (chance.choice(WIDTHS),)
@@ -191,7 +192,7 @@ class _Growth:
     def _leaf(
         self,
         role: Literal["input", "constant", "state"],
-        shape: Shape,
+        shape: Sizes,
         is_positive: bool,
         like: int | None = None,
     ) -> int:
@@ -200,3 +201,69 @@ class _Growth:
             layout = is_channels_last(self._draft.value(like))
         scale, offset = chance.choice((1, 1, 1, 4, 4, 0.2)), chance.choice((0, 0, 0, 1, -1))
         return self._add(Leaf(role, shape, scale, offset, is_positive, layout))
+
+
+Traits: TypeAlias = Mapping[int, frozenset[Trait]]
+"""Of each call: its operator with one thing about its arguments, operands or neighbours."""
+
+_CANDIDATES = 2
+# So that a trait which only seems to fail gets the chance to pass.
+_LEAST_CHANCE = 0.04
+
+
+class Steering:
+    def __init__(self, seed: int, only: Sequence[Operator]) -> None:
+        self._chance, self._only = random.Random(seed), only
+        self._drawn: Counter[Trait] = Counter()
+        self._tried: Counter[Trait] = Counter()
+        self._failed: Counter[Trait] = Counter()
+
+    def next_graph(self) -> tuple[Graph, Draft, Traits]:
+        candidates = [self._unlikely_to_fail() for _ in range(_CANDIDATES)]
+        chosen = max(candidates, key=lambda each: self._novelty(each[2]))
+        self._drawn.update(_all(chosen[2]))
+        return chosen
+
+    def learn(self, traits: Traits, failed: bool, at: int | None) -> None:
+        """`at` is the call at fault, if that is known. The failure says nothing of the others."""
+        seen = traits[at] if at is not None else _all(traits)
+        self._tried.update(seen)
+        self._failed.update(seen if failed else ())
+
+    def _unlikely_to_fail(self) -> tuple[Graph, Draft, Traits]:
+        while True:
+            graph, draft = generate(self._chance, self._only)
+            traits = {number: frozenset(_traits(graph, draft, number)) for number in graph.calls}
+            risk = max(self._failed[each] / (self._tried[each] + 0.5) for each in _all(traits))
+            if self._chance.random() < max(1 - risk, _LEAST_CHANCE):
+                return graph, draft, traits
+
+    def _novelty(self, traits: Traits) -> float:
+        """For each call, since a larger graph takes longer."""
+        return sum(sorted(1 / (1 + self._drawn[each]) for each in _all(traits))) / len(traits)
+
+
+def _all(traits: Traits) -> frozenset[Trait]:
+    return frozenset().union(*traits.values())
+
+
+def _traits(graph: Graph, draft: Draft, number: int) -> Iterator[Trait]:
+    call = graph.calls[number]
+    name, values = call.operator.name, [draft.value(each) for each in call.reads]
+    layouts = {is_channels_last(each) for each in values}
+    has_window = any(each.operator.is_window for each in graph.calls.values())
+    yield (name,)
+    yield name, "rank", values[0].ndim, has_window
+    yield name, "batch", values[0].shape[:1] > (1,)
+    yield name, "layouts", *sorted(layouts), values[0].is_contiguous()
+    yield name, "broadcast", len({each.shape for each in values}) > 1, True in layouts
+    yield name, "readers", len(graph.readers(number)), number in graph.outputs
+    yield name, "shared", call.shares is not None
+    plainest = call.operator.choices(draft.shape(call.reads[0]))
+    for argument, value in call.arguments.items():
+        yield name, argument, "is plain", value == plainest[argument][0]
+        if call.operator.is_keyword(argument):
+            yield name, argument, value
+    for node in (graph.nodes[each] for each in call.reads):
+        assert isinstance(node, OperatorCall | Leaf)
+        yield name, "after", node.operator.name if isinstance(node, OperatorCall) else node.role

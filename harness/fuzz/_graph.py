@@ -1,20 +1,115 @@
-"""A graph as data, and the ways to make it smaller."""
+"""A graph of operator calls, as the generator draws it and the shrinker reduces it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import torch
 
-from harness.fuzz._operator import Operator, Shape
+Sizes: TypeAlias = tuple[int, ...]
+
+
+Choices: TypeAlias = Iterable[Any] | Callable[[Sizes], Iterable[Any]]
+"""The values of an argument, the plainest first. A function gets the first operand's shape."""
+
+_OPERANDS = ("x", "y", "z")
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Prints as its variable, and is indexed like its shape."""
+
+    name: str
+    shape: Sizes
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __getitem__(self, dim: int) -> int:
+        return self.shape[dim]
+
+    def __len__(self) -> int:
+        return len(self.shape)
+
+
+class Operator:
+    """`write` takes the operands `x`, `y` and `z` and some arguments, and gives an expression.
+
+    One that starts with `nn.` makes a layer, which is then called. An argument that `write` does
+    not take is added as a keyword, unless it has its first choice, which is PyTorch's default.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        write: Callable[..., str],
+        *,
+        ranks: Sequence[int] = (1, 2, 3, 4, 5),
+        weight: float = 1,
+        then: Sequence[str] = (),
+        beside: Callable[[Sizes, Mapping[str, Any]], Sequence[Sizes]] = lambda shape, _: [shape],
+        also: Sequence[str] = (),
+        positive: str = "",
+        setup: Sequence[str] = (),
+        is_window: bool = False,
+        is_write: bool = False,
+        is_view: bool = False,
+        **arguments: Choices,
+    ) -> None:
+        self.name, self._write, self.arguments = name, write, arguments
+        self.ranks = ranks
+        """Of its first operand."""
+        self.weight = weight
+        """How often it is drawn."""
+        self.then = then
+        """The operators that often follow it, and may be fused with it."""
+        self.beside = beside
+        """The shapes that a further operand may have."""
+        self.names = (name, *also)
+        """What `--only` knows it by."""
+        self.setup = setup
+        """What makes its layer look trained, each a call on it."""
+        self.is_window = is_window
+        """Whether it slides over an image, for which a flow may change the layout."""
+        self.is_write = is_write
+        """Whether it is there to write to its first operand, and not for its result."""
+        self.is_view = is_view
+        """Whether its result may lie in its first operand's memory."""
+        self._taken = list(inspect.signature(write).parameters)
+        operands = [each for each in self._taken if each in _OPERANDS]
+        self.arity = len(operands)
+        self.positive = operands.index(positive) if positive else None
+        """The operand that must be well above zero."""
+
+    def choices(self, shape: Sizes) -> dict[str, list[Any]]:
+        return {
+            name: list(each(shape) if callable(each) else each)
+            for name, each in self.arguments.items()
+        }
+
+    def is_keyword(self, argument: str) -> bool:
+        return argument not in self._taken
+
+    def code(self, operands: Sequence[Operand], arguments: Mapping[str, Any]) -> str:
+        plainest = {k: v[0] for k, v in self.choices(operands[0].shape if operands else ()).items()}
+        code = self._write(*operands, **{k: v for k, v in arguments.items() if k in self._taken})
+        keywords = ", ".join(
+            f"{name}={value!r}"
+            for name, value in arguments.items()
+            if self.is_keyword(name) and value != plainest[name]
+        )
+        if not keywords:
+            return code
+        return f"{code[:-1]}{'' if code.endswith('()') else ', '}{keywords})"
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
     role: Literal["input", "constant", "state"]
-    shape: Shape
+    shape: Sizes
     scale: float = 1
     offset: float = 0
     is_positive: bool = False
@@ -26,7 +121,7 @@ class Leaf:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class OperatorCall:
     operator: Operator
     reads: tuple[int, ...]
     arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -36,7 +131,7 @@ class Call:
     """As for a leaf, of its result."""
 
 
-Node: TypeAlias = Leaf | Call
+Node: TypeAlias = Leaf | OperatorCall
 
 
 @dataclass(frozen=True)
@@ -51,8 +146,10 @@ class Graph:
     """How many further samples come first, and only calibrate. With none, the samples do."""
 
     @property
-    def calls(self) -> dict[int, Call]:
-        return {number: node for number, node in self.nodes.items() if isinstance(node, Call)}
+    def calls(self) -> dict[int, OperatorCall]:
+        return {
+            number: node for number, node in self.nodes.items() if isinstance(node, OperatorCall)
+        }
 
     @property
     def leaves(self) -> dict[int, Leaf]:
@@ -87,10 +184,10 @@ class Graph:
         outputs = tuple(each for each in dict.fromkeys(moved(self.outputs)) if each in calls)
         return replace(self.with_nodes(calls), outputs=outputs).pruned()
 
-    def _base(self, call: Call) -> int:
+    def _base(self, call: OperatorCall) -> int:
         """The node in whose memory its first operand lies."""
         first = self.nodes[call.reads[0]]
-        if isinstance(first, Call) and first.operator.is_view:
+        if isinstance(first, OperatorCall) and first.operator.is_view:
             return self._base(first)
         return call.reads[0]
 
@@ -104,7 +201,7 @@ class Graph:
                     needed.update([number, *call.reads])
         nodes = {number: node for number, node in self.nodes.items() if number in needed}
         for number, node in nodes.items():
-            shares = node.shares if isinstance(node, Call) else None
-            if shares is not None and not isinstance(nodes.get(shares), Call):
+            shares = node.shares if isinstance(node, OperatorCall) else None
+            if shares is not None and not isinstance(nodes.get(shares), OperatorCall):
                 nodes[number] = replace(self.calls[number], shares=None)
         return replace(self, nodes=nodes)

@@ -9,7 +9,7 @@ from typing import Any
 from harness._graphs import short_name
 from harness._text import did_you_mean
 from harness.errors import ModelFailure
-from harness.fuzz._operator import Operator, Shape
+from harness.fuzz._graph import Operator, Sizes
 
 # On both sides of the widths in which CMSIS-NN (2 and 4) and the NPU (8 and 16) work.
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 8, 9, 15, 16, 17)
@@ -44,42 +44,42 @@ _CONVOLUTION: dict[str, Any] = {
 _STATISTICS = ("running_mean.normal_()", "running_var.uniform_(0.3, 3)")
 
 
-def _dims(shape: Shape) -> list[int]:
+def _dims(shape: Sizes) -> list[int]:
     return [-1, *range(len(shape)), *range(-len(shape), -1)]
 
 
-def _dim_sets(shape: Shape) -> list[Any]:
+def _dim_sets(shape: Sizes) -> list[Any]:
     pairs = list(combinations(range(len(shape)), 2))
     planes = [(2, 3), (2, 3), (-2, -1), (-1, -2)] if len(shape) == 4 else []
     return [*_dims(shape), *pairs, *planes, tuple(range(len(shape)))]
 
 
-def _widths(shape: Shape) -> list[int]:
+def _widths(shape: Sizes) -> list[int]:
     """Where sizes are equal, one that is taken for another gives wrong values and no error."""
     return [*WIDTHS, *shape[1:2] * 3, shape[-1]]
 
 
-def _groups(shape: Shape) -> list[int]:
+def _groups(shape: Sizes) -> list[int]:
     return [number for number in range(1, shape[1] + 1) if shape[1] % number == 0]
 
 
-def _pads(shape: Shape) -> list[tuple[int, ...]]:
+def _pads(shape: Sizes) -> list[tuple[int, ...]]:
     pads = [(1, 0), (1, 1), (0, 2), (-1, 1), (1, 1, 1, 1), (0, 1, 2, 0), (0, 1, 0, 1)]
     pads += [(0, 0, 0, 0, 1, 2), (1, 0, 0, 2, 1, 1), (0, 1, 0, 0, 0, 0, 1, 0)]
     return [each for each in pads if len(each) <= 2 * len(shape)]
 
 
-def _broadcast(shape: Shape, _: Mapping[str, Any]) -> list[Shape]:
+def _broadcast(shape: Sizes, _: Mapping[str, Any]) -> list[Sizes]:
     per_channel = tuple(size if dim == 1 else 1 for dim, size in enumerate(shape))
     return [*[shape] * 9, per_channel, per_channel, shape[-1:], (*shape[:-1], 1), (1,), ()]
 
 
-def _joinable(shape: Shape, arguments: Mapping[str, Any]) -> list[Shape]:
+def _joinable(shape: Sizes, arguments: Mapping[str, Any]) -> list[Sizes]:
     dim = arguments["dim"] % len(shape)
     return [(*shape[:dim], size, *shape[dim + 1 :]) for size in (shape[dim], shape[dim], 1, 3, 8)]
 
 
-def _multipliable(shape: Shape, _: Mapping[str, Any]) -> list[Shape]:
+def _multipliable(shape: Sizes, _: Mapping[str, Any]) -> list[Sizes]:
     return [(*shape[:-2], shape[-1], size) for size in (*WIDTHS, *shape[-2:])]
 
 

@@ -1,25 +1,62 @@
-"""The options that choose board and flows, and the tests that are repeated for each flow."""
+"""The plugin's command-line options, and what they set up before any test runs."""
 
 from __future__ import annotations
 
+import argparse
+import os
+import re
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from harness._text import remarks, split_option
 from harness.errors import HarnessError
-from harness.flows import Flow, find_flow, is_registered
+from harness.plugin._observer import Observer
+from harness.plugin._recorder import UNCHOSEN_FAMILY, Recorder, run_starting_now
+from harness.plugin._session import benches, chosen_flows, results_folder
 
 if TYPE_CHECKING:
-    from harness.lab import Bench
+    from harness.record import Baseline
 
-_BENCHES = pytest.StashKey["tuple[Bench, ...]"]()
+# A worker holds torch, ExecuTorch, and often an emulator or a compiler.
+_BYTES_FOR_A_WORKER = 3 << 29
+# Each takes seconds to start, and beyond this many they queue for the board.
+_MOST_WORKERS = 8
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("executorch-hil", "hardware-in-the-loop tests for ExecuTorch")
+    _add_board_options(group)
+    group.addoption(
+        "--hil-seed",
+        dest="hil_seed",
+        metavar="N",
+        type=_seed_number,
+        help="seed every test with N (default: each with a number made from its name)",
+    )
+    _add_gate_options(group)
+    group.addoption(
+        "--hil-all-cores",
+        dest="hil_all_cores",
+        action="store_true",
+        help=f"unless -n is given, use a worker for each core, up to {_MOST_WORKERS} and as far "
+        "as memory allows",
+    )
+    parser.addini(
+        "junit_family", "Emit XML for schema: one of legacy|xunit1|xunit2", default=UNCHOSEN_FAMILY
+    )
+
+
+def _seed_number(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 1 << 32:
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {(1 << 32) - 1}")
+    return int(text)
+
+
+def _add_board_options(group: pytest.OptionGroup) -> None:
     group.addoption(
         "--board",
         dest="hil_board",
@@ -121,6 +158,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if option.hil_board != "native" or option.hil_lab:
         with _as_usage_error():
             benches(config)
+    _register_recording(config)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -138,69 +176,85 @@ def _as_usage_error() -> Iterator[None]:
         raise pytest.UsageError(str(error)) from error
 
 
-def benches(config: pytest.Config) -> tuple[Bench, ...]:
-    if _BENCHES not in config.stash:
-        from harness.lab import load_lab
-
-        with chdir(config.invocation_params.dir):
-            config.stash[_BENCHES] = load_lab(config.option.hil_lab).benches(
-                config.option.hil_board
-            )
-    return config.stash[_BENCHES]
-
-
-def chosen_flows(config: pytest.Config) -> tuple[str, ...]:
-    board = benches(config)[0].type
-    if not config.option.hil_flow:
-        return board.flows
-    return tuple(dict.fromkeys(map(board.flow, config.option.hil_flow.split(","))))
-
-
-def own_flow(item: pytest.Item | None) -> Flow | None:
-    """A test's `flow` parameter, if it has one that is a flow."""
-    given = getattr(getattr(item, "callspec", None), "params", {}).get("flow")
-    if isinstance(given, Flow) or (isinstance(given, str) and is_registered(given)):
-        return find_flow(given)
-    return None
-
-
-def _flows_for(metafunc: pytest.Metafunc) -> list[Flow]:
-    config = metafunc.config
-    flows = list(map(find_flow, chosen_flows(config)))
-    marked = [list(map(find_flow, m.args)) for m in metafunc.definition.iter_markers("flows")]
-    if not config.option.hil_flow:
-        board = benches(config)[0].type
-        flows += [flow for each in marked for flow in each if board.has_flow(flow)]
-    for each in marked:
-        # A test that suits a flow suits those built on it, if the command line asks for them.
-        names = {flow.name for flow in each}
-        reach = None if config.option.hil_flow else 1
-        flows = [flow for flow in flows if names.intersection(flow.lineage[:reach])]
-    return list(dict.fromkeys(own for flow in flows for own in _as_marked(flow, marked)))
+def _add_gate_options(group: pytest.OptionGroup) -> None:
+    group.addoption(
+        "--baseline",
+        dest="hil_baseline",
+        metavar="FILE",
+        help="fail the tests that are worse than in this file, written by `et-hil baseline`",
+    )
+    group.addoption(
+        "--gate-history",
+        dest="hil_gate_history",
+        action="store_true",
+        help="without --baseline, fail the tests that are worse than in earlier runs, until that is"
+        " accepted",
+    )
+    group.addoption(
+        "--gate-native",
+        dest="hil_gate_native",
+        action="store_true",
+        help="under a gate, also gate on the native board's times, which are noisy",
+    )
+    group.addoption(
+        "--hil-profile",
+        dest="hil_profile",
+        action="store_true",
+        help="record per-operator counts in check_model (a gate implies it)",
+    )
+    group.addoption(
+        "--require-board",
+        dest="hil_require_board",
+        action="store_true",
+        help="make the run a night: record and gate it whatever happens, and fail it unless a "
+        "board returned a result",
+    )
 
 
-def _as_marked(flow: Flow, marked: list[list[Flow]]) -> list[Flow]:
-    """The nearest marker's flows of that name, which may have options that `flow` lacks."""
-    namesakes = ([own for own in each if own.name == flow.name] for each in marked)
-    return next(filter(None, namesakes), [flow])
+def _register_recording(config: pytest.Config) -> None:
+    """The observer lives where tests run, and the recorder where they are reported.
+
+    Without pytest-xdist that is one process. With it, results travel on the test reports.
+    """
+    config.addinivalue_line(
+        "markers",
+        "thresholds(latency=, kernel=, memory=, error=, METRIC=): by how much this test may be "
+        "worse than its --baseline",
+    )
+    config.option.hil_gate_history |= config.option.hil_require_board
+    try:
+        baseline = _baseline(config)
+    except HarnessError as error:
+        raise pytest.UsageError(str(error)) from error
+    config.option.hil_profile |= baseline is not None
+    config.pluginmanager.register(Observer(config, baseline), "hil-observer")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Recorder(config, baseline), "hil-recorder")
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "flow" not in metafunc.fixturenames:
-        return
-    # pytest has no public way to ask who defines a fixture; the user may have their own `flow`.
-    definitions = metafunc._arg2fixturedefs.get("flow")
-    if not definitions or not definitions[-1].func.__module__.startswith("harness."):
-        return
-    for marker in metafunc.definition.iter_markers("parametrize"):
-        names = marker.args[0] if marker.args else marker.kwargs.get("argnames", ())
-        if "flow" in (map(str.strip, names.split(",")) if isinstance(names, str) else names):
-            return
-    flows = _flows_for(metafunc)
-    if flows:
-        # A flow that the command line cannot name is given as itself.
-        values = [flow.name if is_registered(flow) else flow for flow in flows]
-        metafunc.parametrize("flow", values, ids=[flow.name for flow in flows])
-    else:
-        reason = "none of this test's flows is among the board's, or --flow's"
-        metafunc.parametrize("flow", [pytest.param("none", marks=pytest.mark.skip(reason=reason))])
+def _baseline(config: pytest.Config) -> Baseline | None:
+    if config.option.hil_baseline is None and not config.option.hil_gate_history:
+        return None
+    from harness.record import History, read_baseline, standing_baseline
+
+    if (file := config.option.hil_baseline) is not None:
+        return read_baseline(config.invocation_params.dir / Path(file).expanduser())
+    # A reader is spared the check of every page, which takes seconds after a year.
+    folder = results_folder(config)
+    with History(folder, write=not History.exists(folder)) as history:
+        return standing_baseline(history, run_starting_now(config))
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    options = vars(early_config.known_args_namespace)
+    # Without pytest-xdist there is no such option. Native times need the machine to themselves.
+    unset = options.get("numprocesses", 0) is None and not options.get("tx")
+    alone = any(map(options.get, ("usepdb", "trace", "hil_gate_native")))
+    if options["hil_all_cores"] and unset and not alone and (workers := _worker_count()) > 1:
+        args.insert(0, f"--numprocesses={workers}")
+
+
+def _worker_count() -> int:
+    (free_kib,) = re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
+    fitting = (int(free_kib) << 10) // _BYTES_FOR_A_WORKER
+    return min(len(os.sched_getaffinity(0)), fitting, _MOST_WORKERS)

@@ -16,10 +16,9 @@ import pytest
 
 from harness._text import Remarks, one_line, printable
 from harness.errors import HarnessError
-from harness.plugin._observations import our_fixtures
 from harness.plugin._observer import CARRIED, DESELECTED
-from harness.plugin._options import benches
 from harness.plugin._selection import selection_of
+from harness.plugin._session import benches, our_fixtures, results_folder
 
 if TYPE_CHECKING:
     from harness.record import Baseline, Entry, History, Review, RunRecord
@@ -42,10 +41,6 @@ class _Default(str):
 
 
 UNCHOSEN_FAMILY = _Default("xunit2")
-
-
-def results_folder(config: pytest.Config) -> Path:
-    return config.invocation_params.dir / Path(config.option.hil_results).expanduser()
 
 
 def run_starting_now(config: pytest.Config) -> RunRecord:

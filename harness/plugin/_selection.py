@@ -1,22 +1,29 @@
-"""Which tests the user asked for on the command line. Any other that is missing has vanished."""
+"""Which project pytest runs, which folders it collects, and which tests the user asked for."""
 
 from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Generator, Iterable, Sequence
 from itertools import pairwise
+from pathlib import Path
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from harness._text import printable
-from harness.plugin._options import chosen_flows
+from harness.plugin._session import chosen_flows, results_folder
 
 if TYPE_CHECKING:
     from harness.record import Selection
 
+_TAKING_PATHS = ("--lab", "--results", "--baseline", "--board")
+_SAFE_ARGUMENTS = pytest.StashKey[list[str]]()
+_DEFAULT_FOLDER = "hil-results"
+# A results folder may be one of the user's, with tests of theirs. The harness writes only this
+# many levels below each of these subfolders, as in fuzz/BOARD/TEST.
+_OWN_FOLDERS = {"failures": 1, "bench": 2, "fuzz": 2}
 # Any option outside these may be a project's or a plugin's own way to choose tests.
 _KNOWN_GROUPS = (
     *("general", "collect", "debugconfig", "logging", "pytest-warnings", "terminal reporting"),
@@ -24,6 +31,70 @@ _KNOWN_GROUPS = (
 )
 _CHOOSERS = ("keyword", "markexpr", "deselect")
 _COMMAND_LINE = pytest.StashKey[tuple[dict[str, Any], list[str]]]()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Generator[None, None, None]:
+    given = list(map(str, early_config.invocation_params.args))
+    if (safe := _with_values_joined(given)) != given:
+        early_config.stash[_SAFE_ARGUMENTS] = safe
+        early_config.known_args_namespace.noconftest = True
+        args.clear()
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if _SAFE_ARGUMENTS not in config.stash:
+        return None
+    if capture := config.pluginmanager.get_plugin("capturemanager"):
+        capture.stop_global_capturing()
+    return pytest.main(config.stash[_SAFE_ARGUMENTS], config.invocation_params.plugins)
+
+
+def _with_values_joined(arguments: Sequence[str]) -> list[str]:
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1] in _TAKING_PATHS and _is_elsewhere(argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def _is_elsewhere(text: str) -> bool:
+    # Not Path.exists, which raises on a name that is too long.
+    exists = os.path.exists(text)  # noqa: PTH110
+    return exists and not Path(text).resolve().is_relative_to(Path.cwd())
+
+
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """pytest does not ask about a path that the command line names, nor about those above it."""
+    if not collection_path.is_dir():
+        return None
+    if collection_path.name == _DEFAULT_FOLDER:
+        return True
+    for depth, folder in enumerate(collection_path.parents, 1):
+        if _OWN_FOLDERS.get(folder.name) == depth and _holds_results(folder.parent, config):
+            return None if _is_asked_for(folder, config) else True
+    return None
+
+
+def _holds_results(folder: Path, config: pytest.Config) -> bool:
+    from harness.record import History
+
+    return folder.resolve() == results_folder(config).resolve() or History.exists(folder)
+
+
+def _is_asked_for(folder: Path, config: pytest.Config) -> bool:
+    """Whether the command line names it, or something in it."""
+    if folder.parent.name == _DEFAULT_FOLDER:
+        return True  # pytest would not have got into it otherwise.
+    here = config.invocation_params.dir
+    named = ((here / each.partition("::")[0]).resolve() for each in config.args)
+    return any(path.is_relative_to(folder.resolve()) for path in named)
 
 
 def selection_of(config: pytest.Config, deselected: Collection[str]) -> Selection:

@@ -1,81 +1,102 @@
-"""The board behind the fixtures. Imported only once a test uses one."""
+"""What the plugin knows of a session and of each test: its boards, flows, seed and observations."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable
-from functools import partial
+from contextlib import chdir
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.plugin._observations import KEEP_LAST_RUN, OBSERVATIONS, RUNNING, Observation
-from harness.plugin._options import benches
-from harness.plugin._recorder import results_folder
-from harness.plugin._seeds import seed_of
-from harness.program import is_compiled, read_program
-from harness.run import Board, Run
-from harness.verdict import keep_run
+from harness.flows import Flow, find_flow, is_registered
 
-_TIMING = ("repeat", "warmup", "profile")
+if TYPE_CHECKING:
+    from harness.lab import Bench
+    from harness.program import Program
+    from harness.run import Run
+    from harness.verdict import Verdict
 
-
-def observe(config: pytest.Config, observation: Observation) -> None:
-    if item := config.stash.get(RUNNING, None):
-        item.stash.setdefault(OBSERVATIONS, []).append(observation)
+_BENCHES = pytest.StashKey["tuple[Bench, ...]"]()
 
 
-def open_for_session(config: pytest.Config, shared_folder: Path | None) -> Board:
-    return Board(
-        benches(config),
-        embed=config.option.hil_embed,
-        sanitize=config.option.hil_sanitize,
-        weights=config.option.hil_weights,
-        results=results_folder(config),
-        _shared_folder=shared_folder,
-    )
+@dataclass(frozen=True)
+class Observation:
+    """One call of `check_model` (which has a verdict) or of the board itself (which has none)."""
+
+    program: Program
+    run: Run | None
+    """None if a link failed before the board was needed."""
+    verdict: Verdict | None = None
+    name: str = ""
+    """The `name=` that the test gave. Results are matched by it, and otherwise by their order."""
+
+    @staticmethod
+    def of(program: Program, verdict: Verdict, name: str) -> Observation:
+        return Observation(program, verdict.runs[-1] if verdict.runs else None, verdict, name)
 
 
-def unobserved(board: Board) -> Board:
-    """For fixtures that record a verdict themselves, so that its runs are not recorded twice."""
-    return board.plain if isinstance(board, ObservedBoard) else board
+# On every test item that uses one of the fixtures.
+OBSERVATIONS = pytest.StashKey[list[Observation]]()
+SEED = pytest.StashKey[int]()
+# Writes a failure folder for the test's last `board.run`, and says where.
+KEEP_LAST_RUN = pytest.StashKey[Callable[..., Any]]()
+# The command that repeats that run.
+REPLAY = pytest.StashKey[str]()
+# Whether generated graphs passed on the board. They leave no results.
+RAN_GRAPHS = pytest.StashKey[bool]()
+# On the config, while a test runs.
+RUNNING = pytest.StashKey[pytest.Item]()
+
+BOARD_FIXTURES = {"board", "check_model", "bench", "evaluate", "fuzz"}
+# harness.upstream gives it to every test, to have it recorded.
+UPSTREAM_FIXTURE = "_hil_upstream"
+_FIXTURES = BOARD_FIXTURES | {"compile_model", UPSTREAM_FIXTURE}
 
 
-class ObservedBoard(Board):
-    """The same board, whose runs go into the record of the test that makes them."""
+def our_fixtures(item: pytest.Item) -> set[str]:
+    """Those the item uses, which a fixture of the user's own by the same name is not."""
+    # pytest has no public way to ask who defines a fixture before it has been set up.
+    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        name
+        for name in _FIXTURES.intersection(known)
+        if known[name][-1].func.__module__.startswith("harness.")
+    }
 
-    __slots__ = ("_config", "plain")
 
-    def __init__(self, plain: Board, config: pytest.Config) -> None:
-        # They share all their state, so that `placing` on this one holds for `check_model` too.
-        self.__dict__ = vars(plain)
-        self.plain, self._config = plain, config
+def results_folder(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / Path(config.option.hil_results).expanduser()
 
-    def run(self, program: Any, inputs: Any, **options: Any) -> Run:
-        program = read_program(program) if is_compiled(program) else program
-        run, sent_before = None, bytes(self._transcript.sent)
-        try:
-            run = super().run(program, inputs, **options)
-        finally:
-            item = self._config.stash.get(RUNNING, None)
-            if item and (run or self._transcript.sent != sent_before):
-                keep: Callable[..., Any] = partial(
-                    keep_run,
-                    self,
-                    program,
-                    inputs,
-                    run.outputs if run else None,
-                    method=options.get("method"),
-                    failures=results_folder(self._config) / "failures",
-                    name=item.nodeid,
-                    seed=seed_of(item),
-                    **{key: options[key] for key in _TIMING if key in options},
-                )
-                item.stash[KEEP_LAST_RUN] = keep
-        return run
 
-    def run_sequence(self, program: Any, samples: Any, **options: Any) -> tuple[Run, ...]:
-        program = read_program(program) if is_compiled(program) else program
-        runs = super().run_sequence(program, samples, **options)
-        observe(self._config, Observation(program, runs[-1]))
-        return runs
+def benches(config: pytest.Config) -> tuple[Bench, ...]:
+    if _BENCHES not in config.stash:
+        from harness.lab import load_lab
+
+        with chdir(config.invocation_params.dir):
+            config.stash[_BENCHES] = load_lab(config.option.hil_lab).benches(
+                config.option.hil_board
+            )
+    return config.stash[_BENCHES]
+
+
+def chosen_flows(config: pytest.Config) -> tuple[str, ...]:
+    board = benches(config)[0].type
+    if not config.option.hil_flow:
+        return board.flows
+    return tuple(dict.fromkeys(map(board.flow, config.option.hil_flow.split(","))))
+
+
+def own_flow(item: pytest.Item | None) -> Flow | None:
+    """A test's `flow` parameter, if it has one that is a flow."""
+    given = getattr(getattr(item, "callspec", None), "params", {}).get("flow")
+    if isinstance(given, Flow) or (isinstance(given, str) and is_registered(given)):
+        return find_flow(given)
+    return None
+
+
+def seed_of(item: pytest.Item) -> int:
+    chosen: int | None = item.config.option.hil_seed
+    return zlib.crc32(item.nodeid.encode(errors="replace")) if chosen is None else chosen

@@ -1,9 +1,17 @@
 """What is kept of each run: the history, the baseline, the gate and the report."""
 
-from harness.record._baseline import Baseline
+from harness.record._baseline import Baseline, baseline_from, baseline_of, is_chosen
 from harness.record._baseline_file import read_baseline, write_baseline
-from harness.record._checks import parse_thresholds
-from harness.record._describe import advice, as_markdown, as_text, night_as_markdown, raise_if_worse
+from harness.record._describe import (
+    add_to_junit,
+    advice,
+    as_markdown,
+    as_text,
+    junit_properties,
+    night_as_markdown,
+    raise_if_worse,
+    require_failure,
+)
 from harness.record._formats import (
     entry_from_json,
     entry_to_json,
@@ -14,11 +22,13 @@ from harness.record._formats import (
 )
 from harness.record._gate import Comparison, Entry, GateFinding
 from harness.record._history import History
-from harness.record._junit import add_to_junit, junit_properties, require_failure
-from harness.record._learning import baseline_from, baseline_of, is_chosen
-from harness.record._losses import accept_losses, vanished
-from harness.record._matching import with_names
-from harness.record._noise import SIGMAS, assumed_noise, is_exact, relative_spread
+from harness.record._limits import (
+    SIGMAS,
+    assumed_noise,
+    is_exact,
+    parse_thresholds,
+    relative_spread,
+)
 from harness.record._observe import (
     kept_operators,
     kept_text,
@@ -27,6 +37,7 @@ from harness.record._observe import (
     provenance_fields,
     with_failure,
 )
+from harness.record._reference import with_names
 from harness.record._report import report_page
 from harness.record._result import (
     BAD_STATUSES,
@@ -43,9 +54,17 @@ from harness.record._result import (
     short_commit,
     shown_status,
 )
-from harness.record._review import Review, compare_runs, review, review_of, verdict_on
-from harness.record._standing import accept_figures, standing_baseline
-from harness.record._start import commit_of, finish_run, new_run
+from harness.record._review import (
+    Review,
+    commit_of,
+    compare_runs,
+    finish_run,
+    new_run,
+    review,
+    review_of,
+    verdict_on,
+)
+from harness.record._standing import accept_figures, accept_losses, standing_baseline, vanished
 from harness.record._summary import summary_lines
 from harness.record._trends import trends_of
 

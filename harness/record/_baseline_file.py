@@ -1,4 +1,4 @@
-"""The baseline as TOML: sorted, one figure a line, so that a diff shows what moved."""
+"""The baseline as TOML. It is sorted, with one figure a line, so that a diff shows what moved."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+import tomllib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, NamedTuple, TypeAlias, cast, get_args
 
 from harness._system import TomlTable, read_toml, write_atomically
+from harness._text import canonical
 from harness.errors import BenchFault
 from harness.record._baseline import Baseline
-from harness.record._checks import parse_thresholds
-from harness.record._comments import with_comments
 from harness.record._formats import to_plain, upgraded_entry
+from harness.record._limits import parse_thresholds
 from harness.record._reference import BaselineEntry, MeasuredOn
 from harness.record._result import CountOf
 
@@ -41,6 +43,11 @@ _TEST_KEYS = [field.name for field in fields(BaselineEntry)]
 # TOML forbids the first, and the reader takes the second for a space.
 _ESCAPES = {0x7F: "\\u007f", 0xA0: "\\u00a0"}
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_Place: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
+_TOKEN = re.compile(
+    r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[\[\]{}=\n]''',
+    re.DOTALL,
+)
 
 
 def write_baseline(path: str | os.PathLike[str], baseline: Baseline) -> None:
@@ -184,3 +191,87 @@ def _thresholds(table: TomlTable) -> dict[str, float]:
         )
     except ValueError as error:
         raise table.error("thresholds", f"cannot be used: {error}", "Correct it.") from error
+
+
+class _Statement(NamedTuple):
+    """A table's header, or a key with its value."""
+
+    table: tuple[str, ...]
+    key: tuple[str, ...]
+    """Empty for a header."""
+    text: str
+    above: list[str]
+    """The comments on the lines before it, and within it."""
+    beside: str
+
+
+def with_comments(new: str, old: str, *, but: Collection[str]) -> str:
+    """`new` with the comments of `old` but for the listed ones. It must end with a header.
+
+    A comment stays with its key, or else with its table. Those of a table that is gone come
+    before the last statement, and so do its thresholds.
+    """
+    statements = list(_statements(new))
+    places, last = {(each.table, each.key) for each in statements}, statements[-1]
+    above: dict[_Place, list[str]] = defaultdict(list)
+    beside: dict[_Place, str] = {}
+    gone: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    # The added header takes the comments at the very end.
+    for each in _statements(f"{old}\n[{last.table[0]}]"):
+        place, comments = (each.table, each.key), [c for c in each.above if c not in but]
+        if place in places:
+            above[place] += comments
+            beside[place] = each.beside or beside.get(place, "")
+            continue
+        comments += [each.beside] if each.beside else []
+        if (each.table, ()) in places:
+            above[each.table, ()] += comments
+        else:
+            is_threshold = "thresholds" in map(canonical, (*each.table[2:], *each.key))
+            had = each.text.splitlines() if is_threshold and each.key else []
+            gone[each.table[:2]] += [*comments, *(f"# {line}" for line in had)]
+    for table, comments in gone.items():
+        if comments:
+            above[last.table, ()] += [f"# Of {'.'.join(table)!r}, which is gone:", *comments]
+    lines = []
+    for each in statements:
+        place = each.table, each.key
+        lines += [] if each.key else [""]
+        lines += [*each.above, *above[place], f"{each.text}  {beside.get(place, '')}".rstrip()]
+    return "\n".join(lines) + "\n"
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    table: tuple[str, ...] = ()
+    comments: list[str] = []
+    start = depth = equals = 0
+    beside = ""
+    text += "\n"
+    for token in _TOKEN.finditer(text):
+        word = token[0]
+        depth += (word in "[{") - (word in "]}")
+        if word == "=":
+            equals = equals or token.start()
+        elif word.startswith("#") and depth:
+            comments.append(word.rstrip())
+        elif word.startswith("#"):
+            beside = word
+        elif word == "\n" and not depth:
+            statement = text[start : token.start()].removesuffix(beside).strip()
+            if statement:
+                key = _names(f"{text[start:equals]} = 0") if equals else ()
+                table = table if equals else _names(statement)
+                yield _Statement(table, key, statement, comments, beside.rstrip())
+                comments = []
+            elif beside:
+                comments.append(beside.rstrip())
+            start, equals, beside = token.end(), 0, ""
+
+
+def _names(statement: str) -> tuple[str, ...]:
+    """The parts of its dotted name, however they are quoted."""
+    names, value = [], tomllib.loads(statement)
+    while isinstance(value, dict) and value:
+        ((name, value),) = value.items()
+        names.append(name)
+    return tuple(names)

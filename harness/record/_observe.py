@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from harness._text import printable, shorten
 from harness.errors import BenchFault, Cause, HarnessError, Unsupported
 from harness.record._formats import tensors_in, tensors_text
-from harness.record._noise import relative_spread
+from harness.record._limits import relative_spread
 from harness.record._result import Conditions, Origin, Result, Status
 from harness.run import OpCount
 

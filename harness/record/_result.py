@@ -1,4 +1,4 @@
-"""What is recorded about a test, and about the run it was part of."""
+"""What is recorded about a test and its run, and how a board's report becomes that record."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Status: TypeAlias = Literal[
     "passed", "regressed", "failed", "expected to fail", "unsupported", "skipped", "bench fault"
 ]
 CountOf: TypeAlias = Literal["", "cold call", "warm call", "warm operator"]
+
+
 BAD_STATUSES: tuple[Status, ...] = ("regressed", "failed", "bench fault")
 # A regression was right in its outputs; accepting its figures is what a new baseline is for.
 SOUND_STATUSES: tuple[Status, ...] = ("passed", "regressed")

@@ -12,12 +12,17 @@ import numpy as np
 import numpy.typing as npt
 
 from harness._text import percent
-from harness.record._checks import DEFAULT_THRESHOLDS
 from harness.record._history import HistoryPoint
-from harness.record._noise import ENOUGH_VALUES, assumed_noise, is_exact, noise_between
+from harness.record._limits import (
+    DEFAULT_THRESHOLDS,
+    ENOUGH_VALUES,
+    assumed_noise,
+    is_exact,
+    noise_between,
+)
 from harness.record._result import SOUND_STATUSES, Conditions, RunRecord
 
-Vector: TypeAlias = npt.NDArray[np.float64]
+Floats: TypeAlias = npt.NDArray[np.float64]
 
 # Stricter than the gate, since every night of the history is a chance to be fooled.
 _SIGMAS = 5.5
@@ -101,7 +106,7 @@ def find_shifts(counts: Sequence[int], unit: str) -> list[Shift]:
     return shifts
 
 
-def _without_spikes(level: Vector, jump: float) -> Vector:
+def _without_spikes(level: Floats, jump: float) -> Floats:
     """One odd night between two alike is no step."""
     before, night, after = level[:-2], level[1:-1], level[2:]
     odd = (abs(night - before) > jump / 2) & (abs(night - after) > jump / 2)
@@ -111,8 +116,8 @@ def _without_spikes(level: Vector, jump: float) -> Vector:
 
 
 def _fit(
-    level: Vector, jumps: list[int], noise: float, threshold: float
-) -> tuple[dict[int, float], Vector]:
+    level: Floats, jumps: list[int], noise: float, threshold: float
+) -> tuple[dict[int, float], Floats]:
     """Add the step or ramp that explains most, for as long as it explains more than noise could.
 
     Returns the steps above the threshold, and the sum of everything slower or smaller.
@@ -120,7 +125,7 @@ def _fit(
     nights = np.arange(len(level), dtype=np.float64)
     terms = [(False, index) for index in jumps]
 
-    def design(chosen: Sequence[tuple[bool, int]]) -> Vector:
+    def design(chosen: Sequence[tuple[bool, int]]) -> Floats:
         shapes = [np.maximum(nights - k + 1, 0) if ramp else nights >= k for ramp, k in chosen]
         return np.column_stack([np.ones_like(nights), *shapes])
 
@@ -148,7 +153,7 @@ def _fit(
     return steps, creep
 
 
-def _best_term(level: Vector, shapes: Vector) -> tuple[float, tuple[bool, int]]:
+def _best_term(level: Floats, shapes: Floats) -> tuple[float, tuple[bool, int]]:
     """By how much the best further term lowers the squared error; whether it is a ramp; where."""
     basis = np.linalg.qr(shapes)[0]
     residual = level - basis @ (basis.T @ level)

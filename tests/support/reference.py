@@ -6,8 +6,8 @@ from dataclasses import MISSING
 
 from harness._options import declared
 from harness.fuzz import FuzzOptions
-from harness.plugin._bench_call import BenchArguments
 from harness.plugin._calls import CheckArguments, EvaluateArguments
+from harness.plugin._sweep_calls import BenchArguments
 from harness.program import ModelAndInputs
 from tests.support import interface, library_reference
 from tests.support.manual import table

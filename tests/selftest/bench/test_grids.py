@@ -14,8 +14,8 @@ import torch
 from harness import bench
 from harness._text import steps_taken
 from harness.bench._axes import points_of
-from harness.bench._families import FAMILIES
-from harness.bench._rounds import quickest
+from harness.bench._grid import FAMILIES
+from harness.bench._lineup import quickest
 from harness.cli import main
 from harness.flows import Flow
 from harness.record import History

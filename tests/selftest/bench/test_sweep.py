@@ -9,7 +9,7 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import PassResult
 
 from harness import bench
-from harness.bench._attribution import has_profile_dump, with_counts
+from harness.bench._meter import has_profile_dump, with_counts
 from harness.cli import main
 from harness.flows import Flow
 from harness.program import compile_model

@@ -19,7 +19,7 @@ RAISING = Flow("raising", base="float", passes=[raises])
 
 @pytest.fixture
 def run(native, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
+    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 0)
     plain = {"graphs": 1, "only": "relu", "workers": 1, "out": tmp_path}
     return lambda **options: fuzz(native, FuzzOptions(**plain | options))
 
@@ -50,7 +50,7 @@ def test_a_disk_that_fills_hides_no_finding_and_a_full_one_is_refused(run, monke
     def fills(*_):
         monkeypatch.setattr("harness._system._out_folder.write_atomically", full)
 
-    monkeypatch.setattr("harness.fuzz._steering.Steering.learn", fills)
+    monkeypatch.setattr("harness.fuzz._generator.Steering.learn", fills)
     with pytest.raises(ModelFailure, match=r"(?s)planted.*class Model.*No space left"):
         run(flow=RAISING).raise_on_new_causes()
     with pytest.raises(BenchFault, match="No space left"):

@@ -7,10 +7,9 @@ import torch
 
 from harness import ModelFailure
 from harness.fuzz._draft import Draft, InvalidGraph
-from harness.fuzz._generator import generate
+from harness.fuzz._generator import Steering, generate
 from harness.fuzz._operators import OPERATORS, operators_named
 from harness.fuzz._shrink import fewer_operators, plainer
-from harness.fuzz._steering import Steering
 from harness.fuzz._test_file import model_test
 
 

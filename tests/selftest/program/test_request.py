@@ -14,8 +14,8 @@ from executorch import exir
 from harness import ModelFailure
 from harness._options import declared
 from harness.cli import main
-from harness.plugin._bench_call import BenchModel
 from harness.plugin._calls import CheckModel, CompileModel, EvaluateModel
+from harness.plugin._sweep_calls import BenchModel
 from harness.program import CompileOptions, Request, compile_model
 from harness.verdict import check
 from tests.support import interface

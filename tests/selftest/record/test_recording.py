@@ -14,7 +14,7 @@ import torch
 
 from harness import Cause
 from harness.cli import main
-from harness.plugin._workers import _workers
+from harness.plugin._options import _worker_count
 from harness.program import compile_model
 from harness.record import History
 from tests.support.labs import write_lab
@@ -267,7 +267,7 @@ def test_a_night_without_a_baseline_is_gated_on_the_last_one_and_uses_the_cores(
     project.write("def test(board): run(board, 800)")
     output = project.nightly(status=1, workers=())
     assert "Worse than in earlier runs" in output
-    assert (f"{_workers()} workers" in output) == (_workers() > 1)
+    assert (f"{_worker_count()} workers" in output) == (_worker_count() > 1)
     (project.folder / "pytest.ini").write_text("[pytest]\naddopts = --require-board")
     assert "Not a good night: 1 regression" in project.pytest(status=1)
     project.accept()

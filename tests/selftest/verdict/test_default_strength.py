@@ -12,7 +12,7 @@ from torch import nn
 from harness import BenchFault, Mismatch, ModelFailure
 from harness.flows import Flow
 from harness.program import Stream, compile_model
-from harness.record._checks import resolve_thresholds
+from harness.record._limits import resolve_thresholds
 from harness.run import open_board
 from harness.verdict import Tolerance, WeakReferenceWarning, check
 from tests.support.labs import firmware, write_lab

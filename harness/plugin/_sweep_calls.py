@@ -1,9 +1,10 @@
-"""What is behind the `bench` fixture. Imported only once a test uses it."""
+"""What a test calls through the `bench` and `fuzz` fixtures."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,18 @@ import pytest
 from harness._options import given, method_takes, option
 from harness.bench import Journal, Measurement, Outcome, SweepOptions, as_point, subjects_of, sweep
 from harness.errors import BenchFault, HarnessError, Mismatch, ModelFailure, Unsupported
-from harness.flows import Flow
-from harness.plugin._observations import Observation
+from harness.flows import Flow, find_flow, is_registered
+from harness.fuzz import FuzzOptions, FuzzReport
+from harness.plugin._calls import default_flow, observe, unobserved
 from harness.plugin._observer import MEASURED
-from harness.plugin._options import chosen_flows, own_flow
-from harness.plugin._recorder import results_folder
-from harness.plugin._session import observe, unobserved
+from harness.plugin._session import (
+    RAN_GRAPHS,
+    Observation,
+    chosen_flows,
+    own_flow,
+    results_folder,
+    seed_of,
+)
 from harness.program import ModelAndInputs
 from harness.run import Board
 from harness.verdict import Tolerance
@@ -123,3 +130,32 @@ def _flows(item: pytest.Item, flow: Flow | str | None, flows: Any) -> Sequence[F
         return named
     own = own_flow(item)
     return [own] if own else chosen_flows(item.config)
+
+
+class Fuzz:
+    def __init__(self, item: pytest.Item, board: Board) -> None:
+        self._item, self._board, self._calls = item, board, 0
+
+    @method_takes(FuzzOptions)
+    def __call__(self, options: FuzzOptions) -> FuzzReport:
+        __tracebackhide__ = True
+        from harness.fuzz import fuzz
+
+        item, flow = self._item, find_flow(options.flow or default_flow(self._item.config))
+        self._calls += 1
+        name = re.sub(r"[^\w.-]+", "-", item.nodeid).strip("-.")[-100:]
+        name += f"-{self._calls}" if self._calls > 1 else ""
+        options = replace(
+            options,
+            flow=flow,
+            seed=seed_of(item) if options.seed is None else options.seed,
+            out=options.out or results_folder(item.config) / "fuzz" / self._board.name / name,
+        )
+        held = vars(getattr(item, "module", None) or pytest)
+        variable = next((key for key, value in held.items() if value is flow), "")
+        code = f"run_path({str(item.path)!r})[{variable!r}]" if variable else ""
+        report = fuzz(self._board, options, flow_code="" if is_registered(flow) else code)
+        item.stash[RAN_GRAPHS] = report.passed > 0
+        item.add_report_section("call", "generated graphs", str(report))
+        report.raise_on_new_causes()
+        return report
