@@ -64,11 +64,11 @@ class Cause:
     wrong_pass: str = ""
     """The pass that raised, or the first after which the graph is wrong."""
     operator: str = ""
-    """As PyTorch or the .pte spells it, such as `aten::add.out`."""
+    """The operator as PyTorch or the .pte spells it, such as `aten::add.out`."""
     layer: str = ""
     """The path of the user's module that the operator came from."""
     source: str = ""
-    """Its `file:line` in the model."""
+    """The operator's `file:line` in the model."""
     error_code: int | None = None
     """ExecuTorch's, if its runtime refused."""
     check: str = ""
@@ -212,7 +212,7 @@ class BenchFault(HarnessError):
 
 @contextmanager
 def noting_trouble(what: str, trouble: list[str]) -> Iterator[None]:
-    """For work that only explains a failure. If it raises, that is noted and changes nothing."""
+    """Guards work that only explains a failure. If it raises, that is noted and changes nothing."""
     try:
         yield
     except Exception as error:

@@ -34,7 +34,9 @@ def quiet() -> Iterator[None]:
 
 @contextmanager
 def repeatably() -> Iterator[None]:
-    """With one thread, since the order of a sum moves a scale, and the test's random state kept."""
+    """Uses one thread, since the order of a sum moves a scale, and keeps the
+    test's random state.
+    """
     import torch
 
     threads = torch.get_num_threads()

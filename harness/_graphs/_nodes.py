@@ -59,7 +59,10 @@ def schema_arguments(operator: Any) -> list[Any]:
 
 
 def operator_name(target: Any) -> str:
-    """As a .pte spells it. Empty for what is no operator, such as getitem."""
+    """The operator's name as a .pte spells it.
+
+    It is empty for what is no operator, such as getitem.
+    """
     schema = getattr(target, "_schema", None)
     return ".".join(filter(None, (schema.name, schema.overload_name))) if schema else ""
 
@@ -69,7 +72,7 @@ def short_name_of(node: object) -> str:
 
 
 def operator_nodes(module: GraphModule) -> Iterator[Node]:
-    """In program order, with the branches of a condition before the condition itself."""
+    """Yields the operators in program order, and a condition's branches before the condition."""
     from torch.fx import GraphModule
 
     for node in module.graph.nodes:
@@ -92,7 +95,7 @@ def origin_number(node: Node) -> int:
 
 
 def origin_text(node: Node) -> str:
-    """That operator with its module and line, or empty."""
+    """Names the user's operator behind a node, with its module and line. Empty if unknown."""
     return str(node.meta.get("custom", {}).get(_ORIGIN_TEXT, ""))
 
 
@@ -130,7 +133,10 @@ def viewed(node: Any) -> Any:
 
 
 def state_nodes(module: GraphModule) -> dict[Node, torch.Tensor]:
-    """Those that fetch a buffer to which the graph writes. A pass may give one several names."""
+    """The nodes that fetch a buffer to which the graph writes.
+
+    A pass may give one several names.
+    """
     held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
     bases = (viewed(node) for node in module.graph.nodes if writes_its_argument(node.target))
     written = {id(held[base]) for base in bases if base in held}
@@ -158,7 +164,7 @@ def outline(module: GraphModule) -> list[str]:
 
 
 def size_ranges(node: Node) -> dict[int, tuple[int, int]]:
-    """By axis, the least and the greatest size of its result, where that varies within bounds."""
+    """The least and the greatest size of each axis of the node's result that varies."""
     ranges = {}
     for axis, size in enumerate(node.meta["val"].shape):
         if not isinstance(size, int):

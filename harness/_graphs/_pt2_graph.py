@@ -76,7 +76,7 @@ def plain(value: Any, field: str = "", *, in_node: bool = False) -> Any:
 
 
 def require_text(text: str) -> str:
-    """For a layer's path or a key, which PyTorch puts between quotes as it is."""
+    """Refuses a layer's path or a key that is no plain text, since PyTorch puts it into code."""
     if not text.isprintable() or re.search(r"""["'\\]|(^|\.)__\w+__(\.|$)""", text):
         raise NotPlainData(f"{text[:80]!r} is no plain name")
     return text
@@ -119,7 +119,7 @@ def _require_containers(text: str, require_key: Callable[[str], object] = str) -
 
 
 def _require_arguments(text: str) -> None:
-    """Its keys go into the source of guards, and its keywords become a function's parameters."""
+    """Refuses an argument tree whose keys or keywords would be code in PyTorch's guards."""
     _require_containers(text, require_text)
     for keywords in json.loads(text)[1]["children_spec"][1:]:
         for name in _keys(keywords) or ():

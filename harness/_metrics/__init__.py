@@ -19,7 +19,7 @@ class Metric:
     unit: str = ""
     higher_is_better: bool = False
     threshold: float = math.inf
-    """By how much it may get worse. Without one it is gated only where the user sets one."""
+    """How much worse the metric may get. If it is None, only the user's own threshold gates it."""
     absolute: bool = False
     """Whether thresholds are in `unit`, and not fractions."""
     tracked: bool = True
@@ -66,6 +66,9 @@ METRICS = {name: metric for name, metric in _KNOWN.items() if metric.tracked}
 
 
 def worse_of(name: str, one: float, other: float) -> float:
-    """Of two values of a metric. One that is not listed above is worse when higher."""
+    """The worse of two values of a metric.
+
+    A metric that is not listed above is worse when higher.
+    """
     metric = _KNOWN.get(name, Metric(name, name))
     return other if math.isnan(other) or metric.is_worse(other, than=one) else one

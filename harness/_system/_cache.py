@@ -127,7 +127,7 @@ class Cache:
         self._places: dict[str, Path] = {}
 
     def path(self, key: str) -> Path:
-        """Where the entry was last found or put."""
+        """The folder where the entry was last found or put."""
         return self._places.get(key, self.folder / key)
 
     def get(self, key: str) -> dict[str, bytes] | None:

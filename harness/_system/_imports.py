@@ -29,7 +29,7 @@ def on_first_use(
 
 @contextmanager
 def collecting_later() -> Iterator[None]:
-    """For work that makes objects so fast that the collector would take much of the time."""
+    """Pauses the garbage collector, for work that makes very many objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

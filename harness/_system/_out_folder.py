@@ -39,7 +39,7 @@ class OutFolder:
         return [name for name in ledger if self._checksum(name) in ledger[name]]
 
     def users(self, names: Iterable[str]) -> list[str]:
-        """Those of these names under which the folder has something of the user's."""
+        """The `names` under which the folder holds something of the user's."""
         ledger = self._ledger()
         taken = (name for name in names if os.path.lexists(self.path / name))
         return [name for name in taken if self._checksum(name) not in ledger.get(name, ())]
@@ -95,7 +95,7 @@ class OutFolder:
                 (self.path / parent).rmdir()
 
     def _checksum(self, name: str) -> str | None:
-        """None for all but a plain file inside the folder, whatever a ledger may name."""
+        """The checksum of a plain file inside the folder, and None for anything else."""
         path = self.path / name
         if path.is_symlink() or not path.is_file():
             return None
@@ -105,7 +105,7 @@ class OutFolder:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def _ledger(self) -> dict[str, list[str]]:
-        """If it is missing or damaged, every file counts as the user's."""
+        """The checksums of what was written. Without a sound ledger, every file is the user's."""
         try:
             stored = json.loads((self.path / LEDGER).read_bytes())
             return {name: list(map(str, checksums)) for name, checksums in stored.items()}

@@ -184,7 +184,9 @@ class TomlTable:
         return TomlTable(value, self.file, f"{self._prefix}{key}.", known)
 
     def entries(self, key: str) -> Iterator[tuple[str, TomlTable]]:
-        """For a table whose keys are names in which case matters: each with a table of it alone."""
+        """Yields each key of a table in which case matters, with a table that
+        holds only that key.
+        """
         value = self.raw(key, {})
         if not isinstance(value, dict):
             raise self._wrong(key, f"a table, headed [{self._prefix}{key}]")

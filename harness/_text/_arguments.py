@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def split_option(option: str, arguments: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Each different value that `option` is given, in order, and the other arguments."""
+    """Splits arguments into the different values that `option` is given, and all the others."""
     values, others = [], []
     for argument in (given := iter(arguments)):
         if argument == "--":

@@ -33,7 +33,7 @@ def one_line(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most about `limit` characters, from both ends: a log's cause is often its last line."""
+    """Keeps about `limit` characters from both ends, since a log's cause is often its last line."""
     if len(text) <= limit:
         return text
     half = limit // 2

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 class _Progress(logging.Logger):
     def isEnabledFor(self, level: int) -> bool:
-        """Also while other packages' logging is switched off."""
+        """Progress is logged even while other packages' logging is switched off."""
         return level >= self.level
 
 

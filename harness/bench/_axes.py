@@ -73,7 +73,7 @@ def _require_few(points: int) -> None:
 
 
 def require_keywords(name: str, function: Callable[..., Any], axes: Axes) -> None:
-    """Otherwise a misspelled name would only make every point invalid."""
+    """Refuses an axis that the function does not take. It would make every point invalid."""
     signature = inspect.signature(function)
     try:
         signature.bind_partial(**axes)

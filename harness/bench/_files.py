@@ -62,14 +62,14 @@ def write_results(
 
 
 def claim_folder(folder: Path) -> None:
-    """Before a sweep: refuses a folder that cannot take the results."""
+    """Refuses a folder that cannot take the results, before a sweep starts."""
     out = OutFolder(folder)
     out.require_free(_NAMES)
     out.write({})
 
 
 def clear_for_inspector(folder: Path) -> None:
-    """Else an earlier sweep's files would keep the plain names."""
+    """Removes an earlier sweep's files for the Inspector, which would keep the plain names."""
     out = OutFolder(folder)
     out.write({}, remove=out.own())
 

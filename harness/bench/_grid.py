@@ -227,5 +227,5 @@ def _value(name: str, given: Any, others: Sequence[Mapping[str, Any]]) -> Value:
 
 
 def _text(given: Any) -> str:
-    """Without an address, which changes from run to run."""
+    """A value as text, without the address that changes from run to run."""
     return re.sub(r" at 0x\w+", "", str(getattr(given, "__name__", given)))

@@ -172,7 +172,7 @@ class Journal:
 
 
 def results_file(folder: Path) -> Path | None:
-    """Its `bench.json`, or else what the last benchmark that was killed has left there."""
+    """The folder's `bench.json`, or else what the last benchmark that was killed has left there."""
     if (whole := folder / "bench.json").exists():
         return whole
     return max(folder.glob(_NAME.format("*")), key=lambda path: path.stat().st_mtime, default=None)

@@ -82,7 +82,7 @@ class LentBoard(Board):
 
 
 def _plain(program: Program, samples: Any, method: Any) -> list[tuple[Any, ...]]:
-    """As arrays and numbers, since the parent may not know the classes that hold a user's."""
+    """The samples as arrays and numbers, since the parent may not know the user's classes."""
     listed = as_samples(samples)
     plain = []
     for sample, name in zip(listed, program.method_names(method, len(listed)), strict=True):

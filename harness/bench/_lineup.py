@@ -46,7 +46,7 @@ class Lineup(Protocol):
     def jobs(self) -> Sequence[Combination]: ...
 
     def operators(self) -> set[str]:
-        """Those that its programs need. It returns once they are all lowered."""
+        """The operators that the programs need. It returns once they are all lowered."""
 
     def measure(self, number: int, sides: Sequence[int]) -> list[Outcome]:
         """The job of that number, on each of the sides."""
@@ -130,7 +130,7 @@ def _quicker(best: Measurement, latest: Measurement) -> Measurement:
 
 
 class ForkedLineup:
-    """It starts to lower at once. Its outcomes have their programs without the references."""
+    """A lineup in forked workers, which start to lower at once. Its programs lack references."""
 
     def __init__(
         self, pool: WorkerPool, jobs: Sequence[Combination], meters: Sequence[Meter]

@@ -45,7 +45,7 @@ class Statistics:
     min: int
     median: float
     p90: int
-    """By nearest rank, so it is a count that was measured."""
+    """The 90th percentile by nearest rank, so it is a count that was measured."""
     max: int
     spread: float
     """The standard deviation, outliers set aside, as a fraction of the median."""
@@ -82,7 +82,7 @@ class Measurement:
 
     name: str
     inputs: str
-    """Their dtypes and shapes, as the model takes them."""
+    """The dtypes and shapes of the inputs, as the model takes them."""
     flow: str
     board: str
     unit: str
@@ -113,7 +113,7 @@ class Measurement:
     work_unit: str = ""
     """`MAC`; or `element`, of the largest tensor that its operators read or write."""
     working_engines: tuple[str, ...] = ()
-    """Those that computed it, also where it has no count."""
+    """The engines that computed the subject. They are known even if it has no count."""
     doubts: tuple[str, ...] = ()
     """Why its check proves less than a plain pass: a weak reference, or an unchecked link."""
 
@@ -136,7 +136,7 @@ class Measurement:
 
     @property
     def portable_share(self) -> float:
-        """Of `ticks`, the part that portable kernels took."""
+        """The share of `ticks` that portable kernels took."""
         own = (op.ticks for op in self.operators if op.counted and op.engine == "portable")
         return sum(own) / (self.ticks or 1)
 
@@ -162,7 +162,7 @@ class Measurement:
 def as_results(
     measurements: Sequence[Measurement], seen: Counter[str] | None = None
 ) -> list[Result]:
-    """Each is a test of its own, named after its subject, inputs, flow and placement.
+    """One result for each measurement, named after its subject, inputs, flow and placement.
 
     Calls for the measurements of one run share `seen`, which keeps their names apart.
     """

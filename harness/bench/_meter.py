@@ -156,7 +156,7 @@ class Meter:
         return Outcome(_with_doubts(found, verdict), program, verdict)
 
     def _refined(self, run: Run, program: Program, sample: tuple[Any, ...]) -> Run:
-        """Where counts vary, each instruction gets its count from several passes."""
+        """Gives each instruction its count from several passes, on a board whose counts vary."""
         path = [op.index for op in run.ops]
         if not is_exact(run.unit):
             again = self.board.run_sequence(program, [sample] * (_PASSES - 1), profile=True)

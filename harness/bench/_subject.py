@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class InvalidPoint(ModelFailure):
-    """That place of a grid has no model that PyTorch runs."""
+    """A point of a grid for which there is no model that PyTorch runs."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Subject:
     """The submodule to time, if not all of the model."""
     _expected: Any = None
     _point: Mapping[str, Value] = field(default_factory=dict)
-    """Its place in a grid, if it is in one."""
+    """The subject's place in a grid, if it is in one."""
     _make: Callable[[], Subject] | None = field(default=None, repr=False)
     """Makes the real subject, if that waits for its turn."""
     _error: ModelFailure | None = None
@@ -64,7 +64,7 @@ class Subject:
             return replace(self, _error=error.with_traceback(None))
 
     def flows_among(self, wanted: Sequence[Flow]) -> Sequence[Flow | None]:
-        """None stands for the flow that it was compiled in."""
+        """The flows to measure the subject in. None stands for the flow that it was compiled in."""
         if isinstance(self._request.model, Program):
             return [None]
         return [flow for flow in wanted if flow.backend.name not in self._without]
@@ -109,7 +109,7 @@ def subjects_of(
 
 
 def subjects_in_turn(text: str, inputs: Any, **options: Any) -> list[Subject]:
-    """As `subjects_of` for FILE.py:NAME, but that its code runs only when its turn comes."""
+    """The subjects of FILE.py:NAME, whose code runs only when their turn comes."""
 
     def make(shape: Any) -> Subject:
         return subjects_of(text, inputs, shapes=shape and [shape], **options)[0]
@@ -160,7 +160,7 @@ def subjects_named(
 
 
 def _own_inputs(program: Program, expected: Any) -> tuple[Any, Any]:
-    """Those that it was bundled with, and their outputs; or else random ones."""
+    """The inputs and outputs that a program was bundled with, or else random inputs."""
     if expected is not None:
         raise ModelFailure("There are expected outputs but no inputs.", hint="Give both.")
     if cases := [case for case in program.bundled_cases if case.method == program.method().name]:

@@ -101,7 +101,7 @@ class _Search:
             self._progress.save(self._work)
 
     def _keep_new_commits(self, home: str) -> None:
-        """Those that the user made while the search had the checkout on no branch."""
+        """Keeps commits that the user made while the search had the checkout on no branch."""
         repository = self._repository
         here = repository.resolve("HEAD")
         if here not in (home, *self._progress.visited) and repository.is_on_no_branch(here):

@@ -36,7 +36,7 @@ class Symptom:
 
 
 def runs_needed(results: Sequence[Result]) -> int:
-    """At each end, to know its counts and their noise."""
+    """How many runs each end of the search needs, to know its counts and their noise."""
     return _RUNS_AT_EACH_END if any(map(_is_noisy, results)) else 1
 
 

@@ -114,7 +114,7 @@ class Progress:
 
 @contextmanager
 def kept_progress(folder: Path, request: list[str]) -> Iterator[Progress]:
-    """That of the same request if it was left unfinished. One search at a time holds it."""
+    """The progress of the same request if it was left unfinished. One search at a time holds it."""
     folder.mkdir(exist_ok=True)
     with (folder / "lock").open("w") as lock:
         if not try_lock(lock.fileno()):

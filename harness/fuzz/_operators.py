@@ -55,7 +55,7 @@ def _dim_sets(shape: Sizes) -> list[Any]:
 
 
 def _widths(shape: Sizes) -> list[int]:
-    """Where sizes are equal, one that is taken for another gives wrong values and no error."""
+    """Picks sizes that are often equal, where a mix-up gives wrong values and no error."""
     return [*WIDTHS, *shape[1:2] * 3, shape[-1]]
 
 

@@ -66,7 +66,9 @@ def open_for_session(config: pytest.Config, shared_folder: Path | None) -> Board
 
 
 def unobserved(board: Board) -> Board:
-    """For fixtures that record a verdict themselves, so that its runs are not recorded twice."""
+    """The plain board, for fixtures that record a verdict themselves and must
+    not record it twice.
+    """
     return board.plain if isinstance(board, ObservedBoard) else board
 
 

@@ -111,7 +111,7 @@ def _seed_generators(item: pytest.Item, seed: int) -> None:
 
 
 class ProgressDisplay(logging.Handler):
-    """On a terminal the frequent steps appear beside the dots, and vanish again."""
+    """Shows progress. On a terminal the frequent steps appear beside the dots, and vanish again."""
 
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()

@@ -217,7 +217,7 @@ class Observer:
         raise_if_worse(test.entries, self._config.option.hil_baseline or "")
 
     def _to_carry(self, item: pytest.Item, test: _Test) -> dict[str, Any]:
-        """In the plain types that pytest-xdist can send."""
+        """A test's results in the plain types that pytest-xdist can send."""
         from harness.record import Result, entry_to_json, with_failure, with_names
 
         failure = test.failure or Result(printable(item.nodeid))

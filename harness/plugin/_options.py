@@ -162,7 +162,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    """Not earlier, since any conftest.py may register a flow."""
+    """Checks --flow only now, since any conftest.py may register a flow."""
     if session.config.option.hil_flow:
         with _as_usage_error():
             chosen_flows(session.config)

@@ -152,7 +152,7 @@ class Recorder:
         self._deselected.update(getattr(node, "workeroutput", {}).get(DESELECTED, ()))
 
     def pytest_keyboard_interrupt(self) -> None:
-        """Also called for pytest.exit, which may give any exit status."""
+        """Notes that the run was cut short. pytest.exit calls this too, with any exit status."""
         self._cut_short = True
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

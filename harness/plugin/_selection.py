@@ -124,7 +124,7 @@ def selection_of(config: pytest.Config, deselected: Collection[str]) -> Selectio
 
 
 def left_out_by_user(config: pytest.Config, items: Iterable[pytest.Item]) -> list[str]:
-    """Those of the tests being deselected for which the command line is the reason."""
+    """The names of the deselected tests for which the command line is the reason."""
     typed, foreign = _command_line(config)
     names = [item.nodeid for item in items]
     # pytest does not say who deselects a test, but its own functions are on the stack then.
@@ -141,7 +141,7 @@ def left_out_by_user(config: pytest.Config, items: Iterable[pytest.Item]) -> lis
 
 
 def _command_line(config: pytest.Config) -> tuple[dict[str, Any], list[str]]:
-    """Its options by name, and the words of those of the project and of other plugins."""
+    """The command line's options by name, and the words of the project's and other plugins'."""
     if _COMMAND_LINE not in config.stash:
         arguments = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
         arguments += map(str, config.invocation_params.args)

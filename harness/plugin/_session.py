@@ -57,7 +57,7 @@ _FIXTURES = BOARD_FIXTURES | {"compile_model", UPSTREAM_FIXTURE}
 
 
 def our_fixtures(item: pytest.Item) -> set[str]:
-    """Those the item uses, which a fixture of the user's own by the same name is not."""
+    """The harness's fixtures that a test uses. A user's own fixture of the same name is not one."""
     # pytest has no public way to ask who defines a fixture before it has been set up.
     known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {

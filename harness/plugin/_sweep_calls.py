@@ -116,7 +116,7 @@ def _parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 def _as_error(kind: type[HarnessError], failed: Sequence[Measurement]) -> HarnessError:
-    """With every reason, and the fields of the first."""
+    """One error for all failed measurements, with every reason and the fields of the first."""
     error = kind("\n\n".join(dict.fromkeys(each.reason for each in failed)))
     if (first := failed[0].result) and first.cause:
         error.cause, error.replay = first.cause, first.replay
@@ -125,7 +125,7 @@ def _as_error(kind: type[HarnessError], failed: Sequence[Measurement]) -> Harnes
 
 
 def _flows(item: pytest.Item, flow: Flow | str | None, flows: Any) -> Sequence[Flow | str]:
-    """Those named, or else the test's own `flow` parameter, or else all that --flow allows."""
+    """The flows that are named, or else the test's `flow` parameter, or else those of --flow."""
     if named := [flow] if flow else flows:
         return named
     own = own_flow(item)

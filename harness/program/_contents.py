@@ -41,7 +41,10 @@ class PlacedOperator:
 
 
 def stored_data(program: Program) -> list[StoredData]:
-    """Of all methods. Equal tensors are stored, and listed, once."""
+    """The constants and delegate data of all methods.
+
+    Equal tensors are stored, and listed, once.
+    """
     found: dict[int, StoredData] = {}
     for method in program.methods:
         plan, readers = program._plans[method.name], _readers(method)
@@ -79,7 +82,10 @@ def _readers(method: Method) -> dict[int, Instruction]:
 
 
 def placed_operators(program: Program, method: str | None = None) -> list[PlacedOperator]:
-    """In order. If any fell back, this lowers the model again, to hear why."""
+    """The method's operators in order, each with where it runs.
+
+    If any fell back, this lowers the model again, to hear why.
+    """
     chosen, notes = program.method(method), program._method_notes(method)
     accelerates = program.backend.accelerates or bool(program.delegates)
     placed = []
@@ -150,7 +156,7 @@ def without_own_parts(program: Program) -> Program | None:
 
 
 def unsteady_operators(program: Program, method: str | None = None) -> list[OperatorOrigin]:
-    """Those that draw random numbers, or were exported in training mode."""
+    """The operators that draw random numbers, or were exported in training mode."""
     notes = program._method_notes(method)
     drawing = (i for i in program.method(method).instructions if short_name(i.name) in _RANDOM)
     return [notes.origins[number] for number in notes.unsteady] or [
@@ -159,7 +165,10 @@ def unsteady_operators(program: Program, method: str | None = None) -> list[Oper
 
 
 def accelerated_share(program: Program) -> float | None:
-    """Of its work: multiply-accumulates, or else elements. None in a flow that accelerates none."""
+    """The share of the program's multiply-accumulates, or else elements, that is accelerated.
+
+    It is None in a flow that accelerates nothing.
+    """
     if not (program.backend.accelerates or program.delegates):
         return None
     work = {True: 0, False: 0}

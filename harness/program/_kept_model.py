@@ -36,7 +36,7 @@ class KeptModel:
     samples: _Samples
     """The values of its placeholders."""
     calibration: _Samples
-    """Likewise. Empty if the samples calibrated it, or nothing did."""
+    """The calibration data. It is empty if the samples calibrated the model, or nothing did."""
     flow: str
     flow_options: Mapping[str, Any]
     bounds: Mapping[str, Any]

@@ -73,7 +73,7 @@ class ClosedLoop:
 
 
 def in_float(stream: Stream, model: Any, samples: Samples) -> Samples:
-    """Those samples, with the state that the float model reaches on them."""
+    """The samples of a stream, each with the state that the float model has reached by then."""
     if not stream.feedback:
         return samples
     if isinstance(model, Program):

@@ -112,7 +112,7 @@ def load_model(text: str) -> tuple[Any, Any]:
 
 
 def model_and_example(found: Any, text: str, hint: str) -> tuple[Any, Any]:
-    """From what the user's code that `text` names has given."""
+    """Splits what the user's code returned into a model and its example. `text` names that code."""
     import torch
 
     model, example = found if isinstance(found, tuple) and len(found) == 2 else (found, None)

@@ -19,7 +19,7 @@ _NAMED = Flag("FILE.py:NAME")
 
 @dataclass(frozen=True, kw_only=True)
 class FlowOptions:
-    """Each sets the flow's option of that name.
+    """Keywords and flags that each set the flow's option of the same name.
 
     So that one test serves every flow, a flow that has no such option does without it.
     """

@@ -96,7 +96,10 @@ class Request(ModelAndInputs):
 
     @cached_property
     def _own_example(self) -> tuple[Any, ...] | None:
-        """For a DataLoader or files. Samples that are given as tensors are examples themselves."""
+        """The model's own example, if the data is a DataLoader or files.
+
+        Tensors are examples already.
+        """
         model, example, _ = self._found
         is_data = is_data_loader(self.inputs) or _files_in(self.inputs)
         if self.example is None and example is not None and is_data and not _files_in(example):
@@ -105,7 +108,10 @@ class Request(ModelAndInputs):
 
     @property
     def _exported_with(self) -> tuple[Any, ...] | None:
-        """None for the first sample. A shape or the files of one sample replace the example."""
+        """The example to export with, or None to use the first sample.
+
+        A shape, or the files of one sample, replace the model's own example.
+        """
         return None if self.shape is not None or _files_in(self.inputs) else self._own_example
 
     @cached_property
@@ -147,7 +153,10 @@ class Request(ModelAndInputs):
         )
 
     def _completed(self, samples: Samples, otherwise: tuple[Any, ...]) -> Samples:
-        """If the first sample lacks what is fed back too, `otherwise` starts the loop."""
+        """Adds the inputs that are fed back.
+
+        If the first sample lacks them, `otherwise` has them.
+        """
         if not self.feedback:
             return samples
         first = max(samples[0], otherwise, key=lambda sample: len(leaves(sample)))
@@ -211,7 +220,7 @@ class Request(ModelAndInputs):
         return program
 
     def _require_loop(self, program: Program) -> None:
-        """Also where nothing is fed back, as when a program is only sized or run once."""
+        """Refuses feedback that does not fit the program, even if it is only sized or run once."""
         if self.inputs is None and self.shape is None and self._found.example is None:
             method = self.method if isinstance(self.method, str) else None
             first = inputs_for_program(program, None, method)
@@ -242,7 +251,7 @@ class Request(ModelAndInputs):
 
     @cached_property
     def source(self) -> Source:
-        """For the harness: all that compiling depends on."""
+        """All that compiling depends on. Only the harness uses it."""
         model, _, name = self._found
         flow = self._set_up(find_flow(self.flow or self.default_flow))
         samples = self._samples_by_method()
@@ -260,7 +269,10 @@ class Request(ModelAndInputs):
         return replace(source, is_cached=self.is_cached)
 
     def _calibrating(self, model: Any, samples: Samples) -> Samples:
-        """With the states that the float model reaches, where outputs are fed back."""
+        """The samples to calibrate with.
+
+        Where outputs are fed back, the float model gives the state.
+        """
         if self.calibration is None:
             samples = in_float(self, model, samples)
             most = self.most_calibrating

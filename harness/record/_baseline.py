@@ -36,7 +36,7 @@ class Baseline:
     thresholds: Mapping[str, float] = field(default_factory=dict)
 
     def compare(self, result: Result, *, commit: str = "", gate_native: bool = False) -> Comparison:
-        """With the entry of the same name."""
+        """Compares a result with the entry of the same name."""
         return compare(self.tests.get(result.name), result, self.thresholds, commit, gate_native)
 
     def judge(
@@ -63,7 +63,7 @@ class Baseline:
         return split_name(name, self.tests[name].label)[0]
 
     def updated(self, newer: Baseline) -> Baseline:
-        """With the figures of `newer`, and still the thresholds that were set here."""
+        """This baseline with the figures of `newer`. It keeps its own thresholds."""
         replaced: dict[str, str] = {}
         for test, identities in newer._by_test.items():
             replaced |= match(self._by_test.get(test, ()), identities)
@@ -127,7 +127,10 @@ def baseline_from(results: Sequence[Result]) -> Baseline:
 def references_from(
     history: History, runs: Sequence[RunRecord], found: Sequence[tuple[Result, RunRecord]]
 ) -> dict[str, BaselineEntry]:
-    """Of results, each with its run. Their noise is learnt from the last of `runs`."""
+    """Baseline entries for results, each given with its run.
+
+    The last of `runs` give their noise.
+    """
     return _references(found, history.series(runs[-_RUNS_FOR_NOISE:]))
 
 
@@ -154,7 +157,7 @@ def _references(
 
 
 def sound_results(results: Sequence[Result]) -> list[Result]:
-    """Those fit for a baseline. A test that passed only on a second attempt is not."""
+    """The results that are fit for a baseline. One that passed only on a second attempt is not."""
     unsound = {result.test for result in results if result.status not in SOUND_STATUSES}
     return [
         result

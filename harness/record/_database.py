@@ -81,7 +81,10 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def connect(path: Path, *, write: bool) -> sqlite3.Connection:
-    """Without `write` the file is never changed: an older one is migrated in a copy."""
+    """Opens the history.
+
+    Without `write` the file never changes: an old one is migrated in a copy.
+    """
     with explained(path):
         if write and not path.exists():
             _create(path)
@@ -147,7 +150,7 @@ def _create(path: Path) -> None:
 
 
 def _check_header(path: Path) -> None:
-    """Before SQLite sees the file, since opening one may already write to it."""
+    """Refuses a file that is not our database before SQLite, which may write to it, opens it."""
     if not path.exists():
         raise BenchFault(
             f"There is no results database at {path}.",

@@ -72,7 +72,7 @@ def _section_lines(section: _Section, most: int | None) -> Iterator[str]:
 
 
 def as_markdown(review: Review, boards: int = 1) -> str:
-    """It takes its share of the room in a comment that has so many `boards`."""
+    """The review as Markdown. It takes its share of a comment that has so many `boards`."""
     verdict = ", ".join(review.troubles()) or "all is well"
     if weak := {result.test for result in review.checked_less()}:
         verdict += f" ({counted(len(weak), 'test')} {CHECKED_LESS})"
@@ -228,7 +228,7 @@ def _caveats(review: Review) -> _Section:
 
 
 def _causes(review: Review) -> _Section:
-    """Empty for a single failure, which says its cause itself."""
+    """The section that groups failures by cause. A single failure needs none."""
     groups = review.failures_by_cause()
     total = sum(len(group.entries) for group in groups)
     items = [

@@ -46,7 +46,7 @@ class Comparison:
     reference: BaselineEntry | None = None
     findings: tuple[GateFinding, ...] = ()
     change: float | None = None
-    """Of the count, as a fraction; None where counts were not compared."""
+    """The count's change as a fraction, or None where counts were not compared."""
     limit: float | None = None
     """How large `change` may be, the noise allowed for."""
     moved: tuple[str, ...] = ()
@@ -185,7 +185,7 @@ def _change(before: float, after: float) -> float:
 
 
 def _noise(reference: BaselineEntry, result: Result) -> float:
-    """Of the difference between two runs."""
+    """The noise of the difference between two runs."""
     if is_exact(reference.source.unit):
         return 0.0
     tonight = 0.0
@@ -354,7 +354,7 @@ def _kernels(
 
 
 def figures_of(result: Result) -> str:
-    """For a result that is new, and so has nothing to be compared with."""
+    """The figures of a result that is new, and so has nothing to be compared with."""
     figures = []
     if result.conditions and result.count is not None:
         figures.append(f"{result.count:,} {result.conditions.unit}")

@@ -54,7 +54,7 @@ class HistoryPoint:
     error_unit: str = ""
     pools: Mapping[str, int] | None = None
     metrics: Sequence[float | None] = ()
-    """In the order of METRICS."""
+    """The value of each metric, in the order of METRICS."""
 
     @property
     def code(self) -> tuple[str, str]:
@@ -62,7 +62,7 @@ class HistoryPoint:
 
 
 def _in_order(runs: Sequence[RunRecord]) -> list[RunRecord]:
-    """By time, except that a machine's runs keep their order when its clock is set back."""
+    """Sorts runs by time, but a machine's runs keep their order when its clock is set back."""
     latest: dict[tuple[str, str], str] = {}
     order = {}
     for run in sorted(runs, key=lambda run: run.number):
@@ -125,7 +125,7 @@ class History:
         return [run for run in _in_order(runs) if board in (None, run.board)]
 
     def runs_before(self, run: RunRecord) -> list[RunRecord]:
-        """Those on the same board, oldest first; all of them if `run` is not here."""
+        """The earlier runs on the same board, oldest first. All of them if `run` is not here."""
         return list(takewhile(lambda each: each.uid != run.uid, self.runs(run.board)))
 
     def runs_up_to(self, run: RunRecord, most: int) -> list[RunRecord]:
@@ -139,7 +139,7 @@ class History:
         return sorted(runs, key=lambda each: each.exit_status == 0)
 
     def find(self, name: str = "latest", board: str | None = None) -> RunRecord:
-        """By number, `latest`, `previous`, or the start of its date, commit or uid."""
+        """Finds a run by number, `latest`, `previous`, or the start of its date, commit or uid."""
         runs, wanted = self.runs(board), name.strip().lower()
         if wanted == "latest":
             found = runs
@@ -169,7 +169,9 @@ class History:
         return found[-1]
 
     def entries(self, run: RunRecord, name: str | None = None) -> Iterator[Entry]:
-        """In the order they were recorded; all of them, or those of one result's name."""
+        """Yields a run's entries in the order in which they were recorded, or
+        only those of `name`.
+        """
         where, values = ("AND name = ?", [name]) if name else ("", [])
         query = f"SELECT {_COLUMNS} FROM results WHERE run = ? {where} ORDER BY rowid"
         with explained(self.path):
@@ -179,7 +181,8 @@ class History:
     def series(
         self, runs: Sequence[RunRecord], *, detailed: bool = False
     ) -> dict[str, list[HistoryPoint]]:
-        """For each result's name, a point for each of `runs` in which it reached a board.
+        """Each result's history by its name: a point for each of `runs` in which it reached a
+        board.
 
         `detailed` adds the further figures, and the results that never got that far.
         """
@@ -209,7 +212,7 @@ class History:
         return series
 
     def names(self, run: RunRecord, statuses: Collection[str] = ()) -> set[str]:
-        """Of all its results, or of those that ended in one of `statuses`."""
+        """The names of a run's results, or of those that ended in one of `statuses`."""
         query = "SELECT name, status FROM results WHERE run = ?"
         with explained(self.path):
             rows = self._connection.execute(query, [run.number])

@@ -78,7 +78,9 @@ def relative_spread(counts: Sequence[int]) -> float:
 
 
 def noise_between(neighbours: Sequence[tuple[int, int]]) -> float:
-    """From the changes from run to run, so that neither a step nor a drift passes for noise."""
+    """The noise in the changes from run to run, so that neither a step nor a
+    drift counts as noise.
+    """
     changes = [math.log(max(new, 1) / max(old, 1)) for old, new in neighbours]
     if 2 * changes.count(0.0) >= len(changes):
         return 0.0

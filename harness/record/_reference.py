@@ -16,7 +16,7 @@ HASH_DIGITS = 12
 
 @dataclass(frozen=True)
 class MeasuredOn:
-    """Where the figures were measured."""
+    """The board and conditions under which a baseline's figures were measured."""
 
     board: str
     unit: str
@@ -126,7 +126,7 @@ def split_name(name: str, label: str = "") -> tuple[str, int]:
 
 
 def match(earlier: Sequence[Identity], later: Sequence[Identity]) -> dict[str, str]:
-    """For the names in `later` that have one, the counterpart's name. Both are of one test."""
+    """Maps one test's results in `later` to their counterparts in `earlier`, by name."""
     old, new = list(earlier), list(later)
     pairs: dict[str, str] = {}
 

@@ -124,7 +124,7 @@ def _flows(results: Sequence[Result]) -> list[str]:
 
 
 def _models(results: Sequence[Result]) -> list[dict[str, Any]]:
-    """Each model that one test ran in several flows."""
+    """The rows that set side by side each model that one test ran in several flows."""
     groups: dict[tuple[object, ...], dict[str, Any]] = {}
     for result in results:
         if result.count and result.status in SOUND_STATUSES:
@@ -146,7 +146,7 @@ def _models(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 
 def _acceleration(results: Sequence[Result]) -> list[tuple[str, dict[str, list[int]]]]:
-    """For each operator and flow: in how many results it was accelerated, and how many had it."""
+    """How many results accelerated each operator in each flow, and how many had it."""
     accelerating = {result.flow for result in results if result.delegated}
     found: dict[str, dict[str, list[int]]] = {}
     for result in results:

@@ -93,7 +93,7 @@ class Result:
     folder: str = ""
 
     thresholds: Mapping[str, float] = field(default_factory=dict)
-    """Those the test itself set."""
+    """The thresholds that the test itself set."""
     label: str = ""
     """The `name=` that the test gave it, by which it is matched with earlier results."""
     suffix: str = ""
@@ -107,7 +107,7 @@ class Result:
     count_of: CountOf = ""
     """What was counted. It is empty where that is not known."""
     kernels: Mapping[str, int] = field(default_factory=dict)
-    """Those that the program needs, each with its bytes in flash, or 0 if that is not known."""
+    """The kernels that the program needs, each with its bytes in flash, or 0 if that is unknown."""
     unchecked: tuple[str, ...] = ()
     """The links whose reference could not be computed, so that a pass proves less."""
     warnings: tuple[str, ...] = ()
@@ -140,7 +140,7 @@ class Result:
 
     @property
     def cause_text(self) -> str:
-        """Its kind, with the operator and layer where they are known."""
+        """The kind of failure, with the operator and layer where they are known."""
         if not (cause := self.cause):
             return ""
         place = " in ".join(filter(None, (cause.operator, cause.layer and f"layer {cause.layer}")))
@@ -211,7 +211,7 @@ class Acceptance(NamedTuple):
 
 class BoardOfNight(NamedTuple):
     name: str
-    """As the command line has it."""
+    """The board's name as the command line has it."""
     run: str
     """The `uid` of its run, if it has one."""
     troubles: tuple[str, ...]
@@ -226,7 +226,7 @@ class RunRecord:
     """ISO 8601, in UTC."""
     board: str
     number: int = 0
-    """Its place in one database. A merge keeps `uid`, and gives a new number."""
+    """The run's place in one database. A merge keeps `uid`, and gives a new number."""
     host: str = ""
     commit: str = ""
     """Ends in `-dirty` if tracked files had been changed."""
@@ -258,12 +258,12 @@ class RunRecord:
     cut_short: bool = False
     """Whether something ended pytest before its last test, whatever the exit status."""
     other_failures: int = 0
-    """Of collection, and of tests that use nothing of the harness."""
+    """The failures of collection, and of tests that use nothing of the harness."""
     is_night: bool = False
     night: tuple[BoardOfNight, ...] = ()
     """All boards of its `et-hil nightly`, if that had several."""
     acceptances: tuple[Acceptance, ...] = ()
-    """Those that the user made while this was the board's latest run."""
+    """The acceptances that the user made while this was the board's latest run."""
     setup: str = ""
     """The options that choose the bench and the placement."""
     repeats_setup: bool = False

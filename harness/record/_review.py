@@ -64,7 +64,7 @@ class Review:
     strict: bool = True
     """Whether the user chose what to compare with, so that all of it must be accounted for."""
     is_against_baseline: bool = False
-    """And not against an earlier run."""
+    """Whether the run was compared with a baseline, and not with an earlier run."""
     baseline_file: str = ""
     results_folder: str = ""
     explains_exit: bool = False
@@ -93,7 +93,7 @@ class Review:
 
     @cached_property
     def statuses(self) -> dict[str, Status]:
-        """Each test's worst. Neither xfail, nor a skip, nor a second attempt hides a regression."""
+        """Each test's worst status. No xfail, skip or second attempt hides a regression."""
         worst: dict[str, Status] = {}
         for result, comparison in self.entries:
             found: list[Status] = [result.status, worst.get(result.test, "passed")]
@@ -103,7 +103,9 @@ class Review:
         return worst
 
     def status_of(self, entry: Entry) -> Status:
-        """Its test's, but that a result is not called regressed for another's sake."""
+        """The status of the entry's test, but a result is not called regressed
+        for another's sake.
+        """
         status, own = self.statuses[entry.result.test], entry.result.status
         if status != "regressed" or (entry.comparison and entry.comparison.outcome == "regressed"):
             return status
@@ -131,7 +133,7 @@ class Review:
         return sorted(groups.values(), key=lambda each: (-len(each.entries), each.title))
 
     def unchecked(self) -> dict[str, list[str]]:
-        """For each reason why something was not compared, the results it applies to."""
+        """The results that were not compared, by the reason why."""
         reasons: dict[str, list[str]] = {}
         for result, comparison in self.entries:
             for reason in comparison.unchecked if comparison else ():
@@ -218,7 +220,7 @@ class Review:
         return troubles
 
     def troubles_by_board(self) -> dict[str, Sequence[str]]:
-        """Its own, and those of the other boards of its night."""
+        """What keeps this board, and each other board of its night, from being green."""
         found: dict[str, Sequence[str]] = {}
         for board in self.run.night:
             if board.run == self.run.uid:
@@ -248,7 +250,7 @@ def verdict_on(troubles: Mapping[str, Sequence[str]], noun: str, *, naming_board
 
 
 def review_as_recorded(history: History, run: RunRecord) -> Review:
-    """With what the gate said at the time, if there was one."""
+    """Reviews a run with what the gate said at the time, if there was a gate."""
     against = _STANDING if run.gated_on_history else ""
     if run.baseline:
         against = f"the baseline {run.baseline}"
@@ -266,7 +268,7 @@ def review_as_recorded(history: History, run: RunRecord) -> Review:
 
 
 def review_of(history: History, run: RunRecord, *, gate_native: bool = False) -> Review:
-    """As it was gated; or else, or to gate native times too, against earlier runs."""
+    """Reviews a run as it was gated. One without a gate is set against earlier runs."""
     gated = not run.is_plain and not gate_native
     if gated or not (recent := standing_baseline(history, run)).tests:
         return review_as_recorded(history, run)
@@ -371,7 +373,7 @@ def finish_run(
 
 
 def commit_of(project: Path) -> str:
-    """Empty outside a git checkout."""
+    """The project's commit, or empty outside a git checkout."""
     try:
         status = subprocess.run(
             ["git", "status", "--porcelain=v2", "--branch", "--untracked-files=no"],

@@ -65,7 +65,7 @@ def accept_figures(history: History, run: RunRecord, names: Collection[str]) -> 
 
 
 def earlier_nights(history: History, run: RunRecord) -> list[RunRecord]:
-    """Those most like `run` come first, and among them the latest."""
+    """The nights before `run`. Those most like it come first, and among them the latest."""
     nights = [each for each in reversed(history.runs_before(run)) if each.is_night]
     return sorted(nights, key=lambda each: _distance(each, run))
 
@@ -157,7 +157,7 @@ def vanished(
 
 
 def usual_results(history: History, run: RunRecord) -> set[str]:
-    """Those that nights had with this very selection, which therefore does not leave them out."""
+    """The results that nights had with this very selection, which so cannot have left them out."""
     usual: set[str] = set()
     given_up: set[str] = set()
     tonight = run.selection
@@ -174,7 +174,7 @@ def usual_results(history: History, run: RunRecord) -> set[str]:
 
 
 def vanished_since_last(history: History, run: RunRecord, names: Iterable[str]) -> tuple[str, ...]:
-    """Those of `names` that the run before still had, so that each is news only once."""
+    """The `names` that the run before still had, so that each is news only once."""
     earlier = history.runs_before(run)[-1:]
     return tuple(sorted(history.names(earlier[0]).intersection(names))) if earlier else ()
 

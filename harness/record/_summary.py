@@ -116,7 +116,7 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
 
 
 def _share_text(share: float) -> str:
-    """Only all of it reads 100%, and only none of it 0%."""
+    """A share in percent. Only the whole reads 100%, and only nothing 0%."""
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 
 

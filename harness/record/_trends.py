@@ -35,7 +35,7 @@ _DRIFT_ONSET = 0.05
 class Shift:
     kind: Literal["step", "drift"]
     index: int
-    """Of the first value that shows it."""
+    """The index of the first value that shows the shift."""
     change: float
 
 
@@ -58,7 +58,9 @@ def last_conditions(points: Sequence[HistoryPoint]) -> Conditions:
 
 
 def comparable(points: Sequence[HistoryPoint]) -> list[HistoryPoint]:
-    """Those made under the same conditions as the last, and those that never reached a board."""
+    """The points made under the same conditions as the last, and those that
+    never reached a board.
+    """
     conditions = last_conditions(points)
     return [point for point in points if point.conditions in (conditions, None)]
 
@@ -154,7 +156,9 @@ def _fit(
 
 
 def _best_term(level: Floats, shapes: Floats) -> tuple[float, tuple[bool, int]]:
-    """By how much the best further term lowers the squared error; whether it is a ramp; where."""
+    """The best term to add: how much it lowers the squared error, whether it is
+    a ramp, and where.
+    """
     basis = np.linalg.qr(shapes)[0]
     residual = level - basis @ (basis.T @ level)
     left = np.arange(len(level), 0, -1, dtype=np.float64)

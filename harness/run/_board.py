@@ -39,7 +39,7 @@ _MOST_REPETITIONS = 1_000_000
 
 @dataclass(frozen=True)
 class _Loaded:
-    """By the method's name."""
+    """The methods that the runner has loaded, by name."""
 
     executions: dict[str, Execution]
     ticks: dict[str, int]
@@ -344,7 +344,7 @@ class Board:
         return self._execute(program, calls, work)[0]
 
     def run_application(self, image: Image, last_line: re.Pattern[bytes]) -> str:
-        """For `harness.export`: flash it in the runner's place, and give what it prints."""
+        """Flashes an exported application in the runner's place, and returns what it prints."""
         with self._scheduler.lease() as state:
             return state.device.run_application(image, last_line)
 
@@ -418,7 +418,7 @@ class Board:
         raise _failures.flash_too_small(state.bench, program, room)
 
     def _on_device(self, work: Callable[[Device], _Result]) -> _Result:
-        """For checks of the bench itself, which need no program."""
+        """Runs `work` on a device without a program, to check the bench itself."""
         return self._carry_out(Job(lambda state: state.images.shared(frozenset()), work))[0]
 
     def _carry_out(self, job: Job[_Result]) -> tuple[_Result, tuple[str, ...]]:

@@ -18,7 +18,7 @@ from harness.run._recovery import NotToBeRetried
 class GdbSession:
     elf: Path
     port: int
-    """Of pyOCD's GDB server, which listens on loopback only."""
+    """The port of pyOCD's GDB server, which listens on loopback only."""
     instruction: str
     function: str
 

@@ -193,7 +193,7 @@ def _release_gap(device: Device, program: Program) -> str:
 def placed(
     failure: ModelFailure, kind: FailureKind, method: Method, trouble: Trouble
 ) -> ModelFailure:
-    """With the fields that the runner's report gives."""
+    """Gives the failure the fields of the runner's report."""
     if (index := _index(method, trouble)) is not None:
         return at(failure, kind, method.instructions[index])
     stage = "load" if trouble.instruction == LOADING else "run"
@@ -201,7 +201,7 @@ def placed(
 
 
 def at(failure: ModelFailure, kind: FailureKind, instruction: Instruction | None) -> ModelFailure:
-    """As one that happened on the board, where the model and its kernels are both suspects."""
+    """Marks a failure as one on the board, where the model and its kernels are both suspects."""
     failure.because(
         kind=kind, culprit="model" if kind == "does not fit" else "unknown", stage="run"
     )

@@ -59,7 +59,10 @@ class MemoryPlacement:
         return f"weights in {weights}, pools {'cached' if self.cached_pools else 'uncached'}"
 
     def require_match(self, program: Program) -> None:
-        """On silicon, each of these gives wrong numbers and no error."""
+        """Refuses a program that does not fit the board's driver.
+
+        Silicon would give wrong numbers.
+        """
         fetches = _npu_fetches_weights(program)
         if fetches and self.cached_pools:
             raise ModelFailure(
@@ -102,7 +105,7 @@ def flash_room(board: BoardType, image: Image) -> int:
 
 
 def flash_address(board: BoardType, program: Program) -> int:
-    """At the far end from the image, so that neither moves when the other changes."""
+    """Where the program goes: at the far end from the image, so that neither moves the other."""
     assert board.flash
     return (board.flash.start + board.flash.size - len(program.pte)) // _ERASE_BYTES * _ERASE_BYTES
 
@@ -233,7 +236,9 @@ def pool_needs(bench: Bench, program: Program, method: Method, weights: str) -> 
 
 
 def _planned(method: Method) -> int:
-    """In the order in which LoadedMethod::load allocates."""
+    """The bytes of the method's planned buffers, in the order in which LoadedMethod::load takes
+    them.
+    """
 
     def sizes(indexes: tuple[int, ...]) -> list[int]:
         return [x.nbytes for i in indexes if isinstance(x := method.values[i], TensorSpec)]

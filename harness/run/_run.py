@@ -47,7 +47,7 @@ class OpCount:
     macs: int = 0
     events: tuple[DelegateEvent, ...] = ()
     functions: tuple[FunctionCount, ...] = ()
-    """With `functions=True`, the counts by source line, the most expensive first."""
+    """The counts by source line, the most expensive first, if `functions=True` asked for them."""
     counted: bool = True
     """False in a benchmark for work around its subject, such as quantizing the input."""
 
@@ -84,7 +84,7 @@ class Run:
     """What a board reports about one sample."""
 
     outputs: tuple[Array, ...]
-    """In PyTorch's logical layout. A Python number comes as an array of no dimensions."""
+    """The outputs in PyTorch's logical layout. A Python number is an array of no dimensions."""
     ticks: tuple[int, ...]
     """One count for each repetition, less the timer's own cost."""
     unit: str
@@ -95,7 +95,7 @@ class Run:
     ticks_valid: bool = True
     """False when the counter disagreed with the board's second clock."""
     ops: tuple[OpCount, ...] = ()
-    """With `profile=True`, a count for each operator."""
+    """The count of each operator, if `profile=True` asked for them."""
     memory: Mapping[str, int] = field(default_factory=dict)
     """Peak bytes in each pool: program, input, planned, method and temp."""
     log: str = ""
@@ -113,7 +113,7 @@ class Run:
     is_cold: bool = False
     """Whether its one count is of the first execution since the program was loaded."""
     kernel_flash: Mapping[str, int] = field(default_factory=dict)
-    """With a profile, on a board that has flash: the bytes of each kernel that the link map has."""
+    """The bytes of each kernel in the link map, if there is a profile and the board has flash."""
 
     @property
     def count(self) -> int | None:

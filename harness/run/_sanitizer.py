@@ -165,7 +165,7 @@ class SampleChooser:
 
 
 def unwatched_instructions(method: Method) -> list[Instruction]:
-    """Those that write more tensors than the sanitizer can watch."""
+    """The instructions that write more tensors than the sanitizer can watch."""
     rules = MemoryRules(method)
     return [each for each in method.instructions if len(rules.writable(each)) > _MOST_USES]
 

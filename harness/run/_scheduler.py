@@ -46,7 +46,7 @@ class BenchState:
 
     @cached_property
     def lock(self) -> BoardLock | None:
-        """None for an emulated board that is this process's alone."""
+        """The bench's lock, or None for an emulated board that belongs to this process alone."""
         name = self.device.adapter.lock_name
         return BoardLock(name) if name else None
 

@@ -130,7 +130,7 @@ class PackedCall:
     method: Method
     inputs: bytes
     shapes: tuple[tuple[int, ...] | None, ...]
-    """Of its inputs. None for a scalar."""
+    """The shape of each input, or None for a scalar."""
 
 
 def prepare_calls(

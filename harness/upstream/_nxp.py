@@ -133,7 +133,7 @@ def _read_tensor(file: Path, spec: TensorSpec) -> Array:
 
 
 def _comparing_every_sample(original: Callable[..., None]) -> Callable[..., None]:
-    """Before ExecuTorch 1.5.1, the comparator reads every sample and compares only the last."""
+    """Mends the comparator, which before ExecuTorch 1.5.1 compares only the last sample."""
 
     def compare_results(
         self: Any, cpu_results_dir: str, npu_results_dir: str, output_tensor_spec: list[Any]

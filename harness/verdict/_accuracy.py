@@ -19,7 +19,7 @@ _CLASS_AXES = (1, -1)
 
 
 class Accuracy:
-    """Of the first output, over all samples so far. Integers are classes, and floats scores."""
+    """The first output's accuracy over all samples so far. Integers are classes, floats scores."""
 
     def __init__(self) -> None:
         self._right = self._all = 0

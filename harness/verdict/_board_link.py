@@ -115,7 +115,7 @@ class BoardLink(Link):
         return replace(trial, allows_drift=False)
 
     def caveats(self) -> tuple[str, ...]:
-        """For a link that held: why that proves little. It also completes `figures`."""
+        """The reasons why this link proves little though it held. It also completes `figures`."""
         trial, judgement = self.trial, self.judgement
         if (steps := judgement.largest_steps()) is not None:
             self.figures["drift_steps"] = steps if self.drifted else 0.0

@@ -88,7 +88,7 @@ def _scaled(output: Sequence[TensorComparison], tolerance: Tolerance) -> Sequenc
 
 
 def _weaknesses(judgement: Judgement) -> tuple[str, ...]:
-    """Those of any reference, or else that a buffer which was never written would pass."""
+    """The reasons why a capture proves little, such as that an unwritten buffer would pass."""
     return weaknesses(judgement.comparisons) or tuple(
         f"Output {number} is zero to within the tolerance, so firmware that never wrote it would "
         "pass. Use other inputs."

@@ -129,7 +129,7 @@ def check_in_parts(
     seed: int | None = None,
     stream: Stream | None = None,
 ) -> Iterator[CheckedPart]:
-    """As `check`, for a caller that reads the outputs. It ends with the first part that fails."""
+    """Checks as `check` does, and yields each part with its outputs, up to the first that fails."""
     trial = Trial(program, tolerance=tolerance or _DEFAULT, name=name or program.name, seed=seed)
     loop = ClosedLoop(stream, program, None, samples) if stream and stream.is_set else None
     return checked_parts(board, trial, loop.samples if loop else samples, failures, loop)
@@ -172,9 +172,9 @@ def with_warnings(verdict: Verdict, name: str) -> Verdict:
 @dataclass(frozen=True)
 class CheckedPart:
     numbers: range
-    """Of its samples, among all."""
+    """The numbers of this part's samples, among all samples."""
     verdict: Verdict
-    """Of this part and all before it, with the runs of this part alone."""
+    """The verdict on this part and all before it. It holds the runs of this part alone."""
     chain: Chain | None
     quantizations: Quantizations
 
@@ -203,7 +203,7 @@ def checked_parts(
     failures: Path | None,
     loop: ClosedLoop | None,
 ) -> Iterator[CheckedPart]:
-    """It ends with the first part that fails."""
+    """Checks the samples part by part, up to the first part that fails."""
     total, noise, so_far = len(samples), Noise(), None
     with step("check", f"{total:,} samples on {board.name}", quiet=True) as advance:
         for numbers in _spans(trial, loop.utterances if loop else [range(total)]):
@@ -236,7 +236,10 @@ def _check_part(
     failures: Path | None,
     feed: Callable[[int, Run], Any] | None,
 ) -> tuple[Trial, Verdict]:
-    """With feedback, only the run shows what the samples are, and `feed` notes them in `had`."""
+    """Checks one part.
+
+    With feedback only the run shows the samples, so `feed` notes them in `had`.
+    """
     runs: tuple[Run, ...] = ()
     if feed:
         first = trial.on(had[:1])
@@ -266,7 +269,7 @@ def _place(verdict: Verdict, part: Trial, numbers: range, total: int) -> Iterato
 
 
 def merged(earlier: Verdict, later: Verdict) -> Verdict:
-    """With the later runs, of which the last answers for the memory and the line of all."""
+    """One verdict for two parts. It keeps the later runs, and the last holds the peaks of all."""
     metrics = {**earlier.metrics, **later.metrics}
     for name in earlier.metrics.keys() & later.metrics.keys():
         metrics[name] = worse_of(name, earlier.metrics[name], later.metrics[name])
@@ -307,7 +310,7 @@ def as_results(expected: Any, names: Sequence[Sequence[str]]) -> Results:
 
 
 def _by_name(entry: Any, names: Sequence[str]) -> tuple[Array, ...]:
-    """Where the outputs have keys and so has `entry`, its own order does not matter."""
+    """The arrays of `entry`, in the order of the outputs' `names` if it has keys too."""
     arrays, keys = tuple(_arrays(entry, "expected")), value_names(entry)
     if len(keys) != len(arrays) or set(keys).isdisjoint(names):
         return arrays
@@ -333,7 +336,7 @@ def as_labels(labels: Any) -> Array:
 
 
 def _stacked(labels: Any) -> Array:
-    """Their shape tells which dimension has the classes, so it is kept where they have one."""
+    """Joins labels into one array. It keeps their shape, which tells where the classes are."""
     if not isinstance(labels, Mapping | list | tuple | range):
         return next(_arrays(labels, "labels"))
     parts = list(map(_stacked, labels.values() if isinstance(labels, Mapping) else labels))

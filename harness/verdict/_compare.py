@@ -218,7 +218,9 @@ def _dot(left: Array, right: Array) -> float:
 
 
 def _same_best(comparison: TensorComparison, k: int) -> Array:
-    """For each row: whether the board's k best classes are the reference's, ties allowed for."""
+    """Whether each row has the same k best classes on the board as in the
+    reference, but for ties.
+    """
     shape = comparison.expected.shape
     if not shape or shape[-1] <= k or not comparison.expected.size:
         raise ModelFailure(
@@ -264,12 +266,14 @@ class Judgement:
         return max(candidates, key=lambda miss: _absolute(miss.comparison), default=None)
 
     def largest_steps(self) -> float | None:
-        """Over the outputs that are quantized, if any is."""
+        """The largest error of the quantized outputs in steps, or None if no
+        output is quantized.
+        """
         quantized = (c for sample in self.comparisons for c in sample if c.quantization)
         return max((comparison.largest for comparison in quantized), default=None)
 
     def largest_error(self) -> tuple[float, str]:
-        """In steps if every output is quantized; else steps are converted to real values."""
+        """The largest error and its unit: steps if every output is quantized, else real values."""
         comparisons = [comparison for sample in self.comparisons for comparison in sample]
         if comparisons and all(comparison.quantization for comparison in comparisons):
             return max(comparison.largest for comparison in comparisons), "lsb"

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def mismatch_of(link: Link, miss: Judgement, board: Board, failures: Path | None) -> Mismatch:
-    """For a link whose ends differ. Raises instead if the model itself is the cause."""
+    """The failure of a link whose ends differ. It raises if the model itself is the cause."""
     trial, program = link.trial, link.trial.program
     _require_no_nan(trial, miss)
     failure = Mismatch(f"{program.name} ({program.flow}) {link.headline()}.")
@@ -61,7 +61,9 @@ def mismatch_of(link: Link, miss: Judgement, board: Board, failures: Path | None
 
 
 def complete_raised(failure: HarnessError, link: Link, board: Board, failures: Path | None) -> None:
-    """For a link that raised, as the board's does when a kernel crashes."""
+    """Explains and keeps a failure that a link raised, as the board's does when
+    a kernel crashes.
+    """
     trial = link.trial
     if isinstance(failure, ModelFailure):
         _complete(failure, link, board, Scene())
@@ -92,7 +94,7 @@ def _complete(failure: ModelFailure, link: Link, board: Board, seen: Scene) -> N
 
 
 def _is_put_down_to_releases(failure: ModelFailure, link: Link) -> bool:
-    """Its message then says so, and no other suspect is worth naming."""
+    """Whether the runtime's release explains the failure, so that no other suspect is named."""
     versions = link.evidence.provenance.versions if link.evidence else {}
     gap = release_gap(versions.get("executorch", ""), versions.get("runtime", ""))
     return bool(gap) and failure.cause.kind in ("refused", "crash", "hang")

@@ -53,7 +53,7 @@ class BoardOptions:
 
     @staticmethod
     def placed(placement: str) -> BoardOptions:
-        """Those that a run's `Provenance.placement` tells."""
+        """The board's options that give the placement of a run's `Provenance`."""
         weights = "flash" if placement.startswith("weights in flash, pools") else "sram"
         return BoardOptions(weights=weights, cached_pools=placement.endswith(", pools cached"))
 
@@ -119,7 +119,7 @@ class FailedRun:
 
 
 def save_failure(folder: Path, failure: HarnessError) -> None:
-    """Its words, and the files for a bug report, whose place it is told."""
+    """Writes the failure's message into the folder, with the files for a bug report."""
     if failure.files:
         (report := folder / "partition").mkdir()
         for name, content in failure.files.items():

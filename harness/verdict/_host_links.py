@@ -115,7 +115,7 @@ def find_wrong_rewrite(trial: Trial, sample: int) -> WrongPass:
 
 
 def _against_model(trial: Trial, chain: Chain, outputs: Results) -> Judgement:
-    """In floats, with no room for quantization."""
+    """Judges `outputs` against eager PyTorch in floats, with no room for quantization."""
     eager, own = chain.eager, trial.tolerance
 
     def no_quantizations(sample: int) -> Sequence[None]:
@@ -223,7 +223,7 @@ class ConversionLink(Link):
 
 
 def _held_to_quantized(trial: Trial, chain: Chain) -> Trial:
-    """With the last graph that was right as the reference, and the link's own room of a step."""
+    """The trial with the last right graph as its reference, and a tolerance of one step."""
     own = trial.tolerance
     lsb = None if own.lsb is None else max(1, own.lsb)
     return replace(

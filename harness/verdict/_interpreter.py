@@ -21,7 +21,7 @@ DELEGATES = ("npu", "delegate")
 def result_of(
     program: Program, instruction: Instruction, inputs: Mapping[int, Array], method: str | None
 ) -> Mapping[int, Array] | None:
-    """None where PyTorch has no equivalent, or refuses what a faulty board gave as input."""
+    """What PyTorch computes for one instruction, or None if it has no equivalent or refuses."""
     try:
         if instruction.engine in DELEGATES:
             return program.delegate_reference(instruction, inputs, method)

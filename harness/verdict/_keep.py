@@ -115,7 +115,7 @@ def keep_run(
 
 
 def _board_arguments(board: Board | str, used: str = "") -> list[str]:
-    """They choose the bench that was used, from any folder."""
+    """The flags that choose the bench that was used, from any working folder."""
     if isinstance(board, str):
         return ["--board", board]
     bench = next((each for each in board.benches if each.name == used), board.benches[0])

@@ -80,7 +80,9 @@ class Link(ABC):
 
     @abstractmethod
     def compare(self) -> Judgement | None:
-        """Its later end against its earlier one. None if it has nothing to compare.
+        """Compares the link's later end with its earlier one.
+
+        None if there is nothing to compare.
 
         It raises a `ModelFailure` if the later end gives no outputs at all.
         """

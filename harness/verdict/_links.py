@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def host_links(trial: Trial) -> list[Link]:
-    """Those that need no board, in order. There are none without the model, or with `expected=`."""
+    """The links that need no board, in order.
+
+    There are none without the model or with `expected=`.
+    """
     if (chain := trial.chain) is None or trial.expected_is_given:
         return []
     quantizing = [RewriteLink(trial, chain), QuantizationLink(trial, chain)]

@@ -32,7 +32,7 @@ def decibels(signal: float, noise: float) -> float:
 
 
 class Noise:
-    """Of each output that the float model gives in floats, over all samples so far."""
+    """The board's noise against each float output of the model, over all samples so far."""
 
     def __init__(self) -> None:
         self._powers: dict[int, Array] = {}
@@ -64,5 +64,5 @@ class Noise:
 
     @property
     def snr_db(self) -> float | None:
-        """Of the worst output."""
+        """The signal-to-noise ratio of the worst output."""
         return min((decibels(*map(float, each)) for each in self._powers.values()), default=None)

@@ -99,7 +99,10 @@ def rounding_partition_calls(
 
 
 def steps_only_round(board: Board, trial: Trial, actual: Results, sample: int) -> bool:
-    """Without the model: each step is right, and PyTorch's chain of them is the reference."""
+    """Whether each step is right and PyTorch's chain of them is the reference.
+
+    It needs no model.
+    """
     if len(samples := trial.leading_to(sample)) > 1:
         return False
     walk = Walk(trial, sample, trial.trace(board, samples))
@@ -210,7 +213,7 @@ def _is_beyond(outputs: Sequence[TensorComparison], bounds: Sequence[Array]) -> 
 
 
 def _shares(outputs: Sequence[TensorComparison]) -> list[Array]:
-    """For each output, each element's error as a share of its own size."""
+    """Each element's error as a share of its own size, for each output."""
     with np.errstate(all="ignore"):
         return [
             np.nan_to_num(each.errors / (np.abs(widened(each.expected)) + each.errors))

@@ -27,7 +27,7 @@ LOWEST_SNR_DB = -400.0
 
 @dataclass(frozen=True)
 class ElementBounds:
-    """Each is a hard bound if it is given. Otherwise rounding may add up past its default."""
+    """Bounds for each element. One that is given is hard; rounding may add up past a default."""
 
     atol: float | None = option(
         None, "absolute bound for floats that are not quantized (default: by dtype)", _NUMBER

@@ -40,7 +40,7 @@ class Trial:
     allows_drift: bool = True
     """Whether rounding that adds up may take outputs past the default tolerance."""
     allowed: Mapping[int, Sequence[Array]] | None = None
-    """By sample, a bound for each element that is closer than the default tolerance."""
+    """A bound for each element that is closer than the default tolerance, by sample."""
 
     def on(self, samples: Sequence[tuple[Any, ...]]) -> Trial:
         """The same check of these samples."""
@@ -58,7 +58,7 @@ class Trial:
         )
 
     def expecting(self, outputs: Results, name: str) -> Trial:
-        """With outputs that the user gave, which are a hard bound."""
+        """The trial with the user's own outputs as its reference. Its tolerance is then hard."""
         return replace(
             self, given=outputs, reference_name=name, expected_is_given=True, allows_drift=False
         )
@@ -87,7 +87,7 @@ class Trial:
 
     @cached_property
     def methods(self) -> list[Method]:
-        """For each sample."""
+        """The method that each sample calls."""
         names = self.program.method_names(self.method, len(self.samples))
         return [self.program.method(name) for name in names]
 
@@ -124,7 +124,7 @@ class Trial:
         )
 
     def accuracy_of(self, outputs: Results) -> float:
-        """Of any stage's outputs, against the labels."""
+        """The accuracy of any stage's outputs against the labels."""
         judgement = judge(
             outputs,
             outputs,

@@ -34,7 +34,7 @@ class Verdict:
     unchecked: tuple[str, ...] = ()
     """On a pass: the links whose reference could not be computed."""
     slowest: tuple[int, Run] | None = None
-    """With its sample's number, if the check was made in parts and `runs` are only the last."""
+    """The slowest sample's number and run, if the check was made in parts and `runs` lacks some."""
 
     def raise_on_mismatch(self) -> None:
         __tracebackhide__ = True
@@ -51,17 +51,17 @@ class Verdict:
 
     @property
     def cause(self) -> Cause | None:
-        """On a mismatch: what happened, as the exception has it."""
+        """What happened, as the exception has it. It is None on a pass."""
         return self.failure.cause if self.failure else None
 
     @property
     def culprit(self) -> Culprit | None:
-        """On a mismatch: who is wrong."""
+        """Who is wrong. It is None on a pass."""
         return self.failure.cause.culprit if self.failure else None
 
     @property
     def wrong_pass(self) -> str:
-        """If a rewrite or the lowering is wrong: the first pass after which it is."""
+        """The first pass after which the graph is wrong, if a rewrite or the lowering is."""
         return (self.failure or _NONE).cause.wrong_pass
 
     @property
@@ -74,12 +74,14 @@ class Verdict:
 
     @property
     def diverging_instruction(self) -> int | None:
-        """If a kernel is wrong: the index of its instruction, in that sample."""
+        """The index of the first wrong instruction in `diverging_sample`, if a kernel is wrong."""
         return (self.failure or _NONE).instruction
 
     @property
     def error_profile(self) -> tuple[float, ...]:
-        """On a mismatch: the worst output's error by element, as at most 256 bucket maxima."""
+        """The worst output's error by element on a mismatch, as the maxima of
+        at most 256 buckets.
+        """
         return (self.failure or _NONE).error_profile
 
     @property
@@ -94,7 +96,7 @@ class Verdict:
 
     @property
     def model(self) -> str:
-        """On a mismatch, like `flow`."""
+        """The name of the model that did not match."""
         return (self.failure or _NONE).model
 
     @property

@@ -45,7 +45,7 @@ class PartitionCall:
 
     @cached_property
     def allowances(self) -> list[int]:
-        """In steps, for each output. One step needs no deriving."""
+        """How many steps each output may be off. An allowance of one step needs no deriving."""
         if max(self._errors) <= 1:
             return [1] * len(self._errors)
         return self.partition.allowance(self._inputs)
@@ -55,7 +55,7 @@ class PartitionCall:
         return all(np.less_equal(self._errors, self.allowances))
 
     def finding(self) -> str:
-        """For a call that is the first to miss its tolerance."""
+        """Says what is wrong with a call that is the first to miss its tolerance."""
         runner = self.partition.runner
         worst = int(np.argmax(np.subtract(self._errors, self.allowances)))
         steps = f"{self._errors[worst]:g} step{'s' * (self._errors[worst] != 1)}"
@@ -170,7 +170,7 @@ class Walk:
         return next((call for call in self.partition_calls if call.step is step), None)
 
     def outputs(self, *, by_pytorch: bool = False) -> list[Array] | None:
-        """None if an output is the result of no instruction."""
+        """The method's outputs, or None if one of them is the result of no instruction."""
         values = self._ours if by_pytorch else self._theirs
         found = [look_up(self.method, values, index) for index in self.method.outputs]
         return None if any(x is None for x in found) else [x for x in found if x is not None]

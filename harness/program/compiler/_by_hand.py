@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @quiet()
 def from_manager(manager: Any, name: str) -> tuple[bytes, Notes]:
-    """Of an Edge- or ExecutorchProgramManager, which is left as it was."""
+    """The .pte and notes of an Edge- or ExecutorchProgramManager, which is left as it was."""
     if _executorch.is_edge_manager(manager):
         with attempting(f"{name} cannot be serialized", "Try its to_executorch() alone.", "lower"):
             manager = _executorch.to_executorch(copy.deepcopy(manager))

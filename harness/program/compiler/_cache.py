@@ -71,7 +71,7 @@ def _first_survey() -> _Survey:
 
 @cache
 def compiler_digest() -> str:
-    """Of the compiler's content. Its files are read again only when their stamps change."""
+    """A hash of the compiler's files. They are read again only when their stamps change."""
     survey, known = _first_survey(), Cache("compilers")
     entry = known.get(survey.stamp)
     if entry is None:
@@ -205,7 +205,7 @@ def _layout(value: Any) -> str:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """Where one program is in the cache, and with it the references that are computed from it."""
+    """One program's place in the cache, which also holds the references computed from it."""
 
     key: str
     subject: str
@@ -217,7 +217,10 @@ class CacheEntry:
     def fetch(
         self, name: str, make: Callable[[], Files], essence: Callable[[Files], object] = dict
     ) -> Files:
-        """From the cache of that name, or else made and stored. An audit compares `essence`."""
+        """Takes files from the cache, or makes and stores them.
+
+        An audit compares their `essence`.
+        """
         cache = Cache(name)
         if (files := cache.get(self.key)) is None:
             return self._stored(cache, make())
@@ -271,7 +274,7 @@ def through_cache(
 def _why_not_cached(
     source: Source, exported: Mapping[str, ExportedProgram], compiler: Compiler
 ) -> str:
-    """Empty unless something could change the program and not its key."""
+    """The reason not to cache: something could change the program and not its key. Else empty."""
     flow = source.flow
     operator = next(filter(None, map(own_operator, exported.values())), "")
     reasons = {

@@ -24,7 +24,7 @@ _Kind = TypeVar("_Kind", bound=Compiled)
 
 
 def compile_source(source: Source, kind: type[_Kind]) -> _Kind:
-    """In the flow's own layout, or as the model was given if that does not work out."""
+    """Compiles in the flow's own layout, or as the model was given if that does not work out."""
     require_no_hidden_state(source)
     backend = source.flow.backend
     if source.flow.options["layout"] or not backend.channels_last_is_optional:

@@ -248,7 +248,7 @@ class Compiled(PteFile):
         return own or self._signatures.get(self.method(method).name)
 
     def input_names(self, method: str | None = None) -> tuple[str, ...]:
-        """Its parameters' names where they are known, or else `input0` and so on."""
+        """The names of the method's parameters where they are known, or else `input0` and so on."""
         names = (self._signature(method) or Signature()).input_names
         return tuple(
             names[n] if n < len(names) and not names[n][0].isdecimal() else f"input{n}"
@@ -275,7 +275,7 @@ class Compiled(PteFile):
 
     @cached_property
     def partitions(self) -> Mapping[tuple[str, int], Partition]:
-        """By method and instruction, the integer graph of each delegate call that has one."""
+        """The integer graph of each delegate call that has one, by method and instruction."""
         return restored_partitions(self._partition_files, self.backend)
 
     def etrecord(self) -> bytes:

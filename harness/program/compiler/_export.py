@@ -37,7 +37,7 @@ def export_methods(source: Source) -> dict[str, ExportedProgram]:
 
 
 def tag_origins(module: GraphModule) -> None:
-    """Each operator gets its number, which lowering carries to the kernels it becomes."""
+    """Numbers each operator. Lowering carries that number to the kernels that it becomes."""
     for number, node in enumerate(_graphs.operator_nodes(module)):
         _graphs.tag_origin(node, number, _origin(node))
 

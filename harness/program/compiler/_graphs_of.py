@@ -26,7 +26,7 @@ class GraphsOf:
         digests: Mapping[str, str] | None = None,
         lowered: Lowered | None = None,
     ) -> None:
-        """Without `pte`, the program was lowered by hand and `source` is only its reference."""
+        """`pte` is None if the program was lowered by hand, and `source` is only its reference."""
         self.source = source
         self.entry = entry
         """None if the program bypasses the cache."""
@@ -37,14 +37,14 @@ class GraphsOf:
 
     @cached_property
     def quantized(self) -> Mapping[str, GraphModule]:
-        """By method, the graph that lowering must keep the meaning of: quantized, or exported."""
+        """Each method's graph whose meaning lowering must keep: the quantized or exported one."""
         if not self.source.flow.quantizes:
             return self.exported()
         return {method: each.module for method, each in self.quantizing.items()}
 
     @cached_property
     def quantizing(self) -> Mapping[str, Quantized]:
-        """By method, all that quantizing left."""
+        """All that quantizing left, for each method."""
         if self._lowered:
             return self._lowered.quantized
         quantized = quantize_methods(self.source, export_methods(self.source))

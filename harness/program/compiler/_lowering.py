@@ -51,7 +51,9 @@ class Lowered:
     delegates: dict[tuple[str, int], ExportedProgram] = field(default_factory=dict)
     """The graph that each delegate call replaced, by method and instruction."""
     partitions: dict[tuple[str, int], Partition] = field(default_factory=dict)
-    """Likewise its integer graph, if the backend keeps that."""
+    """The integer graph of each delegate call, by method and instruction, if
+    the backend keeps it.
+    """
     partitions_by_bytes: Mapping[bytes, Partition] = field(default_factory=dict)
     """The same, by the delegate's processed bytes."""
 

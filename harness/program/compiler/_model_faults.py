@@ -43,7 +43,10 @@ class _FindsNan(Interpreter):
 def first_nan(
     source: Source, calls: Iterable[tuple[str, int, Sample]], start: str
 ) -> Unsupported | None:
-    """Where the model first has NaN. A call is a method, a sample's number and that sample."""
+    """The failure that names where the model first computes NaN, if it does.
+
+    Each of `calls` is a method, a sample's number and that sample.
+    """
     with repeatably(), torch.no_grad():
         graphs = {m: x.module(check_guards=False) for m, x in export_methods(source).items()}
         for method, number, sample in calls:
@@ -89,7 +92,7 @@ def _computed_weight(source: Source) -> Unsupported | None:
 
 
 def broken_rewrite(source: Source, error: Unsupported) -> Unsupported | None:
-    """For a model that failed in calibration: the pass, if its own example stopped running."""
+    """Blames the rewrite after which the model's own example stopped running, if there is one."""
     with suppress(Exception):  # This only explains another failure.
         for method in source.examples:
             if step := _first_step_that_breaks(source, method):

@@ -32,7 +32,7 @@ class Part:
     instruction: int
     operator: str
     origin: int
-    """Its place in `MethodNotes.origins`, or -1."""
+    """The operator's index in `MethodNotes.origins`, or -1."""
     macs: int = 0
 
 

@@ -35,7 +35,7 @@ class Quantized:
     prepared: GraphModule | None = None
     """The float graph as our samples calibrated it, with its observers."""
     given: GraphModule | None = None
-    """In its place, the graph of a model that came quantized."""
+    """The graph as it was given, if the model came already quantized."""
 
 
 def finish_training(source: Source) -> Source:
@@ -103,7 +103,7 @@ def quantize(
 
 
 def _twin(module: GraphModule) -> GraphModule:
-    """With a graph of its own, which later steps leave alone, and the same tensors."""
+    """A copy that shares the tensors and has its own graph, which later steps leave alone."""
     return GraphModule(module, copy.deepcopy(module.graph))
 
 

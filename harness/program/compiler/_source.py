@@ -42,7 +42,7 @@ def user_inputs(exported: ExportedProgram) -> list[Any]:
 
 
 def declared_dimensions(exported: ExportedProgram) -> list[dict[int, Any]]:
-    """For each input, what `dynamic_shapes` must say to export it again. Empty if all is static."""
+    """What `dynamic_shapes` must say of each input to export it again. Empty if all is static."""
     roots: dict[Any, Any] = {}
 
     def dimension(size: torch.SymInt) -> Any:
@@ -251,7 +251,7 @@ def cloned(sample: Sample) -> Sample:
 
 
 def layout_of(tensor: torch.Tensor) -> tuple[int, ...] | None:
-    """Of a normalized tensor."""
+    """The dim order of a tensor whose strides were normalized."""
     return None if tensor.is_contiguous() else CHANNELS_LAST
 
 

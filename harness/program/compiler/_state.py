@@ -77,7 +77,7 @@ class _DoesNotRun(Exception):
 
 
 def _first_calls(source: Source) -> Iterator[_Call]:
-    """Each example, and two that are near it: a running maximum needs other values to show."""
+    """Yields each example and two inputs near it, since a running maximum needs other values."""
     for factor in (1, 2, -0.5):
         for method, example in source.examples.items():
             sample = refilled(example, [_varied(value, factor) for value in flat(example)])
@@ -150,7 +150,7 @@ def _is_same(value: Any, wanted: Any) -> bool:
 
 
 def _attributes(model: torch.nn.Module) -> dict[str, object]:
-    """By its path, something that differs whenever a plain attribute or a parameter does."""
+    """A fingerprint of each plain attribute and parameter, by its path in the model."""
     found = {}
     for path, module in model.named_modules():
         own = {name: value for name, value in vars(module).items() if name not in _MODULE_OWN}
@@ -178,7 +178,7 @@ def _fingerprint(value: Any, depth: int) -> object:
 
 @contextmanager
 def _filling_empty_tensors() -> Iterator[None]:
-    """Otherwise what `torch.empty` happens to hold would pass for state."""
+    """Fills new empty tensors, or what `torch.empty` happens to hold would pass for state."""
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("warn")
     try:

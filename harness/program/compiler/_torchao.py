@@ -55,7 +55,9 @@ def observing_rewrites(observe: Callable[[str, GraphModule], None]) -> Iterator[
 
 @contextmanager
 def exporting_one_pattern() -> Iterator[None]:
-    """For any batch norm, convert_pt2e exports a hundred patterns of QAT, which takes ten seconds.
+    """Keeps convert_pt2e from exporting a hundred patterns of QAT for any batch norm.
+
+    That would take ten seconds.
 
     Each has a square root. In a graph without one none can match, so the first stands for all.
     """

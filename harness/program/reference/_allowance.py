@@ -85,7 +85,7 @@ _NUDGE, _NUDGES = 2.0**-12, 4
 
 @dataclass(frozen=True)
 class OperatorCall:
-    """It is never changed: an operator that writes to its argument gets a copy."""
+    """An operator with its arguments. An operator that writes to an argument gets a copy of it."""
 
     operator: Callable[..., Any]
     args: Sequence[Any]
@@ -102,7 +102,7 @@ class OperatorCall:
         )
 
     def results(self, change: Callable[[Any], Any] = lambda value: value) -> list[Any]:
-        """With `change` applied to each argument."""
+        """The operator's results after `change` is applied to each argument."""
         values, nesting = flatten((tuple(self.args), dict(self.kwargs)))
         if writes_its_argument(self.operator):
             values[0] = values[0].clone()
@@ -110,7 +110,7 @@ class OperatorCall:
         return flatten(self.operator(*args, **kwargs))[0]
 
     def allowances(self) -> list[Allowance | None]:
-        """For each result that is of floats."""
+        """How far rounding may move each result. It is None for a result that is not of floats."""
         own = self.results()
         try:
             exact = own if self.is_exact else self.results(_in_float64)
@@ -147,7 +147,7 @@ class OperatorCall:
         ]
 
     def _of_a_sum(self, result: torch.Tensor, typical: bool) -> torch.Tensor:
-        """In any order, n terms lose at most n halves of a unit of their summed magnitudes.
+        """The bound for a sum: in any order, n terms lose at most n half units of their magnitudes.
 
         For narrower floats those are units of float32, and terms, bias and result may round.
         """
@@ -242,7 +242,9 @@ def _accumulator_share(result: torch.Tensor) -> float:
 
 
 def _magnitude(value: Any) -> Any:
-    """In at least float32, since a sum of magnitudes may overflow where the sum does not."""
+    """The absolute values in float32 or wider, since their sum may overflow
+    where theirs does not.
+    """
     if isinstance(value, torch.dtype) and value.is_floating_point:
         return torch.promote_types(value, torch.float32)
     if is_float(value):

@@ -52,7 +52,7 @@ class Followed:
 
     outputs: Outputs
     losses: Sequence[Lost] = field(default_factory=list)
-    """For each call, the first operator whose result that execution does not have."""
+    """The first operator of each call whose result the followed execution does not have."""
     has_wrong_tensor: bool = False
     """Whether a float is wrong on the way, even if a later sum's rounding covers what is left."""
 
@@ -105,7 +105,9 @@ class Calls:
         return Followed(self.outputs(graphs, run, form), losses, any(wrong))
 
     def following_program(self, graphs: Graphs, tensors: Sequence[Sequence[Array]]) -> Followed:
-        """As `following`, where `tensors` are those of a lowered graph or of the board."""
+        """Runs the graphs as `following` does, taking over tensors of a lowered
+        graph or the board.
+        """
         followed = self.following(graphs, tensors)
         # Kernels on integers make few of the graph's floats, and others besides.
         return replace(followed, has_wrong_tensor=False) if self._flow.quantizes else followed
@@ -113,7 +115,7 @@ class Calls:
     def spread(
         self, graphs: Graphs, around: Outputs, form: InputForm, signs: Sequence[int] = (1,)
     ) -> Outputs:
-        """For each element of `around`, how far the rounding of all operators typically moves it.
+        """How far the rounding of all operators typically moves each element of `around`.
 
         With both `signs`, a value that lies at a threshold is sure to be seen on either side.
         """
@@ -189,7 +191,7 @@ class Calls:
 
     @contextmanager
     def _sharing_state(self, modules: Mapping[str, torch.nn.Module], method: str) -> Iterator[None]:
-        """Each method's graph has its own copy of the model's buffers."""
+        """Makes the methods share the model's buffers, of which each graph has its own copy."""
         before = buffer_stamps(modules[method]) if len(modules) > 1 else {}
         yield
         for name, stamp in buffer_stamps(modules[method]).items() if before else ():

@@ -66,7 +66,7 @@ class Calibrated:
     module: GraphModule
     backend: Backend
     inputs: list[list[Any]]
-    """For each call, flat, and laid out for that graph."""
+    """The inputs of each call, flattened and laid out for the calibrated graph."""
     origins: Sequence[OperatorOrigin]
     """What the origin numbers of its nodes stand for."""
     samples: int
@@ -211,7 +211,7 @@ class Chain:
         return self._run.following_program(self._graphs.quantized, tensors)
 
     def spread(self, around: Outputs) -> Outputs:
-        """For each element of these outputs, how far honest rounding typically moves it."""
+        """How far honest rounding typically moves each element of these outputs."""
         return (
             self._run.cached(
                 "spread", lambda: self._run.spread(self._graphs.quantized, around, "program")
@@ -235,7 +235,9 @@ class Chain:
         return any(one.tobytes() != other.tobytes() for one, other in pairs)
 
     def fault_by_nan(self, numbers: Iterable[int]) -> Mismatch | None:
-        """If the float model meets NaN in those calls, which no integer can stand for."""
+        """A failure if the float model meets NaN in those calls, since no
+        integer stands for NaN.
+        """
         samples = []
         for number in numbers:
             call = self._calls[number]
@@ -252,7 +254,9 @@ class Chain:
         )
 
     def calibrated(self) -> Calibrated | None:
-        """None if the flow does not calibrate the model with our samples."""
+        """The graph that was calibrated, or None if the flow does not calibrate
+        with our samples.
+        """
         name = self._calls[0].method.name
         if not self.quantizes or (prepared := self._graphs.quantizing[name].prepared) is None:
             return None
@@ -267,7 +271,7 @@ class Chain:
         )
 
     def stages(self, only: Literal["quantize", "lower", ""] = "") -> list[Stage]:
-        """From export to the last pass, by compiling again. Empty if that cannot be done."""
+        """The graphs from export to the last pass, made by compiling again. Empty if that fails."""
         if not self._graphs.can_lower or len(self._source.examples) > 1:
             return []
         stages = []

@@ -100,7 +100,9 @@ class Follower(OnFlatInputs):
         return value
 
     def _counterpart(self, own: Array, allowance: Allowance | None = None) -> Array | None:
-        """Without `allowance`, one that is equal."""
+        """The other execution's tensor that is within `allowance` of `own`, or
+        equal without one.
+        """
         # Two layers can give nearly the same values: the later one has the later counterpart.
         alike = self._alike[own.dtype.name, own.size]
         for tensor in sorted(alike, key=lambda each: id(each) in self._taken):

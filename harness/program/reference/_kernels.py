@@ -54,7 +54,7 @@ def kernel_allowances(
     inputs: Mapping[int, Array],
     method: str | None = None,
 ) -> Mapping[int, Allowance | None] | None:
-    """Likewise, what its rounding can do to each result that is of floats."""
+    """How far the rounding of an instruction's kernel can move each of its float results."""
     return _by_output(lambda call: call.allowances(), program, instruction, inputs, method)
 
 

@@ -18,7 +18,7 @@ _HIGHEST_PEAK = 100.0
 
 @dataclass(frozen=True)
 class Allowance:
-    """For each element of one result of one operator."""
+    """How far rounding may move each element of one result of one operator."""
 
     exact: Array
     allowed: Array

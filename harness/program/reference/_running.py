@@ -38,7 +38,7 @@ class QParams:
 
     @staticmethod
     def of(observer: Any, rank: int) -> QParams | None:
-        """None for one that quantizes nothing, or only at run time."""
+        """The observer's scale and zero point, or None if it has none before run time."""
         is_integer = not getattr(observer, "dtype", torch.float).is_floating_point
         if not is_integer or getattr(observer, "is_dynamic", False):
             return None
@@ -56,7 +56,7 @@ class QParams:
         )
 
     def spanning(self, low: torch.Tensor, high: torch.Tensor) -> QParams:
-        """As many steps, over another range."""
+        """Parameters with the same number of steps, spread from `low` to `high`."""
         low, high = low.clamp(max=0), high.clamp(min=0)
         scale = ((high - low) / (self.most - self.least)).clamp(min=torch.finfo().tiny)
         return QParams(scale, self.least - (low / scale).round(), self.least, self.most)
@@ -211,7 +211,9 @@ class Rounder(GraphRunner):
         return rounded
 
     def qparams_of(self, observer: Any, value: torch.Tensor) -> QParams | None:
-        """None for an observer that leaves its tensor in floats."""
+        """The parameters with which an observer would quantize `value`, or None
+        if it stays float.
+        """
         if (key := (id(observer), value.ndim)) not in self._quantizations:
             self._quantizations[key] = QParams.of(observer, value.ndim)
         is_dynamic = getattr(observer, "is_dynamic", False)

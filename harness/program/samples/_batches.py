@@ -109,7 +109,9 @@ class StoredSamples(LazySequence[tuple[Any, ...]]):
         self.labels = LazySequence(length, lambda number: read(number)[1]) if labelled else None
 
     def spread(self, most: int) -> StoredSamples:
-        """At most so many, evenly from first to last, since data is often sorted by class."""
+        """At most `most` samples, evenly from first to last, since data is
+        often sorted by class.
+        """
         count = min(most, len(self))
         return StoredSamples(
             count, lambda n: self._read(n * len(self) // count), labelled=self.labels is not None
@@ -290,7 +292,7 @@ def _length(batches: Iterable[Any]) -> int:
 
 
 def _label_rows(labels: Any, samples: Sequence[Sample]) -> list[Any] | None:
-    """None unless the labels are made of tensors, with a row for each sample or for each row."""
+    """One label for each sample, or None unless the labels are tensors with a row for each."""
     if isinstance(labels, list | tuple) and not any(map(is_tensor, leaves(labels))):
         with suppress(ValueError):  # Lists of several lengths.
             labels = np.asarray(labels)

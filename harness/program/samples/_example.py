@@ -53,7 +53,7 @@ def listed(shapes: Iterable[Shape], between: str = ", ") -> str:
 @dataclass(frozen=True)
 class Example:
     shapes: tuple[Shape, ...]
-    """Of its tensors."""
+    """The shape of each of the example's tensors."""
     dtypes: tuple[str, ...]
     arguments: int = 0
     """How many it passes to the model. 0 if that is not known."""
@@ -69,7 +69,9 @@ class Example:
 
     @staticmethod
     def of_program(program: PteFile, method: str | None = None) -> Example | None:
-        """None if it has several methods, and none of them is the one that is meant."""
+        """A program's example, or None if it has several methods and none is
+        the one that is meant.
+        """
         if not (method or len(program.methods) == 1 or "forward" in _method_names(program)):
             return None
         chosen = program.method(method)
@@ -85,7 +87,7 @@ class Example:
         return common_rows(self.shapes)
 
     def has(self, shapes: Iterable[Shape]) -> bool:
-        """In any order, since names bind them later."""
+        """Whether the example has these shapes, in any order, since names bind them later."""
         return Counter(shapes) <= Counter(self.shapes)
 
     def has_ranks(self, shapes: Iterable[Shape]) -> bool:
@@ -118,7 +120,9 @@ def _method_names(program: PteFile) -> list[str]:
 
 
 def parameters_of(model: Any) -> Mapping[str, bool]:
-    """Those of the model's forward, each with whether a positional argument must fill it."""
+    """The parameters of the model's forward, each with whether a positional
+    argument must fill it.
+    """
     if hasattr(model, "range_constraints"):
         with quiet():
             model = model.module(check_guards=False)
@@ -188,7 +192,7 @@ class Arguments:
 
 
 class Cutter:
-    """For the batches of one data set.
+    """Cuts the batches of one data set into samples that fit the model's example.
 
     `is_stacked` says that a DataLoader stacked them, so that their rows are samples. Samples that
     `only_calibrate` may be of other sizes than the example.

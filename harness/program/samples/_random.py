@@ -31,7 +31,7 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def shapes_in(text: str) -> Shapes:
-    """As a command line writes them."""
+    """Parses shapes as a command line writes them."""
     shapes = [shape.strip().lower() for shape in text.split(",")]
     if not all(re.fullmatch(r"\d+(x\d+)*", shape) for shape in shapes):
         raise ArgumentTypeError(f"{text!r} is not like 1x8x16x16, or 1x8,8x4")
@@ -62,7 +62,7 @@ def parse_shapes(shapes: Sequence[Any]) -> list[Shapes]:
 
 
 def inputs_for_model(shapes: Shapes, example: Any) -> tuple[Any, ...]:
-    """Each takes its example's dtype, layout and range of values, so that it stays valid."""
+    """Random inputs that take the example's dtype, layout and range, so that they stay valid."""
     rng = np.random.default_rng(0)
     if example is None:
         return tuple(to_torch(np.asarray(rng.standard_normal(s), np.float32)) for s in shapes)

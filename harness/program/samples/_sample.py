@@ -78,7 +78,7 @@ def leaves(value: Any) -> list[Any]:
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With each leaf changed, in the order of `leaves`."""
+    """A copy of `value` with `change` applied to each leaf, in the order of `leaves`."""
     if isinstance(value, Sample):
         return Sample(*mapped(value.args, change), **mapped(value.kwargs, change))
     if isinstance(value, Mapping):
@@ -98,7 +98,7 @@ def with_leaves(pattern: Sample, values: Iterable[Any]) -> Sample:
 @dataclass(frozen=True)
 class Signature:
     arguments: list[Nesting] = field(default_factory=list)
-    """Those that the example gave by position."""
+    """The nesting of each argument that the example gave by position."""
     keywords: dict[str, Nesting] = field(default_factory=dict)
     parameters: list[str] = field(default_factory=list)
     """The names of the parameters that can be given by position, where they are known."""
@@ -189,7 +189,7 @@ def _listed(names: Any) -> str:
 
 
 def nesting_of(value: Any, *, fields: bool = False) -> Nesting:
-    """With `fields`, a named tuple counts as a dict."""
+    """How the leaves of `value` are nested. With `fields`, a named tuple counts as a dict."""
     names = getattr(value, "_fields", getattr(value, "__match_args__", None)) if fields else None
     if isinstance(value, tuple) and names:
         value = dict(zip(names, value, strict=False))
@@ -231,7 +231,7 @@ def read_signatures(pte: bytes) -> dict[str, Signature]:
 
 
 def _read_nesting(tree: Mapping[str, Any]) -> Nesting:
-    """From PyTorch's serialized TreeSpec."""
+    """Reads a nesting from PyTorch's serialized TreeSpec."""
     if tree["type"] is None:
         return None
     children = list(map(_read_nesting, tree["children_spec"]))
@@ -265,7 +265,7 @@ def prepare(
 
 
 def quantize(array: Array, quantization: Quantization, dtype: str) -> Array:
-    """As PyTorch does it: a float32 product with the inverse scale, rounded half to even."""
+    """Quantizes as PyTorch does: a float32 product with the inverse scale, rounded half to even."""
     steps = np.rint(array.astype(np.float32) * np.float32(1.0 / quantization.scale))
     return np.asarray(
         np.clip(steps + quantization.zero_point, quantization.minimum, quantization.maximum),

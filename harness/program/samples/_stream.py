@@ -92,7 +92,7 @@ class Loop:
             raise ModelFailure("feedback names one input twice.", hint=_HINT)
 
     def positions(self, outputs: Sequence[str]) -> dict[int, int]:
-        """From each input that is fed back to its output, among the model's with these names."""
+        """Maps the position of each input that is fed back to that of its output in `outputs`."""
         pairs: dict[int, int] = {}
         for key, inputs in self._inputs.items():
             found = _found(self._asked[key], outputs, "output")
@@ -108,7 +108,7 @@ class Loop:
         return pairs
 
     def completed(self, samples: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
-        """Each with the first sample's value for what is fed back, whether it had one or not."""
+        """The samples, each given the first one's value for the inputs that are fed back."""
         if not self._fed:
             return samples
         if isinstance(samples, StoredSamples):
