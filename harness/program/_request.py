@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from harness.errors import HarnessError, ModelFailure, Unsupported, WrongConvers
 from harness.flows import Flow, find_flow
 from harness.program._contents import placed_operators, why_fell_back
 from harness.program._known_bugs import recognizing_known_bugs
-from harness.program._loops import ClosedLoop, in_float
+from harness.program._loops import ClosedLoop, Samples, in_float
 from harness.program._models import FoundModel, find_model, is_code, load_named
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from harness.lab import BoardType
     from harness.program.compiler import Source
 
-Samples = Sequence[tuple[Any, ...]]
 
 # More are checked with each test, on its own samples.
 _SAMPLES_FOR_CONVERSION = 2

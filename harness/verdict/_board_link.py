@@ -12,7 +12,7 @@ from harness.run import unwatched_instructions
 from harness.verdict._compare import Judgement, Results
 from harness.verdict._describe import describe_judgement
 from harness.verdict._diagnosis import diagnose
-from harness.verdict._link import Diagnosis, Link
+from harness.verdict._link import ChainLink, Diagnosis
 from harness.verdict._noise import Noise
 from harness.verdict._rounding import (
     is_drift,
@@ -36,7 +36,7 @@ class Undecided(BenchFault):
     """The bench failed while it was telling rounding from a fault, so the model may be right."""
 
 
-class BoardLink(Link):
+class BoardLink(ChainLink):
     side = "on the board"
 
     def __init__(self, board: Board, trial: Trial, runs: tuple[Run, ...] = ()) -> None:

@@ -26,7 +26,7 @@ from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._folder import FailedRun
 from harness.verdict._host_links import find_wrong_pass, find_wrong_rewrite
 from harness.verdict._keep import keep
-from harness.verdict._link import Diagnosis, Link
+from harness.verdict._link import ChainLink, Diagnosis
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from harness.run import Board
 
 
-def mismatch_of(link: Link, miss: Judgement, board: Board, failures: Path | None) -> Mismatch:
+def mismatch_of(link: ChainLink, miss: Judgement, board: Board, failures: Path | None) -> Mismatch:
     """The failure of a link whose ends differ. It raises if the model itself is the cause."""
     trial, program = link.trial, link.trial.program
     _require_no_nan(trial, miss)
@@ -60,7 +60,9 @@ def mismatch_of(link: Link, miss: Judgement, board: Board, failures: Path | None
     return failure
 
 
-def complete_raised(failure: HarnessError, link: Link, board: Board, failures: Path | None) -> None:
+def complete_raised(
+    failure: HarnessError, link: ChainLink, board: Board, failures: Path | None
+) -> None:
     """Explains and keeps a failure that a link raised, as the board's does when
     a kernel crashes.
     """
@@ -80,7 +82,7 @@ def complete_raised(failure: HarnessError, link: Link, board: Board, failures: P
         keep(failure, failures, trial.name, board, run)
 
 
-def _complete(failure: ModelFailure, link: Link, board: Board, seen: Scene) -> None:
+def _complete(failure: ModelFailure, link: ChainLink, board: Board, seen: Scene) -> None:
     """Adds what may explain any failure. Trouble in here never hides the failure itself."""
     trial, program = link.trial, link.trial.program
     _require_steady(trial, failure)
@@ -93,7 +95,7 @@ def _complete(failure: ModelFailure, link: Link, board: Board, seen: Scene) -> N
     failure.add("trouble", *link.trouble)
 
 
-def _is_put_down_to_releases(failure: ModelFailure, link: Link) -> bool:
+def _is_put_down_to_releases(failure: ModelFailure, link: ChainLink) -> bool:
     """Whether the runtime's release explains the failure, so that no other suspect is named."""
     versions = link.evidence.provenance.versions if link.evidence else {}
     gap = release_gap(versions.get("executorch", ""), versions.get("runtime", ""))

@@ -11,7 +11,7 @@ import numpy as np
 from harness.errors import ModelFailure
 from harness.program import is_rounded_float
 from harness.verdict._compare import Judgement, Results, is_integral, judge, widened
-from harness.verdict._link import Diagnosis, Link, WrongPass, first_wrong
+from harness.verdict._link import ChainLink, Diagnosis, WrongPass, first_wrong
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
 
@@ -24,7 +24,7 @@ _UNCHECKED = "the rewrites before lowering"
 LOWERING_IS_WRONG = "The lowering is wrong, and not the board: it changed what the model computes."
 
 
-class _BeforeLowering(Link):
+class _BeforeLowering(ChainLink):
     def __init__(self, trial: Trial, chain: Chain) -> None:
         super().__init__(trial)
         self._chain, self._longer = chain, trial
@@ -153,7 +153,7 @@ def _typical(wanted: Array) -> float:
     return float(np.sqrt(np.mean(finite**2))) if finite.size else 0.0
 
 
-class LoweringLink(Link):
+class LoweringLink(ChainLink):
     """The graph after the last pass must compute what the quantized or exported graph does."""
 
     side = "in the lowered graph"
@@ -205,7 +205,7 @@ class LoweringLink(Link):
         return _held_to_quantized(self.trial, self._chain)
 
 
-class ConversionLink(Link):
+class ConversionLink(ChainLink):
     """A delegate's integer graph must compute what the graph that it replaced does.
 
     It is compared layer by layer, so `compare` raises a `WrongConversion` that is already located.

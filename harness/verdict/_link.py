@@ -57,7 +57,7 @@ class Diagnosis:
         return Cause(kind, self.culprit, stage, self.wrong_pass, at.operator, at.module, at.source)
 
 
-class Link(ABC):
+class ChainLink(ABC):
     """Two neighbours on the way from the model to the board, which must compute the same.
 
     To add one, subclass this and list it in `_links.py`.

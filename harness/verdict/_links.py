@@ -13,7 +13,7 @@ from harness.program import accelerated_share
 from harness.verdict._board_link import BoardLink, Undecided
 from harness.verdict._failure import complete_raised, mismatch_of
 from harness.verdict._host_links import ConversionLink, LoweringLink, QuantizationLink, RewriteLink
-from harness.verdict._link import Link
+from harness.verdict._link import ChainLink
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from harness.run import Board, Run
 
 
-def host_links(trial: Trial) -> list[Link]:
+def host_links(trial: Trial) -> list[ChainLink]:
     """The links that need no board, in order.
 
     There are none without the model or with `expected=`.
@@ -52,7 +52,7 @@ def check_trial(
     )
 
 
-def first_broken(links: Sequence[Link], board: Board, failures: Path | None) -> Verdict | None:
+def first_broken(links: Sequence[ChainLink], board: Board, failures: Path | None) -> Verdict | None:
     """The verdict of the first link that does not hold, or None if all do."""
     for link in links:
         with explaining(link, board, failures):
@@ -67,7 +67,7 @@ def first_broken(links: Sequence[Link], board: Board, failures: Path | None) -> 
 
 
 @contextmanager
-def explaining(link: Link, board: Board, failures: Path | None) -> Iterator[None]:
+def explaining(link: ChainLink, board: Board, failures: Path | None) -> Iterator[None]:
     """A failure that the link raises is explained and kept, like a mismatch."""
     try:
         yield
@@ -91,7 +91,7 @@ def _in_a_second_call(board: Board, trial: Trial, failures: Path | None) -> Verd
     return first_broken([*host_links(twice), BoardLink(board, twice)], board, failures)
 
 
-def _figures(links: Sequence[Link]) -> dict[str, float]:
+def _figures(links: Sequence[ChainLink]) -> dict[str, float]:
     figures = {name: value for link in links for name, value in link.figures.items()}
     share = accelerated_share(links[0].trial.program)
     return figures if share is None else {**figures, "accelerated": share}

@@ -11,7 +11,7 @@ from harness.errors import BenchFault
 from harness.flows import Refusals
 from harness.program.compiler._cache import CacheEntry, graph_digest
 from harness.program.compiler._export import export_methods
-from harness.program.compiler._lowering import Lowered, Observer, lower, quantize_methods
+from harness.program.compiler._lowering import Lowered, PassWatcher, lower, quantize_methods
 from harness.program.compiler._quantize import Quantized, callable_graph
 from harness.program.compiler._source import Source
 from harness.program.compiler._torchao import observing_rewrites
@@ -80,7 +80,7 @@ class GraphsOf:
             self.lower_again()
         return refusals
 
-    def lower_again(self, *, etrecord: bool = False, observe: Observer | None = None) -> Lowered:
+    def lower_again(self, *, etrecord: bool = False, observe: PassWatcher | None = None) -> Lowered:
         return lower(self.source, export_methods(self.source), etrecord=etrecord, observe=observe)
 
     def _unrepeatable(self, how: str) -> BenchFault:

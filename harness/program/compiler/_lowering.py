@@ -33,7 +33,7 @@ from harness.program.pte import Plan, count_macs, read_plans
 
 _TRANSPOSED_ARGUMENT = 6
 
-Observer = Callable[[str, ExportedProgram], None]
+PassWatcher = Callable[[str, ExportedProgram], None]
 RewriteObserver = Callable[[str, GraphModule], None]
 
 
@@ -97,7 +97,7 @@ def lower(
     exported: Mapping[str, ExportedProgram],
     *,
     etrecord: bool = False,
-    observe: Observer | None = None,
+    observe: PassWatcher | None = None,
 ) -> Lowered:
     """Uses up `exported`. `observe` sees the program around each pass, and after the last."""
     lowered = Lowered()
@@ -120,7 +120,7 @@ def _through_passes(
     programs: dict[str, ExportedProgram],
     lowered: Lowered,
     etrecord: bool,
-    observe: Observer | None,
+    observe: PassWatcher | None,
 ) -> Any:
     quantizations: dict[str, float | int] = {}
     for method, quantized in lowered.quantized.items():

@@ -31,7 +31,7 @@ from harness.program.samples import (
 CHANNELS_LAST = (0, 2, 3, 1)
 _QUANTIZED_BY_TORCH_AO = ("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized")
 
-Samples = Mapping[str, Sequence[tuple[Any, ...]]]
+SamplesByMethod = Mapping[str, Sequence[tuple[Any, ...]]]
 """By method."""
 
 
@@ -147,8 +147,8 @@ def snapshot(
     model: Any,
     name: str | None,
     flow: Flow,
-    samples: Samples,
-    calibration: Samples,
+    samples: SamplesByMethod,
+    calibration: SamplesByMethod,
     dynamic_shapes: Any = None,
 ) -> Source:
     dimensions, own_example = [], None
@@ -180,7 +180,7 @@ def snapshot(
     return replace(source, calibration=calibrating)
 
 
-def _require_module(model: Any, name: str, samples: Samples) -> None:
+def _require_module(model: Any, name: str, samples: SamplesByMethod) -> None:
     if not isinstance(model, torch.nn.Module):
         raise ModelFailure(
             f"The model is a {type(model).__name__}, not a torch.nn.Module.",

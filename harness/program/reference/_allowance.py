@@ -84,7 +84,7 @@ _NUDGE, _NUDGES = 2.0**-12, 4
 
 
 @dataclass(frozen=True)
-class OperatorCall:
+class EagerCall:
     """An operator with its arguments. An operator that writes to an argument gets a copy of it."""
 
     operator: Callable[..., Any]
@@ -152,10 +152,10 @@ class OperatorCall:
         For narrower floats those are units of float32, and terms, bias and result may round.
         """
         factors = {k: abs(v) for k, v in self.kwargs.items() if k in ("alpha", "beta")}
-        positive = OperatorCall(self.operator, self.args, {**self.kwargs, **factors})
+        positive = EagerCall(self.operator, self.args, {**self.kwargs, **factors})
         if self.name in ("add", "sub", "rsub"):
             first = _in_float64(self.args[0])
-            alone = OperatorCall(self.operator, (first, 0 * self.args[1], *self.args[2:]), factors)
+            alone = EagerCall(self.operator, (first, 0 * self.args[1], *self.args[2:]), factors)
             part = alone.results(_in_float64)[0]
             return 2 * (part.abs() + (_in_float64(result) - part).abs())  # type: ignore[no-any-return]
         magnitude = _in_float64(positive.results(_magnitude)[0]).abs()
@@ -181,7 +181,7 @@ class OperatorCall:
         if len(self.args) < 2 or not is_float(self.args[1]):
             return 0.0
         args = (self.args[0], torch.zeros_like(self.args[1]), *self.args[2:])
-        bias: torch.Tensor = OperatorCall(self.operator, args, self.kwargs).results(_magnitude)[0]
+        bias: torch.Tensor = EagerCall(self.operator, args, self.kwargs).results(_magnitude)[0]
         return bias.abs()
 
     @property

@@ -31,7 +31,7 @@ from harness._graphs import (
 )
 from harness.program.compiler import OperatorOrigin
 from harness.program.pte import Array, to_numpy, to_torch
-from harness.program.reference._allowance import OperatorCall
+from harness.program.reference._allowance import EagerCall
 from harness.program.reference._rounding import MOST_STEPS, Allowance
 from harness.program.reference._running import OnFlatInputs, is_plain_tensor
 
@@ -72,7 +72,7 @@ class Follower(OnFlatInputs):
         args, kwargs = self.fetch_args_kwargs_from_env(n)
         if writes_its_argument(n.target):
             args = (args[0].clone(), *args[1:])
-        call, value = OperatorCall(n.target, args, kwargs), super().run_node(n)  # type: ignore[arg-type]
+        call, value = EagerCall(n.target, args, kwargs), super().run_node(n)  # type: ignore[arg-type]
         allowances: list[Allowance | None] = []
         for position, result in enumerate(flatten(value)[0]):
             if not is_plain_tensor(result):
@@ -185,7 +185,7 @@ class Follower(OnFlatInputs):
         return None
 
 
-def _allowances(call: OperatorCall, result: torch.Tensor) -> list[Allowance | None]:
+def _allowances(call: EagerCall, result: torch.Tensor) -> list[Allowance | None]:
     if call.name != "quantize_per_tensor":
         return call.allowances()
     real, scale, zero_point, least, most = call.args[:5]

@@ -25,7 +25,7 @@ from harness.program.samples import leaves
 
 if TYPE_CHECKING:
     from harness.program.compiler import Compiled
-    from harness.program.reference._allowance import OperatorCall
+    from harness.program.reference._allowance import EagerCall
     from harness.program.reference._rounding import Allowance
 
 _Result = TypeVar("_Result")
@@ -59,13 +59,13 @@ def kernel_allowances(
 
 
 def _by_output(
-    compute: Callable[[OperatorCall], Iterable[_Result]],
+    compute: Callable[[EagerCall], Iterable[_Result]],
     program: Compiled,
     instruction: Instruction,
     inputs: Mapping[int, Array],
     method: str | None,
 ) -> Mapping[int, _Result] | None:
-    from harness.program.reference._allowance import OperatorCall
+    from harness.program.reference._allowance import EagerCall
 
     if instruction.engine in ("npu", "delegate", "control"):
         return None
@@ -76,7 +76,7 @@ def _by_output(
     try:
         arguments = [argument(program, chosen, index, inputs) for index in instruction.arguments]
         operator, *rest = _call(instruction.name, arguments, chosen.values[instruction.outputs[0]])
-        call = OperatorCall(program.backend.computing(operator), *rest)
+        call = EagerCall(program.backend.computing(operator), *rest)
         return dict(zip(instruction.outputs, compute(call), strict=True))
     except HarnessError:
         raise

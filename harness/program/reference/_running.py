@@ -21,7 +21,7 @@ from harness._graphs import (
 from harness.flows import Backend
 from harness.program.compiler import callable_graph, delegate_of
 from harness.program.pte import DTYPE_CODES, Array, to_numpy
-from harness.program.reference._allowance import OperatorCall, is_float
+from harness.program.reference._allowance import EagerCall, is_float
 
 InDelegate = Callable[[bytes, "GraphRunner", Sequence[Any]], list[Any]]
 """Takes a delegate's processed bytes, the graph that it replaced, and its inputs."""
@@ -248,7 +248,7 @@ class Shaker(OnFlatInputs):
     def run_node(self, n: Node) -> Any:
         if n.op != "call_function":
             return super().run_node(n)
-        call, key = OperatorCall(n.target, *self.fetch_args_kwargs_from_env(n)), (self._calls, n)  # type: ignore[arg-type]
+        call, key = EagerCall(n.target, *self.fetch_args_kwargs_from_env(n)), (self._calls, n)  # type: ignore[arg-type]
         if call.is_exact:
             return super().run_node(n)
         if key not in self._losses:
