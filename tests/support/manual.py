@@ -1,8 +1,9 @@
 """The manual's pages, and the code in them.
 
 A page's `python` blocks are one test file, which needs no board. Those that do name it, as in
-`python qemu-m33`, and are a file of their own. A block that starts with `# NAME.py` is that file,
-and is for the page's commands to run.
+`python qemu-m33`, and are a file of their own. A block that starts with a file's name in a comment
+is that file. A page's `sh` blocks run in order beside those files, and name a board in the same way.
+A command must end with 0, or with 1 if its comment is `# fails`.
 """
 
 import os
@@ -14,7 +15,7 @@ from tests.support.projects import CHECKOUT, run
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
-_FILE_NAME = re.compile(r"# (\w+\.py)\n")
+_FILE_NAME = re.compile(r"(?:#|//) ([\w/]+\.(?:py|toml|cpp|txt))\n")
 
 
 def examples(board):
