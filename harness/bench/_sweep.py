@@ -35,8 +35,8 @@ _SUBJECTS_OF_A_TURN = 16
 class SweepOptions:
     """How each subject is measured, in the `bench` fixture and in `et-hil bench`."""
 
-    repeat: int = option(10, "timed calls", Flag("N", int))
-    warmup: int = option(1, "calls before those", Flag("N", int))
+    repeat: int = option(10, "how many calls to time", Flag("N", int))
+    warmup: int = option(1, "how many calls to make before the timed ones", Flag("N", int))
     workers: int = option(
         1, "processes that compile; the command takes one a core, up to 8", Flag("N", int)
     )

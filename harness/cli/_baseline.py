@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("baseline.toml"),
         metavar="FILE",
-        help="its other tests, thresholds and comments are kept (default: baseline.toml)",
+        help="the baseline file; its other tests, thresholds and comments are kept (default: "
+        "baseline.toml)",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(

@@ -64,7 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="print the names of the cases, or with --grid the families, and measure nothing",
     )
-    add("--flow", action="append", help="may be repeated (default: each flow of the board)")
+    add(
+        "--flow",
+        action="append",
+        help="a flow to measure; may be repeated (default: each flow of the board)",
+    )
     add(
         "--shape",
         action="append",
@@ -90,8 +94,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="say what changed since a run of the history (`previous` is the last benchmark), a "
         "folder of results, or against the same board in another lab file",
     )
-    add("--etdump", action="store_true", help="also write an ETDump and ETRecord for each")
-    add("--out", type=Path, metavar="DIR", help="default: a new folder in --results, under bench/")
+    add("--etdump", action="store_true", help="also write each subject's ETDump and ETRecord")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the results (default: a new one in --results, under bench/)",
+    )
     add_results_argument(parser)
     add_board_arguments(parser)
 

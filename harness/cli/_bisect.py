@@ -14,8 +14,13 @@ HELP = "find the commit that broke a test or made it slower; the same command ag
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--repo", type=Path, default=Path(), metavar="DIR", help="a git checkout (default: here)")
-    add("--good", required=True, metavar="COMMIT", help="one where the tests were well")
-    add("--bad", default="HEAD", metavar="COMMIT", help="a later one (default: HEAD)")
+    add("--good", required=True, metavar="COMMIT", help="a commit at which the tests were good")
+    add(
+        "--bad",
+        default="HEAD",
+        metavar="COMMIT",
+        help="a later commit at which they are bad (default: HEAD)",
+    )
     add(
         "--build",
         type=_words,

@@ -32,8 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="FILE.py:NAME or MODULE:NAME for batches of (inputs, labels), or a .npz, .npy or .pt "
         "with a row for each sample. Without --calibration, up to 256 of them calibrate",
     )
-    add("--shape", type=shapes_in, help="that of one sample (default: the model's own example's)")
-    add("--labels", type=Path, metavar="FILE", help="a .npy, if the data file has no labels")
+    add(
+        "--shape",
+        type=shapes_in,
+        help="the shape of one sample (default: the model's own example's)",
+    )
+    add(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="the labels as a .npy, if the data file has none",
+    )
     add("--metric", metavar="FILE.py:NAME", help="a function of (outputs, labels), for accuracy")
     for options in (Bounds, ElementBounds, CompileOptions, Stream):
         add_flags(parser, options)

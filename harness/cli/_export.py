@@ -48,7 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rename your files that are in the way to NAME.orig",
     )
     add("--data", help="the samples to check, and to calibrate on, as for evaluate")
-    add("--vectors", type=int, metavar="N", help="how many of them (default: what fits 16 KiB)")
+    add(
+        "--vectors",
+        type=int,
+        metavar="N",
+        help="how many samples become test vectors (default: what fits 16 KiB)",
+    )
     add_request_arguments(parser)
     for options in (Budgets, ElementBounds):
         add_flags(parser, options)

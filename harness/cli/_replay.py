@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     further(
         "--shrink",
         action="store_true",
-        help="write the least of its model that still fails as a test, in the folder or in --out",
+        help="write the smallest part of the model that still fails as a test, in the folder "
+        "or in --out",
     )
     further(
         "--dump-tensors",
@@ -51,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sample",
         type=int,
         metavar="N",
-        help="the one to dump (default: the one that fails), or the only vector that was captured",
+        help="the sample to dump (default: the one that fails), or the only vector that was "
+        "captured",
     )
     add_board_arguments(parser)
 

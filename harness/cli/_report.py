@@ -22,13 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_history_arguments(parser)
     parser.add_argument("--run", help=f"{RUN_NAMES} (default: latest, or its night's bad one)")
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="default: report.html in the results folder"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the file to write (default: report.html in the results folder)",
     )
     parser.add_argument(
         "--baseline",
         type=Path,
         metavar="FILE",
-        help="default: what the run was gated on, or else each test's last result",
+        help="the baseline to compare with (default: what the run was gated on, or else each "
+        "test's last result)",
     )
     add_nights_argument(parser)
 

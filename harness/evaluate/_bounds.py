@@ -31,9 +31,13 @@ class BoundMissed(ModelFailure):
 class Bounds:
     """What the board's results must reach, as in the `evaluate` fixture."""
 
-    min_accuracy: float | None = option(None, "fail below this, such as 0.9", Flag("X", float))
+    min_accuracy: float | None = option(
+        None, "fail if the board's accuracy is below this, such as 0.9", Flag("X", float)
+    )
     max_accuracy_drop: float | None = option(
-        None, "fail past this loss from the float model's, such as 0.01", Flag("X", float)
+        None,
+        "fail if the board's accuracy is this far below the float model's, such as 0.01",
+        Flag("X", float),
     )
     min_snr_db: float | None = option(None, "fail below this SNR against float", Flag("DB", float))
 

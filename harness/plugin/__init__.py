@@ -2,7 +2,7 @@
 
 pytest_plugins = [
     "harness.plugin._selection",
+    "harness.plugin._observer",
     "harness.plugin._options",
     "harness.plugin._fixtures",
-    "harness.plugin._observer",
 ]

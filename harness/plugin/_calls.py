@@ -118,7 +118,9 @@ class _Checking:
     reference: Any = option(None, "the model to judge a program by that was lowered by hand")
     labels: Any = option(None, "the class of each row of the first output, for `min_accuracy`")
     repeat: int | None = option(None, "timed repetitions (default: --hil-repeat)")
-    warmup: int | None = option(None, "calls before those (default: 1 if it repeats or profiles)")
+    warmup: int | None = option(
+        None, "calls before the timed ones (default: 1 if it repeats or profiles)"
+    )
     profile: bool | None = option(None, "also count each operator (default: --hil-profile)")
 
 
@@ -132,7 +134,9 @@ class _ModelAndData(Stream, CompileOptions):
     model: Any = option(MISSING, "as for `check_model`")
     data: Any = option(MISSING, "(inputs, labels) batches, a file of rows, or FILE.py:NAME")
     _: KW_ONLY
-    labels: str | PathLike[str] | None = option(None, "a .npy, if the data file has no labels")
+    labels: str | PathLike[str] | None = option(
+        None, "the labels as a .npy, if the data file has none"
+    )
     metric: Callable[[Any, Any], Any] | None = option(
         None, "a function of (outputs, labels), in place of accuracy"
     )

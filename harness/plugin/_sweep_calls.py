@@ -41,11 +41,13 @@ _ERRORS: dict[str, type[HarnessError]] = {
 @dataclass(frozen=True)
 class BenchArguments(SweepOptions, Tolerance, ModelAndInputs):
     _: KW_ONLY
-    shapes: Sequence[Any] | None = option(None, "several of `shape`, for a sweep")
-    flows: Sequence[Flow | str] | None = option(None, "several of `flow` (default: the board's)")
-    placements: Sequence[str] | None = option(None, "several, as --placement names them")
+    shapes: Sequence[Any] | None = option(None, "the input shapes to sweep over")
+    flows: Sequence[Flow | str] | None = option(None, "the flows to measure (default: the board's)")
+    placements: Sequence[str] | None = option(
+        None, "the memory placements to measure, as --placement names them"
+    )
     expected: Any = option(None, "the outputs to compare with, in place of the reference")
-    inspector: Path | None = option(None, "a folder for an ETDump and an ETRecord of each")
+    inspector: Path | None = option(None, "a folder for each subject's ETDump and ETRecord")
 
 
 class BenchModel:

@@ -24,11 +24,17 @@ class FlowOptions:
     So that one test serves every flow, a flow that has no such option does without it.
     """
 
-    quantized_io: bool | None = option(None, "take and return integers", Flag())
-    layout: str | None = option(
-        None, "channels-last or contiguous (default: the flow chooses)", Flag("LAYOUT")
+    quantized_io: bool | None = option(
+        None, "have the program take and return quantized integers, and not floats", Flag()
     )
-    drop_unused_constants: bool | None = option(None, "leave out what nothing reads", Flag())
+    layout: str | None = option(
+        None,
+        "the memory layout of 4-D inputs: channels-last or contiguous (default: the flow chooses)",
+        Flag("LAYOUT"),
+    )
+    drop_unused_constants: bool | None = option(
+        None, "leave constants that no operator reads out of the program", Flag()
+    )
     keep_state: bool | None = option(
         None, "keep the buffers that the model writes to out of constant folding", Flag()
     )
@@ -36,7 +42,9 @@ class FlowOptions:
         None, "the CPU that cmsis-nn sizes its buffers for (default: the board's)", Flag("CPU")
     )
     delegate: bool | None = option(
-        None, "whether neutron delegates to the NPU, or only quantizes", Flag(switches_off=True)
+        None,
+        "without delegation, neutron quantizes for the NPU but runs every operator on the CPU",
+        Flag(switches_off=True),
     )
     keep_on_cpu: Iterable[str] | None = option(
         None, "operators that neutron must not delegate", _OPERATORS
@@ -50,17 +58,20 @@ class CompileOptions(FlowOptions):
 
     flow: Flow | str | None = option(
         None,
-        "how it is quantized and lowered (default: in a test, its "
+        "how the model is quantized and lowered (default: in a test, its "
         " `flow` or the first of --flow or float; in a command, the board's last that "
         "compiles here)",
         Flag("FLOW"),
     )
     calibration: Any = option(
         None,
-        "samples or batches, a file with a row for each, or FILE.py:NAME (default: the inputs)",
+        "the data to calibrate on: samples or batches, a file with a row for each, or "
+        "FILE.py:NAME (default: the inputs)",
         Flag("DATA"),
     )
-    dynamic_shapes: Any = option(None, "as torch.export takes them", _NAMED)
+    dynamic_shapes: Any = option(
+        None, "the sizes that may vary, as torch.export takes them", _NAMED
+    )
     methods: Mapping[str, Any] | str | None = option(
         None, "further methods of the module, each with its own inputs", _NAMED
     )
@@ -70,7 +81,9 @@ class CompileOptions(FlowOptions):
     not_accelerated: Expectation = option(
         None, "operators that must not be accelerated", _OPERATORS
     )
-    name: str | None = option(None, "what to call it (default: its class or file)", Flag("NAME"))
+    name: str | None = option(
+        None, "the model's name in tables and messages (default: its class or file)", Flag("NAME")
+    )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _HEADER = (
     "largest error",
     "count",
     "memory",
-    "count of",
+    "timed",
     "accelerated",
     "cause",
 )

@@ -47,19 +47,26 @@ class ElementBounds:
 class Tolerance(ElementBounds):
     """Bounds on each element, and optional bounds on whole outputs. All must hold."""
 
-    max_mse: float | None = option(None, "bound on each output's mean squared error", _NUMBER)
-    min_snr_db: float | None = option(None, "bound on its SNR against the reference", _NUMBER)
-    min_cosine: float | None = option(None, "bound on its cosine with the reference", _NUMBER)
+    max_mse: float | None = option(None, "the largest mean squared error of each output", _NUMBER)
+    min_snr_db: float | None = option(
+        None, "the least SNR of each output against the reference, in dB", _NUMBER
+    )
+    min_cosine: float | None = option(
+        None, "the least cosine similarity of each output with the reference", _NUMBER
+    )
     top_k: int | None = option(
         None,
         "compare so many best classes, along the first output's last dimension",
         Flag("K", int),
     )
-    min_top_k_agreement: float = option(1.0, "the share of rows that must agree on them", _NUMBER)
+    min_top_k_agreement: float = option(
+        1.0, "the share of rows whose best classes must agree, for top-k", _NUMBER
+    )
     min_accuracy: float | None = option(None, "the share of `labels` that the board must get right")
     elementwise: bool = option(
         True,
-        "switched off, only the bounds on whole outputs judge, with shape, dtype, NaN and infinity",
+        "without the check of each element, only bounds on whole outputs, shape, dtype, NaN "
+        "and infinity count",
         Flag(switches_off=True),
     )
 

@@ -2,8 +2,8 @@
 
 A page's `python` blocks are one test file, which needs no board. Those that do name it, as in
 `python qemu-m33`, and are a file of their own. A block that starts with a file's name in a comment
-is that file. A page's `sh` blocks run in order beside those files, and name a board in the same way.
-A command must end with 0, or with 1 if its comment is `# fails`.
+is that file. A page's `sh` blocks run in order beside those files, and name a board in the same
+way. A command must end with 0, or with 1 if its comment is `# fails`.
 """
 
 import os

@@ -50,7 +50,9 @@ class Stream:
         None, "put all state back to its start after every so many samples", Flag("N", int)
     )
     reset_at: Sequence[int] | None = option(
-        None, "likewise, before the samples with these numbers", Flag("N", int, repeats=True)
+        None,
+        "put all state back to its start before the samples with these numbers",
+        Flag("N", int, repeats=True),
     )
 
     @property
