@@ -12,9 +12,9 @@ from torch import nn
 
 from harness.fuzz._graph import Graph, Leaf, Node, Operand, OperatorCall, Sizes
 from harness.fuzz._operators import KEPT_ABOVE_ZERO
+from harness.fuzz._samples import random_code
 
 _LAYER = re.compile(r"nn\.[A-Z]")
-_LEAST_POSITIVE = 0.5
 
 
 class InvalidGraph(Exception):
@@ -79,7 +79,7 @@ class Draft:
         self._scope[self.names[number]] = value
 
     def _add_leaf(self, number: int, leaf: Leaf, name: str) -> torch.Tensor:
-        code = _random(leaf)
+        code = random_code(leaf)
         if leaf.data:
             self.data[name] = list(leaf.data) if leaf.role == "input" else leaf.data[0]
             code = f"DATA[{name!r}]{'[sample]' if leaf.role == 'input' else ''}.clone()"
@@ -95,14 +95,20 @@ class Draft:
         operator = call.operator
         if operator.positive is not None and not self.is_positive(call.reads[operator.positive]):
             raise InvalidGraph(f"{name} needs a positive operand")
+        if operator.indexes and not self._has_valid_indices(call):
+            raise InvalidGraph(f"{name} may be given an index that is out of range")
         operands = [Operand(self.names[each], self.shape(each)) for each in call.reads]
         code = operator.code(operands, call.arguments)
         if _LAYER.match(code):
             if call.shares is None:
+                dtype = self.value(call.reads[0]).dtype
+                layer = eval(code, self._scope).eval()
+                if dtype.is_floating_point and dtype != torch.float32 and layer.state_dict():
+                    layer, code = layer.to(dtype), f"{code}.to({dtype})"
                 self.members[number] = name, code
-                setattr(self._module, name, eval(code, self._scope).eval())
-            layer = self.members[number if call.shares is None else call.shares][0]
-            code = f"self.{layer}({operands[0]})"
+                setattr(self._module, name, layer)
+            member = self.members[number if call.shares is None else call.shares][0]
+            code = f"self.{member}({operands[0]})"
         value, earlier = (
             self._run(code),
             sum(isinstance(n, OperatorCall) for n in self.nodes.values()),
@@ -110,20 +116,17 @@ class Draft:
         self.names[number], self.code[number] = f"t{earlier + 1}", code
         return value
 
+    def _has_valid_indices(self, call: OperatorCall) -> bool:
+        assert call.operator.indexes
+        leaf = self.nodes[call.reads[1]]
+        valid = call.operator.indexes(self.shape(call.reads[0]), call.arguments)
+        given = leaf.indices if isinstance(leaf, Leaf) else None
+        return bool(given and given[0] in valid and given[-1] in valid)
+
     def _run(self, code: str) -> torch.Tensor:
         value = eval(code, self._scope)
         assert isinstance(value, torch.Tensor)
         return value
-
-
-def _random(leaf: Leaf) -> str:
-    sizes = ", ".join(map(str, leaf.shape)) or "()"
-    code = f"torch.{'rand' if leaf.is_positive else 'randn'}({sizes})"
-    offset = max(leaf.offset, _LEAST_POSITIVE) if leaf.is_positive else leaf.offset
-    if leaf.is_channels_last and len(leaf.shape) == 4:
-        code += ".to(memory_format=torch.channels_last)"
-    code += f" * {leaf.scale:g}" if leaf.scale != 1 else ""
-    return f"{code} {'+' if offset > 0 else '-'} {abs(offset):g}" if offset else code
 
 
 def is_channels_last(value: torch.Tensor) -> bool:

@@ -15,7 +15,22 @@ Sizes: TypeAlias = tuple[int, ...]
 Choices: TypeAlias = Iterable[Any] | Callable[[Sizes], Iterable[Any]]
 """The values of an argument, the plainest first. A function gets the first operand's shape."""
 
+# What an operator takes. With "nan", IEEE arithmetic settles its results for NaN and infinity.
+FINITE = frozenset({"float"})
+FLOATS = FINITE | {"nan"}
+FINITE_NUMBERS = FINITE | {"int"}
+NUMBERS = FLOATS | {"int"}
+INTEGERS = frozenset({"int"})
+BITS = INTEGERS | {"bool"}
+ANY = NUMBERS | BITS
+
 _OPERANDS = ("x", "y", "z")
+
+
+def kind_of(dtype: torch.dtype) -> str:
+    if dtype == torch.bool:
+        return "bool"
+    return "float" if dtype.is_floating_point else "int"
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,7 @@ class Operator:
 
     One that starts with `nn.` makes a layer, which is then called. An argument that `write` does
     not take is added as a keyword, unless it has its first choice, which is PyTorch's default.
+    Only `memory_format` is no keyword: it is the layout of the layer's weights.
     """
 
     def __init__(
@@ -51,12 +67,16 @@ class Operator:
         weight: float = 1,
         then: Sequence[str] = (),
         beside: Callable[[Sizes, Mapping[str, Any]], Sequence[Sizes]] = lambda shape, _: [shape],
+        third: Callable[[Sizes, Sizes, Mapping[str, Any]], Sequence[Sizes]] | None = None,
+        indexes: Callable[[Sizes, Mapping[str, Any]], range] | None = None,
+        takes: frozenset[str] = FINITE,
         also: Sequence[str] = (),
         positive: str = "",
         setup: Sequence[str] = (),
         is_window: bool = False,
         is_write: bool = False,
         is_view: bool = False,
+        is_static: bool = False,
         **arguments: Choices,
     ) -> None:
         self.name, self._write, self.arguments = name, write, arguments
@@ -68,8 +88,14 @@ class Operator:
         """The operators that often follow it, and may be fused with it."""
         self.beside = beside
         """The shapes that a further operand may have."""
+        self.third = third
+        """The shapes that `z` may have, if they depend on that of `y` too."""
+        self.indexes = indexes
+        """The values that `y` may have, if it holds indices."""
+        self.takes = takes
+        """The kinds of values that its other operands may hold."""
         self.names = (name, *also)
-        """What `--only` knows it by."""
+        """What `--only` knows it by. They include the names of its kernels."""
         self.setup = setup
         """What makes its layer look trained, each a call on it."""
         self.is_window = is_window
@@ -78,6 +104,8 @@ class Operator:
         """Whether it is there to write to its first operand, and not for its result."""
         self.is_view = is_view
         """Whether its result may lie in its first operand's memory."""
+        self.is_static = is_static
+        """Whether it decides something by a size, which export then cannot leave dynamic."""
         self._taken = list(inspect.signature(write).parameters)
         operands = [each for each in self._taken if each in _OPERANDS]
         self.arity = len(operands)
@@ -96,14 +124,11 @@ class Operator:
     def code(self, operands: Sequence[Operand], arguments: Mapping[str, Any]) -> str:
         plainest = {k: v[0] for k, v in self.choices(operands[0].shape if operands else ()).items()}
         code = self._write(*operands, **{k: v for k, v in arguments.items() if k in self._taken})
-        keywords = ", ".join(
-            f"{name}={value!r}"
-            for name, value in arguments.items()
-            if self.is_keyword(name) and value != plainest[name]
-        )
-        if not keywords:
-            return code
-        return f"{code[:-1]}{'' if code.endswith('()') else ', '}{keywords})"
+        given = {k: v for k, v in arguments.items() if self.is_keyword(k) and v != plainest[k]}
+        layout = given.pop("memory_format", None)
+        if keywords := ", ".join(f"{name}={value!r}" for name, value in given.items()):
+            code = f"{code[:-1]}{'' if code.endswith('()') else ', '}{keywords})"
+        return f"{code}.to(memory_format={layout})" if layout else code
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +142,12 @@ class Leaf:
     data: Sequence[torch.Tensor] = ()
     """A user's own values, in place of random ones: for an input, those of each sample."""
     dynamic: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    """By axis, the least and the greatest size of a user's input."""
+    """By axis, the least and the greatest size of an input."""
+    dtype: torch.dtype = torch.float32
+    indices: range | None = None
+    """Its values, if they are indices. Scale and offset then mean nothing."""
+    odd_scale: float | None = None
+    """Its scale in every second sample, so that two inputs can take turns to be large."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +174,10 @@ class Graph:
     is_trained: bool = True
     calibrating: int = 0
     """How many further samples come first, and only calibrate. With none, the samples do."""
+    hard: tuple[str, ...] = ()
+    """The kinds of the hard samples that are checked last, and do not calibrate."""
+    layout: str | None = None
+    """The flow's option of that name. Without it, the flow chooses."""
 
     @property
     def calls(self) -> dict[int, OperatorCall]:
@@ -154,6 +188,10 @@ class Graph:
     @property
     def leaves(self) -> dict[int, Leaf]:
         return {number: node for number, node in self.nodes.items() if isinstance(node, Leaf)}
+
+    @property
+    def inputs(self) -> dict[int, Leaf]:
+        return {number: leaf for number, leaf in self.leaves.items() if leaf.role == "input"}
 
     @property
     def has_state(self) -> bool:

@@ -15,6 +15,7 @@ from harness.fuzz._attempts import FILE, AttemptOutcome, Workers
 from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
 from harness.fuzz._findings import Finding
 from harness.fuzz._graph import Graph, Leaf, Node
+from harness.fuzz._samples import plainer_samples
 from harness.fuzz._test_file import FindingsFolder, ModelTest, model_test
 
 _FARTHEST = 3
@@ -91,6 +92,7 @@ def like(value: torch.Tensor, leaf: Leaf) -> Leaf:
     return replace(
         leaf,
         shape=tuple(value.shape),
+        dtype=value.dtype,
         scale=float(f"{scale:.1g}") or 1,
         offset=round(offset, 1),
         is_positive=bool((real > 0).all()),
@@ -100,6 +102,7 @@ def like(value: torch.Tensor, leaf: Leaf) -> Leaf:
 
 def plainer(graph: Graph, draft: Draft) -> Iterator[Graph]:
     """All of a kind at once, and then one by one."""
+    yield from plainer_samples(graph)
     for changes in (_random_data(graph), _plain_arguments(graph, draft), _plain_leaves(graph)):
         whole = graph
         for change in (listed := list(changes)):

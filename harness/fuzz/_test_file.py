@@ -22,6 +22,7 @@ from harness.flows import Flow
 from harness.fuzz._draft import Draft
 from harness.fuzz._findings import Finding, FuzzReport
 from harness.fuzz._graph import Graph, Leaf, OperatorCall
+from harness.fuzz._samples import hard_sample_lines
 from harness.run import Board
 
 _IMPORTS = {
@@ -35,7 +36,7 @@ _TRAINING = (
     "for layer in self.children():  # As after training, no two channels are alike.",
     "    for w in layer.parameters():",
     "        scales = 0.3 + 3 * torch.rand(len(w), *[1] * (w.ndim - 1))",
-    "        w.data = scales * (w.data + torch.randn_like(w) / w.numel())",
+    "        w.data.add_(torch.randn_like(w) / w.numel()).mul_(scales)",
 )
 _LATEST = "findings.json"
 _LONGEST_NAME = 80
@@ -83,7 +84,12 @@ def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> Model
     checked = "samples"
     if first := graph.calibrating:
         checked, keywords = f"samples[{first}:]", {**keywords, "calibration": f"samples[:{first}]"}
-    used = " ".join([*draft.code.values(), *keywords.values()])
+    if hard := [f"        {line}" for line in hard_sample_lines(graph)]:
+        hard = ["    model = Model()", "    hard = [", *hard, "    ]"]
+        checked, keywords = "samples + hard", {**keywords, "calibration": "samples"}
+    if graph.layout:
+        keywords = {"layout": repr(graph.layout), **keywords}
+    used = " ".join([*draft.code.values(), *keywords.values(), *hard])
     lines = [line for name, line in _IMPORTS.items() if re.search(rf"\b{name}\b", used)]
     lines += ["import torch", "from torch import nn", ""]
     if draft.data:
@@ -101,13 +107,15 @@ def model_test(graph: Graph, draft: Draft, keywords: Mapping[str, str]) -> Model
         )
         calls[len(lines)] = number
     sample = ", ".join(draft.code[each] for each in inputs) + ("," if len(inputs) == 1 else "")
-    counter = "sample" if any(graph.leaves[each].data for each in inputs) else "_"
+    counter = "sample" if re.search(r"\[sample\b", sample) else "_"
+    arguments = ["model" if hard else "Model()", checked, *map("=".join, keywords.items())]
     lines += [
         f"        return {', '.join(draft.names[each] for each in graph.outputs)}",
         *("", "", "def test_model(check_model):"),
         f"    torch.manual_seed({graph.seed})",
         f"    samples = [({sample}) for {counter} in range({first + graph.samples})]",
-        f"    check_model(Model(), {checked}{''.join(f', {k}={v}' for k, v in keywords.items())})",
+        *hard,
+        f"    check_model({', '.join(arguments)})",
     ]
     return ModelTest("\n".join([*lines, ""]), draft.data, calls)
 

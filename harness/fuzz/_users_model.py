@@ -184,8 +184,8 @@ def as_graph(kept: KeptModel) -> Graph:
             nodes[number] = replace(_as_call(node, numbers), dynamic=size_ranges(node))
     returned = [numbers[each] for each in module.graph.output_node().all_input_nodes]
     outputs = tuple(each for each in returned if isinstance(nodes.get(each), OperatorCall))
-    counts = {"samples": len(kept.samples), "calibrating": len(kept.calibration)}
-    return Graph(nodes, outputs, is_trained=False, **counts).pruned()
+    samples, calibrating = len(kept.samples), len(kept.calibration)
+    return Graph(nodes, outputs, 0, samples, is_trained=False, calibrating=calibrating).pruned()
 
 
 class _Code(str):
