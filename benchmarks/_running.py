@@ -19,6 +19,7 @@ CHECKOUT = Path(__file__).parents[1]
 @dataclass(frozen=True)
 class Finished:
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
     output: str
 
@@ -38,7 +39,8 @@ def run(command: Sequence[object], folder: Path, *, status: int = 0, **variables
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(ending)
         output.seek(0)
-        finished = Finished(seconds, usage.ru_maxrss / 1024, output.read())
+        cpu = usage.ru_utime + usage.ru_stime
+        finished = Finished(seconds, cpu, usage.ru_maxrss / 1024, output.read())
     if process.returncode != status:
         sys.exit(f"{command} ended with {process.returncode}:\n{finished.output[-4000:]}")
     return finished
