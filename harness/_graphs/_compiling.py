@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import os
 import warnings
@@ -12,7 +11,7 @@ from functools import cache
 from typing import Any
 from unittest.mock import patch
 
-from harness._system import collecting_later
+from harness._system import import_large
 from harness.errors import BenchFault
 
 
@@ -84,9 +83,9 @@ def searching_histograms_once() -> Iterator[None]:
 def import_compiler(modules: tuple[str, ...], hint: str) -> None:
     """Imports parts of ExecuTorch up front, so that a broken install is not blamed on a model."""
     try:
-        with quiet(), collecting_later():
+        with quiet():
             for module in modules:
-                importlib.import_module(module)
+                import_large(module)
     except ImportError as error:
         message = f"ExecuTorch's compiler cannot be imported: {error}."
         raise BenchFault(message, hint=hint) from error

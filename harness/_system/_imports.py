@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,18 @@ def collecting_later() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def import_large(module: str) -> None:
+    """Imports a package such as torch, whose millions of objects live as long as the process.
+
+    The garbage collector is told to skip all that exists by then. It would otherwise walk through
+    it again and again, while a model is lowered and when the process ends.
+    """
+    if module not in sys.modules:
+        with collecting_later():
+            importlib.import_module(module)
+            gc.freeze()
 
 
 @contextmanager

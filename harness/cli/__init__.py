@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
-import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from harness._text import log, remarks, split_option
+from harness._text import remarks, split_option
+from harness.cli._progress import showing_progress
 from harness.errors import BenchFault, HarnessError
 
 __all__ = ["main"]
@@ -76,11 +76,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under cron the locale may be ASCII, while names and paths are not.
         sys.stdout.reconfigure(errors="backslashreplace")
-    progress = logging.StreamHandler(sys.stderr)
-    log.addHandler(progress)
+    # A command that runs pytest leaves progress to it, and one that serves GDB waits for the user.
+    progress = showing_progress(may_be_silent="arguments" in args or getattr(args, "gdb", False))
     remarks.take()
     try:
-        with redirect_stdout(_UntilClosed(sys.stdout)), _caching(args):
+        with progress, redirect_stdout(_UntilClosed(sys.stdout)), _caching(args):
             _find_flows(args)
             return int(args.execute(args))
     except HarnessError as error:
@@ -89,7 +89,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        log.removeHandler(progress)
         for line in remarks.lines():
             print(line, file=sys.stderr)
 

@@ -58,7 +58,7 @@ def add_weights_argument(parser: argparse.ArgumentParser) -> None:
 def board_from(args: argparse.Namespace) -> Board:
     from harness.run import open_board
 
-    return open_board(
+    board = open_board(
         args.board,
         lab=args.lab,
         embed=args.embed,
@@ -66,6 +66,8 @@ def board_from(args: argparse.Namespace) -> Board:
         weights=args.weights or "sram",
         cached_pools=args.cached_pools,
     )
+    board.get_ready()
+    return board
 
 
 def add_request_arguments(

@@ -41,6 +41,9 @@ class Adapter(ABC):
     def probe_is_attached(self) -> bool:
         return False
 
+    def get_ready(self) -> None:  # noqa: B027 (most adapters have nothing to do)
+        """Starts, in the background, whatever is slow and touches no hardware."""
+
     @abstractmethod
     def switch_on(self, image: Image) -> float:
         """Returns how long to wait for firmware that is already there; 0 if there is none."""

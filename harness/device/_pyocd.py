@@ -52,6 +52,9 @@ class PyocdAdapter(Adapter):
     def probe_is_attached(self) -> bool:
         return self.probe.is_connected
 
+    def get_ready(self) -> None:
+        self.probe.start()
+
     def switch_on(self, image: Image) -> float:
         _require_boot_header(self.bench, image)
         self.probe.start()

@@ -180,6 +180,7 @@ def board(request: pytest.FixtureRequest, _hil_progress: None) -> Iterator[Board
         shared_folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
     with open_for_session(request.config, shared_folder) as opened:
         opened.require_attached()
+        opened.get_ready()
         used = (getattr(item, "fixturenames", ()) for item in request.session.items)
         if sum("board" in names for names in used) >= _SWEEP_TESTS:
             opened.expect_sweep()

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness._graphs import NotPlainData, load_pt2
+from harness._system import import_large
 from harness._text import did_you_mean
 from harness.errors import ModelFailure
 from harness.program.pte import require_no_lfs_pointer
@@ -59,6 +60,7 @@ def find_case(given: Any) -> Any:
         )
     if is_code(given) or _is_path(given):
         return None
+    import_large("torch")
     from harness.models import catalogue, zoo
 
     cases = {case.name: case for case in (*zoo.cases(), *catalogue.cases())}
@@ -87,6 +89,7 @@ def _is_path(text: str) -> bool:
 
 def load_named(text: str, kind: str, hint: str, is_factory: Callable[[Any], bool]) -> Any:
     """What FILE.py:NAME or MODULE:NAME stands for, or what it returns if it is a factory."""
+    import_large("torch")
     import torch
 
     place, _, name = text.rpartition(":")

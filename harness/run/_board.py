@@ -167,6 +167,11 @@ class Board:
         """Raises if every board is unplugged or out of use. It touches none of them."""
         self._scheduler.attached()
 
+    def get_ready(self) -> None:
+        """Has pyOCD imported in the background, while the first model is compiled."""
+        with suppress(BenchFault):  # The first run will meet it again, and report it.
+            self._scheduler.usable()[0].device.adapter.get_ready()
+
     def require_flow(self, flow: Flow | str) -> None:
         self._bench.type.flow(flow)
 

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from harness import _graphs
+from harness._system import import_large
 from harness.errors import Unsupported
 from harness.program.compiler._blame import attempting, users_line
 from harness.program.compiler._notes import MethodNotes, OperatorOrigin
@@ -21,6 +22,7 @@ _HINT = "Check the inputs against forward(), and try torch.export.export on the 
 
 
 def export_methods(source: Source) -> dict[str, ExportedProgram]:
+    import_large("torch.export._trace")  # The first export would import it, and slowly.
     exported = {}
     for method, example in source.examples.items():
         subject = source.name if method == "forward" else f"{source.name}.{method}"
