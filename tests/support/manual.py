@@ -29,14 +29,27 @@ def examples(board):
     return found
 
 
-def follow(page, folder):
+def pages_with_commands(board):
+    kind = "sh" if board == "native" else f"sh {board}"
+    return [page.name for page in PAGES[1:] if kind in dict(BLOCK.findall(page.read_text()))]
+
+
+def follow(page, folder, board="native", attach=()):
     """Saves the page's files and runs its commands. Yields each with its status and output."""
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     for language, text in BLOCK.findall((CHECKOUT / "docs" / page).read_text()):
         if name := _FILE_NAME.match(text):
+            (folder / name[1]).parent.mkdir(exist_ok=True)
             (folder / name[1]).write_text(text)
-        for command in text.splitlines() if language == "sh" else ():
-            yield command, *run("bash", "-c", command, cwd=folder, PATH=path)
+        if language not in ("sh", f"sh {board}"):
+            continue
+        variables = ""
+        for command in text.replace("\\\n", "").splitlines():
+            if re.match(r"(export )?\w+=(\S+|\$\(.*\)\S*)$", command):
+                variables += f"{command}\n"
+            else:
+                shell = "bash", "-c", variables + command
+                yield command, *run(*attach, *shell, cwd=folder, PATH=path)
 
 
 def table(header, rows):
