@@ -1,7 +1,7 @@
 """The pool of forked worker processes that `bench` and `fuzz` use.
 
 A worker is forked, so it starts with PyTorch imported. The parent and a worker exchange requests
-and replies, and either side may ask the other.
+and replies, and either side may ask the other. A worker leads a process group, which ends with it.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -24,6 +26,9 @@ from harness.errors import HarnessError
 Handler: TypeAlias = Callable[[Any], Any]
 
 _SECONDS_TO_END = 10
+# A dead worker's children may hold its connection open, so its end is looked for this often.
+_POLL_SECONDS = 0.5
+_AFRESH = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import resume; resume()"
 
 
 class HungUp(Exception):
@@ -92,14 +97,22 @@ class Channel:
 
 
 class Worker(Channel):
-    """A forked process that runs `main`, as its parent sees it."""
+    """A forked process that runs `main`, as its parent sees it.
 
-    def __init__(self, main: Callable[[Channel], None]) -> None:
+    With `afresh` it becomes a new interpreter first, which has imported nothing. `main` must then
+    be picklable.
+    """
+
+    def __init__(self, main: Callable[[Channel], None], *, afresh: bool = False) -> None:
         ours, theirs = multiprocessing.Pipe()
         super().__init__(ours)
-        self.process = multiprocessing.get_context("fork").Process(target=_run, args=(main, theirs))
+        target = partial(_start, main, theirs, afresh)
+        self.process = multiprocessing.get_context("fork").Process(target=target)
         self.process.start()
         theirs.close()
+        if afresh:
+            with suppress(HungUp):  # A dead worker shows when its reply is awaited.
+                self.send(main)
 
     @property
     def is_idle(self) -> bool:
@@ -108,10 +121,25 @@ class Worker(Channel):
 
     def exit_status(self) -> int:
         """Waits for a worker that has hung up. A negative status is the signal that ended it."""
-        self.process.join(_SECONDS_TO_END)
-        self.process.kill()
+        deadline = time.monotonic() + _SECONDS_TO_END
+        while self.process.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.kill()
         self.process.join()
         return self.process.exitcode or 0
+
+    def kill(self) -> None:
+        """Ends the worker and whatever it started."""
+        assert self.process.pid
+        self.process.kill()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def _receive(self) -> Any:
+        WorkerPool.first_ready([self])
+        if not self.connection.poll():
+            raise HungUp
+        return super()._receive()
 
 
 class WorkerPool:
@@ -130,8 +158,8 @@ class WorkerPool:
         for worker in self._workers[:]:
             self.end(worker)
 
-    def start(self, main: Callable[[Channel], None]) -> Worker:
-        self._workers.append(worker := Worker(main))
+    def start(self, main: Callable[[Channel], None], *, afresh: bool = False) -> Worker:
+        self._workers.append(worker := Worker(main, afresh=afresh))
         return worker
 
     def end(self, worker: Worker) -> None:
@@ -141,23 +169,49 @@ class WorkerPool:
             with suppress(HungUp):
                 worker.send(None)
         else:
-            worker.process.kill()
+            worker.kill()
         worker.exit_status()
         worker.connection.close()
 
     @staticmethod
     def first_ready(workers: Collection[Worker]) -> Worker:
         """Waits until one of these workers has replied or ended, and returns it."""
-        ready = wait([worker.connection for worker in workers])
-        return next(worker for worker in workers if worker.connection in ready)
+        while True:
+            ready = wait([worker.connection for worker in workers], _POLL_SECONDS)
+            for worker in workers:
+                if worker.connection in ready or not worker.process.is_alive():
+                    return worker
 
 
-def _run(main: Callable[[Channel], None], connection: Connection) -> None:
+def _start(main: Callable[[Channel], None], connection: Connection, afresh: bool) -> None:
+    os.setpgid(0, 0)
+    parent = multiprocessing.parent_process()
+    assert parent
+    if afresh:
+        descriptors = connection.fileno(), parent.sentinel
+        for each in descriptors:
+            os.set_inheritable(each, True)
+        os.execv(
+            sys.executable, [sys.executable, "-c", _AFRESH, *map(str, [*descriptors, *sys.path])]
+        )
+    _run(main, connection, parent.sentinel)
+
+
+def resume() -> None:
+    """What a worker that started afresh runs. The first message is its `main`."""
+    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
+    for each in (connection.fileno(), parent):
+        os.set_inheritable(each, False)
+    _run(pickle.loads(connection.recv_bytes()), connection, parent)
+    os._exit(0)  # As in a forked worker, which spares the seconds that PyTorch takes to unload.
+
+
+def _run(main: Callable[[Channel], None], connection: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # The parent's thread pool did not survive the fork.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     gc.freeze()  # A collection would copy every page that is shared with the parent.
     remarks.take()
     steps_taken.clear()
@@ -165,8 +219,7 @@ def _run(main: Callable[[Channel], None], connection: Connection) -> None:
         main(Channel(connection))
 
 
-def _die_with_parent() -> None:
+def _die_with(parent: int) -> None:
     """An orphan would keep the board's lock, which it inherited."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-    os._exit(1)
+    wait([parent])
+    os.killpg(0, signal.SIGKILL)

@@ -73,6 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     args = _parse(parser, given)
+    args.command_line = given
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under cron the locale may be ASCII, while names and paths are not.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -81,6 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     remarks.take()
     try:
         with progress, redirect_stdout(_UntilClosed(sys.stdout)), _caching(args):
+            _choose_executorch(args)
             _find_flows(args)
             return int(args.execute(args))
     except HarnessError as error:
@@ -113,6 +115,14 @@ def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argpars
     if len(boards := split_option("--board", arguments)[0]) > 1:
         parser.error(f"--board names {' and '.join(boards)}, and this command takes one board")
     return args
+
+
+def _choose_executorch(args: argparse.Namespace) -> None:
+    """The lab's package must be chosen before a conftest.py or a model imports ExecuTorch."""
+    if "lab" in args and not getattr(args, "compiles_in_workers", False):
+        from harness.lab import load_lab, use_package
+
+        use_package(load_lab(args.lab).settings)
 
 
 def _find_flows(args: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ from harness.flows import cpu_kernel_backends, find_flow
 from harness.image import _archive
 from harness.image._kernels import is_kernel, listed_kernels, missing_kernels, own_kernels
 from harness.image._own_sources import options_of
-from harness.lab import Bench, executorch_package_folders
+from harness.lab import Bench, package_folders
 from harness.program import Program
 
 _BACKEND_ARCHIVES = {
@@ -78,7 +78,7 @@ class Install:
         header = self.prefix / "include/executorch/runtime/core/version.h"
         if header.exists() and (found := re.search(r'ET_VERSION "(.+)"', header.read_text())):
             return found[1]
-        if self.prefix in executorch_package_folders():
+        if self.prefix in package_folders(self._bench.settings):
             return metadata.version("executorch")
         core = self._libraries[-1 if self.is_static else 0]
         return f"unversioned-{hashlib.sha256(core.read_bytes()).hexdigest()[:12]}"

@@ -52,7 +52,9 @@ class Declaration:
 
 def kernel_tables() -> list[Path]:
     """Returns ExecuTorch's YAML files that list operators and the functions that implement them."""
-    candidates = (folder / table for table in _TABLES for folder in executorch_package_folders())
+    # The folder that Python imports from comes last, so that its entries win.
+    folders = executorch_package_folders()[::-1]
+    candidates = (folder / table for table in _TABLES for folder in folders)
     return [table for table in candidates if table.exists()]
 
 

@@ -13,12 +13,19 @@ from harness.lab._board_type import (
 from harness.lab._installs import (
     ARM_COMPILER,
     SETTINGS,
-    executorch_commit,
-    executorch_package_folders,
     release_gap,
     untested_executorch,
 )
 from harness.lab._lab import Bench, Lab, language_of, load_lab
+from harness.lab._package import (
+    edit_remarks,
+    executorch_commit,
+    executorch_package_folders,
+    executorch_versions,
+    package_folders,
+    use_package,
+    uses_package,
+)
 
 __all__ = [
     "ARM_COMPILER",
@@ -33,10 +40,15 @@ __all__ = [
     "Timeouts",
     "board_types",
     "boards_with",
+    "edit_remarks",
     "executorch_commit",
     "executorch_package_folders",
+    "executorch_versions",
     "language_of",
     "load_lab",
+    "package_folders",
     "release_gap",
     "untested_executorch",
+    "use_package",
+    "uses_package",
 ]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from harness._system import resolve, run_to_end
+from harness._system import resolve
 from harness.errors import BenchFault
 from harness.flows import built_in_flows
+from harness.lab._package import PACKAGE_SETTING, package_folders
 
 ARM_COMPILER = "arm-none-eabi-g++"
 _RUNTIME_HEADER = "include/executorch/runtime/executor/method.h"
@@ -44,6 +42,11 @@ SETTINGS = {
         "A static install from a source build also serves.",
         (_RUNTIME_HEADER, "lib/libexecutorch.*"),
     ),
+    PACKAGE_SETTING: Setting(
+        "EXECUTORCH_PACKAGE",
+        "another executorch Python package",
+        "It is the folder that holds the package.",
+    ),
     "armgcc_dir": Setting(
         "ARMGCC_DIR",
         "Arm's GCC",
@@ -67,17 +70,19 @@ SETTINGS = {
 }
 
 
-def default_settings() -> dict[str, Path]:
-    """Returns the settings from the environment, or else from where such installs usually are."""
-    found: dict[str, Path] = {}
+def default_settings(given: Mapping[str, Path] | None = None) -> dict[str, Path]:
+    """Returns those that are given, then the environment's, then the usual places of installs."""
+    found = {
+        name: resolve(value, Path.cwd())
+        for name, setting in SETTINGS.items()
+        if (value := os.environ.get(setting.variable, "").strip())
+    }
+    found |= given or {}
     if compiler := shutil.which(ARM_COMPILER):
-        found["armgcc_dir"] = Path(compiler).parent.parent
-    for folder in executorch_package_folders():
+        found.setdefault("armgcc_dir", Path(compiler).parent.parent)
+    for folder in package_folders(found):
         if (folder / _RUNTIME_HEADER).exists():
-            found["executorch_host_prefix"] = folder
-    for name, setting in SETTINGS.items():
-        if value := os.environ.get(setting.variable, "").strip():
-            found[name] = resolve(value, Path.cwd())
+            found.setdefault("executorch_host_prefix", folder)
     return found
 
 
@@ -98,33 +103,6 @@ def require_setting(settings: Mapping[str, Path], name: str, needed_by: str) -> 
                 hint=hint,
             )
     return settings[name]
-
-
-def executorch_package_folders() -> list[Path]:
-    spec = importlib.util.find_spec("executorch")
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
-
-
-@cache
-def executorch_commit() -> str:
-    """Returns the installed ExecuTorch's commit, or "" if that is unknown.
-
-    For an editable install it is the checkout's commit, and otherwise the one that the wheel
-    records.
-    """
-    for folder in executorch_package_folders():
-        root = (folder / "exir").resolve().parent
-        if (root / ".git").exists():
-            with suppress(BenchFault):
-                command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
-                status, output = run_to_end(command, 60, cwd=root)
-                if status == 0:
-                    return output.strip()
-        with suppress(OSError):
-            text = (folder / "version.py").read_text()
-            if found := re.search(r"git_version.*= *['\"]([0-9a-f]+)", text):
-                return found[1]
-    return ""
 
 
 def release_gap(exporter: str, runtime: str) -> str:

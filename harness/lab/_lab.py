@@ -117,6 +117,13 @@ class Lab:
             )
         return (self.default_bench(folder),)
 
+    def counterparts(self, benches: Sequence[Bench]) -> tuple[Bench, ...]:
+        """This lab's boards for those of another: of the same names, or else of the same type."""
+        kind, names = benches[0].type, {canonical(bench.name) for bench in benches}
+        alike = [bench for bench in self.listed if bench.type.name == kind.name]
+        named = [bench for bench in alike if canonical(bench.name) in names]
+        return tuple(named or alike or [self.default_bench(kind.folder)])
+
     def default_bench(self, folder: Path) -> Bench:
         kind = read_board_type(folder)
         return Bench(
@@ -143,9 +150,9 @@ def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
         return Lab()
     top = read_toml(resolve(os.fspath(path), Path.cwd()), ("settings", "boards"), version=1)
     named = top.table("settings", SETTINGS)
-    settings = default_settings() | {
-        name: named.path(name) for name in SETTINGS if named.text(name, "")
-    }
+    settings = default_settings(
+        {name: named.path(name) for name in SETTINGS if named.text(name, "")}
+    )
     boards = top.table("boards")
     benches = tuple(
         _read_bench(name, boards.table(name, _BENCH_KEYS), settings) for name in boards.names

@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -246,7 +246,12 @@ def _baseline(config: pytest.Config) -> Baseline | None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    from harness.lab import load_lab, use_package
+
     options = vars(early_config.known_args_namespace)
+    # A conftest.py may import ExecuTorch. What is wrong with the lab is said when it is needed.
+    with suppress(HarnessError):
+        use_package(load_lab(options["hil_lab"]).settings)
     # Without pytest-xdist there is no such option. Native times need the machine to themselves.
     unset = options.get("numprocesses", 0) is None and not options.get("tx")
     alone = any(map(options.get, ("usepdb", "trace", "hil_gate_native")))

@@ -73,12 +73,12 @@ def results_folder(config: pytest.Config) -> Path:
 
 def benches(config: pytest.Config) -> tuple[Bench, ...]:
     if _BENCHES not in config.stash:
-        from harness.lab import load_lab
+        from harness.lab import load_lab, use_package
 
         with chdir(config.invocation_params.dir):
-            config.stash[_BENCHES] = load_lab(config.option.hil_lab).benches(
-                config.option.hil_board
-            )
+            lab = load_lab(config.option.hil_lab)
+            use_package(lab.settings)
+            config.stash[_BENCHES] = lab.benches(config.option.hil_board)
     return config.stash[_BENCHES]
 
 

@@ -18,7 +18,7 @@ from harness.device import Device, Transcript
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import Flow
 from harness.image import Image, kernel_flash
-from harness.lab import Bench, Lab, executorch_commit, load_lab, untested_executorch
+from harness.lab import Bench, Lab, executorch_versions, load_lab, untested_executorch, use_package
 from harness.program import Instruction, Program, as_samples
 from harness.run import _failures
 from harness.run._debugging import GdbSession, debug, require_probe
@@ -63,6 +63,7 @@ def open_board(
     see `Board.placing`.
     """
     lab = lab if isinstance(lab, Lab) else load_lab(lab)
+    use_package(lab.settings)
     folder = Path(results) if results else None
     return Board(
         lab.benches(name),
@@ -462,7 +463,6 @@ def _require_count(name: str, count: object, least: int) -> None:
 
 def _provenance(device: Device, program: Program, placement: MemoryPlacement) -> Provenance:
     image, greeting = device.image, device.greeting
-    commit = {"executorch_commit": executorch_commit()} if executorch_commit() else {}
     return Provenance(
         bench=device.bench.name,
         probe=device.probe_id,
@@ -473,5 +473,5 @@ def _provenance(device: Device, program: Program, placement: MemoryPlacement) ->
         image_flash_bytes=image.flash_bytes,
         image_ram_bytes=image.ram_bytes,
         stand_in="NPU" if greeting.has_stand_in_npu else "",
-        versions={**commit, **program.versions, **image.versions, **greeting.facts},
+        versions={**executorch_versions(), **program.versions, **image.versions, **greeting.facts},
     )
