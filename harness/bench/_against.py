@@ -11,11 +11,13 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
-from harness._text import counted, format_table, percent
+from harness._text import counted, format_table, one_line, percent
 from harness.bench._measurement import Measurement, least_noise
 from harness.image import own_sources
 from harness.record import (
     BENCHMARKS,
+    CATEGORIES,
+    OPERATORS_ALONE,
     SIGMAS,
     Baseline,
     Comparison,
@@ -23,13 +25,14 @@ from harness.record import (
     Result,
     Review,
     baseline_from,
+    edits_in,
+    failed_tests,
     is_exact,
+    tally_of,
 )
 from harness.run import OpCount
 
 _MOST_FUNCTIONS = 15
-OPERATORS_ALONE = "operators alone"
-"""The measure of a finding about the count without quantizing and dequantizing."""
 # What stands before the function in the name of a subject that is FILE.py:NAME or MODULE:NAME.
 _FILE = re.compile(rf"(?<=^{BENCHMARKS}::).*?:(?=\w+\[)")
 _BUILD = {"toolchain": "the compiler", "runtime_options": "the libraries' optimization"}
@@ -130,16 +133,23 @@ def kernels_table(against: Against, entries: Sequence[Entry]) -> str:
 
 
 def verdict_against(review: Review, measurements: Sequence[Measurement] = ()) -> str:
+    """The changes by category, if there are any, and the verdict."""
+    changes = tally_of({each: review.categories[each] for each in CATEGORIES})
+    lines = [*map(one_line, edits_in(review)), f"Changes: {changes}." if changes else ""]
+    return "\n".join([*filter(None, lines), _verdict(review, measurements)])
+
+
+def _verdict(review: Review, measurements: Sequence[Measurement]) -> str:
     outcomes, troubles = review.outcomes, review.troubles()
     if troubles:
-        word = "worse" if outcomes["regressed"] else "no proof"
+        word = "worse" if outcomes["regressed"] or outcomes["newly fails"] else "no proof"
         return f"Verdict: {word} ({', '.join(troubles)})."
-    remarks = [", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())]
+    remarks = [tally_of(outcomes)]
     if moves := len(review.small_moves()):
         remarks.append(f"{moves} moved within the threshold")
     if weak := sum(bool(m.doubts) for m in measurements):
         remarks.append(f"{counted(weak, 'result')} checked less")
-    if outcomes["improved"]:
+    if outcomes["improved"] or outcomes["newly passes"]:
         word = "better"
     elif moves:
         word = "within the threshold"
@@ -154,6 +164,13 @@ def verdict_against(review: Review, measurements: Sequence[Measurement] = ()) ->
 
 def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator[str]:
     title = new.name.partition("::")[2]
+    if old and failed_tests([old]):
+        yield f"{title}: newly passes"
+        return
+    if comparison.reference and failed_tests([new]):
+        yield f"{title}: newly fails"
+        yield from (f"  {line}" for line in comparison.explanation())
+        return
     if old is None or new.conditions is None or comparison.change is None:
         yield f"{title}: not compared, since {(*comparison.unchecked, 'it is new')[0]}"
         return
@@ -164,7 +181,8 @@ def _change(old: Result | None, new: Result, comparison: Comparison) -> Iterator
     if new.count_of:
         kinds = dict.fromkeys(filter(None, (old.count_of, new.count_of)))
         figures += f" ({' -> '.join(kinds)})"
-    yield f"{title}: {comparison.outcome}. {figures}; {_certainty(comparison, unit)}"
+    words = ", ".join(comparison.categories) or comparison.outcome
+    yield f"{title}: {words}. {figures}; {_certainty(comparison, unit)}"
     yield from (f"  {each.text}" for each in comparison.findings if each.measure != "latency")
     yield from (f"  {line}" for line in comparison.growth)
     yield from (f"  differs in {line}" for line in comparison.differences)

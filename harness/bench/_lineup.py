@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from harness._system import Channel, HungUp, WorkerPool
 from harness._text import log, remarks, steps_taken
-from harness.bench._against import OPERATORS_ALONE, judge_against
+from harness.bench._against import judge_against
 from harness.bench._files import write_for_inspector
 from harness.bench._lent_board import BoardCall, LentBoard, SentProgram
 from harness.bench._measurement import Measurement, as_results
@@ -28,7 +28,7 @@ from harness.errors import BenchFault, HarnessError, ModelFailure, Unsupported
 from harness.flows import Flow, built_in_flows
 from harness.lab import BoardType
 from harness.program import Program, Request
-from harness.record import Result, kept_operators
+from harness.record import OPERATORS_ALONE, Result, kept_operators
 
 _ROUNDS = 5
 # A busy spell can outlast those, so a change of time must also survive these, spread over a while.

@@ -6,6 +6,7 @@ import argparse
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -35,6 +36,7 @@ _MOST_WORKERS_BY_DEFAULT = 8
 _INTERRUPTED = 2
 # A sweep takes several of each.
 _SWEPT = ("flow", "shape")
+_COMMAND = "from harness.cli import main; raise SystemExit(main())"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -118,6 +120,8 @@ def execute(args: argparse.Namespace) -> int:
         label, old = "", list[record.Result]()
         if _is_lab(args.against or ""):
             label = f"the lab {Path(args.against).expanduser()}"
+            if _has_other_package(args.against):
+                old = _measured_apart(args, out)
         elif args.against:
             label, old = _old_results(args, history, out)
         sides = _sides(args, out, stack)
@@ -148,7 +152,7 @@ def _sides(args: argparse.Namespace, out: Path, stack: ExitStack) -> list[tuple[
     from harness.bench import claim_folder, clear_for_inspector
 
     sides = [(stack.enter_context(board_from(args)), out)]
-    if _is_lab(args.against or ""):
+    if _is_lab(args.against or "") and not _has_other_package(args.against):
         lab = {"lab": Path(args.against).expanduser()}
         old = stack.enter_context(board_from(argparse.Namespace(**vars(args) | lab)))
         # The two may be one board, which each side must then hand over as soon as it is asked.
@@ -236,6 +240,8 @@ class _Saving:
             against = bench.Against(self._label, old, entries, warnings)
             self._record(entries)
         review = record.finish_run(self._history, self._run, status)
+        if against:
+            review = replace(review, failed_before=record.failed_tests(against.earlier.values()))
         operators = args.operators or args.functions
         print(bench.shown(self.new, against, operators=operators, markdown=args.markdown))
         for (_, folder), measured in zip(self._sides, self._measured, strict=True):
@@ -268,6 +274,37 @@ def _ending_in_order() -> Iterator[None]:
 
 def _is_lab(against: str) -> bool:
     return against.lower().endswith(".toml")
+
+
+def _has_other_package(lab: str) -> bool:
+    from harness.lab import load_lab, uses_package
+
+    return not uses_package(load_lab(lab).settings)
+
+
+def _measured_apart(args: argparse.Namespace, out: Path) -> list[Result]:
+    """A process can hold one ExecuTorch, so this command runs again for the old side."""
+    from harness._system import kill, spawn
+    from harness.bench import as_results, claim_folder, read_json
+
+    claim_folder(out)
+    file = out / "against" / "bench.json"
+    with tempfile.TemporaryDirectory(prefix="et-hil-bench-") as history:
+        own = {"--lab": args.against, "--against": "", "--out": file.parent, "--results": history}
+        command = [sys.executable, "-P", "-c", _COMMAND, *args.command_line]
+        command += [f"{flag}={value}" for flag, value in own.items()]
+        started = file.exists() and file.stat().st_mtime_ns
+        child = spawn(command, farewell=signal.SIGTERM, stdout=subprocess.DEVNULL)
+        try:
+            status = child.wait()
+        finally:
+            kill(child)
+    if status not in (0, 1) or not file.exists() or file.stat().st_mtime_ns == started:
+        raise BenchFault(
+            f"The old side, {args.against}, could not be measured.",
+            hint="Give it as --lab, without --against, to see why.",
+        )
+    return as_results(read_json(file))
 
 
 def _old_results(args: argparse.Namespace, history: History, out: Path) -> tuple[str, list[Result]]:

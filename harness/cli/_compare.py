@@ -64,6 +64,11 @@ def execute(args: argparse.Namespace) -> int:
     else:
         for found in reviews:
             print(one_line(f"This is {found.run.label} on {found.run.board}."))
-            print(record.as_text(found), *record.advice(found), sep="\n")
+            print(
+                record.as_text(found),
+                *map(one_line, record.edits_in(found)),
+                *record.advice(found),
+                sep="\n",
+            )
         print(f"{reviews[0].verdict}.")
     return 0 if reviews[0].is_good else 1

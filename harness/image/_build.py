@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -237,7 +237,14 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
     with step("build", subject), workspace(bench, toolchain_key(bench)) as space:
         own = _build_like_originals(space, bench, kernels, embedded)
         unlike = _own_sources.differences(own, bench.compile_options)
-        return _products(bench, space, {"own_options": unlike} if unlike else {})
+        versions = {"own_options": unlike, "own_sources": _describe(bench.extra_sources)}
+        return _products(bench, space, {name: text for name, text in versions.items() if text})
+
+
+def _describe(sources: Sequence[Path]) -> str:
+    """Names the lab's sources, with a digest of their content."""
+    content = fingerprint(*(file.read_bytes() for file in sources))[:8]
+    return f"{', '.join(file.name for file in sources)} (content {content})" if sources else ""
 
 
 def _products(bench: Bench, space: Workspace, versions: dict[str, str]) -> dict[str, bytes]:

@@ -18,6 +18,7 @@ from harness.lab._installs import (
 )
 from harness.lab._lab import Bench, Lab, language_of, load_lab
 from harness.lab._package import (
+    EDITS,
     edit_remarks,
     executorch_commit,
     executorch_package_folders,
@@ -30,6 +31,7 @@ from harness.lab._package import (
 __all__ = [
     "ARM_COMPILER",
     "BOOT_BAUD",
+    "EDITS",
     "POOLS",
     "SETTINGS",
     "Bench",

@@ -7,10 +7,12 @@ from harness.record._describe import (
     advice,
     as_markdown,
     as_text,
+    edits_in,
     junit_properties,
     night_as_markdown,
     raise_if_worse,
     require_failure,
+    tally_of,
 )
 from harness.record._formats import (
     entry_from_json,
@@ -20,7 +22,15 @@ from harness.record._formats import (
     tensors_in,
     tensors_text,
 )
-from harness.record._gate import Comparison, Entry, GateFinding
+from harness.record._gate import (
+    CATEGORIES,
+    OPERATORS_ALONE,
+    OPPOSITES,
+    Category,
+    Comparison,
+    Entry,
+    GateFinding,
+)
 from harness.record._history import History
 from harness.record._limits import (
     SIGMAS,
@@ -58,6 +68,7 @@ from harness.record._review import (
     Review,
     commit_of,
     compare_runs,
+    failed_tests,
     finish_run,
     new_run,
     review,
@@ -71,11 +82,15 @@ from harness.record._trends import trends_of
 __all__ = [
     "BAD_STATUSES",
     "BENCHMARKS",
+    "CATEGORIES",
     "CHECKED_LESS",
+    "OPERATORS_ALONE",
+    "OPPOSITES",
     "SIGMAS",
     "SOUND_STATUSES",
     "Baseline",
     "BoardOfNight",
+    "Category",
     "Comparison",
     "Conditions",
     "Entry",
@@ -98,8 +113,10 @@ __all__ = [
     "baseline_of",
     "commit_of",
     "compare_runs",
+    "edits_in",
     "entry_from_json",
     "entry_to_json",
+    "failed_tests",
     "finish_run",
     "is_chosen",
     "is_exact",
@@ -125,6 +142,7 @@ __all__ = [
     "shown_status",
     "standing_baseline",
     "summary_lines",
+    "tally_of",
     "tensors_in",
     "tensors_text",
     "trends_of",

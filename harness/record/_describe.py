@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from harness._metrics import METRICS
 from harness._system import write_atomically
 from harness._text import counted, markdown_cell, one_line, printable
 from harness.errors import BenchFault, ModelFailure
-from harness.record._gate import INVALID_COUNT, Entry, figures_of
+from harness.lab import edit_remarks
+from harness.record._gate import INVALID_COUNT, OPPOSITES, Category, Entry, figures_of
 from harness.record._result import CHECKED_LESS, SOUND_STATUSES, Result
 from harness.record._review import Review
 
@@ -31,6 +32,8 @@ class _Section(NamedTuple):
 def headline(review: Review) -> str:
     outcomes = review.outcomes
     numbers = {
+        "newly fails": outcomes["newly fails"],
+        "newly passes": outcomes["newly passes"],
         "regressed": outcomes["regressed"],
         "improved": outcomes["improved"],
         "changed": outcomes["changed"],
@@ -39,8 +42,18 @@ def headline(review: Review) -> str:
         "vanished": len(review.vanished),
         "not compared": outcomes["not compared"],
     }
-    tally = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
+    tally = tally_of(numbers)
     return tally if review.compared else f"nothing could be compared ({tally or 'no results'})"
+
+
+def tally_of(numbers: Mapping[Any, int]) -> str:
+    """Such as "2 newly fail, 1 slower"."""
+    plurals = {"newly fails": "newly fail", "newly passes": "newly pass"}
+    return ", ".join(counted(n, word, plurals.get(word, word)) for word, n in numbers.items() if n)
+
+
+def edits_in(review: Review) -> list[str]:
+    return edit_remarks(result.origin.versions for result, _ in review.entries)
 
 
 def _against(review: Review) -> str:
@@ -80,7 +93,9 @@ def as_markdown(review: Review, boards: int = 1) -> str:
     lines = [
         f"### {markdown_cell(board)}: {markdown_cell(verdict)}",
         "",
-        markdown_cell(f"This is {review.run.label}. {_against(review)}."),
+        markdown_cell(
+            " ".join([f"This is {review.run.label}. {_against(review)}.", *edits_in(review)])
+        ),
     ]
     room = _LONGEST_MARKDOWN // boards
     for title, items, by_reason in _sections(review, failures=True):
@@ -185,22 +200,19 @@ def _sections(review: Review, *, failures: bool) -> list[_Section]:
 
 
 def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
-    yield _Section(
-        "Regressed", [(new.name, how.explanation()) for new, how in review.changes("regressed")]
-    )
+    failed = review.tests("failed")
+    newly = [each for each in failed if each.result.test in review.turned]
+    # Where the failures were shown already, their names are enough.
+    yield _failures("Newly fails", newly) if failures else _turned(review, "newly fails")
+    yield from (_gated(review, category) for category in OPPOSITES)
     if failures:
         yield _causes(review)
-    for title, status in (("Failed", "failed"), ("Bench faults", "bench fault")) * failures:
-        yield _Section(
-            title,
-            [
-                (result.name, [first_line(result.message), *(how.explanation() if how else ())])
-                for result, how in review.tests(status)
-            ],
+        yield _failures(
+            "Failed", [each for each in failed if each.result.test not in review.turned]
         )
-    yield _Section(
-        "Improved", [(new.name, how.explanation()) for new, how in review.changes("improved")]
-    )
+        yield _failures("Bench faults", review.tests("bench fault"))
+    yield _turned(review, "newly passes")
+    yield from (_gated(review, category) for category in OPPOSITES.values())
     yield _Section(
         "Moved, within the threshold", [(name, [move]) for name, move in review.small_moves()]
     )
@@ -208,7 +220,8 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
         "Changed in size or kernels",
         [(new.name, how.explanation()) for new, how in review.changes("changed")],
     )
-    yield _Section("New", [(new.name, [figures_of(new)]) for new, _ in review.changes("new")])
+    added = [new for new, _ in review.changes("new") if new.test not in review.turned]
+    yield _Section("New", [(new.name, [figures_of(new)]) for new in added])
     yield _Section(
         "No number", [(result.name, result.undefined_metrics) for result in review.undefined()]
     )
@@ -220,6 +233,24 @@ def _all_sections(review: Review, failures: bool) -> Iterator[_Section]:
         [(reason, [_first_of(names)]) for reason, names in review.unchecked().items()],
         by_reason=True,
     )
+
+
+def _failures(title: str, entries: Sequence[Entry]) -> _Section:
+    items = [
+        (result.name, [first_line(result.message), *(how.explanation() if how else ())])
+        for result, how in entries
+    ]
+    return _Section(title, items)
+
+
+def _turned(review: Review, category: Category) -> _Section:
+    tests = (test for test, turn in review.turned.items() if turn == category)
+    return _Section(category.capitalize(), [(test, []) for test in tests])
+
+
+def _gated(review: Review, category: Category) -> _Section:
+    items = [(new.name, how.explanation(category)) for new, how in review.in_category(category)]
+    return _Section(category.capitalize(), items)
 
 
 def _caveats(review: Review) -> _Section:

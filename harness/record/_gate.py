@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from harness._metrics import METRICS, TICKS, Metric
 from harness._text import error_text, percent, size
+from harness.lab import EDITS
 from harness.record._limits import ENOUGH_VALUES, SIGMAS, is_exact, resolve_thresholds
 from harness.record._reference import HASH_DIGITS, BaselineEntry
 from harness.record._result import Result, kernel_of, short_commit
@@ -18,6 +19,23 @@ GateOutcome: TypeAlias = Literal[
     "regressed", "improved", "changed", "unchanged", "new", "not compared"
 ]
 
+Category: TypeAlias = Literal[
+    "newly fails", "slower", "larger", "less accurate", "no longer accelerated",
+    "newly passes", "faster", "smaller", "more accurate", "newly accelerated",
+]  # fmt: skip
+"""What every comparison of old and new calls a change."""
+
+OPPOSITES: Mapping[Category, Category] = {
+    "newly fails": "newly passes",
+    "slower": "faster",
+    "larger": "smaller",
+    "less accurate": "more accurate",
+    "no longer accelerated": "newly accelerated",
+}
+"""Each category of what got worse, with that of the opposite change."""
+CATEGORIES = (*OPPOSITES, *OPPOSITES.values())
+OPERATORS_ALONE = "operators alone"
+"""The measure of a finding about the count without quantizing and dequantizing."""
 INVALID_COUNT = "the board's counter disagreed with its second clock, so the count is invalid"
 NOISY_TIMES = "times in ns are too noisy to gate on (--gate-native does so all the same)"
 
@@ -26,6 +44,8 @@ _KERNEL_SHARE = 0.05
 # Below these an error is rounding: a few units in float32's last place, or none of a step.
 _ERROR_FLOORS = {"abs": 1e-6, "lsb": 0.01}
 _MOST_OPERATORS_NAMED = 5
+_KERNEL_GROWTH = 0.05
+_KERNEL_CODE = ("runtime_hash", "own_sources", "own_options", "toolchain")
 _CONDITION_NAMES = ("board", "unit", "clock in Hz", "memory placement")
 
 
@@ -38,6 +58,18 @@ class GateFinding(NamedTuple):
     """The one whose memory moved."""
     gist: str = ""
     """It in a few words, without the figures."""
+
+    @property
+    def category(self) -> Category:
+        unit = METRICS[self.measure].unit if self.measure in METRICS else ""
+        worse: Category = "less accurate"
+        if self.measure in ("latency", OPERATORS_ALONE) or unit == TICKS:
+            worse = "slower"
+        elif self.measure == "memory" or unit == "bytes":
+            worse = "larger"
+        elif self.measure in ("delegation", "accelerated"):
+            worse = "no longer accelerated"
+        return worse if self.worse else OPPOSITES[worse]
 
 
 @dataclass(frozen=True)
@@ -57,12 +89,21 @@ class Comparison:
     growth: tuple[str, ...] = ()
     """What changed in the program's size and kernels, and is neither better nor worse."""
 
-    def explanation(self) -> list[str]:
+    @property
+    def categories(self) -> list[Category]:
+        """Those of its findings, the worse ones first."""
+        return list(dict.fromkeys(finding.category for finding in self.findings))
+
+    def explanation(self, category: Category | None = None) -> list[str]:
+        """All of it, or the part about one category. The first category gets what is about none."""
+        texts = [each.text for each in self.findings if category in (None, each.category)]
+        is_first = category is None or category == self.categories[0]
+        moved = self.moved if category in (None, "slower", "faster") else ()
         return [
-            *(finding.text for finding in self.findings),
-            *self.growth,
-            *(f"operator {line}" for line in self.moved),
-            *(f"differs in {line}" for line in self.differences),
+            *texts,
+            *(self.growth if is_first else ()),
+            *(f"operator {line}" for line in moved),
+            *(f"differs in {line}" for line in self.differences if is_first),
         ]
 
 
@@ -91,7 +132,8 @@ def compare(
     if reference is None:
         return Comparison("new")
     if obstacles := _obstacles(reference, result):
-        return Comparison("not compared", reference, unchecked=obstacles)
+        differences = _in_package(reference, result) if result.conditions is None else ()
+        return Comparison("not compared", reference, differences=differences, unchecked=obstacles)
     if result.matched is False:
         return Comparison(
             "not compared",
@@ -315,6 +357,17 @@ def _differences(reference: BaselineEntry, result: Result, commit: str) -> tuple
         ("bench", source.bench, origin.bench),
         ("seed", reference.seed, result.seed),
     ]
+    return _unequal(pairs)
+
+
+def _in_package(reference: BaselineEntry, result: Result) -> tuple[str, ...]:
+    """Of a result that reached no board, only ExecuTorch's Python package is known."""
+    before, after = reference.source.versions, result.origin.versions
+    names = sorted({*after, EDITS}) if after else ()
+    return _unequal((name, before.get(name), after.get(name)) for name in names)
+
+
+def _unequal(pairs: Iterable[tuple[str, object, object]]) -> tuple[str, ...]:
     return tuple(
         f"{name}: {_shown(old)} -> {_shown(new)}" for name, old, new in pairs if old != new
     )
@@ -337,6 +390,14 @@ def kernel_changes(reference: BaselineEntry, result: Result) -> Iterator[str]:
         for name in sorted(some.keys() - others.keys()):
             cost = f", about {some[name]:,} bytes of flash" if some[name] else ""
             yield f"kernel {name}: {word}{cost}"
+    # Kernels share helpers, whose bytes go to whichever is linked first. So a size also moves a
+    # little with the image's other kernels, and counts only where the kernels' code is another.
+    if any(reference.source.versions.get(x) != result.origin.versions.get(x) for x in _KERNEL_CODE):
+        for name in sorted(before.keys() & after.keys()):
+            old, new = before[name], after[name]
+            if old and new and abs(new / old - 1) > _KERNEL_GROWTH:
+                figures = f"{percent(new / old - 1)}, {old:,} -> {new:,} bytes of flash"
+                yield f"kernel {name}: its code {'grew' if new > old else 'shrank'}, {figures}"
 
 
 def _kernels(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness._text import printable, shorten
 from harness.errors import BenchFault, Cause, HarnessError, Unsupported
+from harness.lab import executorch_versions
 from harness.record._formats import tensors_in, tensors_text
 from harness.record._limits import relative_spread
 from harness.record._result import Conditions, Origin, Result, Status
@@ -66,6 +67,7 @@ def observe(
         model=printable(program.name),
         flow=program.flow,
         program_hash=program.hash,
+        origin=Origin(versions=executorch_versions()),
     )
     result = _with_run(result, program, run, verdict) if run else result
     return _with_verdict(result, verdict) if verdict else result
@@ -130,6 +132,7 @@ def observe_failure(test: str, error: HarnessError) -> Result:
         message=kept_text(str(error)),
         model=printable(error.model),
         flow=error.flow,
+        origin=Origin(versions=executorch_versions()),
         cause=_printable(error.cause),
         replay=printable(error.replay),
         folder=printable(str(error.logs)) if error.logs and error.replay else "",

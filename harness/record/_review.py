@@ -7,7 +7,7 @@ import platform
 import subprocess
 import uuid
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,10 +17,10 @@ from typing import NamedTuple
 from harness._text import counted, percent, printable
 from harness.errors import Cause
 from harness.record._baseline import Baseline, baseline_of
-from harness.record._gate import Comparison, Entry, GateOutcome
+from harness.record._gate import CATEGORIES, Category, Comparison, Entry, GateOutcome
 from harness.record._history import History
 from harness.record._limits import is_exact
-from harness.record._result import BAD_STATUSES, Result, RunRecord, Status
+from harness.record._result import BAD_STATUSES, SOUND_STATUSES, Result, RunRecord, Status
 from harness.record._standing import (
     earlier_nights,
     lost_since_whole_night,
@@ -36,6 +36,7 @@ _STANDING = "the references from earlier runs"
 _WORST_FIRST: tuple[Status, ...] = (
     *("bench fault", "failed", "regressed", "unsupported", "expected to fail", "skipped", "passed"),
 )
+_MODEL_FAILED = ("failed", "expected to fail", "unsupported")
 _GIT_SECONDS = 20
 
 
@@ -71,6 +72,32 @@ class Review:
     """Whether only another gate made pytest fail, so that its exit status is no trouble here."""
     is_alone: bool = False
     """Whether the user asked about its board only, and not about its whole night."""
+
+    failed_before: Collection[str] = ()
+    """The tests that did not pass in the run that it is compared with."""
+
+    @cached_property
+    def turned(self) -> dict[str, Category]:
+        """The tests that newly fail or newly pass."""
+        passed_before = {result.test for result, how in self.entries if how and how.reference}
+        found: dict[str, Category] = {}
+        for test, status in self.statuses.items():
+            if test in self.failed_before:
+                found |= {test: "newly passes"} if status in SOUND_STATUSES else {}
+            elif test in passed_before and status == "failed":
+                found[test] = "newly fails"
+        return found
+
+    def in_category(self, category: Category) -> list[Change]:
+        """The results with a finding of the gate's in that category."""
+        changes = (*self.changes("regressed"), *self.changes("improved"))
+        return [each for each in changes if category in each.comparison.categories]
+
+    @property
+    def categories(self) -> Counter[Category]:
+        """How many tests turned, and how many results the gate put in each other category."""
+        gated = {category: len(self.in_category(category)) for category in CATEGORIES}
+        return Counter(self.turned.values()) + Counter(gated)
 
     def changes(self, outcome: GateOutcome) -> list[Change]:
         """The largest change of count first."""
@@ -136,7 +163,9 @@ class Review:
         """The results that were not compared, by the reason why."""
         reasons: dict[str, list[str]] = {}
         for result, comparison in self.entries:
-            for reason in comparison.unchecked if comparison else ():
+            for reason in (
+                comparison.unchecked if comparison and result.test not in self.turned else ()
+            ):
                 reasons.setdefault(reason, []).append(result.name)
         return reasons
 
@@ -175,7 +204,13 @@ class Review:
 
     @property
     def outcomes(self) -> Counter[str]:
-        return Counter(entry.comparison.outcome for entry in self.entries if entry.comparison)
+        """A test that turned counts as that, in place of its results that could not be compared."""
+        gated = (
+            how.outcome
+            for result, how in self.entries
+            if how and not (result.test in self.turned and how.outcome in ("new", "not compared"))
+        )
+        return Counter([*self.turned.values(), *gated])
 
     @property
     def compared(self) -> int:
@@ -270,12 +305,23 @@ def review_as_recorded(history: History, run: RunRecord) -> Review:
 def review_of(history: History, run: RunRecord, *, gate_native: bool = False) -> Review:
     """Reviews a run as it was gated. One without a gate is set against earlier runs."""
     gated = not run.is_plain and not gate_native
-    if gated or not (recent := standing_baseline(history, run)).tests:
+    if gated:
+        return review_as_recorded(history, run)
+    last = [each for each in history.runs_before(run) if each.is_benchmark == run.is_benchmark][-1:]
+    failed = failed_tests(result for each in last for result, _ in history.entries(each))
+    if not (recent := standing_baseline(history, run)).tests and not failed:
         return review_as_recorded(history, run)
     against = _RECENT if run.is_plain else _STANDING
     found = review(history, run, recent, against=against, gate_native=gate_native)
     gone = run.vanished if run.held_to_nights else vanished_since_last(history, run, found.vanished)
-    return replace(found, vanished=gone, strict=False, is_against_baseline=False)
+    return replace(
+        found, vanished=gone, strict=False, is_against_baseline=False, failed_before=failed
+    )
+
+
+def failed_tests(results: Iterable[Result]) -> set[str]:
+    """The tests whose models failed, whether or not that was expected."""
+    return {each.test for each in results if each.status in _MODEL_FAILED}
 
 
 def review(
@@ -319,10 +365,9 @@ def compare_runs(
         if comparison and comparison.outcome == "new" and (old := unsound.get(result.name)):
             cause = "an invalid count" if old.count_is_invalid else f"no figures ({old.status})"
             comparison = Comparison("not compared", unchecked=(f"the earlier run has {cause}",))
-            if old.status in BAD_STATUSES and result.status == "passed":
-                comparison = replace(comparison, unchecked=(f"it was fixed ({old.status} before)",))
         entries.append(Entry(result, comparison))
-    return replace(found, entries=tuple(entries), is_against_baseline=False)
+    failed = failed_tests(unsound.values())
+    return replace(found, entries=tuple(entries), is_against_baseline=False, failed_before=failed)
 
 
 def now() -> str:

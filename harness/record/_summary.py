@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Literal, TypeAlias, get_args
 
 from harness._text import counted, error_text, format_table, one_line, size
-from harness.record._describe import advice, as_text, cause_lines, first_line
+from harness.record._describe import advice, as_text, cause_lines, edits_in, first_line
 from harness.record._gate import INVALID_COUNT
 from harness.record._result import (
     BAD_STATUSES,
@@ -68,6 +68,8 @@ def summary_lines(review: Review, verbosity: int = 0) -> Iterator[tuple[str, Ton
         yield one_line(line), "yellow"
     if review.against or review.undefined():
         yield as_text(review, most=most, failures=False), "red" if review.troubles() else ""
+    for line in edits_in(review):
+        yield one_line(line), "yellow"
     yield _tally(review), ""
     yield _work(review.run, results), ""
     for line in advice(review):
