@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness._text import counted, percent
-from harness.bench._against import OPERATORS_ALONE, Against
+from harness.bench._against import Against
 from harness.bench._axes import Value, is_number, point_text
 from harness.bench._cliffs import Cliff, Point, find_cliffs
 from harness.bench._measurement import Measurement, least_noise
 from harness.bench._meter import working_engines
-from harness.record import Entry, Result, is_exact
+from harness.record import OPERATORS_ALONE, Entry, Result, is_exact
 
 # From fewer samples, the function that has the most may be any.
 _FEWEST_SAMPLES = 5

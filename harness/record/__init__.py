@@ -30,6 +30,7 @@ from harness.record._gate import (
     Comparison,
     Entry,
     GateFinding,
+    code_changes,
 )
 from harness.record._history import History
 from harness.record._limits import (
@@ -111,6 +112,7 @@ __all__ = [
     "assumed_noise",
     "baseline_from",
     "baseline_of",
+    "code_changes",
     "commit_of",
     "compare_runs",
     "edits_in",

@@ -390,6 +390,12 @@ def kernel_changes(reference: BaselineEntry, result: Result) -> Iterator[str]:
         for name in sorted(some.keys() - others.keys()):
             cost = f", about {some[name]:,} bytes of flash" if some[name] else ""
             yield f"kernel {name}: {word}{cost}"
+    yield from code_changes(reference, result)
+
+
+def code_changes(reference: BaselineEntry, result: Result) -> Iterator[str]:
+    """The kernels whose code grew or shrank."""
+    before, after = reference.kernels, result.kernels
     # Kernels share helpers, whose bytes go to whichever is linked first. So a size also moves a
     # little with the image's other kernels, and counts only where the kernels' code is another.
     if any(reference.source.versions.get(x) != result.origin.versions.get(x) for x in _KERNEL_CODE):

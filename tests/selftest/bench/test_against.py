@@ -170,7 +170,7 @@ def test_the_gate_sets_a_count_of_operators_alone_against_no_whole_call(tmp_path
 @pytest.mark.parametrize(
     ("conv", "words"),
     [
-        (900_000, "regressed. +10%, 1,000,000 -> 1,100,000 cycles; sure, at 13.5 standard dev"),
+        (900_000, "slower. +10%, 1,000,000 -> 1,100,000 cycles; sure, at 13.5 standard dev"),
         (820_000, "unchanged. +2.00%, 1,000,000 -> 1,020,000 cycles; noise and the threshold"),
     ],
 )

@@ -1,11 +1,13 @@
 import csv
 import io
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness.cli import main
-from harness.record import Result, read_baseline
+from harness.record import Origin, Result, read_baseline
 from tests.support.nights import HOSTILE, SILICON, record, result
 
 RESULTS = "hil-results"
@@ -73,19 +75,55 @@ def test_compare_lists_every_kind_of_change_regressions_first(et_hil):
         RESULTS, [result("fast", 1), result("slow", 900_000), result("new"), result("same"), broken]
     )
     lines = et_hil("compare", "previous", status=1).splitlines()
-    assert "1 regressed, 1 improved, 1 unchanged, 1 new, 1 vanished, 1 not compared" in lines[1]
-    assert lines[2:7] == [
-        "Regressed (1):",
+    assert lines[1].endswith(
+        "1 newly fails, 1 regressed, 1 improved, 1 unchanged, 1 new, 1 vanished"
+    )
+    assert lines[5:10] == [
+        "Slower (1):",
         "  slow",
         "      latency +10%: 1,000,000 -> 1,100,000 instructions (limit 1.00%)",
         "      operator cortex_m::quantized_conv2d.out in conv: +12%, 800,000 -> 900,000",
         "      differs in commit: c000eeeeee -> c001eeeeee",
     ]
-    for title, name in {"Failed": "broken", "Improved": "fast", "Vanished": "gone"}.items():
+    for title, name in {"Newly fails": "broken", "Faster": "fast", "Vanished": "gone"}.items():
         assert lines[lines.index(f"{title} (1):") + 1] == f"  {name}"
     assert "5 unchanged" in et_hil("compare", "1", "1")
     et_hil("baseline", "--run", "1")
     assert "1 regressed" in et_hil("compare", "--baseline", "baseline.toml", status=1)
+
+
+@pytest.mark.parametrize("runs", [("1", "2"), ()])
+def test_compare_says_which_tests_turned_and_that_executorch_is_edited(et_hil, runs):
+    edited = Origin(versions={"executorch_edits": "1 file (exir/pass_base.py)"})
+    record(RESULTS, [Result("mended", "failed"), result("broken"), Result("still", "failed")])
+    broken = Result("broken", "failed", origin=edited)
+    record(RESULTS, [result("mended"), broken, Result("still", "failed")])
+    output = et_hil("compare", *runs, status=1)
+    assert ": 1 newly fails, 1 newly passes\n" in output and "Not compared" not in output
+    for title, name in {
+        "Newly fails": "broken",
+        "Newly passes": "mended",
+        "Failed": "still",
+    }.items():
+        assert f"{title} (1):\n  {name}\n" in output
+    assert "differs in executorch_edits: none -> 1 file" in output
+    assert "package is edited, in 1 file (exir/pass_base.py)." in output
+
+
+def test_compare_lists_each_change_of_a_result_in_its_own_category(et_hil):
+    record(RESULTS, [result("t", kernels={"relu": 400, "add": 900})])
+    own = replace(result().origin, versions={"own_sources": "relu.cpp"})
+    changes = {"memory": {"planned": 20_000}, "error": 1.0, "delegated": (), "origin": own}
+    record(RESULTS, [result("t", 900_000, kernels={"relu": 1200, "add": 900}, **changes)])
+    sections = dict(re.findall(r"^(\w.*) \(1\):\n  t\n +(.*)", et_hil("compare", status=1), re.M))
+    assert {title: text.split()[0] for title, text in sections.items()} == {
+        "Slower": "latency",
+        "Less accurate": "largest",
+        "No longer accelerated": "no",
+        "Smaller": "planned",
+    }
+    grown = re.findall("kernel .*", et_hil("compare", status=1))
+    assert grown == ["kernel relu: its code grew, +200%, 400 -> 1,200 bytes of flash"]
 
 
 def test_compare_says_why_two_boards_do_not_compare(et_hil):
