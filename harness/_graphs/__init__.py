@@ -7,11 +7,14 @@ from harness._graphs._compiling import (
     repeatably,
     searching_histograms_once,
 )
+from harness._graphs._editor import Editor, shape
 from harness._graphs._nodes import (
+    arguments_of,
     flatten,
     has_observers,
     is_conversion,
     is_glue,
+    is_pointwise,
     operator_name,
     operator_nodes,
     origin_fields,
@@ -34,12 +37,15 @@ from harness._graphs._pt2 import load_pt2, load_tensors, save_flat, saved_tensor
 from harness._graphs._pt2_graph import NotPlainData
 
 __all__ = [
+    "Editor",
     "NotPlainData",
+    "arguments_of",
     "flatten",
     "has_observers",
     "import_compiler",
     "is_conversion",
     "is_glue",
+    "is_pointwise",
     "listing_operators_once",
     "load_pt2",
     "load_tensors",
@@ -56,6 +62,7 @@ __all__ = [
     "saved_tensors",
     "schema_arguments",
     "searching_histograms_once",
+    "shape",
     "short_name",
     "short_name_of",
     "size_ranges",

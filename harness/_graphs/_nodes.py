@@ -17,6 +17,10 @@ _NAMESPACE = re.compile(
 )
 _CONVERSIONS = re.compile(r"(?:de)?quantize_per_(?:tensor|channel)")
 _LAYOUT_COPIES = {"clone", "clone_dim_order", "to_dim_order", "view", "et_view", "alias", "copy"}
+_UNTAGGED_POINTWISE = {
+    *("relu6", "hardtanh", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish"),
+    *("hardsigmoid", "hardswish", "softplus", "log_sigmoid"),
+}
 # Keys in node.meta["custom"], which export and the passes copy to the nodes they derive.
 _ORIGIN_NUMBER = "hil_origin"
 _ORIGIN_TEXT = "hil_place"
@@ -56,6 +60,20 @@ def unflatten(values: list[Any], structure: Any) -> Any:
 
 def schema_arguments(operator: Any) -> list[Any]:
     return list(operator._schema.arguments)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """Every argument of an operator by its name, with the defaults filled in."""
+    defaults = {each.name: each.default_value for each in schema_arguments(node.target)}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_pointwise(target: Any) -> bool:
+    """Whether each element of the operator's result depends only on the same one of each input."""
+    import torch
+
+    is_tagged = torch.Tag.pointwise in getattr(target, "tags", ())
+    return is_tagged or short_name(operator_name(target)) in _UNTAGGED_POINTWISE
 
 
 def operator_name(target: Any) -> str:

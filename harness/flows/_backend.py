@@ -91,6 +91,8 @@ class Lowering:
     programs: dict[str, ExportedProgram]
     constant_methods: Mapping[str, float | int] = field(default_factory=dict)
     etrecord: bool = False
+    chooses_layouts: bool = False
+    """Whether the layouts are the flow's own choice, so that it must see that they work."""
 
     @property
     def edge_keywords(self) -> dict[str, Any]:
@@ -213,6 +215,18 @@ class Backend:
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
         """Returns why to export this graph channels-last, or "" to leave it as it was given."""
         return ""
+
+    def is_better_contiguous(self, image: Node) -> bool:
+        """Whether to leave this input as it is, when the flow chooses channels-last."""
+        return False
+
+    def pin_layouts(self, module: GraphModule, inputs: set[Node], *, everywhere: bool) -> bool:
+        """Prepares a graph whose layouts the flow chooses. Returns whether it changed the graph.
+
+        `inputs` are the placeholders that will be channels-last. Unless `everywhere`, an operator
+        that works as it is must stay so, even if it is slow.
+        """
+        return False
 
     def keeps_channels_last(
         self, operators: Sequence[str], delegated: Sequence[ShapeAndOrder]

@@ -11,8 +11,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
-from harness._graphs import operator_name, operator_nodes, short_name_of
+from harness._graphs import operator_name, operator_nodes
 from harness.errors import ModelFailure
+from harness.flows import _layout
 from harness.flows._backend import CpuKernels, FlowParts, Lowering
 from harness.flows._bugs_of_cortex_m import BUGS
 from harness.flows._flow import Flow, register_flow
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
 
 _BACKEND = "executorch.backends.cortex_m"
 _LINEAR_KERNEL_SUM = 3
-_NEEDS_CHANNELS_LAST = {
-    *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
-    *("avg_pool2d", "adaptive_avg_pool2d"),
-}
 _IN_2D = (
     "Write it as nn.{}2d, with a kernel of (1, k) on [N, C, 1, L]. The model's input must have "
     "those four dimensions too: after an unsqueeze inside the model, it still falls back."
@@ -89,12 +86,16 @@ class CortexM(Int8):
         return any(name.startswith("cortex_m::") for name in operators)
 
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
-        if not options["use_explicit_layout"] and any(
-            short_name_of(node) in _NEEDS_CHANNELS_LAST or _is_spatial_mean(node)
-            for node in operator_nodes(module)
-        ):
+        has_window = any(map(_layout.is_window, operator_nodes(module)))
+        if has_window and not options["use_explicit_layout"]:
             return "the Cortex-M backend accelerates convolutions and pools in no other layout"
         return ""
+
+    def is_better_contiguous(self, image: Node) -> bool:
+        return _layout.is_better_contiguous(image)
+
+    def pin_layouts(self, module: GraphModule, inputs: set[Node], *, everywhere: bool) -> bool:
+        return _layout.pin_layouts(module, inputs, everywhere=everywhere)
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
         from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
@@ -106,6 +107,8 @@ class CortexM(Int8):
         from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
         from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
 
+        from harness.flows._layout_pass import ChooseLayoutsPass
+
         options, config = lowering.flow.options, cortex_m_edge_compile_config()
         target = _target(options)
         edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
@@ -114,6 +117,8 @@ class CortexM(Int8):
                 edge.exported_program(method), target_config=target, **_layout_keyword(options)
             )
             manager.passes = _with_passes(manager.passes, lowering.flow, target)
+            if lowering.chooses_layouts:
+                manager.passes.append(ChooseLayoutsPass)
             edge._edge_programs[method] = manager.transform()
         return lowering.with_passes_and_partitioners(edge, target_config=target)
 
@@ -285,17 +290,6 @@ def _target(options: Mapping[str, Any]) -> Any:
         return CortexMTargetConfig.from_target_string(options["cpu"])
     except ValueError as error:
         raise ModelFailure(str(error), hint="Correct cpu=, or the board's cpu.") from error
-
-
-def _is_spatial_mean(node: Node) -> bool:
-    """Whether the node is a mean over height and width, which the backend makes an average pool."""
-    import torch
-
-    if node.target is not torch.ops.aten.mean.dim:
-        return False
-    source: Any = node.args[0]
-    dims: Any = node.args[1] or ()
-    return bool(source.meta["val"].ndim == 4 and sorted(dim % 4 for dim in dims) == [2, 3])
 
 
 register_flow(Flow("cmsis-nn", base=CortexM()))

@@ -60,8 +60,7 @@ def describe(exported: ExportedProgram, signature: Signature) -> MethodNotes:
 def _is_random_or_training(node: Node) -> bool:
     if not _graphs.operator_name(node.target):
         return False
-    defaults = {each.name: each.default_value for each in _graphs.schema_arguments(node.target)}
-    arguments = defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+    arguments = _graphs.arguments_of(node)
     if switch := {"train", "training"} & arguments.keys():
         return bool(arguments[switch.pop()] and arguments.get("p") != 0)
     is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

@@ -59,7 +59,9 @@ class Lowered:
 
     @property
     def remarks(self) -> list[str]:
-        return list(dict.fromkeys(each.remark for each in self.quantized.values() if each.remark))
+        """What was chosen for the user, to be said with any failure."""
+        said = (each.layouts.remark for each in self.quantized.values())
+        return list(dict.fromkeys(filter(None, said)))
 
 
 @contextmanager
@@ -148,7 +150,9 @@ def _through_passes(
         _executorch.observing_serialization(after_last_pass),
         source.flow.backend.keeping_partitions() as lowered.partitions_by_bytes,
     ):
-        result = source.flow.lowered(Lowering(source.flow, programs, quantizations, etrecord))
+        chooses = any(each.layouts.is_own_choice for each in lowered.quantized.values())
+        lowering = Lowering(source.flow, programs, quantizations, etrecord, chooses)
+        result = source.flow.lowered(lowering)
     if _executorch.is_edge_manager(result):
         after_last_pass(result)
     return result

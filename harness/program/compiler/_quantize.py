@@ -18,9 +18,10 @@ from harness._graphs import is_conversion, operator_nodes, short_name_of
 from harness._text import step
 from harness.errors import ModelFailure, Unsupported
 from harness.program.compiler._blame import attempting
-from harness.program.compiler._source import CHANNELS_LAST, Source, cloned, flat, refilled
+from harness.program.compiler._layouts import Layouts, choose_layouts, replace_views
+from harness.program.compiler._source import Source, cloned, flat, refilled
 from harness.program.compiler._torchao import exporting_one_pattern
-from harness.program.pte import is_tensor, quantization_method_names, to_torch
+from harness.program.pte import quantization_method_names
 from harness.program.samples import Sample
 
 
@@ -28,10 +29,9 @@ from harness.program.samples import Sample
 class Quantized:
     module: GraphModule
     example: Sample
+    layouts: Layouts
     quantizations: dict[str, float | int] = field(default_factory=dict)
     """The constant methods that describe its integer inputs and outputs."""
-    remark: str = ""
-    """What was chosen for the user, to be said with any failure."""
     prepared: GraphModule | None = None
     """The float graph as our samples calibrated it, with its observers."""
     given: GraphModule | None = None
@@ -69,23 +69,17 @@ def quantize(
 ) -> Quantized:
     flow, example, module = source.flow, source.examples[method], callable_graph(exported)
     observe("torch.export", module)
-    layout, remark = flow.options["layout"], ""
-    is_settled = layout or source.keeps_layout
-    reason = "" if is_settled else flow.backend.why_channels_last(module, flow.options)
-    laid_out = _laid_out(example, "channels-last" if reason else layout)
-    if _strides(laid_out) != _strides(example):
-        _replace_views(module)
+    layouts = choose_layouts(source, example, module)
+    laid_out = layouts.applied_to(example)
+    if layouts.change(example):
+        replace_views(module)
         module = callable_graph(source.export(method, module, laid_out))
         observe("the change of layout", module)
-        remark = f"The flow exported this model channels-last, because {reason}." if reason else ""
-    if layout == "contiguous" and (why := flow.backend.why_channels_last(module, flow.options)):
-        remark = f'Without layout="contiguous" the flow would choose channels-last, because {why}.'
     prepared = given = None
 
     def calibrate(observed: GraphModule) -> None:
         nonlocal prepared
-        samples = source.calibration[method]
-        _calibrate(observed, source.name, samples, "channels-last" if reason else layout)
+        _calibrate(observed, source.name, source.calibration[method], layouts)
         observe("prepare_pt2e", observed)
         prepared = _twin(observed)
 
@@ -96,7 +90,7 @@ def quantize(
         observe("convert_pt2e", module)
     elif flow.quantizes:
         given = _twin(module)
-    quantized = Quantized(module, laid_out, remark=remark, prepared=prepared, given=given)
+    quantized = Quantized(module, laid_out, layouts, prepared=prepared, given=given)
     if flow.options["quantized_io"]:
         return _with_integer_io(quantized, source.name, method)
     return quantized
@@ -132,7 +126,7 @@ def callable_graph(exported: ExportedProgram) -> GraphModule:
 
 
 def _calibrate(
-    prepared: GraphModule, name: str, samples: Sequence[Sample], layout: str | None
+    prepared: GraphModule, name: str, samples: Sequence[Sample], layouts: Layouts
 ) -> None:
     hint = "Give it finite samples, in the shapes that the model was exported for."
     with (
@@ -142,7 +136,7 @@ def _calibrate(
         restoring_state(prepared),
     ):
         for done, given in enumerate(samples, 1):
-            sample = cloned(_laid_out(given, layout))
+            sample = cloned(layouts.applied_to(given))
             prepared(*sample, **sample.kwargs)
             advance(done / len(samples))
 
@@ -157,25 +151,6 @@ def _require_finite_scales(module: GraphModule, name: str) -> None:
                 "infinite values.",
                 hint="Give it samples that stay finite, or test it in the float flow.",
             )
-
-
-def _strides(sample: Sample) -> list[tuple[int, ...]]:
-    return [value.stride() for value in flat(sample) if is_tensor(value)]
-
-
-def _laid_out(sample: Sample, layout: str | None) -> Sample:
-    if layout is None:
-        return sample
-    order = CHANNELS_LAST if layout == "channels-last" else None
-    moved = [to_torch(v, order) if is_tensor(v) and v.ndim == 4 else v for v in flat(sample)]
-    return refilled(sample, moved)
-
-
-def _replace_views(module: GraphModule) -> None:
-    """A view that was valid in the caller's layout may need a copy in another."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
-        node.target = torch.ops.aten.reshape.default
-    module.recompile()
 
 
 def _with_integer_io(quantized: Quantized, name: str, method: str) -> Quantized:
