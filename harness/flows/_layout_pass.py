@@ -80,6 +80,8 @@ class ChooseLayoutsPass(PassBase):
         distinct = [x for x in images if shape(x)[1] != 1 and shape(x)[2:] != (1, 1)]
         if name in _NEED_CHANNELS_LAST:
             return {each: CHANNELS_LAST for each in distinct if each is node.args[0]}
+        if name in ("minimum", "maximum") and set(shape(node.args[1])) <= {1}:
+            return {}
         if name in _PAIR_ELEMENTS:
             is_broadcast = len(distinct) < len(images)
             is_fewer = self._missing(CONTIGUOUS, distinct) < self._missing(CHANNELS_LAST, distinct)

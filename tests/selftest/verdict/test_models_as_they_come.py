@@ -241,7 +241,7 @@ def test_a_run_that_its_test_judged_is_never_its_own_reference(sound, faulty, tm
 
 @needs_m33_runtime
 @pytest.mark.parametrize("tail", [nn.Flatten(2), nn.Softmax(1)], ids=str)
-def test_the_layout_and_the_known_bug_are_named(tail):
+def test_a_layout_that_was_asked_for_meets_its_known_bug(tail):
     inputs = (noise(1, 4, 5, 5),)
 
     def checked(tail, **options):
@@ -250,8 +250,8 @@ def test_the_layout_and_the_known_bug_are_named(tail):
         check(board, program, inputs).raise_on_mismatch()
 
     with open_board("qemu-m33") as board:
-        with pytest.raises(ModelFailure, match=r"(?s)known bug.*exported this model channels-last"):
-            checked(tail)
+        with pytest.raises(ModelFailure, match="known bug"):
+            checked(tail, layout="channels-last")
         checked(tail, layout="contiguous")
 
 
