@@ -14,6 +14,7 @@ import torch
 from executorch.backends.cortex_m.passes.passes_utils import is_channels_last
 from executorch.exir.dialects._ops import ops
 from executorch.exir.tensor import dim_order_from_stride
+from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
@@ -105,9 +106,15 @@ class ChooseLayoutsPass(PassBase):
         return sum((each, order) not in self._copies for each in own)
 
     def _in(self, order: DimOrder, image: Node, reader: Node) -> Node:
+        is_alone = short_name_of(image) == "dequantize_per_tensor" and len(image.users) == 1
+        if is_alone and self._missing(order, [image]) and reader.op != "output":
+            # The integers are a quarter of the size, and other readers may share their copy.
+            image.update_arg(0, self._in(order, image.all_input_nodes[0], image))
+            image.meta["val"] = _result(image)
         if self._missing(order, [image]):
             clone = ops.edge.dim_order_ops._clone_dim_order.default
-            with reader.graph.inserting_before(reader):
+            # In front of the first reader, so that it can serve them all.
+            with reader.graph.inserting_before(min(image.users)):
                 copy = reader.graph.call_function(clone, (image,), {"dim_order": list(order)})
             copy.meta = {**(image if reader.op == "output" else reader).meta}
             copy.meta["val"] = _result(copy)
@@ -145,7 +152,7 @@ def _result(node: Any) -> Any:
     given = _tensors((args, kwargs))
     if (mode := next((x.fake_mode for x in given if hasattr(x, "fake_mode")), None)) is None:
         return node.meta["val"]
-    with mode, torch._dispatch.python.enable_python_dispatcher():
+    with mode, enable_python_dispatcher():
         return node.target(*args, **kwargs)
 
 

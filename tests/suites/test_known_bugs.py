@@ -54,7 +54,7 @@ def test_view_of_channels_last(check_model, flow):
 @in_cmsis_nn
 def test_view_of_channels_last_is_not_put_down_to_the_rounding_of_a_pool(check_model, flow):
     model = Calling(lambda x, y: functional.avg_pool2d(x, 2) @ y)
-    check_model(model, (torch.randn(1, 2, 12, 12), torch.randn(1, 2, 6, 2)), flow=flow)
+    check_model(model, (channels_last(1, 2, 12, 12), channels_last(1, 2, 6, 2)), flow=flow)
 
 
 @in_int8
@@ -285,7 +285,7 @@ class ScaledAndPooled(nn.AvgPool2d):
 
 @in_cmsis_nn
 def test_operands_in_two_layouts(check_model, flow):
-    check_model(ScaledAndPooled(), torch.randn(1, 2, 2, 2), flow=flow)
+    check_model(ScaledAndPooled(), channels_last(1, 2, 2, 2), flow=flow)
 
 
 @in_cmsis_nn
@@ -351,7 +351,7 @@ def test_comparison_with_number_before_an_operator_that_is_lowered(check_model, 
 @in_cmsis_nn
 def test_window_of_contiguous(check_model, flow):
     model = nn.Sequential(nn.Linear(1, 1), nn.Conv2d(2, 1, 1))
-    check_model(model, torch.randn(1, 2, 2, 1), flow=flow)
+    check_model(model, channels_last(1, 2, 2, 1), flow=flow)
 
 
 @in_cmsis_nn

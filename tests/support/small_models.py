@@ -71,3 +71,16 @@ def frames(count, state=0.0):
     """Only the first has a state."""
     first, *later = noise(count, 1, 16)
     return [(first, torch.full((1, 32), state)), *((x,) for x in later)]
+
+
+class WithLayers(nn.Module):
+    """`function` gets this module, whose layers are the keywords, and then the inputs."""
+
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
