@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     from harness.fuzz import FuzzOptions
 
     add_flags(parser, FuzzOptions)
+    parser.add_argument(
+        "--markdown", action="store_true", help="print Markdown, for a pull request"
+    )
     add_board_arguments(parser)
+    # Each side's workers take the ExecuTorch that its lab file names.
+    parser.set_defaults(compiles_in_workers=True)
 
 
 @contextmanager
@@ -40,7 +45,8 @@ def execute(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with refusing(), board_from(args) as board:
         flow = default_flow(args, None, board.benches[0].type)
-        report = fuzz(board, FuzzOptions(**{"flow": flow, **from_flags(args, FuzzOptions)}))
-    print(report)
+        options = FuzzOptions(**{"flow": flow, **from_flags(args, FuzzOptions)})
+        report = fuzz(board, options, project=[Path.cwd()])
+    print(report.as_markdown() if args.markdown else report)
     report.raise_on_new_causes()
     return 0

@@ -56,11 +56,11 @@ def add_weights_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def board_from(args: argparse.Namespace) -> Board:
-    from harness.run import open_board
+    from harness.lab import load_lab
+    from harness.run import Board
 
-    board = open_board(
-        args.board,
-        lab=args.lab,
+    board = Board(
+        load_lab(args.lab).benches(args.board),
         embed=args.embed,
         sanitize=args.sanitize,
         weights=args.weights or "sram",

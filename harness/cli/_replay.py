@@ -116,6 +116,7 @@ def _shrink(args: argparse.Namespace) -> int:
         )
     print(finding.message, file=sys.stderr)
     print(f"It fails with {counted(finding.operators, 'operator')}: {finding.test}")
+    print(f"For a report upstream, with only PyTorch and ExecuTorch: {finding.script}")
     return 1
 
 

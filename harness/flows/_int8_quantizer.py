@@ -1,4 +1,4 @@
-"""The quantizer of the int8 flow."""
+"""The quantizer of the int8 flow. Standalone scripts copy this file, so it imports none of ours."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ import torch
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
-
-from harness._graphs import operator_name, short_name
 
 # Min-max observers, since the default histogram clips and a saturated output hides errors.
 _OBSERVER = MinMaxObserver.with_args(eps=2**-20)
@@ -53,7 +51,12 @@ class Int8Quantizer(Quantizer):  # type: ignore[misc]
 
 
 def _name(node: Node) -> str:
-    return short_name(operator_name(node.target))
+    return _spelling(node).strip("_")
+
+
+def _spelling(node: Node) -> str:
+    """Such as `relu_`. It is empty for a node that calls no operator."""
+    return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
 
 
 def _is_float(node: Node) -> bool:
@@ -67,7 +70,7 @@ def _is_written_to(node: Node) -> bool:
 
 
 def _writes(user: Node, node: Node) -> bool:
-    return operator_name(user.target).partition(".")[0].endswith("_") and user.args[0] is node
+    return _spelling(user).endswith("_") and user.args[0] is node
 
 
 def _annotation(node: Node) -> Any:

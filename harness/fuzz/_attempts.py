@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import faulthandler
-import os
 import shutil
 import signal
-import sys
 import tempfile
 import traceback
 import warnings
-from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any
 
 import torch
 
 from harness._options import declared
-from harness._system import Channel, HungUp, Worker, WorkerPool
-from harness._text import log, remarks
+from harness._text import remarks
 from harness.errors import BenchFault, Cause, HarnessError, Mismatch
 from harness.flows import Flow
-from harness.fuzz._findings import FindingStatus
+from harness.fuzz._script import channels_last_inputs
 from harness.fuzz._test_file import ModelTest
+from harness.lab import executorch_versions
 from harness.program import Request
+from harness.record import Result, observe
 from harness.run import Board
 from harness.verdict import Tolerance, Verdict, check
 
@@ -51,12 +48,19 @@ class AttemptOutcome:
     is_wrong_option: bool = False
     """Whether the plainest model is refused in the same words."""
     remarks: dict[str, list[Any]] = field(default_factory=dict)
+    channels_last: Sequence[int] = ()
+    """The positions of the inputs that the program takes channels-last."""
+    result: Result | None = None
+    """The figures of a pass, where two sides are compared."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Those of the ExecuTorch package that compiled it."""
+    old: AttemptOutcome | None = None
+    """The outcome of the same test on the old side, if that was asked for."""
 
     @property
-    def status(self) -> FindingStatus:
-        if self.cause and self.cause.known_bug:
-            return "known"
-        return "unsupported" if self.is_unsupported else "new"
+    def is_lost(self) -> bool:
+        """Whether a bench fault left it without a verdict."""
+        return bool(self.cause and self.cause.culprit == "bench")
 
     def call_in(self, test: ModelTest) -> int | None:
         """The call at fault."""
@@ -64,71 +68,121 @@ class AttemptOutcome:
         return test.lines.get(int(line)) if file.endswith(FILE) else None
 
 
+@dataclass
 class Attempts:
-    def __init__(self, board: Board, flow: Flow, folder: Path, compile_seconds: float) -> None:
-        self._board, self._flow, self._seconds = board, flow, compile_seconds
-        self._file = folder / FILE
+    """Lowers a test once, and checks it on the first board, or on the old side's too."""
 
-    def __call__(self, test: ModelTest) -> AttemptOutcome:
-        outcome = replace(self._outcome(test, self._flow), remarks=remarks.take())
+    boards: Sequence[Board]
+    flow: Flow
+    folder: Path
+    compile_seconds: float
+    compares: bool
+    """Whether two sides are compared. It then takes figures, and no known bug excuses a failure."""
+    _turns: int = 0
+
+    def __call__(self, test: ModelTest, *, with_old: bool) -> AttemptOutcome:
+        new, *old = self._outcomes(test, self.flow, self.boards if with_old else self.boards[:1])
+        outcome = replace(new, remarks=remarks.take(), old=next(iter(old), None))
         kind = outcome.cause.kind if outcome.cause else ""
-        if kind in _NO_KERNEL:
-            plain = self._outcome(test, "float")
-            if plain.cause and plain.cause.culprit == "bench":
+        if kind in _NO_KERNEL and not self.compares:
+            (plain,) = self._outcomes(test, "float", self.boards[:1])
+            if plain.is_lost:
                 outcome = plain
             elif plain.cause and plain.cause.kind in _NO_KERNEL:
                 outcome = replace(outcome, is_unsupported=True)
         elif kind == "bad request":
-            plain = self._outcome(test, self._flow, with_plainest_model=True)
+            (plain,) = self._outcomes(test, self.flow, self.boards[:1], with_plainest_model=True)
             outcome = replace(outcome, is_wrong_option=plain.message == outcome.message)
         remarks.take()
         return outcome
 
-    def _outcome(
-        self, test: ModelTest, flow: Flow | str, *, with_plainest_model: bool = False
-    ) -> AttemptOutcome:
-        verdicts: list[Verdict] = []
+    def _outcomes(
+        self,
+        test: ModelTest,
+        flow: Flow | str,
+        boards: Sequence[Board],
+        *,
+        with_plainest_model: bool = False,
+    ) -> list[AttemptOutcome]:
+        outcomes: list[AttemptOutcome] = []
+        requests: list[Request] = []
 
         def check_model(model: Any, samples: Any, **keywords: Any) -> None:
             if with_plainest_model:
                 model, samples = torch.nn.Linear(8, 8), (torch.randn(1, 8),)
                 keywords |= {"name": "Model", "calibration": None, "dynamic_shapes": None}
-            verdicts.append(self._check(model, samples, {**keywords, "flow": flow}))
-            verdicts[-1].raise_on_mismatch()
+            bounds = {
+                x.name: keywords.pop(x.name) for x in declared(Tolerance) if x.name in keywords
+            }
+            checking = {name: keywords.pop(name) for name in _TIMING if name in keywords}
+            keywords |= {"flow": flow, "board": boards[0].benches[0].type, "is_cached": False}
+            requests.append(
+                request := Request(model, samples, weights=boards[0].weights, **keywords)
+            )
+            self._compile(request)
+            checking["tolerance"] = Tolerance(**bounds)
+            outcomes.extend(self._on_each(boards, request, checking))
 
         try:
-            for name, content in test.files(self._file.stem).items():
-                self._file.with_name(name).write_bytes(content)
+            file = self.folder / FILE
+            for name, content in test.files(file.stem).items():
+                file.with_name(name).write_bytes(content)
             with warnings.catch_warnings(action="ignore"):
-                test.run(self._file, check_model)
-        except (OSError, MemoryError) as error:
+                test.run(file, check_model)
+        except Exception as error:
+            outcomes = [self._failed(error)] * len(boards)
+        layout: Sequence[int] = ()
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            layout = channels_last_inputs(requests[0])
+        return [replace(x, channels_last=layout, versions=executorch_versions()) for x in outcomes]
+
+    def _compile(self, request: Request) -> None:
+        # The alarm ends this process: a compiler that hangs may be past any handler.
+        signal.setitimer(signal.ITIMER_REAL, self.compile_seconds)
+        try:
+            _ = request.program
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_each(
+        self, boards: Sequence[Board], request: Request, checking: Mapping[str, Any]
+    ) -> list[AttemptOutcome]:
+        # Both sides may need one real board. Taking turns to start halves its flashing.
+        self._turns += 1
+        found: dict[Board, AttemptOutcome] = {}
+        for board in boards if self._turns % 2 else reversed(boards):
+            try:
+                verdict = check(board, request.program, request.samples, **checking)
+                if verdict.failure and not verdict.runs:  # No board had a part in it.
+                    return [self._failed(verdict.failure)] * len(boards)
+                verdict.raise_on_mismatch()
+                result = _measured(board, request, verdict) if self.compares else None
+                found[board] = AttemptOutcome(is_weak=bool(verdict.warnings), result=result)
+            except Exception as error:
+                found[board] = self._failed(error)
+        return [found[board] for board in boards]
+
+    def _failed(self, error: Exception) -> AttemptOutcome:
+        if isinstance(error, OSError | MemoryError):
             return lost_to(error)
-        except HarnessError as error:
+        if isinstance(error, HarnessError):
+            if self.compares:
+                error.sections.pop("known bug", None)
             is_of_compiler = error.cause.stage in ("export", "quantize", "lower")
             has_raised = is_of_compiler and not isinstance(error, Mismatch)
             return (has_raised and _out_of_room()) or AttemptOutcome(error.cause, str(error))
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raised = f"{Path(place.filename).name}:{place.name} ({type(error).__name__})"
-            text = f"The harness has a bug:\n{traceback.format_exc()}"
-            return _out_of_room() or AttemptOutcome(
-                Cause("bench fault", "harness", check=raised), text
-            )
-        return AttemptOutcome(is_weak=any(verdict.warnings for verdict in verdicts))
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raised = f"{Path(place.filename).name}:{place.name} ({type(error).__name__})"
+        text = f"The harness has a bug:\n{''.join(traceback.format_exception(error))}"
+        return _out_of_room() or AttemptOutcome(Cause("bench fault", "harness", check=raised), text)
 
-    def _check(self, model: Any, samples: Any, keywords: dict[str, Any]) -> Verdict:
-        bounds = {x.name: keywords.pop(x.name) for x in declared(Tolerance) if x.name in keywords}
-        timing = {name: keywords.pop(name) for name in _TIMING if name in keywords}
-        board = self._board
-        kind, weights = board.benches[0].type, board.weights
-        request = Request(model, samples, board=kind, weights=weights, is_cached=False, **keywords)
-        # The alarm ends this process: a compiler that hangs may be past any handler.
-        signal.setitimer(signal.ITIMER_REAL, self._seconds)
-        try:
-            program = request.program
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-        return check(board, program, request.samples, tolerance=Tolerance(**bounds), **timing)
+
+def _measured(board: Board, request: Request, verdict: Verdict) -> Result:
+    """One more run gives the count of each kernel. A host's times are not compared."""
+    run = verdict.runs[0]
+    if board.cpu != "host":
+        (run,) = board.run_sequence(request.program, request.samples[:1], profile=True)
+    return observe("graph", request.program, run, verdict)
 
 
 def lost_to(error: Exception) -> AttemptOutcome:
@@ -157,90 +211,3 @@ def after_death(exit_code: int, compile_seconds: float) -> AttemptOutcome:
     how = signal.Signals(-exit_code).name if exit_code < 0 else f"exit status {exit_code}"
     text = f"Compiling it ended Python with {how}."
     return _out_of_room() or AttemptOutcome(Cause("crash", "flow", "lower"), text)
-
-
-Callback: TypeAlias = Callable[[AttemptOutcome], None]
-
-# PyTorch keeps something of every graph that it has traced, so a worker gives way to a new one.
-_ATTEMPTS_OF_A_WORKER = 250
-
-
-class Workers:
-    """Checks tests in a pool of workers, and hands each outcome to its callback."""
-
-    def __init__(self, board: Board, flow: Flow, most: int, compile_seconds: float) -> None:
-        # Here a broken install is blamed on no graph, and the workers need import nothing.
-        flow.backend.compiler(flow.options)
-        flow.backend.load(flow.options)
-        flow.require_places()
-        self._board, self._flow, self._most, self._seconds = board, flow, most, compile_seconds
-        try:
-            self._folder = tempfile.TemporaryDirectory(prefix="et-hil-fuzz-")
-        except OSError as error:
-            raise BenchFault(
-                f"No temporary folder can be made: {error}.", hint="Free some space, or set TMPDIR."
-            ) from error
-        self._waiting: deque[tuple[ModelTest, Callback]] = deque()
-        self._pool = WorkerPool()
-        self._idle: list[Worker] = []
-        self._busy: dict[Worker, Callback] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._folder:
-            self._pool.close()
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self._waiting or self._busy)
-
-    def submit(self, test: ModelTest, callback: Callback, *, first: bool = False) -> None:
-        (self._waiting.appendleft if first else self._waiting.append)((test, callback))
-        self._hand_out()
-
-    def finish_one(self) -> None:
-        """Waits for the next outcome, and gives it to its callback."""
-        worker = self._pool.first_ready(self._busy)
-        callback = self._busy.pop(worker)
-        try:
-            outcome = worker.wait_for_reply()
-        except HungUp:
-            outcome = after_death(worker.exit_status(), self._seconds)
-        if worker.is_idle and worker.replies < _ATTEMPTS_OF_A_WORKER:
-            self._idle.append(worker)
-        else:
-            self._pool.end(worker)
-        self._hand_out()
-        callback(outcome)
-
-    def _hand_out(self) -> None:
-        while self._waiting and len(self._busy) < self._most:
-            test, callback = self._waiting.popleft()
-            worker = self._idle.pop() if self._idle else self._pool.start(self._serve)
-            with suppress(HungUp):  # A dead worker shows when its reply is awaited.
-                worker.submit(test)
-            self._busy[worker] = callback
-
-    def _serve(self, parent: Channel) -> None:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        faulthandler.disable()  # A crash is a finding, and no news for the terminal.
-        log.handlers.clear()
-        # What a compiler prints of one graph in thousands shows when the finding's test is run.
-        sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-        remarks.is_covering = True
-        with ExitStack() as stack:
-            parent.serve(self._prepared(stack))
-
-    def _prepared(self, stack: ExitStack) -> Callable[[ModelTest], AttemptOutcome]:
-        """A worker that cannot start says so of each graph. If it ended, that would be a crash."""
-        shared = Path(self._folder.name)
-        try:
-            (own := shared / str(os.getpid())).mkdir(exist_ok=True)
-            board = stack.enter_context(self._board.for_worker(shared))
-            board.expect_sweep()
-        except Exception as error:
-            lost = lost_to(error)
-            return lambda _: lost
-        return Attempts(board, self._flow, own, self._seconds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,17 +12,29 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from harness._options import Flag, option
-from harness._system import JsonFormat
-from harness._text import counted, format_table, one_line
+from harness._system import JsonFormat, structure
+from harness._text import counted, format_table, markdown_cell, one_line
 from harness.errors import BenchFault, Cause, ModelFailure
 from harness.flows import Flow
 from harness.program import FlowOptions
+from harness.record import CATEGORIES, OPPOSITES, Category, tally_of
 
 _DEFAULT_GRAPHS = 100
-FindingStatus: TypeAlias = Literal["new", "known", "unsupported"]
+FindingStatus: TypeAlias = Literal["new", "known", "unsupported", "fails otherwise"] | Category
+FindingKey: TypeAlias = tuple[object, ...]
 
+LATEST = "findings.json"
 _FORMAT = JsonFormat("et-hil findings")
-_ORDER = ("new", "known", "unsupported")
+_FAILING = ("new", *OPPOSITES)
+_HEADER = ["", "cause", "graphs", "operators", "test"]
+# GitHub refuses a comment of more than 65,536 characters.
+_LONGEST_MARKDOWN = 60_000
+_ORDER = (*_FAILING, "fails otherwise", *OPPOSITES.values(), "known", "unsupported")
+
+
+def finding_key(status: str, cause: Cause) -> FindingKey:
+    """Graphs with equal keys are one finding."""
+    return status, *cause.group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +52,15 @@ class FuzzOptions(FlowOptions):
     )
     out: str | PathLike[str] | None = option(
         None, "the folder for findings.json and a test for each cause", Flag("DIR")
+    )
+    against: str | PathLike[str] | None = option(
+        None,
+        "the lab file of an old side: each graph is checked there too, and only what got worse "
+        "fails the run",
+        Flag("OLD.toml"),
+    )
+    known: str | PathLike[str] | None = option(
+        None, "a copy of a findings.json, whose findings do not fail the run", Flag("FILE")
     )
     workers: int | None = option(None, "processes (default: one for each core)", Flag("N", int))
     compile_seconds: float = option(
@@ -69,7 +91,7 @@ class FuzzOptions(FlowOptions):
 
 @dataclass
 class Finding:
-    """One cause of failures."""
+    """One cause of failures, or of a difference between two sides."""
 
     cause: Cause
     status: FindingStatus
@@ -84,6 +106,55 @@ class Finding:
     occurrences: int = 1
     seen_at: Counter[str] = field(default_factory=Counter)
     """How often each operator was at fault."""
+    accepted_as: str = ""
+    """The status that it would have, if it is `known` only because the user accepted it."""
+
+    @property
+    def key(self) -> FindingKey:
+        return finding_key(self.accepted_as or self.status, self.cause)
+
+    @property
+    def fails_the_run(self) -> bool:
+        return self.status in _FAILING
+
+    @property
+    def script(self) -> Path:
+        """The test's model as a script that needs only PyTorch and ExecuTorch."""
+        return script_beside(self.test)
+
+    @property
+    def title(self) -> str:
+        cause = self.cause
+        text = cause.summary
+        if cause.kind == "regression":
+            text = f"in {cause.check or cause.operator or 'the whole graph'}"
+        return f"{text} ({self.accepted_as}, and accepted)" if self.accepted_as else text
+
+
+def script_beside(test: Path) -> Path:
+    return test.with_name(f"reproduce_{test.name.removeprefix('test_')}")
+
+
+def accepted_in(path: str | PathLike[str], out: Path) -> set[FindingKey]:
+    """The keys of the findings in a findings.json. `out` is the folder that this run writes."""
+    file = Path(path).expanduser()
+    if file.resolve() == (out / LATEST).resolve():
+        raise BenchFault(
+            f"This run replaces {file}, so the next would accept all that this one finds.",
+            hint="Copy it to another place, and give the copy.",
+        )
+    try:
+        findings = _FORMAT.read(file.read_bytes())["findings"]
+        return {
+            finding_key(each.get("accepted_as") or each["status"], structure(each["cause"], Cause))
+            for each in findings
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise BenchFault(
+            f"{file} cannot be read as accepted findings: {reason}.",
+            hint="Copy the findings.json of a run, and delete the findings that you do not accept.",
+        ) from error
 
 
 @dataclass
@@ -106,51 +177,130 @@ class FuzzReport:
     coverage_lines: list[str] = field(default_factory=list, repr=False)
     write_fault: str = ""
     """Why the folder does not have all of it."""
+    against: str = ""
+    """The old side's lab file. `passed` and `weak` are then of the new side."""
+    changes: Counter[str] = field(default_factory=Counter)
+    """How many graphs are in each category."""
+    failed_on_both: int = 0
+    notes: list[str] = field(default_factory=list)
+    """What is edited, how the sides differ, and what moved without failing the gate."""
 
     @property
     def new(self) -> list[Finding]:
-        return [each for each in self.findings if each.status == "new"]
+        """Those that fail the run: new causes, or what got worse."""
+        return [each for each in self._in_order if each.fails_the_run]
+
+    @property
+    def _in_order(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda f: (_ORDER.index(f.status), -f.occurrences))
 
     @property
     def progress(self) -> str:
-        causes = f"{counted(len(self.findings), 'cause')} ({len(self.new)} new)"
-        faults = f", {self.bench_faults:,} lost to bench faults" if self.bench_faults else ""
-        weak = f", {self.weak:,} proved little" if self.weak else ""
-        return f"{counted(self.graphs, 'graph')}, {self.passed:,} passed{weak}, {causes}{faults}"
+        parts = [counted(self.graphs, "graph"), f"{self.passed:,} passed"]
+        parts.append(tally_of({"proved little": self.weak}))
+        if self.against:
+            parts.append(tally_of({each: self.changes[each] for each in CATEGORIES}))
+            parts.append(tally_of({"failed on both sides": self.failed_on_both}))
+        else:
+            parts.append(f"{counted(len(self.findings), 'cause')} ({len(self.new)} new)")
+        parts.append(tally_of({"lost to bench faults": self.bench_faults}))
+        return ", ".join(filter(None, parts))
+
+    @property
+    def verdict(self) -> str:
+        """In a word or two."""
+        if self.new:
+            return "worse" if self.against else counted(len(self.new), "new cause")
+        if self._fault():
+            return "no proof"
+        if not self.against:
+            return "no new cause"
+        if any(each.accepted_as for each in self.findings):
+            return "worse only where that is accepted"
+        return "better" if any(self.changes[each] for each in OPPOSITES.values()) else "no worse"
+
+    @property
+    def _summary(self) -> str:
+        old = f", against {self.against}" if self.against else ""
+        title = f"{self.flow} on {self.board}{old}, seed {self.seed}, in {self.seconds:.0f} s"
+        return f"{title}: {self.progress}."
+
+    def _rows(self) -> list[list[str]]:
+        return [
+            [f.status, f.title, f"{f.occurrences:,}", str(f.operators), f.test.name]
+            for f in self._in_order
+        ]
 
     def __str__(self) -> str:
-        rows = [
-            [f.status, f.cause.summary, f"{f.occurrences:,}", str(f.operators), f.test.name]
-            for f in sorted(self.findings, key=lambda f: (_ORDER.index(f.status), -f.occurrences))
-        ]
-        table = [format_table(["", "cause", "graphs", "operators", "test"], rows)] if rows else []
-        title = f"{self.flow} on {self.board}, seed {self.seed}, in {self.seconds:.0f} s"
-        place = one_line(self.write_fault or f"The findings are in {self.folder}.")
-        return "\n".join([*self.coverage_lines, *table, f"{title}: {self.progress}.", place])
+        table = [format_table(_HEADER, self._rows())] if self.findings else []
+        place = self.write_fault or f"The findings are in {self.folder}."
+        verdict = [f"Verdict: {self.verdict}."] if self.against else []
+        ending = map(one_line, [*self.notes, self._summary, place, *verdict])
+        return "\n".join([*self.coverage_lines, *table, *ending])
+
+    def as_markdown(self) -> str:
+        """A summary that fits a comment on a pull request."""
+        lines = [f"### Generated graphs: {self.verdict}", "", markdown_cell(self._summary), ""]
+        rows = [_HEADER, ["---"] * len(_HEADER), *self._rows()] if self.findings else []
+        for number, row in enumerate(rows):
+            lines.append(f"| {' | '.join(row if number == 1 else map(markdown_cell, row))} |")
+        lines += ["", *(f"- {markdown_cell(each)}" for each in self.notes)]
+        for each in self.new:
+            # Indented, it is a block of code that nothing in it can end.
+            text = textwrap.indent(f"{each.message}\n\n{_text_of(each.test)}".strip(), "    ")
+            details = ["", f"**{each.status.capitalize()}: {markdown_cell(each.title)}**", "", text]
+            if sum(map(len, [*lines, *details])) < _LONGEST_MARKDOWN:
+                lines += details
+        return "\n".join(lines)
 
     def raise_on_new_causes(self) -> None:
-        """A `ModelFailure` if there is one; else a `BenchFault` if a verdict or a file is lost."""
+        """A `ModelFailure` for those in `new`; else a `BenchFault` if the run proves nothing."""
         __tracebackhide__ = True
         if new := self.new:
             lines = [f"Generated graphs fail for {counted(len(new), 'new cause')}."]
+            if self.against:
+                lines = [f"Generated graphs got worse for {counted(len(new), 'cause')}."]
             for each in new:
+                title = f"{each.status}: {each.title}" if self.against else each.title
                 times = counted(each.occurrences, "graph")
-                lines += ["", f"{each.cause.summary}, in {times}: {each.test}", each.message]
+                lines += ["", f"{title}, in {times}: {each.test}", each.message]
             lines += [self.write_fault] if self.write_fault else []
             failure = ModelFailure("\n".join(lines), logs=self.folder)
             failure.cause = new[0].cause
             raise failure.about("generated graphs", self.flow)
+        if fault := self._fault():
+            raise fault
+
+    def _fault(self) -> BenchFault | None:
         if self.write_fault:
-            raise BenchFault(self.write_fault, hint="Free some disk space, or give another --out.")
+            return BenchFault(self.write_fault, hint="Free some disk space, or give another --out.")
         if self.bench_faults:
             lost = f"{self.bench_faults:,} of {counted(self.graphs, 'graph')}"
-            raise BenchFault(f"{lost} got no verdict. The last: {self.last_bench_fault}")
+            return BenchFault(f"{lost} got no verdict. The last: {self.last_bench_fault}")
+        if not self.passed:
+            return BenchFault(
+                f"Of {counted(self.graphs, 'graph')} none passed, so this run proves nothing.",
+                hint="Check more graphs, or name further operators with --only.",
+            )
+        return None
 
     def as_json(self) -> dict[str, Any]:
         findings = [
-            {**vars(each), "cause": each.cause.known(), "test": each.test.name}
+            {
+                **vars(each),
+                "cause": each.cause.known(),
+                "test": each.test.name,
+                "script": each.script.name,
+            }
             for each in self.findings
         ]
         left_out = ("folder", "coverage_lines", "write_fault")
         plain = {name: value for name, value in vars(self).items() if name not in left_out}
         return _FORMAT.stamped({**plain, "findings": findings})
+
+
+def _text_of(test: Path) -> str:
+    try:
+        return test.read_text()
+    except (OSError, ValueError):
+        return ""

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 import torch
 
-from harness.fuzz._attempts import FILE, AttemptOutcome, Workers
+from harness.flows import Flow
+from harness.fuzz._attempts import FILE, AttemptOutcome
+from harness.fuzz._differences import Difference
 from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
 from harness.fuzz._findings import Finding
-from harness.fuzz._graph import Graph, Leaf, Node
+from harness.fuzz._folder import FindingsFolder
+from harness.fuzz._graph import Graph, Leaf, Sizes
 from harness.fuzz._samples import plainer_samples
-from harness.fuzz._test_file import FindingsFolder, ModelTest, model_test
+from harness.fuzz._script import script_text
+from harness.fuzz._test_file import ModelTest, model_test
+from harness.fuzz._workers import Workers
 
 _FARTHEST = 3
 _FEW_SAMPLES = 4
@@ -100,21 +105,6 @@ def like(value: torch.Tensor, leaf: Leaf) -> Leaf:
     )
 
 
-def plainer(graph: Graph, draft: Draft) -> Iterator[Graph]:
-    """All of a kind at once, and then one by one."""
-    yield from plainer_samples(graph)
-    for changes in (_random_data(graph), _plain_arguments(graph, draft), _plain_leaves(graph)):
-        whole = graph
-        for change in (listed := list(changes)):
-            with suppress(InvalidGraph):
-                Draft.of(changed := change(whole))
-                whole = changed
-        yield from (whole, *(change(graph) for change in listed))
-    yield replace(graph, is_trained=False, samples=1)
-    yield from (replace(graph, is_trained=False), replace(graph, samples=1))
-    yield from _smaller_shapes(graph)
-
-
 _Change = Callable[[Graph], Graph]
 
 
@@ -153,67 +143,135 @@ def _plain_leaves(graph: Graph) -> Iterator[_Change]:
             yield _setting(number, role="input")
 
 
-def _smaller_shapes(graph: Graph) -> Iterator[Graph]:
+def _plain_weights_and_samples(graph: Graph) -> Iterator[_Change]:
+    if graph.is_trained:
+        yield partial(replace, is_trained=False)
+    if graph.samples > 1:
+        yield partial(replace, samples=1)
+
+
+def _resizing(change: Callable[[Sizes], Sizes]) -> _Change:
     """Operands must go on fitting each other, so a size changes wherever it stands."""
-    leaves = {number: leaf for number, leaf in graph.leaves.items() if not leaf.data}
 
-    def resized(change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Graph:
-        nodes: dict[int, Node] = {n: replace(x, shape=change(x.shape)) for n, x in leaves.items()}
-        return graph.with_nodes(nodes)
+    def resized(graph: Graph) -> Graph:
+        leaves = ((n, leaf) for n, leaf in graph.leaves.items() if not leaf.data)
+        return graph.with_nodes({n: replace(x, shape=change(x.shape)) for n, x in leaves})
 
+    return resized
+
+
+def _smaller_shapes(shapes: Callable[[], list[Sizes]]) -> Iterator[_Change]:
+    """`shapes` gives those of the leaves as they are by then."""
     for most in (1, 2, 4):
-        yield resized(lambda shape: tuple(min(size, most) for size in shape))  # noqa: B023
-    rank = max((len(leaf.shape) for leaf in leaves.values()), default=0)
-    yield resized(lambda shape: shape[1:] if len(shape) == rank > 1 else shape)
+        yield _resizing(lambda shape: tuple(min(size, most) for size in shape))  # noqa: B023
+    rank = max(map(len, shapes()), default=0)
+    while rank > 1:
+        yield _resizing(lambda shape: shape[1:] if len(shape) == rank else shape)  # noqa: B023
+        if max(map(len, shapes())) == rank:
+            break
+        rank -= 1
     for dim in range(rank):
-        yield resized(lambda s: (*s[:dim], 1, *s[dim + 1 :]) if len(s) == rank else s)  # noqa: B023
-    for size in sorted({size for leaf in leaves.values() for size in leaf.shape}, reverse=True):
+        yield _resizing(lambda s: (*s[:dim], 1, *s[dim + 1 :]) if len(s) == rank else s)  # noqa: B023
+    for size in sorted({size for shape in shapes() for size in shape}, reverse=True):
         for less in dict.fromkeys(each for each in (2, size // 2) if 1 < each < size):
-            yield resized(lambda s: tuple(less if each == size else each for each in s))  # noqa: B023
+            yield _resizing(lambda s: tuple(less if each == size else each for each in s))  # noqa: B023
+
+
+@dataclass(frozen=True)
+class Shrinker:
+    """What the shrinking of every finding in a run needs."""
+
+    workers: Workers
+    flow: Flow
+    keywords: Mapping[str, str]
+    folder: FindingsFolder
+    differences: Callable[[AttemptOutcome], list[Difference]]
+    on_change: Callable[[], None]
+    has_time: Callable[[], bool] = lambda: True
 
 
 class Shrinking:
-    def __init__(
-        self,
-        finding: Finding,
-        workers: Workers,
-        keywords: Mapping[str, str],
-        folder: FindingsFolder,
-        on_change: Callable[[], None],
-        has_time: Callable[[], bool] = lambda: True,
-        *,
-        is_thorough: bool = False,
-    ) -> None:
-        self._finding, self._workers, self._keywords = finding, workers, keywords
-        self._folder, self._on_change, self._has_time = folder, on_change, has_time
-        # A known bug has its smallest test already, and would cost as much again every night.
-        self._is_thorough = is_thorough or finding.status == "new"
-        self._tried: set[str] = set()
-        self._candidates: Iterator[Graph] = iter(())
+    """The search for one finding. It keeps each smaller graph that still has that finding."""
 
-    def start_from(
-        self, graph: Graph, draft: Draft, test: ModelTest, outcome: AttemptOutcome
+    def __init__(
+        self, shrinker: Shrinker, finding: Finding, graph: Graph, draft: Draft, *, is_thorough: bool
     ) -> None:
-        """Which fails for the finding's cause."""
-        assert outcome.cause
-        finding = self._finding
-        self._folder.write_test(finding, test, is_first=not self._tried)
+        self._shrinker, self._finding = shrinker, finding
+        self._graph, self._draft = graph, draft
+        self._at: int | None = None
+        self._tried: set[str] = set()
+        self._needs_old = self._old_must_pass = False
+        self._candidates = self._smaller(is_thorough)
+
+    def start(self, test: ModelTest, outcome: AttemptOutcome, difference: Difference) -> None:
+        """`outcome` is that of the whole graph."""
+        self._keep(self._graph, self._draft, test, difference)
+        self._needs_old = outcome.old is not None
+        if (difference.cause.kind, difference.cause.stage) == ("hang", "lower"):
+            return  # Each smaller graph that hangs would cost the whole deadline again.
+        workers = self._shrinker.workers
+        if workers.has_old_side and not self._needs_old and self._finding.status == "new":
+            workers.submit(test, self._note_old_side, first=True, old_if=lambda _: True)
+        else:
+            self._try_next()
+
+    def _note_old_side(self, outcome: AttemptOutcome) -> None:
+        """A failure that needs the user's own code must not shrink into a bug of ExecuTorch's."""
+        self._needs_old = self._old_must_pass = bool(outcome.old and not outcome.old.cause)
+        self._try_next()
+
+    def _smaller(self, is_thorough: bool) -> Iterator[Graph]:
+        """Each kind of change is tried until it stops helping, and never again after that."""
+        yield from self._repeating(lambda: fewer_samples(self._graph))
+        yield from self._repeating(lambda: fewer_operators(self._graph, self._draft, self._at))
+        if not is_thorough:
+            return
+        yield from self._repeating(lambda: plainer_samples(self._graph))
+        yield from self._halving(list(_random_data(self._graph)))
+        graph = self._graph
+        plainer = [*_plain_arguments(graph, self._draft), *_plain_leaves(graph)]
+        yield from self._halving([*plainer, *_plain_weights_and_samples(graph)])
+        for change in _smaller_shapes(lambda: [x.shape for x in self._graph.leaves.values()]):
+            yield change(self._graph)
+        if len(self._graph.calls) > _FARTHEST:  # Plainer operators may be easier to do without.
+            yield from self._repeating(lambda: fewer_operators(self._graph, self._draft, self._at))
+
+    def _repeating(self, candidates: Callable[[], Iterator[Graph]]) -> Iterator[Graph]:
+        """Starts again from each one that is kept."""
+        before = None
+        while before is not self._graph:
+            before = self._graph
+            for graph in candidates():
+                yield graph
+                if self._graph is not before:
+                    break
+
+    def _halving(self, changes: Sequence[_Change]) -> Iterator[Graph]:
+        """All changes at once. If the finding goes with that, each half in the same way."""
+        whole = self._graph
+        for change in changes:
+            with suppress(InvalidGraph):
+                Draft.of(changed := change(whole))
+                whole = changed
+        yield whole
+        if self._graph is not whole and len(changes) > 1:
+            yield from self._halving(changes[: len(changes) // 2])
+            yield from self._halving(changes[len(changes) // 2 :])
+
+    def _keep(self, graph: Graph, draft: Draft, test: ModelTest, difference: Difference) -> None:
+        finding, folder = self._finding, self._shrinker.folder
+        self._graph, self._draft, self._at = graph, draft, difference.outcome.call_in(test)
+        layout = difference.outcome.channels_last
+        script = partial(script_text, finding, graph, draft, self._shrinker.flow, layout)
+        folder.write_test(finding, test, script, is_first=not self._tried)
         self._tried.add(test.text)
         # The text is the same, and so are the lines that the failure names.
         renamed = partial(re.sub, rf"[^\s(]*{re.escape(FILE)}", finding.test.name)
-        finding.cause = replace(outcome.cause, source=renamed(outcome.cause.source))
-        finding.message, finding.operators = renamed(outcome.message), len(graph.calls)
-        if self._folder.fault:
+        finding.cause = replace(difference.cause, source=renamed(difference.cause.source))
+        finding.message, finding.operators = renamed(difference.message), len(graph.calls)
+        if folder.fault:
             finding.message += f"\nIts test could not be written:\n{test.text}"
-        self._on_change()
-        self._candidates = self._smaller(graph, draft, outcome.call_in(test))
-        self._try_next()
-
-    def _smaller(self, graph: Graph, draft: Draft, at: int | None) -> Iterator[Graph]:
-        yield from fewer_samples(graph)
-        yield from fewer_operators(graph, draft, at)
-        if self._is_thorough:
-            yield from plainer(graph, draft)
+        self._shrinker.on_change()
 
     def _try_next(self) -> None:
         try:
@@ -222,20 +280,38 @@ class Shrinking:
             self._finding.message += f"\nShrinking it further failed: {error!r}"
 
     def _submit_next(self) -> None:
+        shrinker = self._shrinker
         for graph in self._candidates:
-            if len(self._tried) > _MOST_ATTEMPTS or not self._has_time() or self._folder.fault:
+            if (
+                len(self._tried) > _MOST_ATTEMPTS
+                or not shrinker.has_time()
+                or shrinker.folder.fault
+            ):
                 return
             with suppress(InvalidGraph):
-                test = model_test(graph, draft := Draft.of(graph), self._keywords)
+                test = model_test(graph, draft := Draft.of(graph), shrinker.keywords)
                 if test.text not in self._tried:
                     self._tried.add(test.text)
-                    self._workers.submit(test, partial(self._judge, graph, draft, test), first=True)
+                    judge = partial(self._judge, graph, draft, test)
+                    old_if = self._may_be_kept if self._needs_old else None
+                    shrinker.workers.submit(test, judge, first=True, old_if=old_if)
                     return
         self._finding.is_shrunk = True
-        self._on_change()
+        shrinker.on_change()
+
+    def _may_be_kept(self, new: AttemptOutcome) -> bool:
+        """Whether the new side's outcome makes it worth asking the old side."""
+        finding = self._finding
+        has_failed = (finding.accepted_as or finding.status) in (
+            "new",
+            "newly fails",
+            "fails otherwise",
+        )
+        return bool(new.cause) == has_failed
 
     def _judge(self, graph: Graph, draft: Draft, test: ModelTest, outcome: AttemptOutcome) -> None:
-        if outcome.cause and outcome.cause.group == self._finding.cause.group:
-            self.start_from(graph, draft, test, outcome)
-        else:
-            self._try_next()
+        if not self._old_must_pass or (outcome.old and not outcome.old.cause):
+            for difference in self._shrinker.differences(outcome):
+                if difference.key == self._finding.key:
+                    self._keep(graph, draft, test, difference)
+        self._try_next()

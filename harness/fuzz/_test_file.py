@@ -1,29 +1,21 @@
-"""A graph as a pytest file, and the folder that the tests of findings are written to."""
+"""A graph as a pytest file."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from harness._graphs import saved_tensors
-from harness._system import OutFolder
-from harness._text import json_text, log
-from harness.errors import BenchFault, Cause
 from harness.flows import Flow
 from harness.fuzz._draft import Draft
-from harness.fuzz._findings import Finding, FuzzReport
 from harness.fuzz._graph import Graph, Leaf, OperatorCall
 from harness.fuzz._samples import hard_sample_lines
-from harness.run import Board
 
 _IMPORTS = {
     "inf": "from math import inf",
@@ -38,8 +30,6 @@ _TRAINING = (
     "        scales = 0.3 + 3 * torch.rand(len(w), *[1] * (w.ndim - 1))",
     "        w.data.add_(torch.randn_like(w) / w.numel()).mul_(scales)",
 )
-_LATEST = "findings.json"
-_LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
@@ -138,79 +128,3 @@ def _members(graph: Graph, draft: Draft) -> list[str]:
         else:
             lines.append(f"self.{name} = nn.Parameter({code})")
     return [*lines, *(_TRAINING if has_weights and graph.is_trained else ())]
-
-
-class FindingsFolder:
-    """A folder that cannot be written is refused at once.
-
-    A later fault is only noted in `fault`, so that it hides no finding.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], board: Board) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self.fault = ""
-        self._out, self._footer = OutFolder(self.path), _footer(board)
-        self._out.write({})
-        self._report: Path | None = None
-
-    def test_for(self, cause: Cause) -> Path:
-        """What a finding's test is called, unless that name turns out to be taken."""
-        words = re.sub(r"[^a-z0-9]+", "_", cause.summary.casefold()).strip("_")
-        return self.path / f"test_{words[:_LONGEST_NAME]}.py"
-
-    def write_test(self, finding: Finding, test: ModelTest, *, is_first: bool) -> None:
-        """In place of its last one, unless the user has edited that meanwhile."""
-        with self._noting_fault():
-            names = [finding.test.name, finding.test.with_suffix(".pt").name]
-            if is_first or self._out.users(names):
-                finding.test = self._claim(finding.test.stem, "_", ".py", ".pt")
-            files = test.files(finding.test.stem, self._footer)
-            self._out.write(files, remove=[finding.test.with_suffix(".pt").name])
-
-    def write_report(self, report: FuzzReport) -> None:
-        """Under a name of its own, and as the latest run's."""
-        with self._noting_fault():
-            if not self._report or self._out.users([self._report.name]):
-                self._report = self._claim(f"findings-{report.flow}", "-", ".json")
-            content = json_text(report.as_json(), indent=1).encode()
-            files: Mapping[str, bytes] = dict.fromkeys([self._report.name, _LATEST], content)
-            for moved in OutFolder(self.path, set_aside=True).write(files):
-                log.info("fuzz: the %s that was there is now %s", _LATEST, moved)
-        report.write_fault = self.fault
-
-    def _claim(self, stem: str, separator: str, suffix: str, *beside: str) -> Path:
-        """A new, empty file, whichever other runs ask for the same name."""
-        for number in count(1):
-            name = stem if number == 1 else f"{stem}{separator}{number}"
-            file = self.path / f"{name}{suffix}"
-            if not any(os.path.lexists(file.with_suffix(each)) for each in beside):
-                with suppress(FileExistsError):
-                    file.touch(exist_ok=False)
-                    break
-        try:
-            self._out.write({file.name: b""})
-        except BenchFault:
-            file.unlink()
-            raise
-        return file
-
-    @contextmanager
-    def _noting_fault(self) -> Iterator[None]:
-        try:
-            yield
-        except BenchFault as error:
-            self.fault = error.message
-        except OSError as error:
-            self.fault = f"{self.path} cannot be written: {error.strerror}."
-
-
-def _footer(board: Board) -> str:
-    """A test cannot set the options of its board, and may pass without them."""
-    used = {
-        "--hil-sanitize": board.sanitize,
-        "--embed": board.embed,
-        "--weights flash": board.weights == "flash",
-        "board.placing(cached_pools=True)": board.cached_pools,
-    }
-    options = [name for name, is_used in used.items() if is_used]
-    return f"\n\n# It failed with {' and '.join(options)}.\n" if options else ""

@@ -28,12 +28,16 @@ from harness._options import declared
 from harness._text import log
 from harness.errors import BenchFault, Cause, ModelFailure
 from harness.flows import Flow, find_flow
-from harness.fuzz._attempts import AttemptOutcome, Workers
+from harness.fuzz._attempts import AttemptOutcome
+from harness.fuzz._differences import failure_in
 from harness.fuzz._draft import Draft, InvalidGraph
 from harness.fuzz._findings import Finding, FuzzOptions
+from harness.fuzz._folder import FindingsFolder
 from harness.fuzz._graph import Choices, Graph, Leaf, Node, Operand, Operator, OperatorCall
-from harness.fuzz._shrink import Shrinking, like
-from harness.fuzz._test_file import FindingsFolder, keywords_for, model_test
+from harness.fuzz._shrink import Shrinker, Shrinking, like
+from harness.fuzz._sides import Project, Side, stock_side
+from harness.fuzz._test_file import keywords_for, model_test
+from harness.fuzz._workers import Workers
 from harness.program import FlowOptions, KeptModel, load_kept_model
 from harness.run import Board
 from harness.verdict import Tolerance, as_it_failed, has_program, load_failure
@@ -94,12 +98,15 @@ def _shrink(
     flow, keywords = _flow_and_keywords(board, kept, graph, checking)
     test = model_test(graph, draft, keywords)
     outcomes: list[AttemptOutcome] = []
-    with Workers(board, flow, 1, FuzzOptions.compile_seconds) as workers:
+    new = Side(board, flow, Project())
+    with Workers(
+        [*filter(None, [new, stock_side(new)])], 1, FuzzOptions.compile_seconds
+    ) as workers:
         workers.submit(test, outcomes.append)
-        workers.finish_one()
+        workers.finish()
         if (cause := (outcome := outcomes[0]).cause) is None:
             return None
-        if cause.culprit == "bench":
+        if outcome.is_lost:
             raise BenchFault(outcome.message)
         if not _is_same(cause, wanted):
             raise BenchFault(
@@ -107,12 +114,13 @@ def _shrink(
                 f"the folder's model, which fails otherwise:\n{outcome.message}",
                 hint=_NO_TEST,
             )
-        finding = Finding(cause, outcome.status, "", out.test_for(cause), first_graph=1)
-        tell = partial(_tell, finding)
-        shrinking = Shrinking(finding, workers, keywords, out, tell, is_thorough=True)
-        shrinking.start_from(graph, draft, test, outcome)
-        while workers.has_work:
-            workers.finish_one()
+        (failure,) = failure_in(outcome)
+        finding = Finding(
+            cause, failure.status, "", out.test_for(failure.status, cause), first_graph=1
+        )
+        shrinker = Shrinker(workers, flow, keywords, out, failure_in, partial(_tell, finding))
+        Shrinking(shrinker, finding, graph, draft, is_thorough=True).start(test, outcome, failure)
+        workers.finish()
     if out.fault:
         raise BenchFault(
             f"{out.fault}\nThe model fails as it did:\n{finding.message}",

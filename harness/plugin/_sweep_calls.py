@@ -156,7 +156,9 @@ class Fuzz:
         held = vars(getattr(item, "module", None) or pytest)
         variable = next((key for key, value in held.items() if value is flow), "")
         code = f"run_path({str(item.path)!r})[{variable!r}]" if variable else ""
-        report = fuzz(self._board, options, flow_code="" if is_registered(flow) else code)
+        folders = [each for each in item.path.parents if each.is_relative_to(item.config.rootpath)]
+        code, project = "" if is_registered(flow) else code, [*reversed(folders), item.path]
+        report = fuzz(self._board, options, flow_code=code, project=project)
         item.stash[RAN_GRAPHS] = report.passed > 0
         item.add_report_section("call", "generated graphs", str(report))
         report.raise_on_new_causes()

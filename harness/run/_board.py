@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -126,7 +127,12 @@ class Board:
 
     def for_worker(self, shared_folder: Path) -> Board:
         """The same boards for a forked process. The workers of one run name the same folder."""
-        return Board(
+        return self.opener(shared_folder)()
+
+    def opener(self, shared_folder: Path) -> Callable[[], Board]:
+        """What makes the board of `for_worker`. It can be pickled."""
+        return partial(
+            Board,
             self.benches,
             embed=self.embed,
             results=self._results,
