@@ -24,7 +24,7 @@ from harness.fuzz._generator import Steering, Traits
 from harness.fuzz._graph import Graph
 from harness.fuzz._notes import RunNotes
 from harness.fuzz._operators import operators_named
-from harness.fuzz._shrink import Shrinker, Shrinking
+from harness.fuzz._shrinking import Shrinker, Shrinking
 from harness.fuzz._sides import Project, Side, side_of_lab, stock_side
 from harness.fuzz._test_file import ModelTest, keywords_for, model_test
 from harness.fuzz._workers import Workers

@@ -57,6 +57,8 @@ def script_text(
     )
     stock = [each for each in built_in_flows() if isinstance(flow.backend, type(each.backend))]
     base = max(stock, key=lambda each: len(type(each.backend).__mro__), default=built_in_flows()[0])
+    is_chosen = len(graph.calls) > 1 and not (graph.layout or flow.options["layout"])
+    copies = ["any copies between layouts that the flow added"] if is_chosen else []
     return (
         _templates()
         .get_template(f"{base.name}.py.j2")
@@ -69,7 +71,7 @@ def script_text(
             channels_last=list(channels_last),
             steps=len(graph.calls),
             options=flow.options,
-            left_out=_left_out(flow, base, graph),
+            left_out=[*_left_out(flow, base, graph), *(copies if channels_last else ())],
             int8_quantizer=_int8_quantizer(),
         )
     )

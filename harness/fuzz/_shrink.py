@@ -1,8 +1,7 @@
-"""The shrinker: smaller graphs to try, and the search for the smallest that still fails."""
+"""The smaller and plainer graphs that a finding may be shrunk to, and their order."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,21 +10,12 @@ from itertools import chain
 
 import torch
 
-from harness.flows import Flow
-from harness.fuzz._attempts import FILE, AttemptOutcome
-from harness.fuzz._differences import Difference
 from harness.fuzz._draft import Draft, InvalidGraph, is_channels_last
-from harness.fuzz._findings import Finding
-from harness.fuzz._folder import FindingsFolder
 from harness.fuzz._graph import Graph, Leaf, Sizes
 from harness.fuzz._samples import plainer_samples
-from harness.fuzz._script import script_text
-from harness.fuzz._test_file import ModelTest, model_test
-from harness.fuzz._workers import Workers
 
 _FARTHEST = 3
 _FEW_SAMPLES = 4
-_MOST_ATTEMPTS = 150
 
 
 def fewer_samples(graph: Graph) -> Iterator[Graph]:
@@ -54,7 +44,8 @@ def fewer_operators(graph: Graph, draft: Draft, at: int | None) -> Iterator[Grap
             yield graph.only(kept, as_inputs)
     for output in graph.outputs if len(graph.outputs) > 1 else ():
         yield replace(graph, outputs=tuple(n for n in graph.outputs if n != output)).pruned()
-    yield from (graph.bypassing(each) for each in calls if each != at and graph.calls[each].reads)
+    bypassed = (graph.bypassing(each) for each in calls if each != at and graph.calls[each].reads)
+    yield from (each for each in bypassed if each.outputs)
 
 
 def _around(graph: Graph, at: int | None) -> Iterator[set[int]]:
@@ -177,141 +168,49 @@ def _smaller_shapes(shapes: Callable[[], list[Sizes]]) -> Iterator[_Change]:
             yield _resizing(lambda s: tuple(less if each == size else each for each in s))  # noqa: B023
 
 
-@dataclass(frozen=True)
-class Shrinker:
-    """What the shrinking of every finding in a run needs."""
+@dataclass
+class Search:
+    """Proposes smaller graphs. The caller sets the fields to each one that it keeps."""
 
-    workers: Workers
-    flow: Flow
-    keywords: Mapping[str, str]
-    folder: FindingsFolder
-    differences: Callable[[AttemptOutcome], list[Difference]]
-    on_change: Callable[[], None]
-    has_time: Callable[[], bool] = lambda: True
+    graph: Graph
+    draft: Draft
+    at: int | None = None
+    """The call at fault, if that is known."""
 
-
-class Shrinking:
-    """The search for one finding. It keeps each smaller graph that still has that finding."""
-
-    def __init__(
-        self, shrinker: Shrinker, finding: Finding, graph: Graph, draft: Draft, *, is_thorough: bool
-    ) -> None:
-        self._shrinker, self._finding = shrinker, finding
-        self._graph, self._draft = graph, draft
-        self._at: int | None = None
-        self._tried: set[str] = set()
-        self._needs_old = self._old_must_pass = False
-        self._candidates = self._smaller(is_thorough)
-
-    def start(self, test: ModelTest, outcome: AttemptOutcome, difference: Difference) -> None:
-        """`outcome` is that of the whole graph."""
-        self._keep(self._graph, self._draft, test, difference)
-        self._needs_old = outcome.old is not None
-        if (difference.cause.kind, difference.cause.stage) == ("hang", "lower"):
-            return  # Each smaller graph that hangs would cost the whole deadline again.
-        workers = self._shrinker.workers
-        if workers.has_old_side and not self._needs_old and self._finding.status == "new":
-            workers.submit(test, self._note_old_side, first=True, old_if=lambda _: True)
-        else:
-            self._try_next()
-
-    def _note_old_side(self, outcome: AttemptOutcome) -> None:
-        """A failure that needs the user's own code must not shrink into a bug of ExecuTorch's."""
-        self._needs_old = self._old_must_pass = bool(outcome.old and not outcome.old.cause)
-        self._try_next()
-
-    def _smaller(self, is_thorough: bool) -> Iterator[Graph]:
+    def candidates(self, *, is_thorough: bool) -> Iterator[Graph]:
         """Each kind of change is tried until it stops helping, and never again after that."""
-        yield from self._repeating(lambda: fewer_samples(self._graph))
-        yield from self._repeating(lambda: fewer_operators(self._graph, self._draft, self._at))
+        yield from self._repeating(lambda: fewer_samples(self.graph))
+        yield from self._repeating(lambda: fewer_operators(self.graph, self.draft, self.at))
         if not is_thorough:
             return
-        yield from self._repeating(lambda: plainer_samples(self._graph))
-        yield from self._halving(list(_random_data(self._graph)))
-        graph = self._graph
-        plainer = [*_plain_arguments(graph, self._draft), *_plain_leaves(graph)]
+        yield from self._repeating(lambda: plainer_samples(self.graph))
+        yield from self._halving(list(_random_data(self.graph)))
+        graph = self.graph
+        plainer = [*_plain_arguments(graph, self.draft), *_plain_leaves(graph)]
         yield from self._halving([*plainer, *_plain_weights_and_samples(graph)])
-        for change in _smaller_shapes(lambda: [x.shape for x in self._graph.leaves.values()]):
-            yield change(self._graph)
-        if len(self._graph.calls) > _FARTHEST:  # Plainer operators may be easier to do without.
-            yield from self._repeating(lambda: fewer_operators(self._graph, self._draft, self._at))
+        for change in _smaller_shapes(lambda: [x.shape for x in self.graph.leaves.values()]):
+            yield change(self.graph)
+        if len(self.graph.calls) > _FARTHEST:  # Plainer operators may be easier to do without.
+            yield from self._repeating(lambda: fewer_operators(self.graph, self.draft, self.at))
 
     def _repeating(self, candidates: Callable[[], Iterator[Graph]]) -> Iterator[Graph]:
         """Starts again from each one that is kept."""
         before = None
-        while before is not self._graph:
-            before = self._graph
+        while before is not self.graph:
+            before = self.graph
             for graph in candidates():
                 yield graph
-                if self._graph is not before:
+                if self.graph is not before:
                     break
 
     def _halving(self, changes: Sequence[_Change]) -> Iterator[Graph]:
         """All changes at once. If the finding goes with that, each half in the same way."""
-        whole = self._graph
+        whole = self.graph
         for change in changes:
             with suppress(InvalidGraph):
                 Draft.of(changed := change(whole))
                 whole = changed
         yield whole
-        if self._graph is not whole and len(changes) > 1:
+        if self.graph is not whole and len(changes) > 1:
             yield from self._halving(changes[: len(changes) // 2])
             yield from self._halving(changes[len(changes) // 2 :])
-
-    def _keep(self, graph: Graph, draft: Draft, test: ModelTest, difference: Difference) -> None:
-        finding, folder = self._finding, self._shrinker.folder
-        self._graph, self._draft, self._at = graph, draft, difference.outcome.call_in(test)
-        layout = difference.outcome.channels_last
-        script = partial(script_text, finding, graph, draft, self._shrinker.flow, layout)
-        folder.write_test(finding, test, script, is_first=not self._tried)
-        self._tried.add(test.text)
-        # The text is the same, and so are the lines that the failure names.
-        renamed = partial(re.sub, rf"[^\s(]*{re.escape(FILE)}", finding.test.name)
-        finding.cause = replace(difference.cause, source=renamed(difference.cause.source))
-        finding.message, finding.operators = renamed(difference.message), len(graph.calls)
-        if folder.fault:
-            finding.message += f"\nIts test could not be written:\n{test.text}"
-        self._shrinker.on_change()
-
-    def _try_next(self) -> None:
-        try:
-            self._submit_next()
-        except Exception as error:  # The finding stands as it is.
-            self._finding.message += f"\nShrinking it further failed: {error!r}"
-
-    def _submit_next(self) -> None:
-        shrinker = self._shrinker
-        for graph in self._candidates:
-            if (
-                len(self._tried) > _MOST_ATTEMPTS
-                or not shrinker.has_time()
-                or shrinker.folder.fault
-            ):
-                return
-            with suppress(InvalidGraph):
-                test = model_test(graph, draft := Draft.of(graph), shrinker.keywords)
-                if test.text not in self._tried:
-                    self._tried.add(test.text)
-                    judge = partial(self._judge, graph, draft, test)
-                    old_if = self._may_be_kept if self._needs_old else None
-                    shrinker.workers.submit(test, judge, first=True, old_if=old_if)
-                    return
-        self._finding.is_shrunk = True
-        shrinker.on_change()
-
-    def _may_be_kept(self, new: AttemptOutcome) -> bool:
-        """Whether the new side's outcome makes it worth asking the old side."""
-        finding = self._finding
-        has_failed = (finding.accepted_as or finding.status) in (
-            "new",
-            "newly fails",
-            "fails otherwise",
-        )
-        return bool(new.cause) == has_failed
-
-    def _judge(self, graph: Graph, draft: Draft, test: ModelTest, outcome: AttemptOutcome) -> None:
-        if not self._old_must_pass or (outcome.old and not outcome.old.cause):
-            for difference in self._shrinker.differences(outcome):
-                if difference.key == self._finding.key:
-                    self._keep(graph, draft, test, difference)
-        self._try_next()

@@ -34,7 +34,8 @@ from harness.fuzz._draft import Draft, InvalidGraph
 from harness.fuzz._findings import Finding, FuzzOptions
 from harness.fuzz._folder import FindingsFolder
 from harness.fuzz._graph import Choices, Graph, Leaf, Node, Operand, Operator, OperatorCall
-from harness.fuzz._shrink import Shrinker, Shrinking, like
+from harness.fuzz._shrink import like
+from harness.fuzz._shrinking import Shrinker, Shrinking
 from harness.fuzz._sides import Project, Side, stock_side
 from harness.fuzz._test_file import keywords_for, model_test
 from harness.fuzz._workers import Workers

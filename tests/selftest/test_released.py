@@ -29,7 +29,7 @@ def test_its_failure_folders_replay(sound, tmp_path):
 
 
 def test_its_kept_model_shrinks(sound, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 3)
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 3)
     register_flow(WRONG_PASS)
     assert not replay(sound, RELEASED / "with-model").passed
     finding = shrink(sound, RELEASED / "with-model", tmp_path)

@@ -1,6 +1,8 @@
 import errno
 import json
+import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from harness import BenchFault, ModelFailure
 from harness.flows import Flow
 from harness.fuzz import FuzzOptions, fuzz
+from tests.support.projects import is_alive
 
 
 def raises(_module):
@@ -19,7 +22,7 @@ RAISING = Flow("raising", base="float", passes=[raises])
 
 @pytest.fixture
 def run(native, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 0)
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
     plain = {"graphs": 1, "only": "relu", "workers": 1, "out": tmp_path}
     return lambda **options: fuzz(native, FuzzOptions(**plain | options))
 
@@ -76,3 +79,33 @@ def test_a_weak_pass_is_counted_apart(run, monkeypatch):
     monkeypatch.setattr("harness.verdict._board_link.weaknesses", lambda *_: ("It is constant.",))
     report = run()
     assert (report.passed, report.weak) == (0, 1) and "1 proved little" in str(report)
+
+
+def test_an_accepted_finding_is_known_but_a_run_without_a_pass_proves_nothing(run, tmp_path):
+    assert run(flow=RAISING).new
+    with pytest.raises(BenchFault, match="Copy it to another place"):
+        run(flow=RAISING, known=tmp_path / "findings.json")
+    ours = tmp_path / "ours.json"
+    for encoding in ("utf-8-sig", "utf-16"):  # The second time, it accepts what was accepted.
+        ours.write_text((tmp_path / "findings.json").read_text(), encoding)
+        report = run(flow=RAISING, known=ours)
+        assert [(each.status, each.accepted_as) for each in report.findings] == [("known", "new")]
+    with pytest.raises(BenchFault, match="Of 1 graph none passed"):
+        report.raise_on_new_causes()
+    assert run(flow=Flow("other", base="float", passes=[lambda _: 1 / 0]), known=ours).new
+    ours.write_text('{"format": "et-hil findings", "version": 1, "findings": [{"status": "new"}]}')
+    with pytest.raises(BenchFault, match="it lacks 'cause'"):
+        run(known=ours)
+
+
+def test_a_hang_costs_one_graph_and_ends_all_that_it_started(run, tmp_path, monkeypatch):
+    def hangs(_module):
+        if not os.fork():
+            with (tmp_path / "children").open("a") as file:
+                print(os.getpid(), file=file)
+        time.sleep(600)
+
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 9)
+    (finding,) = run(flow=Flow("hanging", base="float", passes=[hangs]), compile_seconds=10).new
+    (child,) = (tmp_path / "children").read_text().split()
+    assert finding.cause.kind == "hang" and not is_alive(child)

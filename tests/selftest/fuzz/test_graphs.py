@@ -9,7 +9,7 @@ from harness import ModelFailure
 from harness.fuzz._draft import Draft, InvalidGraph
 from harness.fuzz._generator import Steering, generate
 from harness.fuzz._operators import OPERATORS, operators_named
-from harness.fuzz._shrink import fewer_operators, plainer
+from harness.fuzz._shrink import Search
 from harness.fuzz._test_file import model_test
 
 
@@ -82,7 +82,7 @@ def test_every_smaller_graph_that_drafts_also_runs():
     chance, ran = random.Random(3), 0
     for graph, draft in (generate(chance) for _ in range(25)):
         at = chance.choice([None, *graph.calls])
-        for smaller in [*fewer_operators(graph, draft, at), *plainer(graph, draft)]:
+        for smaller in Search(graph, draft, at).candidates(is_thorough=True):
             try:
                 drafted = Draft.of(smaller)
             except InvalidGraph:

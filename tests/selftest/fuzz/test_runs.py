@@ -50,7 +50,7 @@ def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp
 def test_a_run_goes_on_past_a_compiler_that_never_returns(
     native, tmp_path, monkeypatch, operator, kind
 ):
-    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 0)
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
     limit = {"compile_seconds": 3} if kind == "hang" else {}
     options = FuzzOptions(
         flow=planted_bugs.UNSTEADY, graphs=2, only=operator, out=tmp_path, **limit
@@ -120,7 +120,7 @@ _FIXTURE = """
 from tests.support.planted_bugs import WRONG_PASS as mine
 
 def test_graphs(fuzz, monkeypatch):
-    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 0)
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
     fuzz(flow=mine, graphs=6, only="hardtanh", seed=7, out="out")
 """
 

@@ -21,7 +21,7 @@ CODE = "__import__('os').mkdir('marker')"
 
 @pytest.fixture(autouse=True)
 def _only_the_whole_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.fuzz._shrink._MOST_ATTEMPTS", 0)
+    monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
     monkeypatch.chdir(tmp_path)
 
 
