@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ _WIDTH = 100
 class Share:
     reached: list[str]
     missed: list[str]
+
+    def within(self, can_reach: Callable[[str], bool]) -> Share:
+        return Share(self.reached, list(filter(can_reach, self.missed)))
 
     def __str__(self) -> str:
         return f"{len(self.reached)} of {len(self.reached) + len(self.missed)}"
@@ -40,6 +43,21 @@ class Coverage:
             bench.type.name,
             _shares(kernels, [(group, name) for group, name in kernels if name in ran]),
             _shares(seen.passes_of_flows, seen.passes_that_changed),
+        )
+
+    def within(self, can_run: Callable[[str], bool], passes: Collection[str] | None) -> Coverage:
+        """Returns it with only those misses that the run could have reached.
+
+        `passes` names the passes that it could have, if not all.
+        """
+        kernels = {group: share.within(can_run) for group, share in self.kernels.items()}
+        return Coverage(
+            self.board,
+            {group: share for group, share in kernels.items() if share.reached or share.missed},
+            {
+                flow: share if passes is None else share.within(passes.__contains__)
+                for flow, share in self.passes.items()
+            },
         )
 
     def lines(self) -> list[str]:

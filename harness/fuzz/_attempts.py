@@ -25,7 +25,7 @@ from harness.lab import executorch_versions
 from harness.program import Request
 from harness.record import Result, observe
 from harness.run import Board
-from harness.verdict import Tolerance, Verdict, check
+from harness.verdict import Tolerance, check
 
 # The name under which a test is run, until it has a file of its own.
 FILE = "test_generated_graph.py"
@@ -156,7 +156,7 @@ class Attempts:
                 if verdict.failure and not verdict.runs:  # No board had a part in it.
                     return [self._failed(verdict.failure)] * len(boards)
                 verdict.raise_on_mismatch()
-                result = _measured(board, request, verdict) if self.compares else None
+                result = _measured(board, request, checking) if self.compares else None
                 found[board] = AttemptOutcome(is_weak=bool(verdict.warnings), result=result)
             except Exception as error:
                 found[board] = self._failed(error)
@@ -177,12 +177,15 @@ class Attempts:
         return _out_of_room() or AttemptOutcome(Cause("bench fault", "harness", check=raised), text)
 
 
-def _measured(board: Board, request: Request, verdict: Verdict) -> Result:
-    """One more run gives the count of each kernel. A host's times are not compared."""
-    run = verdict.runs[0]
-    if board.cpu != "host":
-        (run,) = board.run_sequence(request.program, request.samples[:1], profile=True)
-    return observe("graph", request.program, run, verdict)
+def _measured(board: Board, request: Request, checking: Mapping[str, Any]) -> Result:
+    """Takes the figures on the ordinary samples, as clipping a hard one would drown any other loss.
+
+    A profile gives the count of each kernel. A host's times are not compared.
+    """
+    samples, is_timed = request.calibration or request.samples, board.cpu != "host"
+    verdict = check(board, request.program, samples, **{**checking, "profile": is_timed})
+    verdict.raise_on_mismatch()
+    return observe("graph", request.program, verdict.runs[0], verdict)
 
 
 def lost_to(error: Exception) -> AttemptOutcome:

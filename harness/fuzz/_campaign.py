@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness._coverage import Coverage
 from harness._options import given
 from harness._text import Remarks, log
 from harness.errors import BenchFault, ModelFailure
@@ -20,12 +19,14 @@ from harness.fuzz._differences import Difference, changes_in, failure_in
 from harness.fuzz._draft import Draft
 from harness.fuzz._findings import Finding, FindingKey, FuzzOptions, FuzzReport, accepted_in
 from harness.fuzz._folder import FindingsFolder
-from harness.fuzz._generator import Steering, Traits
+from harness.fuzz._generator import Target
 from harness.fuzz._graph import Graph
 from harness.fuzz._notes import RunNotes
 from harness.fuzz._operators import operators_named
+from harness.fuzz._reach import coverage_of
 from harness.fuzz._shrinking import Shrinker, Shrinking
 from harness.fuzz._sides import Project, Side, side_of_lab, stock_side
+from harness.fuzz._steering import Steering, Traits
 from harness.fuzz._test_file import ModelTest, keywords_for, model_test
 from harness.fuzz._workers import Workers
 from harness.program import FlowOptions
@@ -64,7 +65,8 @@ def fuzz(
     if old and options.against:
         old.board.require_attached()
     keywords = keywords_for(flow, flow_code, _flow_options(flow, options))
-    steering = Steering(seed := options.seed or 0, operators_named(options.only_names))
+    target = Target(operators_named(options.only_names), flow.quantizes, flow.backend.accelerates)
+    steering = Steering(seed := options.seed or 0, target)
     folder = FindingsFolder(options.out or "fuzz-findings", board)
     accepted = accepted_in(options.known, folder.path) if options.known else set()
     report = FuzzReport(
@@ -76,7 +78,7 @@ def fuzz(
         campaign = _Campaign(options, steering, workers, flow, keywords, report, folder, accepted)
         campaign.run(max(_LEAST_LAG, 2 * most))
     try:
-        coverage = Coverage.of(campaign.remarks, board.benches[0])
+        coverage = coverage_of(campaign.remarks, board.benches[0], flow, target.only)
         report.coverage, report.coverage_lines = coverage.as_json(), coverage.lines()
     except Exception as error:  # The findings stand without it.
         report.coverage_lines = [f"Counting the coverage failed: {error!r}"]

@@ -57,6 +57,11 @@ def _scaled(factor: float) -> Callable[[Leaf], str]:
     return lambda x: random_code(replace(x, scale=x.scale * factor, offset=x.offset * factor))
 
 
+def _saturating(leaf: Leaf) -> str:
+    """Far beyond the calibration's range, and also beyond where an exponential overflows."""
+    return _scaled(100 / min(leaf.scale, 1))(leaf)
+
+
 def _constant(scales: float) -> Callable[[Leaf], str]:
     def code(leaf: Leaf) -> str:
         value = leaf.offset + scales * leaf.scale if scales else 0
@@ -103,8 +108,8 @@ class HardSample:
 NOT_FINITE, SMALLEST = "not finite", "smallest"
 HARD_SAMPLES: Mapping[str, HardSample] = {
     "beyond": HardSample("Beyond the calibration's range.", _scaled(3), 2, keeps_positive=True),
-    "saturating": HardSample("Saturating.", _scaled(100), 3, keeps_positive=True),
-    "huge": HardSample("Huge.", _scaled(1e10), 0.7, keeps_positive=True),
+    "saturating": HardSample("Saturating.", _saturating, 3, keeps_positive=True),
+    "huge": HardSample("Huge.", _scaled(1e10), 0.4, keeps_positive=True),
     "tiny": HardSample("Tiny.", _scaled(1e-5), changes=("float",)),
     "zeros": HardSample("Zeros.", _constant(0)),
     "high": HardSample("Constant and high.", _constant(_REACH), keeps_positive=True),

@@ -10,6 +10,7 @@ from executorch.exir.pass_base import ExportPass
 
 from harness.flows import Flow
 from harness.flows._int8_quantizer import Int8Quantizer
+from harness.fuzz._operators import operators_named
 
 
 class ForgetsUpperBound(ExportPass):
@@ -51,3 +52,8 @@ class DiesOrHangs(ExportPass):
 WRONG_PASS = Flow("wrong-pass", base="float", passes=[ForgetsUpperBound])
 WRONG_QUANTIZER = Flow("wrong-quantizer", base="int8", quantizer=MirrorsWithoutBias)
 UNSTEADY = Flow("unsteady", base="float", passes=[DiesOrHangs])
+
+
+def draw_only_sound_operators(monkeypatch):
+    """Beside the operator that is asked for, graphs then have none that meets a real bug."""
+    monkeypatch.setattr("harness.fuzz._generator.DRAWN", operators_named(["neg", "abs", "relu"]))

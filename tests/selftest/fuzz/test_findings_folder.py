@@ -53,7 +53,7 @@ def test_a_disk_that_fills_hides_no_finding_and_a_full_one_is_refused(run, monke
     def fills(*_):
         monkeypatch.setattr("harness._system._out_folder.write_atomically", full)
 
-    monkeypatch.setattr("harness.fuzz._generator.Steering.learn", fills)
+    monkeypatch.setattr("harness.fuzz._steering.Steering.learn", fills)
     with pytest.raises(ModelFailure, match=r"(?s)planted.*class Model.*No space left"):
         run(flow=RAISING).raise_on_new_causes()
     with pytest.raises(BenchFault, match="No space left"):

@@ -7,14 +7,15 @@ import torch
 
 from harness import ModelFailure
 from harness.fuzz._draft import Draft, InvalidGraph
-from harness.fuzz._generator import Steering, generate
+from harness.fuzz._generator import Target, generate
 from harness.fuzz._operators import OPERATORS, operators_named
 from harness.fuzz._shrink import Search
+from harness.fuzz._steering import Steering
 from harness.fuzz._test_file import model_test
 
 
 def texts(seed, number):
-    steering = Steering(seed, ())
+    steering = Steering(seed, Target())
     return [model_test(*steering.next_graph()[:2], {}).text for _ in range(number)]
 
 
@@ -38,14 +39,14 @@ def test_a_seed_gives_the_same_graphs_and_leaves_the_random_state_alone():
 def test_every_operator_can_be_drawn_and_runs():
     chance = random.Random(0)
     for operator in (each for each in OPERATORS.values() if each.weight):
-        graph, draft = generate(chance, [operator])
+        graph, draft = generate(chance, Target([operator]))
         assert operator in [call.operator for call in graph.calls.values()]
         assert all(output.isfinite().all() for output in outputs_of(graph, draft))
 
 
 def test_graphs_are_wired_as_models_are():
     chance, seen = random.Random(0), Counter()
-    for graph, draft in (generate(chance) for _ in range(300)):
+    for graph, draft in (generate(chance, Target()) for _ in range(300)):
         calls, leaves = graph.calls, graph.leaves.values()
         seen.update(leaf.role for leaf in leaves)
         seen.update(f"rank {len(leaf.shape)}" for leaf in leaves)
@@ -63,14 +64,14 @@ def test_graphs_are_wired_as_models_are():
 
 
 def test_steering_avoids_what_fails_and_not_its_neighbours():
-    steering, drawn = Steering(0, operators_named(["softmax"])), []
+    steering, drawn = Steering(0, Target(operators_named(["softmax"]))), []
     for _ in range(150):
         graph, draft, traits = steering.next_graph()
         softmaxes = [n for n, call in graph.calls.items() if call.operator.name == "softmax"]
         at = next((n for n in softmaxes if len(draft.shape(n)) == 4), None)
         steering.learn(traits, at is not None, at)
         drawn.append(at is not None)
-    unsteered = Steering(0, operators_named(["softmax"]))
+    unsteered = Steering(0, Target(operators_named(["softmax"])))
     plain = [
         any(c.operator.name == "softmax" and len(d.shape(n)) == 4 for n, c in g.calls.items())
         for g, d, _ in (unsteered.next_graph() for _ in range(100))
@@ -80,7 +81,7 @@ def test_steering_avoids_what_fails_and_not_its_neighbours():
 
 def test_every_smaller_graph_that_drafts_also_runs():
     chance, ran = random.Random(3), 0
-    for graph, draft in (generate(chance) for _ in range(25)):
+    for graph, draft in (generate(chance, Target()) for _ in range(25)):
         at = chance.choice([None, *graph.calls])
         for smaller in Search(graph, draft, at).candidates(is_thorough=True):
             try:

@@ -26,9 +26,10 @@ def run_test(file, board, flow):
     runpy.run_path(str(file))[file.stem](check_model)
 
 
-def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp_path):
+def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp_path, monkeypatch):
+    planted_bugs.draw_only_sound_operators(monkeypatch)
     flow = planted_bugs.WRONG_PASS
-    options = FuzzOptions(flow=flow, graphs=14, only="hardtanh", out=tmp_path, workers=1, seed=6)
+    options = FuzzOptions(flow=flow, graphs=14, only="hardtanh", out=tmp_path, workers=1, seed=5)
     report = fuzz(native, options)
     (finding,) = report.new
     assert finding.cause.wrong_pass == "ForgetsUpperBound"
@@ -121,7 +122,7 @@ from tests.support.planted_bugs import WRONG_PASS as mine
 
 def test_graphs(fuzz, monkeypatch):
     monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
-    fuzz(flow=mine, graphs=6, only="hardtanh", seed=7, out="out")
+    fuzz(flow=mine, graphs=3, only="hardtanh", seed=5, out="out")
 """
 
 

@@ -1,0 +1,113 @@
+"""Steers the drawing of graphs towards what has not been tried, and away from what has failed."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import TypeAlias
+
+from harness.fuzz._draft import Draft, is_channels_last
+from harness.fuzz._generator import Target, generate
+from harness.fuzz._graph import Graph, Leaf, OperatorCall
+
+Fact: TypeAlias = tuple[object, ...]
+"""One thing about a call's arguments, operands, neighbours or samples."""
+Trait: TypeAlias = tuple[str | Fact, ...]
+"""An operator's name with none, one or two facts. Without the name, it holds for any operator."""
+Traits: TypeAlias = Mapping[int, frozenset[Trait]]
+"""Those of each call."""
+
+_CANDIDATES = 2
+# So that a trait which only seems to fail gets the chance to pass.
+_LEAST_CHANCE = 0.01
+_FAILURES_KEPT = 300
+
+
+class Steering:
+    def __init__(self, seed: int, target: Target) -> None:
+        self._chance, self._target = random.Random(seed), target
+        self._drawn: Counter[Trait] = Counter()
+        self._tried: Counter[Trait] = Counter()
+        self._failed: Counter[Trait] = Counter()
+        self._failures: deque[frozenset[Trait]] = deque(maxlen=_FAILURES_KEPT)
+        self._suspects: set[Trait] = set()
+
+    def next_graph(self) -> tuple[Graph, Draft, Traits]:
+        drawn = (generate(self._chance, self._target, self._is_wanted) for _ in range(_CANDIDATES))
+        candidates = [(graph, draft, _traits(graph, draft)) for graph, draft in drawn]
+        chosen = max(candidates, key=lambda each: self._novelty(each[2]))
+        self._drawn.update(_all(chosen[2]))
+        return chosen
+
+    def learn(self, traits: Traits, failed: bool, at: int | None) -> None:
+        """`at` is the call at fault, if that is known. The failure says nothing of the others."""
+        seen = traits[at] if at is not None else _all(traits)
+        self._tried.update(seen)
+        if failed:
+            self._failed.update(seen)
+            self._failures.append(seen)
+        # Only what best explains a failure is avoided, so that what lies beside a bug is not.
+        self._suspects = set()
+        for failure in self._failures:
+            risks = {trait: self._risk(trait) for trait in failure}
+            highest = max(risks.values())
+            self._suspects.update(trait for trait, risk in risks.items() if risk == highest)
+
+    def _risk(self, trait: Trait) -> float:
+        return self._failed[trait] / (self._tried[trait] + 0.5)
+
+    def _is_wanted(self, graph: Graph, draft: Draft) -> bool:
+        risk = max(map(self._risk, self._suspects & _all(_traits(graph, draft))), default=0)
+        return self._chance.random() < max((1 - risk) ** 2, _LEAST_CHANCE)
+
+    def _novelty(self, traits: Traits) -> float:
+        """It counts for each call, since a larger graph takes longer."""
+        single = (each for each in _all(traits) if len(each) <= 2)
+        return sum(sorted(1 / (1 + self._drawn[each]) for each in single)) / len(traits)
+
+
+def _all(traits: Traits) -> frozenset[Trait]:
+    return frozenset().union(*traits.values())
+
+
+def _traits(graph: Graph, draft: Draft) -> Traits:
+    traits: dict[int, frozenset[Trait]] = {}
+    samples = [("sample", kind) for kind in graph.hard]
+    for number, call in graph.calls.items():
+        name, facts = call.operator.name, list(_facts(graph, draft, number))
+        values = [(k, v) for k, v in call.arguments.items() if call.operator.is_keyword(k)]
+        traits[number] = frozenset(
+            [
+                (name,),
+                *((each,) for each in samples),
+                *((name, each) for each in (*facts, *values, *samples)),
+                *((name, *pair) for pair in combinations(facts, 2)),
+            ]
+        )
+    return traits
+
+
+def _facts(graph: Graph, draft: Draft, number: int) -> Iterator[Fact]:
+    """Each has few values, so that a pair of them comes again soon."""
+    call = graph.calls[number]
+    values = [draft.value(each) for each in call.reads]
+    layouts = {is_channels_last(each) for each in values}
+    yield "rank", values[0].ndim
+    yield "dtypes", *(each.dtype for each in values)
+    yield "batch", values[0].shape[:1] > (1,)
+    yield "layouts", *sorted(layouts), values[0].is_contiguous(), graph.layout
+    yield "readers", len(graph.readers(number)), number in graph.outputs
+    if len({each.shape for each in values}) > 1:
+        yield ("broadcast",)
+    if 1 in values[0].shape[1:]:
+        yield ("size of one",)
+    if call.shares is not None:
+        yield ("shared",)
+    plainest = call.operator.choices(draft.shape(call.reads[0]))
+    for argument, value in call.arguments.items():
+        yield argument, "is plain", value == plainest[argument][0]
+    for node in (graph.nodes[each] for each in call.reads):
+        assert isinstance(node, OperatorCall | Leaf)
+        yield "after", node.operator.name if isinstance(node, OperatorCall) else node.role
