@@ -145,8 +145,10 @@ class Parts:
     def build(self) -> float:
         """Configuring and building the exported application with CMake."""
         self.run(f"et-hil export {_MODEL} --out by-hand")
-        configure = self.run("cmake -G Ninja -S by-hand -B by-hand/build")
-        return configure.seconds + self.run("cmake --build by-hand/build").seconds
+        project = self._folder / "by-hand"
+        lines = (project / "README.md").read_text().splitlines()
+        command = next(line for line in lines if line.startswith("cmake -G"))
+        return run(["bash", "-c", command], project).seconds
 
     @property
     def halvings(self) -> int:
@@ -170,6 +172,7 @@ _BOARD = "--board qemu-m33"
 _MODEL = f"small_models.py:make {_BOARD} --flow cmsis-nn"
 _TEST = f"pytest {_BOARD} test_it.py::test_"
 _REPLAY = f"et-hil replay {{failure}} {_BOARD} --lab wrong.toml"
+_REFERENCE_KERNELS = "executorch.backends.cortex_m.ops.operators"
 _JOBS = [
     Job("check", f"{_TEST}check", lambda p: p.script + p.board(1)),
     Job("wrong-kernel", f"{_TEST}check --lab wrong.toml", lambda p: p.script + p.board(2), 1),
@@ -194,7 +197,7 @@ _JOBS = [
         f"et-hil bench {_MODEL} --against old.toml",
         lambda p: p.script + 2 * p.board(11),
     ),
-    Job("replay", _REPLAY, lambda p: p.importing("torch") + p.board(2), 1),
+    Job("replay", _REPLAY, lambda p: p.importing(_REFERENCE_KERNELS) + p.board(2), 1),
     Job(
         "shrink",
         f"{_REPLAY} --shrink --out out",
