@@ -12,10 +12,11 @@ from harness.flows._flow import (
     load_conftest,
     register_flow,
 )
-from harness.flows._known_bug import Form, KnownBug, Scene
+from harness.flows._known_bug import Form, KnownBug, Scene, is_at
 from harness.flows._partition import Partition
 from harness.flows._passes import After, Before, Instead, pass_name
 from harness.flows._refusals import Refusals
+from harness.flows._witness import Witness, as_module
 
 __all__ = [
     "After",
@@ -30,10 +31,13 @@ __all__ = [
     "Partition",
     "Refusals",
     "Scene",
+    "Witness",
+    "as_module",
     "built_in_flows",
     "cpu_kernel_backends",
     "find_flow",
     "flow_names",
+    "is_at",
     "is_registered",
     "load_conftest",
     "pass_name",

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
 from operator import ge
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from harness._graphs import short_name_of, writes_its_argument
+from harness._graphs import short_name, short_name_of, writes_its_argument
 from harness.flows._bugs_of_core import WRONG_VALUES
 from harness.flows._known_bug import KnownBug, Scene, given_to, reached_from, shape_of
+from harness.flows._witness import (
+    CHANNELS_LAST,
+    CONTIGUOUS,
+    Witness,
+    as_module,
+    catalogue,
+    functional,
+    image,
+    nn,
+    torch,
+)
 
 if TYPE_CHECKING:
     from torch.fx import Node
@@ -94,6 +107,70 @@ def _is_after_floats(scene: Scene) -> bool:
     return is_given_floats and any(map(_leaves_floats, scene.nodes))
 
 
+def _is_hard_activation_alone(node: Node) -> bool:
+    """Whether it has no layer before it that the backend promises to fuse it with."""
+    layer = node.all_input_nodes[0]
+    if short_name_of(layer) == "batch_norm" and len(layer.users) == 1:
+        layer = layer.all_input_nodes[0]
+    return (
+        short_name_of(layer) not in ("conv2d", "conv_transpose2d", "linear") or len(layer.users) > 1
+    )
+
+
+def _is_unfused_hard_activation(scene: Scene) -> bool:
+    has_float_layer = any(re.match("aten::(convolution|addmm|mm)", each) for each in scene.kernels)
+    return _is_hard_activation_alone(scene.node) or has_float_layer
+
+
+def _is_at_unfused_clamp(scene: Scene) -> bool:
+    """Whether the operator at fault is such a clamp, or the layer that it should be fused with."""
+    clamp = scene.node
+    for before_clamp in (_FUSES, ("batch_norm",)):
+        if short_name_of(clamp) in before_clamp:
+            clamp = clamp.next
+    is_left = not scene.kernel or short_name(scene.kernel) not in _SHARE_SCALES
+    return is_left and _has_wider_quantization(clamp)
+
+
+def _is_parameter(node: Node) -> bool:
+    return node.op == "placeholder" and node.name.startswith(("p_", "b_", "c_"))
+
+
+def _of_layout(model: Callable[[], Any], operator: str, cases: str) -> Witness:
+    def case(layout: str) -> tuple[Any, ...]:
+        return model(), image(layout, 1, 2, 3, 4)
+
+    tests = catalogue("cmsis-nn", cases)
+    return Witness("cmsis-nn", case, CHANNELS_LAST, CONTIGUOUS, operator=operator, tests=tests)
+
+
+def _of_minimum_and_maximum(
+    inputs: Callable[[Any], tuple[Any, ...]], trigger: Any, twin: Any
+) -> list[Witness]:
+    def case(operator: str, value: Any) -> tuple[Any, ...]:
+        return getattr(torch, operator), *inputs(value)
+
+    return [
+        Witness("cmsis-nn", partial(case, each), trigger, twin, operator=each)
+        for each in ("minimum", "maximum")
+    ]
+
+
+def _pool(kind: str, batch: tuple[int, ...]) -> tuple[Any, ...]:
+    return getattr(nn, f"{kind}Pool2d")(2), torch.randn(*batch, 2, 4, 4)
+
+
+def _hardswish_of_input() -> Any:
+    model = nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), nn.Hardswish())
+    nn.init.ones_(model[0].weight)
+    return model
+
+
+def _two_maxima(x: Any, norm: Any, *, is_swapped: bool) -> Any:
+    y = norm(x)
+    return y.maximum(x), x.maximum(y) if is_swapped else y.maximum(x)
+
+
 BUGS = (
     KnownBug(
         "cortex-m-ignores-dim-order",
@@ -101,6 +178,27 @@ BUGS = (
         WRONG_VALUES,
         "cortex_m::(maximum|minimum|quantized_linear|softmax|transpose)",
         strikes=lambda scene: scene.has_other_layout,
+        witnesses=[
+            _of_layout(
+                lambda: nn.Linear(4, 2), "quantized_linear", "linear-nhwc linear-after-conv"
+            ),
+            _of_layout(
+                lambda: lambda x: x.maximum(x.neg()),
+                "maximum",
+                "maximum-nhwc maximum-after-conv maximum-per-channel",
+            ),
+            _of_layout(
+                lambda: lambda x: x.minimum(x.neg()),
+                "minimum",
+                "minimum-nhwc minimum-after-conv minimum-per-channel",
+            ),
+            _of_layout(lambda: nn.Softmax(-1), "softmax", "softmax-last-after-conv"),
+            _of_layout(
+                lambda: lambda x: x.permute(0, 3, 1, 2),
+                "transpose",
+                "permute-nhwc permute-after-conv",
+            ),
+        ],
     ),
     KnownBug(
         "operands-in-two-layouts",
@@ -109,6 +207,17 @@ BUGS = (
         WRONG_VALUES,
         "cortex_m::quantized_(add|mul|div)",
         strikes=lambda scene: scene.has_mixed_layouts,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda layout: (
+                    as_module(torch.mul, nn.Parameter(torch.randn(1, 2, 2, 2))),
+                    image(layout, 1, 2, 2, 2),
+                ),
+                CHANNELS_LAST,
+                CONTIGUOUS,
+            )
+        ],
     ),
     KnownBug(
         "transpose-identity",
@@ -116,6 +225,15 @@ BUGS = (
         "mismatch",
         "cortex_m::transpose",
         strikes=lambda scene: scene.arguments[1] == [0, 1],
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda order: (lambda x: x.permute(order), torch.randn(2, 3)),
+                (0, 1),
+                (1, 0),
+                tests=["test_upstream[cmsis-nn-permute_identity]"],
+            )
+        ],
     ),
     KnownBug(
         "transpose-rank-5",
@@ -123,6 +241,18 @@ BUGS = (
         "refused",
         "cortex_m::transpose",
         strikes=lambda scene: len(scene.operands[0].shape) > 4,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda rank: (lambda x: x.transpose(0, -1), torch.randn([2] * rank)),
+                5,
+                4,
+                tests=[
+                    "test_upstream[cmsis-nn-permute_different_shapes]",
+                    "test_upstream[cmsis-nn-transpose_different_shapes]",
+                ],
+            )
+        ],
     ),
     KnownBug(
         "transposed-convolution-stride",
@@ -131,6 +261,21 @@ BUGS = (
         WRONG_VALUES,
         "cortex_m::quantized_transpose_conv2d",
         strikes=lambda scene: set(scene.arguments[3]) != {1},
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda stride: (
+                    nn.ConvTranspose2d(2, 2, 4, (stride, 2), 1),
+                    image(CHANNELS_LAST, 1, 2, 3, 3),
+                ),
+                2,
+                1,
+                tests=catalogue(
+                    "cmsis-nn",
+                    "conv_transpose2d-nchw conv_transpose2d-nhwc conv_transpose2d-after-conv",
+                ),
+            )
+        ],
     ),
     KnownBug(
         "minimum-rank-5",
@@ -138,6 +283,7 @@ BUGS = (
         WRONG_VALUES,
         "cortex_m::(maximum|minimum)",
         strikes=lambda scene: len(scene.results[0].shape) > 4,
+        witnesses=[*_of_minimum_and_maximum(lambda rank: tuple(torch.randn(2, *[2] * rank)), 5, 4)],
     ),
     KnownBug(
         "minimum-per-plane",
@@ -147,6 +293,16 @@ BUGS = (
         strikes=lambda scene: any(
             each.shape[-2:] == (1, 1) and max(each.shape) > 1 for each in scene.operands
         ),
+        witnesses=[
+            *_of_minimum_and_maximum(
+                lambda plane: (
+                    torch.linspace(-1, 1, 24).view(2, 4, 3),
+                    torch.tensor([-0.5, 0.5]).view(2, 1, 1).repeat(1, *plane),
+                ),
+                (1, 1),
+                (4, 3),
+            )
+        ],
     ),
     KnownBug(
         "unfused-hard-activation",
@@ -154,6 +310,39 @@ BUGS = (
         "alone they have no kernel.",
         "missing kernel",
         "aten::hards(igmoid|wish)",
+        strikes=_is_unfused_hard_activation,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda layer: (
+                    nn.Sequential(getattr(nn, layer)(4, 4, 1), nn.Hardsigmoid()),
+                    image(CHANNELS_LAST, 1, 4, 3, 3),
+                ),
+                "Identity",
+                "Conv2d",
+                operator="hardsigmoid",
+                tests=[
+                    *catalogue("cmsis-nn", "hardsigmoid-nchw hardsigmoid-nhwc hardsigmoid-odd"),
+                    *catalogue("cmsis-nn", "hardsigmoid-rank-3"),
+                    "test_upstream[cmsis-nn-hardsigmoid_*]",
+                ],
+            ),
+            Witness(
+                "cmsis-nn",
+                lambda layer: (
+                    nn.Sequential(getattr(nn, layer)(4, 4, 1), nn.Hardswish()),
+                    image(CHANNELS_LAST, 1, 4, 3, 3),
+                ),
+                "Identity",
+                "Conv2d",
+                operator="hardswish",
+                tests=[
+                    *catalogue("cmsis-nn", "hardswish-nchw hardswish-nhwc hardswish-odd"),
+                    *catalogue("cmsis-nn", "hardswish-rank-3"),
+                    "test_upstream[cmsis-nn-hardswish_*]",
+                ],
+            ),
+        ],
     ),
     KnownBug(
         "pool-without-batch",
@@ -161,6 +350,19 @@ BUGS = (
         _ERROR,
         place=r"operators.py:\w+_(avg|max)_pool2d_",
         strikes=lambda scene: len(shape_of(scene.node)) == 3,
+        witnesses=[
+            *(
+                Witness(
+                    "cmsis-nn",
+                    partial(_pool, pool),
+                    (),
+                    (1,),
+                    "compiler",
+                    operator=f"(?!{other}_pool).*",
+                )
+                for pool, other in (("Avg", "max"), ("Max", "avg"))
+            )
+        ],
     ),
     KnownBug(
         "ceil-mode-with-padding",
@@ -176,6 +378,26 @@ BUGS = (
                 for each in (scene.node, *reached_from(scene.node, forwards=False))
             )
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda ceil: (nn.AvgPool2d(2, 2, 1, ceil), image(CHANNELS_LAST, 1, 2, 3, 3)),
+                True,
+                False,
+                "host",
+            ),
+            Witness(
+                "cmsis-nn",
+                lambda ceil: (
+                    lambda x, y: functional.avg_pool2d(x, 2, 2, 1, ceil) + y,
+                    image(CHANNELS_LAST, 1, 2, 3, 3),
+                    image(CHANNELS_LAST, 1, 2, 2, 2),
+                ),
+                True,
+                False,
+                "compiler",
+            ),
+        ],
     ),
     KnownBug(
         "pool-after-float",
@@ -183,6 +405,19 @@ BUGS = (
         _ERROR,
         "max_pool2d",
         r"prepare.py:_find_root_edge_or_node \(KeyError",
+        strikes=lambda scene: set(map(short_name_of, scene.node.users)).intersection(_CLAMPS),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda dim: (
+                    nn.Sequential(nn.Softmax(dim), nn.MaxPool2d(2), nn.ReLU6()),
+                    torch.randn(2, 2, 2),
+                ),
+                0,
+                -1,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "pool-after-softmax",
@@ -194,6 +429,18 @@ BUGS = (
             short_name_of(pool := scene.node.args[0]) == "max_pool2d"
             and short_name_of(pool.args[0]) == "softmax"
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda last: (
+                    nn.Sequential(nn.Softmax(-1), nn.MaxPool2d(2), getattr(nn, last)()),
+                    torch.randn(1, 4, 4),
+                ),
+                "ReLU",
+                "Identity",
+                "host",
+            )
+        ],
     ),
     KnownBug(
         "hardswish-rounds-three",
@@ -202,13 +449,41 @@ BUGS = (
         "hardswish",
         "DecomposeHardswishPass|AtenToCortexMPass",
         # It is rounded twice, and divided by 6. A larger error is another bug.
-        lambda scene: scene.steps_off <= 3 + 255 * scene.step / 6,
+        strikes=lambda scene: scene.steps_off <= 3 + 255 * scene.step / 6,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda top: (_hardswish_of_input(), torch.linspace(-3, top, 64).view(1, 1, 8, 8)),
+                20.5,
+                3.0,
+                "host",
+                options={"layout": "channels-last"},
+            )
+        ],
     ),
     KnownBug(
         "matmul-of-parameter",
         "MatmulToBmmPass cannot take a parameter as an operand of matmul.",
         _ERROR,
         place=r"matmul_to_bmm_pass.py:call_operator \(AttributeError",
+        strikes=lambda scene: scene.suspects_any(
+            "matmul", lambda x: any(map(_is_parameter, x.all_input_nodes))
+        ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda is_parameter: (
+                    as_module(
+                        lambda x, weight: x @ (weight if is_parameter else x),
+                        nn.Parameter(torch.randn(2, 2)),
+                    ),
+                    torch.randn(2, 2, 2),
+                ),
+                True,
+                False,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "hardtanh-default-bound",
@@ -216,6 +491,19 @@ BUGS = (
         "integer 1.",
         _ERROR,
         place=r"passes_utils.py:get_activation_bounds \(IndexError",
+        strikes=lambda scene: scene.suspects_any("hardtanh", lambda x: len(x.args) < 3),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda top: (
+                    nn.Sequential(nn.Linear(2, 2), nn.Hardtanh(0, top)),
+                    torch.randn(4, 2),
+                ),
+                1,
+                2,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "softmax-over-channels",
@@ -224,6 +512,17 @@ BUGS = (
         "refused",
         "cortex_m::softmax",
         strikes=lambda scene: scene.arguments[1] in (1, -3) and len(scene.operands[0].shape) == 4,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda shape: (
+                    nn.Sequential(nn.AdaptiveAvgPool2d(1), getattr(nn, shape)(), nn.Softmax(1)),
+                    image(CHANNELS_LAST, 1, 3, 2, 2),
+                ),
+                "Identity",
+                "Flatten",
+            )
+        ],
     ),
     KnownBug(
         "pad-rank-5",
@@ -231,6 +530,15 @@ BUGS = (
         _ERROR,
         place="aten_to_cortex_m_pass.py:_get_pad_replacement",
         strikes=lambda scene: len(shape_of(scene.node)) > 4,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda rank: (nn.ZeroPad1d((1, 0)), torch.randn([2] * rank)),
+                5,
+                4,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "in-place-with-number",
@@ -238,7 +546,16 @@ BUGS = (
         _ERROR,
         "add|sub|mul|div",
         r"aten_to_cortex_m_pass.py:_get_\w+_replacement \(KeyError",
-        lambda scene: _is_in_place_without_quantization(scene.node),
+        strikes=lambda scene: _is_in_place_without_quantization(scene.node),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda add: (lambda x: getattr(x.neg(), add)(2.0), torch.randn(4)),
+                "add_",
+                "add",
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "broadcast-after-permute",
@@ -247,6 +564,19 @@ BUGS = (
         _ERROR,
         place=r"operators.py:quantized_(add|mul)_meta \(AssertionError",
         strikes=lambda scene: len({shape_of(each) for each in scene.node.all_input_nodes}) > 1,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda plane: (
+                    lambda x, y: x.permute(1, 3, 2, 0) + y,
+                    torch.randn(1, 2, 2, 2),
+                    torch.randn(plane),
+                ),
+                (1, 2, 1, 1),
+                (2, 2, 2, 1),
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "clamp-not-fused",
@@ -255,9 +585,20 @@ BUGS = (
         "mismatch|missing kernel",
         "aten::.*",
         f"{_LEFT_ON_INTEGERS}|QuantizedClampActivationPass|$",
-        strikes=lambda scene: any(
-            map(_has_wider_quantization, [scene.node, scene.node.next, scene.node.next.next])
-        ),
+        strikes=_is_at_unfused_clamp,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda least: (
+                    lambda x, y: functional.hardtanh(x + y, least, 1.0),
+                    *torch.randn(2, 8),
+                ),
+                0.3,
+                -0.3,
+                "host",
+                tests=["test_joining_a_convolution_to_its_input[cmsis-nn]"],
+            )
+        ],
     ),
     KnownBug(
         "comparison-with-number",
@@ -265,10 +606,23 @@ BUGS = (
         "mismatch",
         "|".join([*_COMPARISONS, "where"]),
         _LEFT_ON_INTEGERS,
-        lambda scene: any(
+        strikes=lambda scene: any(
             short_name_of(each) in _COMPARISONS and isinstance(each.args[1], int | float)
             for each in (scene.node, scene.node.args[0])
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda is_number: (
+                    lambda x, y: torch.where(x > (0.1 if is_number else y), x, y),
+                    torch.linspace(-1, 7, 32),
+                    -torch.ones(32),
+                ),
+                True,
+                False,
+                "host",
+            )
+        ],
     ),
     KnownBug(
         "function-taken-for-float",
@@ -277,6 +631,29 @@ BUGS = (
         f"mismatch|{_ERROR}",
         place=f"{_LEFT_ON_INTEGERS}|{_WRONG_TYPE}",
         strikes=lambda scene: _follows_function(scene.node),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda first: (
+                    lambda x, y: getattr(x, first)(y).relu(),
+                    torch.randn(8),
+                    torch.rand(8) + 0.5,
+                ),
+                "div",
+                "mul",
+                "host",
+            ),
+            Witness(
+                "cmsis-nn",
+                lambda first: (
+                    lambda x, y: getattr(x, first)(y).bmm(y),
+                    *torch.rand(2, 1, 2, 2) + 0.5,
+                ),
+                "div",
+                "mul",
+                "compiler",
+            ),
+        ],
     ),
     KnownBug(
         "linear-taken-for-int32",
@@ -285,6 +662,28 @@ BUGS = (
         f"mismatch|{_ERROR}",
         place=f"{_LEFT_ON_INTEGERS}|{_WRONG_TYPE}",
         strikes=_is_misled_by_linear,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda bias: (
+                    nn.Sequential(nn.Linear(4, 4, bias), nn.Flatten(0), nn.Hardtanh()),
+                    2 * torch.randn(3, 4),
+                ),
+                True,
+                False,
+                "host",
+            ),
+            Witness(
+                "cmsis-nn",
+                lambda bias: (
+                    as_module(lambda x, layer: layer(x).bmm(x), nn.Linear(2, 2, bias)),
+                    torch.randn(1, 2, 2),
+                ),
+                True,
+                False,
+                "compiler",
+            ),
+        ],
     ),
     KnownBug(
         "depthwise-padding-overrun",
@@ -293,6 +692,17 @@ BUGS = (
         f"bad memory access|crash|{WRONG_VALUES}",
         "cortex_m::quantized_depthwise_conv2d",
         strikes=lambda scene: scene.arguments[4][0] > scene.operands[1].shape[1],
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda rows: (
+                    nn.Conv2d(4, 4, (1, 3), groups=4, padding=(rows, 2)),
+                    image(CHANNELS_LAST, 1, 4, 2, 2),
+                ),
+                2,
+                1,
+            )
+        ],
     ),
     KnownBug(
         "window-of-contiguous",
@@ -301,6 +711,17 @@ BUGS = (
         "refused",
         "cortex_m::quantized_.*(conv|pool)2d",
         strikes=lambda scene: scene.operands[0].is_contiguous and short_name_of(scene.node.args[0]),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda first: (
+                    nn.Sequential(getattr(nn, first)(1, 1), nn.Conv2d(2, 1, 1)),
+                    image(CHANNELS_LAST, 1, 2, 2, 1),
+                ),
+                "Linear",
+                "Identity",
+            )
+        ],
     ),
     KnownBug(
         "transposed-convolution-overrun",
@@ -311,6 +732,18 @@ BUGS = (
         strikes=lambda scene: (
             scene.arguments[4][0] > scene.operands[1].shape[1] - scene.arguments[3][0]
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda rows: (
+                    nn.ConvTranspose2d(1, 5, 1, padding=(rows, 1)),
+                    torch.randn(1, 1, 4, 8),
+                ),
+                1,
+                0,
+                options={"layout": "channels-last"},
+            )
+        ],
     ),
     KnownBug(
         "transposed-convolution-wide",
@@ -322,6 +755,17 @@ BUGS = (
             scene.operands[0].shape[1] > 16
             and any(map(ge, scene.arguments[4], scene.operands[1].shape[1:3]))
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda columns: (
+                    nn.ConvTranspose2d(17, 1, (3, 1), padding=(1, columns)),
+                    image(CHANNELS_LAST, 1, 17, 1, 4),
+                ),
+                1,
+                0,
+            )
+        ],
     ),
     KnownBug(
         "in-place-clamp-of-floats",
@@ -331,11 +775,65 @@ BUGS = (
         "cortex_m::dequantize_per_tensor",
         strikes=lambda scene: (
             scene.operands[0].dtype == "float32"
-            and scene.any_node(
+            and scene.suspects_any(
                 "hardtanh",
                 lambda x: writes_its_argument(x.target) and short_name_of(x.prev) == "batch_norm",
             )
         ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda inplace: (
+                    as_module(
+                        lambda x, more, norm: functional.hardtanh(
+                            norm(torch.cat([x, more], 1)), -1.0, 2.5, inplace
+                        ),
+                        nn.Parameter(torch.randn(1, 2)),
+                        nn.BatchNorm1d(4),
+                    ),
+                    torch.randn(1, 2),
+                ),
+                True,
+                False,
+            )
+        ],
+    ),
+    KnownBug(
+        "quantize-overflows",
+        "quantize_per_tensor converts to int32 before it saturates, so that a value of over 2^31 "
+        "steps can get the wrong sign.",
+        "mismatch",
+        "cortex_m::quantize_per_tensor",
+        strikes=lambda scene: (abs(scene.values_read[0]) / scene.arguments[1] > 2**31 - 256).any(),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda size: (lambda x: x + x, torch.tensor([size, -size, 5.0])),
+                1e30,
+                2.0,
+                is_calibrated_on_twin=True,
+            )
+        ],
+    ),
+    KnownBug(
+        "scales-shared-in-a-circle",
+        "two operators that share scales take the same operands in opposite orders, and torchao "
+        "follows the shared scale for ever.",
+        _ERROR,
+        place=r"prepare.py:\w+ \(RecursionError",
+        strikes=lambda scene: scene.suspects_any(" ".join(_SHARE_SCALES)),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda is_swapped: (
+                    as_module(partial(_two_maxima, is_swapped=is_swapped), nn.BatchNorm1d(2)),
+                    torch.randn(2, 2),
+                ),
+                True,
+                False,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "floats-among-integers",
@@ -344,5 +842,24 @@ BUGS = (
         f"crash|refused|mismatch|{_ERROR}",
         place=f"{_WRONG_TYPE}|AtenToCortexMPass|$",
         strikes=_is_after_floats,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda mode: (
+                    nn.Conv1d(2, 2, 3, padding=1, padding_mode=mode),
+                    torch.randn(1, 2, 4),
+                ),
+                "circular",
+                "zeros",
+                tests=["test_upstream[cmsis-nn-conv1d_padding_modes]"],
+            ),
+            Witness(
+                "cmsis-nn",
+                lambda least: (lambda x, y: (x + y).clamp(least, 1.0).tanh(), *torch.randn(2, 8)),
+                0.3,
+                -0.3,
+                "compiler",
+            ),
+        ],
     ),
 )

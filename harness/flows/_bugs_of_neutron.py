@@ -7,6 +7,14 @@ from typing import TYPE_CHECKING
 
 from harness._graphs import short_name_of, writes_its_argument
 from harness.flows._known_bug import KnownBug, Scene, shape_of
+from harness.flows._witness import (
+    Witness,
+    as_module,
+    catalogue,
+    functional,
+    nn,
+    torch,
+)
 
 if TYPE_CHECKING:
     from torch.fx import Node
@@ -33,7 +41,7 @@ def _lacks_pattern(scene: Scene) -> bool:
         is_shuffle = short_name_of(node) == "pixel_shuffle"
         return (is_shuffle or writes_its_argument(node.target)) and scene.node in (node, None)
 
-    return not scene.kernel and scene.any_node("add sub mul clamp pixel_shuffle", is_at_fault)
+    return not scene.kernel and scene.suspects_any("add sub mul clamp pixel_shuffle", is_at_fault)
 
 
 BUGS = (
@@ -43,7 +51,20 @@ BUGS = (
         "activation's range, which clips it. NXP's compiler may hide that by fusing them.",
         "mismatch",
         place="MoveTrailingAuxiliaryOperatorIntoSeparateQDQClusterPass",
-        strikes=lambda scene: scene.any_node("sigmoid tanh"),
+        strikes=lambda scene: scene.suspects_any("sigmoid tanh"),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda last: (
+                    nn.Sequential(nn.Conv2d(8, 8, 1), getattr(nn, last)()),
+                    3 * torch.randn(1, 8, 4, 4),
+                ),
+                "Sigmoid",
+                "ReLU",
+                "host",
+                tests=catalogue("neutron", "sigmoid-after-conv tanh-after-conv"),
+            )
+        ],
     ),
     KnownBug(
         "fixed-grid-not-shared",
@@ -51,19 +72,47 @@ BUGS = (
         "fixed scale of the softmax, sigmoid or tanh before it.",
         "compiler error",
         place=_BREAKS_TFLITE_RULE,
-        strikes=lambda scene: scene.any_node(
+        strikes=lambda scene: scene.suspects_any(
             "softmax sigmoid tanh",
             lambda x: any(re.search(_KEEPS_SCALE, short_name_of(each)) for each in x.users),
         ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda first: (
+                    nn.Sequential(getattr(nn, first)(), nn.MaxPool2d(2)),
+                    torch.randn(1, 8, 4, 4),
+                ),
+                "Sigmoid",
+                "ReLU",
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "layer-used-twice",
         "the bias of a layer that is called twice keeps one scale for both of its inputs.",
         "compiler error",
         place=_BREAKS_TFLITE_RULE,
-        strikes=lambda scene: scene.any_node(
+        strikes=lambda scene: scene.suspects_any(
             "conv1d conv2d conv_transpose2d linear", lambda x: len(x.all_input_nodes[1].users) > 1
         ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda second: (
+                    as_module(
+                        lambda x, *layers: layers[second](layers[0](x)),
+                        nn.Linear(8, 8),
+                        nn.Linear(8, 8),
+                    ),
+                    torch.randn(1, 8),
+                ),
+                0,
+                1,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "clone-between-grids",
@@ -71,9 +120,18 @@ BUGS = (
         "mismatch",
         "|mul|clone|contiguous",
         "$",
-        lambda scene: scene.any_node(
+        strikes=lambda scene: scene.suspects_any(
             "clone contiguous", lambda x: not scene.kernel and "mul" in map(short_name_of, x.users)
         ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda clones: (lambda x: x * (x.clone() if clones else x), torch.randn(8)),
+                True,
+                False,
+                "host",
+            )
+        ],
     ),
     KnownBug(
         "delegated-without-pattern",
@@ -83,19 +141,58 @@ BUGS = (
         "mismatch|compiler error",
         place="node_converter.py:assert_convertible|$",
         strikes=_lacks_pattern,
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda mul: (lambda x: getattr(x / 2, mul)(x).relu(), torch.randn(8)),
+                "mul_",
+                "mul",
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "linear-plus-number",
         "the pass that makes a bias of an add after a linear layer takes a number for a tensor.",
         "compiler error",
         place=r"fuse_linear_and_add_pass.py:\w+ \(AttributeError",
+        strikes=lambda scene: scene.suspects_any("add", lambda x: len(x.all_input_nodes) == 1),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda is_number: (
+                    as_module(
+                        lambda x, layer: layer(x) + (3 if is_number else x),
+                        nn.Linear(8, 8, bias=False),
+                    ),
+                    torch.randn(1, 8),
+                ),
+                True,
+                False,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "sigmoid-in-place",
         "the quantizer has no pattern for an in-place sigmoid after a layer, and looks for one.",
         "compiler error",
         place=r"patterns.py:get_anchors \(KeyError",
-        strikes=lambda scene: scene.any_node("sigmoid", lambda x: writes_its_argument(x.target)),
+        strikes=lambda scene: scene.suspects_any(
+            "sigmoid", lambda x: writes_its_argument(x.target)
+        ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda sigmoid: (
+                    as_module(lambda x, layer: getattr(layer(x), sigmoid)(), nn.Conv2d(8, 8, 1)),
+                    torch.randn(1, 8, 2, 2),
+                ),
+                "sigmoid_",
+                "sigmoid",
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "pool-1d-without-batch",
@@ -103,6 +200,15 @@ BUGS = (
         "mismatch|compiler error",
         "(max|avg)_pool1d",
         strikes=lambda scene: len(shape_of(scene.node)) == 2,
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda batch: (nn.MaxPool1d(2), torch.randn(*batch, 1, 4)),
+                (),
+                (1,),
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "groups-with-same-padding",
@@ -110,7 +216,19 @@ BUGS = (
         "compiler error",
         "conv2d",
         "convolution_converter.py:_convert_2d_conv",
-        lambda scene: "same" in scene.node.args,
+        strikes=lambda scene: "same" in scene.node.args,
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda padding: (
+                    nn.Conv2d(2, 6, 1, groups=2, padding=padding),
+                    torch.randn(1, 2, 2, 2),
+                ),
+                "same",
+                0,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "permute-overwrites-format",
@@ -119,6 +237,21 @@ BUGS = (
         "mismatch|compiler error",
         place="reduce_utils.py:get_dim_and_handle_io_formats|$",
         strikes=_is_beside_permuted_image,
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda is_shared: (
+                    lambda x, y: (
+                        functional.max_pool2d(x, 2),
+                        (x if is_shared else y).transpose(0, 2),
+                    ),
+                    *torch.randn(2, 1, 8, 2, 6),
+                ),
+                True,
+                False,
+                "compiler",
+            )
+        ],
     ),
     KnownBug(
         "fused-pool-with-second-reader",
@@ -126,9 +259,24 @@ BUGS = (
         "mismatch",
         operator="",
         place="$",
-        strikes=lambda scene: scene.any_node(
+        strikes=lambda scene: scene.suspects_any(
             "relu relu6 hardtanh",
             lambda x: "pool" in short_name_of(x.args[0]) and len(x.all_input_nodes[0].users) > 1,
         ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda shares: (
+                    lambda x: (
+                        functional.hardtanh(y := functional.max_pool2d(x, 2)),
+                        y if shares else x,
+                    ),
+                    2 * torch.randn(1, 1, 2, 2),
+                ),
+                True,
+                False,
+                "compiler",
+            )
+        ],
     ),
 )

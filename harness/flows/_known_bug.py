@@ -1,15 +1,16 @@
-"""The rules that recognize a known bug of ExecuTorch's from a failure and the place where it is."""
+"""The entry of a known bug of ExecuTorch's, and what its rule may know about a failure."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness._graphs import schema_arguments, short_name, short_name_of
 from harness.errors import Cause
+from harness.flows._witness import Witness
 
 if TYPE_CHECKING:
     from torch.fx import Node
@@ -47,6 +48,8 @@ class Scene:
     """The size of one such step, which is that output's scale."""
     viewed: Sequence[Form] = ()
     """The tensors of the whole method that another is a view of."""
+    kernels: Sequence[str] = ()
+    """The kernels of the whole method."""
     node: Any = None
     """The model's operator at fault. If it is None, no rule that looks at it matches."""
     nodes: Sequence[Node] = field(default=(), repr=False)
@@ -68,9 +71,19 @@ class Scene:
     def has_mixed_layouts(self) -> bool:
         return len({each.is_contiguous for each in self.tensors}) > 1
 
-    def any_node(self, names: str, holds: Callable[[Node], object] = bool) -> bool:
-        """Whether `holds` is true of some operator of the model that has one of these names."""
-        return any(short_name_of(each) in names.split() and holds(each) for each in self.nodes)
+    @property
+    def suspects(self) -> list[Node]:
+        """The operator at fault and its neighbours, since a pass may fuse it with them.
+
+        If the failure names no operator, every operator is a suspect.
+        """
+        if self.node is None:
+            return list(self.nodes)
+        return [self.node, *self.node.all_input_nodes, *self.node.users]
+
+    def suspects_any(self, names: str, holds: Callable[[Node], object] = bool) -> bool:
+        """Whether `holds` is true of some suspect that has one of these names."""
+        return any(short_name_of(each) in names.split() and holds(each) for each in self.suspects)
 
 
 def given_to(node: Node | None) -> Mapping[str, Any]:
@@ -104,6 +117,8 @@ def reached_from(node: Node, *, forwards: bool) -> set[Node]:
 
 @dataclass(frozen=True)
 class KnownBug:
+    """All that the project knows of one bug. Its test and its row in the manual come from here."""
+
     name: str
     text: str
     kinds: str
@@ -114,13 +129,23 @@ class KnownBug:
     operator: str = ".*"
     place: str = ".*"
     """A pattern for the check that failed, or else for the wrong pass."""
-    strikes: Callable[[Scene], object] = lambda _: True
-    """Whether the bug's trigger is present, so that a new fault there is not taken for it."""
+    _: KW_ONLY
+    strikes: Callable[[Scene], object]
+    """Whether the bug's trigger is at the operator at fault."""
+    witnesses: Sequence[Witness]
+    """The first that speaks for a failure must prove the bug."""
+    found_in: str = "1.5"
+    """The release of ExecuTorch in which it was first seen."""
 
     def may_be(self, cause: Cause) -> bool:
-        spellings = cause.operator.partition(".")[0], short_name(cause.operator)
         return bool(
             re.fullmatch(self.kinds, cause.kind)
-            and any(re.fullmatch(self.operator, each) for each in spellings)
+            and is_at(self.operator, cause)
             and re.match(self.place, cause.check or cause.wrong_pass)
         )
+
+
+def is_at(operator: str, cause: Cause) -> bool:
+    """Whether the pattern matches the operator at fault, with or without its namespace."""
+    spellings = cause.operator.partition(".")[0], short_name(cause.operator)
+    return any(re.fullmatch(operator, each) for each in spellings)

@@ -1,6 +1,7 @@
 """Firmware projects, rendered and built."""
 
 from harness.image._build import ImageSupplier, build_application
+from harness.image._callers import own_code_of
 from harness.image._image import (
     CodeLocation,
     Image,
@@ -46,6 +47,7 @@ __all__ = [
     "locate",
     "make_vector",
     "missing_kernels",
+    "own_code_of",
     "own_sources",
     "ram_by_object",
     "read_tree",

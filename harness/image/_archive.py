@@ -40,6 +40,13 @@ def defines_any(library: Path, symbols: Iterable[str]) -> bool:
     return any(b"\0%s\0" % symbol.encode() in b"\0" + names for symbol in symbols)
 
 
+def member_at(archive: Path, offset: int) -> bytes:
+    """Returns the object file whose header is at this offset, which the symbol index gives."""
+    with archive.open("rb") as file:
+        file.seek(offset)
+        return file.read(int(file.read(_HEADER_BYTES)[48:58]))
+
+
 def first_object(library: Path) -> bytes:
     """Returns the library's first object file, as a sample of how all of it was compiled.
 

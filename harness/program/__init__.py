@@ -15,7 +15,7 @@ from harness.program._contents import (
     without_own_parts,
 )
 from harness.program._kept_model import KeptModel, has_kept_model, keep_model, load_kept_model
-from harness.program._known_bugs import forms, known_bug_of, note_known_bug
+from harness.program._known_bugs import forms, matching_bugs, name_proved_bug
 from harness.program._loops import ClosedLoop, in_float
 from harness.program._models import (
     exported_example,
@@ -27,7 +27,8 @@ from harness.program._models import (
 )
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program, resize_chain
-from harness.program._request import Request, compile_model
+from harness.program._proof import Proof, Prover
+from harness.program._request import Request, compile_model, program_of
 from harness.program.compiler import OperatorOrigin, kernel_signature, unsteady_model
 from harness.program.pte import (
     DTYPE_CODES,
@@ -103,6 +104,8 @@ __all__ = [
     "OperatorOrigin",
     "PlacedOperator",
     "Program",
+    "Proof",
+    "Prover",
     "QParams",
     "Quantization",
     "Request",
@@ -131,17 +134,18 @@ __all__ = [
     "keep_model",
     "kernel_allowances",
     "kernel_signature",
-    "known_bug_of",
     "load_inputs",
     "load_kept_model",
     "load_model",
     "load_named",
     "load_sample",
+    "matching_bugs",
     "model_and_example",
-    "note_known_bug",
+    "name_proved_bug",
     "numpy_dtype",
     "parse_shapes",
     "placed_operators",
+    "program_of",
     "read_batches",
     "read_program",
     "real_values",

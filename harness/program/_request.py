@@ -232,7 +232,7 @@ class Request(ModelAndInputs):
         with _naming(self.name or name or type(model).__name__, flow), quiet():
             expected = self.accelerated, self.not_accelerated
             claims = [x if isinstance(x, bool | None) else as_claims(x) for x in expected]
-            program = _program_of(self.source)
+            program = program_of(self.source)
             if self.source.flow.accelerates:
                 _require_acceleration(program, self.source.flow, *claims)
             return program
@@ -309,10 +309,10 @@ def compile_model(request: Request) -> Program:
     return request.program
 
 
-def _program_of(source: Source) -> Program:
+def program_of(source: Source) -> Program:
     from harness.program.compiler import compile_source
 
-    with recognizing_known_bugs(source, _program_of):
+    with recognizing_known_bugs(source, program_of):
         program = compile_source(source, Program)
         for method, calibrating in source.calibration.items() if program.partitions else ():
             try:

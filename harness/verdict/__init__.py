@@ -6,6 +6,7 @@ from harness.verdict._check import CheckedPart, check, check_bundled, check_in_p
 from harness.verdict._dump import dump_tensors
 from harness.verdict._folder import has_program, load_failure
 from harness.verdict._keep import keep_run, keeping_compiler_failure
+from harness.verdict._links import prove_bug
 from harness.verdict._noise import Noise, decibels
 from harness.verdict._replay import as_it_failed, replay, replay_under_gdb
 from harness.verdict._tolerance import ElementBounds, Tolerance
@@ -32,6 +33,7 @@ __all__ = [
     "keep_run",
     "keeping_compiler_failure",
     "load_failure",
+    "prove_bug",
     "replay",
     "replay_under_gdb",
     "with_warnings",

@@ -1,4 +1,4 @@
-"""From a link that broke to the failure that explains it, and the known bug that it may be."""
+"""From a link that broke to the failure that explains it."""
 
 from __future__ import annotations
 
@@ -8,33 +8,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import Cause, HarnessError, Mismatch, ModelFailure, Unsupported, noting_trouble
+from harness.errors import HarnessError, Mismatch, ModelFailure, Unsupported, noting_trouble
 from harness.flows import Scene
-from harness.image import own_sources
 from harness.lab import release_gap
 from harness.program import (
     TensorSpec,
-    forms,
-    known_bug_of,
-    note_known_bug,
     unsteady_model,
     unsteady_operators,
-    without_own_parts,
 )
 from harness.verdict._compare import Judgement
 from harness.verdict._describe import describe_judgement, error_profile
 from harness.verdict._folder import FailedRun
-from harness.verdict._host_links import find_wrong_pass, find_wrong_rewrite
 from harness.verdict._keep import keep
+from harness.verdict._known_bugs import CheckWitness, recognize
 from harness.verdict._link import ChainLink, Diagnosis
 from harness.verdict._trial import Trial
 
 if TYPE_CHECKING:
-    from harness.program import Instruction, Method, Program
+    from harness.program import Program
     from harness.run import Board
 
 
-def mismatch_of(link: ChainLink, miss: Judgement, board: Board, failures: Path | None) -> Mismatch:
+def mismatch_of(
+    link: ChainLink, miss: Judgement, board: Board, failures: Path | None, check: CheckWitness
+) -> Mismatch:
     """The failure of a link whose ends differ. It raises if the model itself is the cause."""
     trial, program = link.trial, link.trial.program
     _require_no_nan(trial, miss)
@@ -53,7 +50,7 @@ def mismatch_of(link: ChainLink, miss: Judgement, board: Board, failures: Path |
     failure.sample, failure.instruction = diagnosis.sample, diagnosis.instruction
     failure.diverging_operator, failure.files = diagnosis.operator, diagnosis.files
     failure.add("diagnosis", diagnosis.finding, *diagnosis.lines)
-    _complete(failure, link, board, replace(seen, values_read=diagnosis.values_read))
+    _complete(failure, link, board, replace(seen, values_read=diagnosis.values_read), check)
     outputs, wrong = [run.outputs for run in link.runs], [each.sample for each in miss.misses]
     run = FailedRun(board, replayed, link.evidence, failure.cause, outputs, diagnosis.host, wrong)
     keep(failure, failures, trial.name, board, run)
@@ -61,14 +58,14 @@ def mismatch_of(link: ChainLink, miss: Judgement, board: Board, failures: Path |
 
 
 def complete_raised(
-    failure: HarnessError, link: ChainLink, board: Board, failures: Path | None
+    failure: HarnessError, link: ChainLink, board: Board, failures: Path | None, check: CheckWitness
 ) -> None:
     """Explains and keeps a failure that a link raised, as the board's does when
     a kernel crashes.
     """
     trial = link.trial
     if isinstance(failure, ModelFailure):
-        _complete(failure, link, board, Scene())
+        _complete(failure, link, board, Scene(), check)
         with noting_trouble("Preparing a replay", trouble := list[str]()):
             trial = link.for_replay()
         failure.add("trouble", *trouble)
@@ -82,13 +79,15 @@ def complete_raised(
         keep(failure, failures, trial.name, board, run)
 
 
-def _complete(failure: ModelFailure, link: ChainLink, board: Board, seen: Scene) -> None:
+def _complete(
+    failure: ModelFailure, link: ChainLink, board: Board, seen: Scene, check: CheckWitness
+) -> None:
     """Adds what may explain any failure. Trouble in here never hides the failure itself."""
     trial, program = link.trial, link.trial.program
     _require_steady(trial, failure)
     failure.about(program.name, program.flow).seed = trial.seed
     with noting_trouble("Looking among the known bugs", link.trouble):
-        recognize(failure, board, trial, seen)
+        recognize(failure, board, trial, seen, check)
     with noting_trouble("Looking at how the program was made", link.trouble):
         if not (isinstance(failure, Unsupported) or _is_put_down_to_releases(failure, link)):
             failure.add("remarks", *_how_it_was_made(program, board.cpu))
@@ -141,48 +140,3 @@ def _require_no_nan(trial: Trial, miss: Judgement) -> None:
             fault = trial.chain.fault_by_nan(trial.leading_to(sample))
     if fault:
         raise fault.about(trial.program.name, trial.program.flow)
-
-
-def recognize(failure: ModelFailure, board: Board, trial: Trial, seen: Scene) -> None:
-    """Notes in the failure the known bug that it matches, if there is one."""
-    cause, sample = failure.cause, min(failure.sample, len(trial.methods) - 1)
-    method = trial.methods[sample]
-    at = next((each for each in method.instructions if each.index == failure.instruction), None)
-    bug = known_bug_of(trial.program, cause, method, at, seen)
-    # ExecuTorch's host runtime has no kernel of the lab's, so it can vouch for this one.
-    is_labs = at and cause.culprit != "executorch" and _may_be_labs_kernel(board, at.name)
-    with suppress(HarnessError):
-        if bug and not is_labs and _is_there_without_own_parts(trial, cause, sample, at):
-            note_known_bug(failure, bug)
-
-
-def _may_be_labs_kernel(board: Board, operator: str) -> bool:
-    elf = board.evidence().image
-    return any(bench.libraries for bench in board.benches) or any(
-        operator in source.operators
-        if source.operators
-        else "cmsis" not in source.library or operator.startswith("cortex_m::")
-        for source in (own_sources(elf) if elf else ())
-    )
-
-
-def _is_there_without_own_parts(
-    trial: Trial, cause: Cause, sample: int, at: Instruction | None
-) -> bool:
-    plain, method = without_own_parts(trial.program), trial.methods[sample]
-    if plain is None or plain.pte == trial.program.pte:
-        return plain is not None
-    other = plain.method(method.name)
-    if at:
-        return any(_form(other, each) == _form(method, at) for each in other.instructions)
-    if cause.kind == "missing kernel":
-        return cause.operator in plain.operators
-    if cause.wrong_pass == "to_executorch":
-        return set(forms(method, method.views.values())) <= set(forms(other, other.views.values()))
-    again = replace(trial, program=plain).on(trial.samples)
-    find = find_wrong_rewrite if cause.culprit == "rewrite" else find_wrong_pass
-    return find(again, sample).name == cause.wrong_pass
-
-
-def _form(method: Method, call: Instruction) -> object:
-    return call.name, forms(method, (*call.inputs, *call.outputs))

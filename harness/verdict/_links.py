@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import ModelFailure
-from harness.program import accelerated_share
+from harness.flows import KnownBug, Witness, find_flow
+from harness.program import Proof, accelerated_share
 from harness.verdict._board_link import BoardLink, Undecided
 from harness.verdict._failure import complete_raised, mismatch_of
 from harness.verdict._host_links import ConversionLink, LoweringLink, QuantizationLink, RewriteLink
+from harness.verdict._known_bugs import prover_on
 from harness.verdict._link import ChainLink
 from harness.verdict._trial import Trial
 from harness.verdict._verdict import Verdict
@@ -60,7 +62,7 @@ def first_broken(links: Sequence[ChainLink], board: Board, failures: Path | None
             if judgement is None or judgement.passed or link.is_rounding(judgement):
                 continue
         miss = link.shown(judgement)
-        failure = mismatch_of(link, miss, board, failures)
+        failure = mismatch_of(link, miss, board, failures, _check_witness)
         metrics = miss.metrics | _figures(links)
         return Verdict(link.runs, *miss.largest_error(), metrics=metrics, failure=failure)
     return None
@@ -72,8 +74,21 @@ def explaining(link: ChainLink, board: Board, failures: Path | None) -> Iterator
     try:
         yield
     except (ModelFailure, Undecided) as failure:
-        complete_raised(failure, link, board, failures)
+        complete_raised(failure, link, board, failures, _check_witness)
         raise
+
+
+def prove_bug(board: Board, bug: KnownBug, witness: Witness) -> Proof:
+    """Whether this witness shows that the bug lives, with this board and the loaded compiler."""
+    return prover_on(board, find_flow(witness.flow).backend, _check_witness).prove(bug, witness)
+
+
+def _check_witness(board: Board, trial: Trial, witness: Witness) -> None:
+    links = host_links(trial) if witness.found_by != "compiler" else []
+    if witness.found_by == "board":
+        links.append(BoardLink(board, trial))
+    if verdict := first_broken(links, board, None):
+        verdict.raise_on_mismatch()
 
 
 def _in_a_second_call(board: Board, trial: Trial, failures: Path | None) -> Verdict | None:
