@@ -21,7 +21,7 @@ from tests.support import known_bugs
 
 
 def _has_known_bug(case: Case, flow: str, board: Board) -> bool:
-    return bool(known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board.benches[0]))
+    return bool(known_bugs.mark_for(f"test_operator[{flow}-{case.name}]", board))
 
 
 def networks(board: Board, flow: str, args: argparse.Namespace) -> None:

@@ -52,7 +52,7 @@ def lowered(board: Board, generator: random.Random, args: argparse.Namespace) ->
         try:
             subject = Subject(board, case, flow)
         except ModelFailure:
-            continue  # One of tests/suites/known_bugs.toml, which fails without a fault.
+            continue  # A known bug, which fails without a fault.
         yield from (subject.in_kernel(generator) for _ in range(in_kernels))
         yield from (subject.in_graph(generator) for _ in range(in_graph))
 

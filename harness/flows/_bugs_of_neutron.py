@@ -240,12 +240,12 @@ BUGS = (
         witnesses=[
             Witness(
                 "neutron",
-                lambda is_shared: (
-                    lambda x, y: (
-                        functional.max_pool2d(x, 2),
-                        (x if is_shared else y).transpose(0, 2),
+                lambda is_image: (
+                    lambda x: (
+                        functional.max_pool2d(x, 2) if is_image else x.relu(),
+                        x.transpose(0, 2),
                     ),
-                    *torch.randn(2, 1, 8, 2, 6),
+                    torch.randn(1, 8, 2, 6),
                 ),
                 True,
                 False,

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from harness.flows._partition import Array
 
 
+WRONG_VALUES = "mismatch|unrepeatable"
+"""The kinds of failure that a kernel with wrong results gives."""
 _CHANNELS_LAST = (0, 2, 3, 1)
 
 
@@ -50,6 +52,8 @@ class Scene:
     """The tensors of the whole method that another is a view of."""
     kernels: Sequence[str] = ()
     """The kernels of the whole method."""
+    resized: Sequence[str] = ()
+    """The kernels up to the one at fault whose results are smaller than planned on this sample."""
     node: Any = None
     """The model's operator at fault. If it is None, no rule that looks at it matches."""
     nodes: Sequence[Node] = field(default=(), repr=False)

@@ -23,9 +23,12 @@ class Witness:
     """A pattern for the operators that it speaks for, if each has the bug in its own code."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The flow's options for the witness and its twin."""
-    is_of_host_kernel: bool = False
-    """Whether the bug is in a kernel that only the wheel's runtime has."""
-    is_calibrated_on_twin: bool = False
+    runtime: Literal["any", "host", "cortex-m"] = "any"
+    """Where the kernel with the bug runs. The host has optimized kernels for some operators."""
+    is_compiled_for_twin: bool = False
+    """Whether both are exported and calibrated with the twin's inputs."""
+    is_dynamic: bool = False
+    """Whether the first dimension of each input may be smaller than it was exported with."""
     fixed_in: str = ""
     """The first release without the bug: the runtime's if a board finds it, else the exporter's.
 
@@ -35,7 +38,7 @@ class Witness:
     """The tests of the project's suites that this bug fails, with `*` as a wildcard."""
 
     def applies_on(self, cpu: str) -> bool:
-        return cpu == "host" or not self.is_of_host_kernel
+        return self.runtime in ("any", "host" if cpu == "host" else "cortex-m")
 
 
 def catalogue(flows: str, cases: str) -> list[str]:

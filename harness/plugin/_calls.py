@@ -82,6 +82,9 @@ class ObservedBoard(Board):
         self.__dict__ = vars(plain)
         self.plain, self._config = plain, config
 
+    def unobserved(self) -> Board:
+        return self.plain
+
     def run(self, program: Any, inputs: Any, **options: Any) -> Run:
         program = read_program(program) if is_compiled(program) else program
         run, sent_before = None, bytes(self._transcript.sent)

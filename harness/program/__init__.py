@@ -76,6 +76,7 @@ from harness.program.samples import (
 )
 
 if TYPE_CHECKING:
+    from harness.program.compiler import Source
     from harness.program.reference import Calibrated, Chain, QParams, Rounder, Stage
 
 FLOWS = tuple(flow.name for flow in built_in_flows())
@@ -112,6 +113,7 @@ __all__ = [
     "Rounder",
     "Sample",
     "ScalarSpec",
+    "Source",
     "Stage",
     "StoredSamples",
     "Stream",
@@ -166,4 +168,4 @@ __all__ = [
 ]
 
 
-__getattr__ = on_first_use(__name__, __all__, ["reference"])
+__getattr__ = on_first_use(__name__, __all__, ["reference", "compiler"])

@@ -21,11 +21,18 @@ if TYPE_CHECKING:
 
 
 def matching_bugs(
-    program: Program, cause: Cause, method: Method, instruction: Instruction | None, seen: Scene
+    program: Program,
+    cause: Cause,
+    method: Method,
+    sample: tuple[Any, ...],
+    instruction: Instruction | None,
+    seen: Scene,
 ) -> list[KnownBug]:
     """The bugs whose rules match. The caller must rule out the user's own passes and kernels."""
     kernels = [each.name for each in method.instructions]
     scene = replace(seen, viewed=forms(method, method.views.values()), kernels=kernels)
+    if _is_smaller_than_planned(program, method, sample):
+        scene = replace(scene, resized=list(_with_dynamic_results(method, instruction)))
     origins = []
     if instruction:
         scene = replace(
@@ -39,6 +46,28 @@ def matching_bugs(
         origins = [each.origin for each in parts if each.instruction == instruction.index]
     source = program._graphs.source if program._graphs else None
     return _that_strike(program.backend, cause, scene, source, origins)
+
+
+def _is_smaller_than_planned(program: Program, method: Method, sample: tuple[Any, ...]) -> bool:
+    specs = [method.values[index] for index in method.inputs]
+    if not any(isinstance(each, TensorSpec) and each.dynamic for each in specs):
+        return False
+    pairs = zip(specs, program.prepare_inputs(sample, method.name), strict=True)
+    return any(
+        spec.shape != getattr(x, "shape", None) for spec, x in pairs if isinstance(spec, TensorSpec)
+    )
+
+
+def _with_dynamic_results(method: Method, last: Instruction | None) -> Iterator[str]:
+    """Yields nothing if `last` itself has no dynamic tensor."""
+
+    def has_dynamic(indices: Iterable[int]) -> bool:
+        return any(getattr(method.values[index], "dynamic", False) for index in indices)
+
+    if last is None or has_dynamic((*last.inputs, *last.outputs)):
+        for each in method.instructions[: last.index + 1 if last else None]:
+            if has_dynamic(each.outputs):
+                yield each.name
 
 
 def name_proved_bug(
@@ -92,7 +121,7 @@ def recognizing_known_bugs(
                 name = _bug_without_own_parts(source, compile_again)
                 bugs = [bug for bug in bugs if bug.name == name]
             cpu = flow.options.get("cpu", "")
-            prover = Prover(flow.backend, cpu, lambda case, _: compile_again(case))
+            prover = Prover(flow.backend, cpu, lambda case, *_: compile_again(case))
             name_proved_bug(error, bugs, prover, is_compiling=True)
         error.add("trouble", *trouble)
         raise

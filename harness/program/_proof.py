@@ -59,8 +59,8 @@ class Prover:
     backend: Backend
     cpu: str
     """The board's, which may be "host". Without a board it is the flow's option, if it has one."""
-    check: Callable[[Source, Witness], object]
-    """Raises the failure of a witness or of its twin, if it has one."""
+    check: Callable[[Source, tuple[Any, ...], Witness], object]
+    """Raises the failure of a witness or of its twin on these inputs, if it has one."""
     board: Hashable = None
     """It differs for boards, and for installs of the runtime."""
     runtime: str = ""
@@ -96,16 +96,23 @@ class Prover:
         return Proof("alive", "its witness fails in this install, and its twin passes")
 
     def _failure(self, witness: Witness, value: Any, flow: Flow) -> ModelFailure | None:
-        from harness.program.compiler import snapshot
-
         model, inputs = _built(witness, value)
-        calibration = _built(witness, witness.twin)[1] if witness.is_calibrated_on_twin else inputs
-        source = snapshot(model, "Witness", flow, {"forward": [inputs]}, {"forward": [calibration]})
+        example = _built(witness, witness.twin)[1] if witness.is_compiled_for_twin else inputs
         try:
-            self.check(replace(source, is_cached=False), witness)
+            self.check(_source(model, example, flow, witness), inputs, witness)
         except ModelFailure as failure:
             return failure
         return None
+
+
+def _source(model: Any, example: tuple[Any, ...], flow: Flow, witness: Witness) -> Source:
+    from torch.export import Dim
+
+    from harness.program.compiler import snapshot
+
+    source = snapshot(model, "Witness", flow, {"forward": [example]}, {"forward": [example]})
+    dimensions = [{0: Dim("rows", min=2, max=len(x))} for x in example if witness.is_dynamic]
+    return replace(source, dimensions=dimensions, is_cached=False)
 
 
 def _built(witness: Witness, value: Any) -> tuple[Any, tuple[Any, ...]]:

@@ -141,6 +141,10 @@ class Board:
             **vars(self._placement),
         )
 
+    def unobserved(self) -> Board:
+        """The same board, for runs that are the harness's own and belong in no test's record."""
+        return self
+
     def close(self) -> None:
         try:
             self._scheduler.close()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from harness.errors import Cause, HarnessError, ModelFailure
 from harness.flows import Backend, Scene, Witness
@@ -43,7 +43,8 @@ def recognize(
     if at and elf and is_in_doubt and (own := own_code_of(board.benches[0], elf, at.name)):
         failure.add("remarks", f"{at.name} may run the lab's own code: {', '.join(own)}.")
         return
-    bugs, is_executorchs = matching_bugs(program, cause, method, at, seen), False
+    bugs = matching_bugs(program, cause, method, trial.samples[sample], at, seen)
+    is_executorchs = False
     with suppress(HarnessError):
         is_executorchs = bool(bugs) and _is_there_without_own_parts(trial, cause, sample, at)
     if is_executorchs:
@@ -51,7 +52,7 @@ def recognize(
 
 
 def prover_on(board: Board, backend: Backend, check: CheckWitness) -> Prover:
-    bench = board.benches[0]
+    board, bench = board.unobserved(), board.benches[0]
     install = Install(bench) if bench.runtime else None
     stamps = tuple(each.stat().st_mtime_ns for each in install.present) if install else ()
     version = install.version if install else ""
@@ -60,10 +61,12 @@ def prover_on(board: Board, backend: Backend, check: CheckWitness) -> Prover:
     )
 
 
-def _check_source(board: Board, check: CheckWitness, source: Source, witness: Witness) -> None:
+def _check_source(
+    board: Board, check: CheckWitness, source: Source, inputs: tuple[Any, ...], witness: Witness
+) -> None:
     program = program_of(source)
     with board.placing():
-        check(board, Trial(program, name=program.name).on([source.examples["forward"]]), witness)
+        check(board, Trial(program, name=program.name).on([inputs]), witness)
 
 
 def _is_there_without_own_parts(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import known_bugs
+from tests.support.known_bugs import FIXED
 
 
 def pytest_addoption(parser):
@@ -32,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def _expect_known_bugs(request, board):
-    if mark := known_bugs.mark_for(request.node.name, board.benches[0]):
+    if mark := known_bugs.mark_for(request.node.name, board):
         request.applymarker(mark)
 
 
@@ -40,4 +41,13 @@ def _expect_known_bugs(request, board):
 def pytest_report_teststatus(report):
     if report.skipped and getattr(report, "wasxfail", "").startswith(known_bugs.UNSUPPORTED):
         return "unsupported", "u", "UNSUPPORTED"
+    if report.when == "call" and report.passed and FIXED in dict(report.user_properties):
+        return FIXED, "!", "FIXED"
     return None
+
+
+def pytest_terminal_summary(terminalreporter):
+    if reports := terminalreporter.stats.get(FIXED):
+        terminalreporter.section("known bugs that are fixed")
+        for report in reports:
+            terminalreporter.line(dict(report.user_properties)[FIXED])

@@ -1,4 +1,4 @@
-"""Turns tests/suites/known_bugs.toml into strict expected failures."""
+"""The suites' expected failures, from the entries of the known bugs and from known_bugs.toml."""
 
 import re
 from functools import cache
@@ -12,15 +12,58 @@ from packaging.version import Version
 from harness import BenchFault, ModelFailure, Unsupported
 from harness._system import read_toml
 from harness.flows import built_in_flows
-from harness.image import Install
+from harness.verdict import prove_bug
+from tests.support.projects import CHECKOUT
 
 FILE = Path(__file__).parents[1] / "suites" / "known_bugs.toml"
 UNSUPPORTED = "unsupported: "
+FIXED = "fixed"
 
 KNOWN = {bug.name: bug for flow in built_in_flows() for bug in flow.backend.known_bugs}
 _KINDS = ("bug", "unsupported")
-_KEYS = ("executorch", "tests", "known_bug", "reason", "message", "runtime", "mended_in_runtime")
-_RUNTIMES = ("any", "host", "cortex-m")
+_KEYS = ("executorch", "tests", "reason", "message")
+
+
+def file_of(bug):
+    """The file that holds the bug's entry, from the top of the checkout."""
+    return Path(bug.strikes.__code__.co_filename).relative_to(CHECKOUT)
+
+
+def what_to_remove(bug, witness, proof):
+    """The report of a bug that is fixed."""
+    number = f" number {bug.witnesses.index(witness) + 1}" if len(bug.witnesses) > 1 else ""
+    return (
+        f"{bug.name} is fixed: {proof.reason}. In its entry in {file_of(bug)}, set fixed_in of the "
+        f"witness{number} to the release with the fix. When no earlier release is in use, remove "
+        f"{'that witness' if number else 'the entry'}."
+    )
+
+
+def mark_for(test, board):
+    """The mark passes only the failure that the entry describes, and fails a test that passes."""
+    for bug in KNOWN.values():
+        for witness in bug.witnesses:
+            if _is_listed(test, witness.tests) and prove_bug(board, bug, witness).status != FIXED:
+                return _expecting(
+                    (UNSUPPORTED if bug.kinds == "missing kernel" else "") + bug.text,
+                    ModelFailure,
+                    check=lambda error, name=bug.name: error.cause.known_bug == name,
+                )
+    return mark_from_file(test)
+
+
+def mark_from_file(test, path=FILE):
+    for unsupported, entry in entries(path):
+        is_of_release = entry["executorch"].contains(_executorch(), prereleases=True)
+        if is_of_release and _is_listed(test, entry["tests"]):
+            reason = (UNSUPPORTED if unsupported else "") + " ".join(entry["reason"].split())
+            kind = Unsupported if unsupported else ModelFailure
+            return _expecting(reason, kind, match=entry["message"])
+    return None
+
+
+def _expecting(reason, kind, **how):
+    return pytest.mark.xfail(reason=reason, raises=pytest.RaisesExc(kind, **how), strict=True)
 
 
 @cache
@@ -34,20 +77,14 @@ def entries(path=FILE):
 
 
 def _entry(table):
-    entry = {"tests": table.texts("tests"), "runtime": table.choice("runtime", _RUNTIMES, "any")}
-    if not entry["tests"]:
+    if not (tests := table.texts("tests")):
         raise table.error("tests", "names no test", "List the tests that fail.")
-    if "known_bug" not in table:
-        entry["reason"] = table.text("reason")
-        entry["message"] = _parsed(table, "message", re.compile)
-    elif "reason" in table or "message" in table:
-        raise table.error("known_bug", "stands for a reason and a message", "Remove those.")
-    else:
-        entry["known_bug"] = table.choice("known_bug", KNOWN)
-    entry["executorch"] = _parsed(table, "executorch", SpecifierSet)
-    if "mended_in_runtime" in table:
-        entry["mended_in_runtime"] = _parsed(table, "mended_in_runtime", Version)
-    return entry
+    return {
+        "tests": tests,
+        "reason": table.text("reason"),
+        "message": _parsed(table, "message", re.compile),
+        "executorch": _parsed(table, "executorch", SpecifierSet),
+    }
 
 
 def _parsed(table, key, parse):
@@ -60,43 +97,12 @@ def _parsed(table, key, parse):
         raise table.error(key, f"cannot be used: {error}", "Correct it.") from error
 
 
-def mark_for(test, bench, path=FILE):
-    """The mark passes only the failure that the entry describes, and fails a test that passes."""
-    runtime = "cortex-m" if bench.type.cpu.startswith("cortex-m") else "host"
-    for unsupported, entry in entries(path):
-        if (
-            entry["runtime"] in ("any", runtime)
-            and any(_matches(test, pattern) for pattern in entry["tests"])
-            and entry["executorch"].contains(_executorch(), prereleases=True)
-            and not _is_mended(entry, bench)
-        ):
-            kind = Unsupported if unsupported else ModelFailure
-            name = entry.get("known_bug")
-            reason = KNOWN[name].text if name else " ".join(entry["reason"].split())
-            return pytest.mark.xfail(
-                reason=(UNSUPPORTED if unsupported else "") + reason,
-                raises=pytest.RaisesExc(
-                    kind,
-                    match=entry.get("message"),
-                    check=lambda error, name=name: name in (None, error.cause.known_bug),
-                ),
-                strict=True,
-            )
-    return None
-
-
-def _is_mended(entry, bench):
-    """A kernel's bug goes with the board's runtime, which need not be of the exporter's release."""
-    release = "mended_in_runtime" in entry and re.match(r"\d+\.\d+", Install(bench).version)
-    return release and Version(release[0]) >= entry["mended_in_runtime"]
-
-
 @cache
 def _executorch():
     # A source build or a nightly counts as the release that it leads to.
     return Version(version("executorch")).base_version
 
 
-def _matches(test, pattern):
+def _is_listed(test, patterns):
     # Not fnmatch: test names are full of brackets.
-    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), test)
+    return any(re.fullmatch(".*".join(map(re.escape, each.split("*"))), test) for each in patterns)

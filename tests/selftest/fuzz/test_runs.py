@@ -14,9 +14,9 @@ from harness.fuzz import FuzzOptions, fuzz, shrink
 from harness.program import Sample, compile_model
 from harness.run import open_board
 from harness.verdict import check
-from tests.support import known_bugs, planted_bugs
+from tests.support import planted_bugs
 from tests.support.labs import write_lab
-from tests.support.projects import CHECKOUT, ET_HIL, PYTEST, descendants, environment, is_alive, run
+from tests.support.projects import ET_HIL, PYTEST, descendants, environment, is_alive, run
 
 
 def run_test(file, board, flow):
@@ -168,11 +168,3 @@ def test_a_users_model_shrinks_to_the_operator_at_fault(native, tmp_path):
     kept.write_text(kept.read_text().replace(flow.name, "cmsis-nn"))
     with pytest.raises(ModelFailure, match="has no cmsis-nn flow"):
         shrink(native, folder)
-
-
-def test_each_known_bug_has_a_test_and_a_row():
-    listed = {entry.get("known_bug") for _, entry in known_bugs.entries()}
-    table = (CHECKOUT / "docs/known-bugs.md").read_text()
-    assert (
-        listed - {None} == set(known_bugs.KNOWN) == set(re.findall(r"^\| \[`(.*?)`", table, re.M))
-    )

@@ -2,7 +2,6 @@
 
 import pytest
 
-from harness.lab import load_lab
 from tests.support import known_bugs
 
 TEXT = '[[bug]]\nreason = "It is wrong."\nmessage = "differs"\nexecutorch = ">=1"\ntests = ["x*"]\n'
@@ -14,8 +13,7 @@ TEXT = '[[bug]]\nreason = "It is wrong."\nmessage = "differs"\nexecutorch = ">=1
 )
 def test_it_marks_the_same_tests_however_it_was_saved(tmp_path, content):
     (file := tmp_path / "known.toml").write_bytes(content)
-    bench = load_lab(None).benches("native")[0]
-    assert known_bugs.mark_for("xy", bench, file) and not known_bugs.mark_for("y", bench, file)
+    assert known_bugs.mark_from_file("xy", file) and not known_bugs.mark_from_file("y", file)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +25,6 @@ def test_it_marks_the_same_tests_however_it_was_saved(tmp_path, content):
         ('"differs"', '""', "it is empty"),
         ('">=1"', '"1.5"', "executorch cannot be used"),
         ('["x*"]', "[]", "names no test"),
-        ('reason = "It is wrong."\nmessage', "known_bug", "unknown value 'differs'"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, old, new, words):
