@@ -94,9 +94,6 @@ BUGS = (
                     *catalogue("float int8 cmsis-nn neutron", "div-per-channel"),
                     *catalogue("float int8 cmsis-nn", "amax-nhwc amin-nhwc prelu-nhwc slice-nhwc"),
                     *catalogue("float int8 cmsis-nn", "softmax-nhwc"),
-                    *catalogue("cmsis-nn", "amax-after-conv amin-after-conv prelu-after-conv"),
-                    *catalogue("cmsis-nn", "slice-after-conv softmax-after-conv"),
-                    "test_upstream[cmsis-nn-conv2d_padding_modes]",
                 ],
             )
         ],
@@ -129,7 +126,6 @@ BUGS = (
                 lambda layout: (lambda x: x.relu().flatten(2).neg(), image(layout, 1, 2, 2, 2)),
                 CHANNELS_LAST,
                 CONTIGUOUS,
-                tests=["test_flattening_the_plane_of_a_convolution[cmsis-nn]"],
             )
         ],
     ),

@@ -648,7 +648,10 @@ BUGS = (
                 ),
                 "circular",
                 "zeros",
-                tests=["test_upstream[cmsis-nn-conv1d_padding_modes]"],
+                tests=[
+                    "test_upstream[cmsis-nn-conv1d_padding_modes]",
+                    "test_upstream[cmsis-nn-conv2d_padding_modes]",
+                ],
             ),
             Witness(
                 "cmsis-nn",

@@ -34,7 +34,7 @@ def _of_fewer_rows(model: Callable[[], Any], **more: Any) -> Witness:
     return Witness("cmsis-nn", case, 3, 5, is_compiled_for_twin=True, is_dynamic=True, **more)
 
 
-def _of_layout(model: Callable[[], Any], operator: str, cases: str) -> Witness:
+def _of_layout(model: Callable[[], Any], operator: str, cases: str = "") -> Witness:
     def case(layout: str) -> tuple[Any, ...]:
         return model(), image(layout, 1, 2, 3, 4)
 
@@ -62,24 +62,22 @@ BUGS = (
         "cortex_m::(maximum|minimum|quantized_linear|softmax|transpose)",
         strikes=lambda scene: scene.has_other_layout,
         witnesses=[
-            _of_layout(
-                lambda: nn.Linear(4, 2), "quantized_linear", "linear-nhwc linear-after-conv"
-            ),
+            _of_layout(lambda: nn.Linear(4, 2), "quantized_linear", "linear-nhwc"),
             _of_layout(
                 lambda: lambda x: x.maximum(x.neg()),
                 "maximum",
-                "maximum-nhwc maximum-after-conv maximum-per-channel",
+                "maximum-nhwc maximum-per-channel",
             ),
             _of_layout(
                 lambda: lambda x: x.minimum(x.neg()),
                 "minimum",
-                "minimum-nhwc minimum-after-conv minimum-per-channel",
+                "minimum-nhwc minimum-per-channel",
             ),
-            _of_layout(lambda: nn.Softmax(-1), "softmax", "softmax-last-after-conv"),
+            _of_layout(lambda: nn.Softmax(-1), "softmax"),
             _of_layout(
                 lambda: lambda x: x.permute(0, 3, 1, 2),
                 "transpose",
-                "permute-nhwc permute-after-conv",
+                "permute-nhwc",
             ),
         ],
     ),

@@ -108,7 +108,6 @@ BUGS = (
                 "cat",
                 tests=[
                     *catalogue("float int8 cmsis-nn", "cat-nhwc cat-width-nhwc"),
-                    *catalogue("cmsis-nn", "cat-after-conv"),
                 ],
             ),
             _of_layout(

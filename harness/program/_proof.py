@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from harness.program.compiler import Source
 
 _COMPILER = ("executorch", "torchao")
+# ExecuTorch fills these as it meets operators. One that is missing here only costs a second proof.
+_CACHES = r"(?i:_\w*cache\w*)|_\w+_(variant|scratch|mismatch)_map|EdgeOpOverload\w*|_\w+Namespace"
 
 under_proof: ContextVar[KnownBug | None] = ContextVar("under_proof", default=None)
 """The bug whose witness or twin is being checked. Their failures meet its rule alone."""
@@ -45,7 +47,7 @@ class _Memory:
             self._proofs.clear()
         if key not in self._proofs:
             proof = prove()
-            self._proofs[key], self._code = proof, LoadedCode(_COMPILER)
+            self._proofs[key], self._code = proof, LoadedCode(_COMPILER, _CACHES)
         return self._proofs[key]
 
 
