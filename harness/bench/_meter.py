@@ -53,7 +53,7 @@ class Meter:
     repeat: int
     warmup: int
     tolerance: Tolerance | None
-    functions: bool
+    functions: bool | int
     failures: Path | None
     inspector: Path | None
     takes_rounds: bool = False
@@ -169,7 +169,7 @@ class Meter:
             )
             run = replace(run, ops=ops, ticks_valid=all(each.ticks_valid for each in passes))
         if self.functions:
-            (sampled,) = self.board.run_sequence(program, [sample], functions=True)
+            (sampled,) = self.board.run_sequence(program, [sample], functions=self.functions)
             if [op.index for op in sampled.ops] == path:
                 pairs = zip(run.ops, sampled.ops, strict=True)
                 run = replace(run, ops=tuple(replace(a, functions=b.functions) for a, b in pairs))

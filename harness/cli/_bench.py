@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from harness._options import add_flags, from_flags
 from harness.cli._options import add_board_arguments, add_request_arguments, board_from
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from harness.record import Entry, History, Result, Review, RunRecord
     from harness.run import Board
 
+_SAMPLES_FOR_A_CLIFF = 800
 HELP = "time operators or models over shapes and flows, side by side"
 
 # Each worker holds torch and ExecuTorch, about half a gigabyte.
@@ -182,9 +183,10 @@ def _measure(
     placements = [name for listed in args.placement or () for name in listed.split(",")]
     if args.weights or args.cached_pools:
         placements.append((args.weights or "sram") + ("-cached" if args.cached_pools else ""))
-    # Samples name the functions at a cliff, and show which of the lab's own sources ran.
-    wants_samples = args.grid or (args.against and board.benches[0].extra_sources)
-    sampling = {"functions": bool(wants_samples) and board.cpu != "host"}
+    # Samples show which of the lab's own sources ran. Fewer are enough to explain a cliff.
+    has_own_sources = bool(args.against and board.benches[0].extra_sources)
+    samples = has_own_sources or (_SAMPLES_FOR_A_CLIFF if args.grid else False)
+    sampling: dict[str, Any] = {"functions": board.cpu != "host" and samples}
     sweep_sides(
         sides,
         subjects,

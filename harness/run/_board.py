@@ -226,15 +226,16 @@ class Board:
         warmup: int | None = None,
         profile: bool = False,
         method: Methods = None,
-        functions: bool = False,
+        functions: bool | int = False,
         feed: Callable[[int, Run], Any] | None = None,
     ) -> tuple[Run, ...]:
         """Run the samples in order on one loaded program, whose state each advances once.
 
         `method` is one name, or a name for each sample. `feed` gets the number of each later sample
-        and the run before it, and gives the sample to run in its place.
+        and the run before it, and gives the sample to run in its place. `functions` may be a number
+        below 4,000, to take only so many samples of the program counter.
         """
-        profile = profile or functions
+        profile = profile or bool(functions)
         unmeasured = int(repeat != 1 or profile) if warmup is None else warmup
         _require_count("repeat", repeat, 1)
         _require_count("warmup", unmeasured, 0)
@@ -252,7 +253,7 @@ class Board:
             log = self._transcript.take_text()
             _failures.require_sound_log(program, log)
             if functions:
-                ops = with_functions(execution.requester, ops)
+                ops = with_functions(execution.requester, ops, functions)
             if chooser.takes(number, call, done.outputs):
                 execution.sanitize()
             self._transcript.take_text()

@@ -24,9 +24,12 @@ _MOST_REPETITIONS = 10_000
 _SAMPLE = struct.Struct("<II")
 
 
-def with_functions(requester: Requester, ops: tuple[OpCount, ...]) -> tuple[OpCount, ...]:
+def with_functions(
+    requester: Requester, ops: tuple[OpCount, ...], wanted: bool | int
+) -> tuple[OpCount, ...]:
     """Executes the current call again, often enough, and shares out each operator's count."""
-    samples = _take_samples(requester, max(1, sum(op.ticks for op in ops)))
+    count = _WANTED_SAMPLES if wanted is True else min(wanted, _WANTED_SAMPLES)
+    samples = _take_samples(requester, max(1, sum(op.ticks for op in ops)), count)
     device = requester.device
     places = locate(device.bench, device.image.elf, {address for address, _ in samples})
     hits: dict[int, Counter[CodeLocation]] = defaultdict(Counter)
@@ -43,9 +46,9 @@ def with_functions(requester: Requester, ops: tuple[OpCount, ...]) -> tuple[OpCo
     return tuple(replace(op, functions=shared_out(op)) for op in ops)
 
 
-def _take_samples(requester: Requester, ticks: int) -> list[tuple[int, int]]:
-    period = max(ticks // _WANTED_SAMPLES, _SHORTEST_PERIOD)
-    repetitions = min(max(round(_WANTED_SAMPLES * period / ticks), 1), _MOST_REPETITIONS)
+def _take_samples(requester: Requester, ticks: int, count: int) -> list[tuple[int, int]]:
+    period = max(ticks // count, _SHORTEST_PERIOD)
+    repetitions = min(max(round(count * period / ticks), 1), _MOST_REPETITIONS)
     while period < 1 << 32:
         body = struct.pack("<IBI", repetitions, POISONS[0], period)
         (reply,) = requester.ask((Kind.SAMPLE, body))
