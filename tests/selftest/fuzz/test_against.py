@@ -40,9 +40,9 @@ def drawing(monkeypatch):
     """Has every graph be this chain of operators, whatever the generator would draw."""
 
     def draw(*names):
-        nodes = {0: Leaf("input", (3, 7), offset=2)}
+        nodes = {0: Leaf("input", (3, 5), offset=-0.5)}
         for name in names:
-            arguments = {key: values[0] for key, values in OPERATORS[name].choices((3, 7)).items()}
+            arguments = {key: values[0] for key, values in OPERATORS[name].choices((3, 5)).items()}
             nodes[len(nodes)] = OperatorCall(OPERATORS[name], (len(nodes) - 1,), arguments)
         graph = Graph(nodes, (len(names),))
         steering = Mock(next_graph=lambda: (graph, Draft.of(graph), {}))
