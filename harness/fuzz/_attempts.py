@@ -54,6 +54,8 @@ class AttemptOutcome:
     """The figures of a pass, where two sides are compared."""
     versions: Mapping[str, str] = field(default_factory=dict)
     """Those of the ExecuTorch package that compiled it."""
+    board_versions: Mapping[str, str] = field(default_factory=dict)
+    """All that its board's latest run recorded. It is empty before the first."""
     old: AttemptOutcome | None = None
     """The outcome of the same test on the old side, if that was asked for."""
 
@@ -134,7 +136,15 @@ class Attempts:
         layout: Sequence[int] = ()
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             layout = channels_last_inputs(requests[0])
-        return [replace(x, channels_last=layout, versions=executorch_versions()) for x in outcomes]
+        return [
+            replace(
+                outcome,
+                channels_last=layout,
+                versions=executorch_versions(),
+                board_versions=board.evidence().provenance.versions,
+            )
+            for outcome, board in zip(outcomes, boards, strict=True)
+        ]
 
     def _compile(self, request: Request) -> None:
         # The alarm ends this process: a compiler that hangs may be past any handler.

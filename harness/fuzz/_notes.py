@@ -24,17 +24,20 @@ class RunNotes:
 
     def add(self, new: AttemptOutcome) -> None:
         old = new.old
-        # A worker that died names no versions, and only a pass names those of the board.
-        if new.versions and (old is None or old.versions):
-            self._new |= new.versions
-            self._old |= old.versions if old else new.versions
+        # A worker that died names no versions, and a board none before its first run.
+        before = old or new
+        for ours, theirs in (
+            (new.versions, before.versions),
+            (new.board_versions, before.board_versions),
+        ):
+            if ours and theirs:
+                self._new |= ours
+                self._old |= theirs
         if not (
             (how := comparison_of(new)) and how.reference and old and old.result and new.result
         ):
             return
         self._compared += 1
-        self._new |= new.result.origin.versions
-        self._old |= old.result.origin.versions
         self._kernels.update(code_changes(how.reference, new.result))
         has_counts = bool(old.result.count and new.result.count and how.change is not None)
         if not has_counts:
