@@ -1,13 +1,13 @@
 // Inputs, and what the model returned for them when it passed its test. They run in order.
 #pragma once
 
-#include "tensors.h"
+#include "application_config.h"
 
-namespace model {
+namespace hil {
 
 struct Vector {
-  std::array<hil::TensorData, kInputs.size()> inputs;
-  std::array<hil::TensorData, kOutputs.size()> outputs;
+  std::array<model::Tensor, model::kInputs.size()> inputs;
+  std::array<model::Tensor, model::kOutputs.size()> outputs;
 };
 
 extern const Vector kVectors[];
@@ -15,4 +15,4 @@ extern const size_t kVectorCount;
 // Whether wrong code could match an output in all of them, as it could NaN or a constant.
 extern const bool kVectorsAreWeak;
 
-}  // namespace model
+}  // namespace hil

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from harness.size import Budgets
     from harness.verdict import Verdict
 
-HELP = "check a model on a board, and write its .pte, header, test vectors and an application"
+HELP = (
+    "check a model on a board, and write it as a C++ library, with test vectors and an application"
+)
 
 _OWN_CODE = ("extra_sources", "include_dirs", "definitions", "compile_options", "libraries")
 
@@ -82,6 +84,7 @@ def execute(args: argparse.Namespace) -> int:
             program,
             request.samples,
             args.out,
+            name=args.name,
             method=args.method,
             stream=request,
             tolerance=Tolerance(**from_flags(args, ElementBounds)),
@@ -99,7 +102,7 @@ def execute(args: argparse.Namespace) -> int:
             *_cost_of_quantization(args, done.verdict),
             *done.budgets,
             *done.notes,
-            f"Wrote the application for {target.type.name}, with "
+            f"Wrote the library {done.library} and its application for {target.type.name}, with "
             f"{counted(done.vectors, 'test vector')}, to {args.out}.",
             sep="\n",
         )

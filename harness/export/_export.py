@@ -12,7 +12,14 @@ from typing import Any
 from harness._text import printable, shorten
 from harness.errors import BenchFault, Mismatch, Unsupported
 from harness.export._folder import MANIFEST, ExportFolder, Manifest, is_exported, read_manifest
-from harness.image import Vector, build_application, make_vector, read_tree, vector_count
+from harness.image import (
+    BuildFailed,
+    Vector,
+    build_application,
+    make_vector,
+    read_tree,
+    vector_count,
+)
 from harness.lab import Bench
 from harness.program import (
     ClosedLoop,
@@ -24,7 +31,7 @@ from harness.program import (
     read_program,
 )
 from harness.run import Board
-from harness.size import Application, BudgetResult, Budgets, Usage
+from harness.size import Application, BudgetResult, Budgets, Usage, library_name
 from harness.verdict import Tolerance, Verdict, caveats, check, judge_given
 
 _LAST_LINE = re.compile(rb"^(PASSED|PASSED WEAKLY|FAILED)\r?\n", re.MULTILINE)
@@ -39,6 +46,8 @@ class Exported:
     verdict: Verdict
     """The verdict of the check that ran before the export."""
     vectors: int
+    library: str
+    """The library's C++ namespace, which is also the name of its header."""
     budgets: tuple[BudgetResult, ...] = ()
     notes: tuple[str, ...] = ()
     console: str = ""
@@ -51,6 +60,7 @@ def export(
     samples: Any,
     folder: str | os.PathLike[str],
     *,
+    name: str | None = None,
     method: str | None = None,
     stream: Stream | None = None,
     tolerance: Tolerance | None = None,
@@ -66,6 +76,9 @@ def export(
     The first `vectors` samples become the test vectors. The project is for `target`, if that is
     another board than the one that checks and measures. An edited main.cpp stays. Another file of
     the user's that is in the way stops it, or with `overwrite` is renamed to NAME.orig.
+
+    The library is called after `name`. Without one it keeps the name of an earlier export in this
+    folder, which the user's code calls, or else takes the program's.
     """
     __tracebackhide__ = True
     program, out = read_program(program), ExportFolder(folder, overwrite=overwrite)
@@ -101,8 +114,11 @@ def export(
         inputs = program.prepare_inputs(sample, method)
         made.append(make_vector(number, chosen, inputs, runs[number].outputs))
     weak = _weaknesses(made)
-    application = Application(target, program, chosen, usage, made, loop.positions, bool(weak))
-    manifest = Manifest(target.type.name, tolerance, made, program.output_names(method))
+    library = library_name(name or out.library or program.name)
+    application = Application(
+        target, program, chosen, usage, made, loop.positions, bool(weak), library
+    )
+    manifest = Manifest(target.type.name, tolerance, made, program.output_names(method), library)
     files = application.files() | {MANIFEST: manifest.to_json()}
     results = (budgets or Budgets()).enforce_on(application)
     notes = [*caveats(verdict), *out.update(files, target.type.name)]
@@ -111,7 +127,7 @@ def export(
         notes.append(
             f"The {part} was a stand-in, so this program and its sizes are not for silicon."
         )
-    exported = Exported(out.path, verdict, count, results, tuple(notes))
+    exported = Exported(out.path, verdict, count, library, results, tuple(notes))
     return replace(exported, console=run_exported(board, out.path)) if run else exported
 
 
@@ -135,7 +151,14 @@ def run_exported(board: Board, folder: str | os.PathLike[str]) -> str:
     builds = [each.parent for each in place.rglob("CMakeCache.txt") if each.parent != place]
     built = tuple(f"{each.relative_to(place).as_posix()}/" for each in builds)
     project = {name: x for name, x in read_tree(place, "").items() if not name.startswith(built)}
-    image = build_application(board.benches[0], project)
+    try:
+        image = build_application(board.benches[0], project)
+    except BuildFailed as error:
+        error.hint = (
+            f"This was a copy of {place}. Check your edits there, or else run "
+            f"`et-hil doctor --board {board.name}`."
+        )
+        raise
     console = printable(board.run_application(image, _LAST_LINE))
     # A start that the reset cut short may come before the one that counts.
     console = console[max(0, console.rfind("\nModel ")) :].strip()

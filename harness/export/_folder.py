@@ -38,6 +38,14 @@ _RENDERED = (
     *_OF_THE_MODEL,
     *("README.md", "application_config.h", "generated/kernels.cpp", "hil.cmake", "vectors.cpp"),
 )
+# An export without this file is no library yet, and its code calls helpers that a library lacks.
+_LIBRARY = "model.cmake"
+_BEFORE_LIBRARIES = (_MAIN, "model_memory.cpp", "support/tensors.cpp")
+_UPGRADE_HINT = (
+    "That code is from before an export was a library, and would no longer build. Pass "
+    "--overwrite, which keeps your main.cpp as main.cpp.orig. Then move your edits into the new "
+    "one, where model::init() and model::run() load the program and run it."
+)
 _FORMAT = JsonFormat()
 _BOUNDS = ("atol", "rtol", "lsb")
 _VECTOR_FILE = re.compile(r"vectors/\d+/(input|output)\d+\.bin")
@@ -55,6 +63,9 @@ class ExportFolder(OutFolder):
         super().__init__(path, set_aside=overwrite)
         self._lacks_ledger = is_exported(self.path) and not (self.path / LEDGER).exists()
         self._is_export = _MAIN in self._ledger()
+        self._is_library = (self.path / _LIBRARY).exists()
+        self.library = _stated(self.path, "library")
+        """The name of the library that was exported here before, or ""."""
 
     def require_room(self) -> None:
         """Raises early, before any compiling, if the export could not be written here."""
@@ -65,7 +76,10 @@ class ExportFolder(OutFolder):
             )
         if not self._is_export:
             self.require_free([_MAIN, "README.md", *_OF_EVERY_PROJECT], OVERWRITE_HINT)
-        elif not self._lacks_ledger:
+            return
+        if not self._is_library:
+            self.require_free(_BEFORE_LIBRARIES, _UPGRADE_HINT)
+        if not self._lacks_ledger:
             self.require_free(_OF_THE_MODEL, OVERWRITE_HINT)
 
     def update(self, files: Mapping[str, bytes], board: str) -> list[str]:
@@ -88,13 +102,17 @@ class ExportFolder(OutFolder):
         """
         if not self._is_export:
             return []
-        ledger = self._ledger() if _exported_for(self.path) == board else {}
+        ledger = self._ledger() if _stated(self.path, "board") == board else {}
 
         def has_no_news(name: str) -> bool:
             is_code = name not in _OF_THE_MODEL and not name.startswith("vectors")
             return is_code and _checksum(files[name]) in ledger.get(name, ())
 
-        return [name for name in self._edited(files) if name == _MAIN or has_no_news(name)]
+        return [
+            name
+            for name in self._edited(files)
+            if has_no_news(name) or (name == _MAIN and self._is_library)
+        ]
 
     def _edited(self, files: Mapping[str, bytes]) -> list[str]:
         return [
@@ -137,6 +155,7 @@ class Manifest:
     tolerance: Tolerance
     vectors: Sequence[Vector]
     output_names: Sequence[str]
+    library: str = ""
 
     def to_json(self) -> bytes:
         def entry(tensor: StoredTensor | None) -> dict[str, Any] | None:
@@ -147,6 +166,7 @@ class Manifest:
 
         description = {
             "board": self.board,
+            "library": self.library,
             "tolerance": {name: getattr(self.tolerance, name) for name in _BOUNDS},
             "output_names": self.output_names,
             "vectors": [
@@ -157,10 +177,10 @@ class Manifest:
         return json.dumps(_FORMAT.stamped(description), indent=1).encode()
 
 
-def _exported_for(folder: Path) -> str:
-    """Returns the board that export.json names, or "". It works even if the vectors are damaged."""
+def _stated(folder: Path, key: str) -> str:
+    """Returns what export.json has under `key`, or "". It works even if the vectors are damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        return str(json.loads((folder / MANIFEST).read_bytes())["board"])
+        return str(json.loads((folder / MANIFEST).read_bytes())[key])
     return ""
 
 

@@ -109,7 +109,7 @@ def rendered(
         "includes": ("runner",),
         "delegates": True,
         "embedded_hash": "",
-        "embedded_files": {},
+        "library": "",
         **variables,
     }
     files = {}

@@ -10,7 +10,7 @@ from typing import Any
 from harness._system import OutFolder
 from harness._text import log
 from harness.errors import BenchFault
-from harness.image._build import build_image
+from harness.image._build import build_image, fingerprint
 from harness.image._kernels import listed_kernels
 from harness.image._own_sources import OwnSource, own_sources
 from harness.image._project import (
@@ -26,7 +26,7 @@ from harness.lab import SETTINGS, Bench
 from harness.program import Program
 
 OVERWRITE_HINT = "Give another --out, or pass --overwrite, which renames those files to NAME.orig."
-_VARYING = ("extra/", "generated/", "vectors/")
+_VARYING = ("extra/", "generated/", "include/", "model_memory.", "support/", "vectors/")
 # What a board's port or the application needs of the runner's files.
 _SHARED = (
     *("bytes.h", "digest.cpp", "digest.h", "fault.h", "log.h", "port.h"),
@@ -82,6 +82,7 @@ def application_files(
     program: Program,
     kernels: Iterable[str],
     tested: Path | None,
+    library: str,
     variables: Mapping[str, Any],
 ) -> dict[str, bytes]:
     """Returns the files of an exported application's project, by their paths in it.
@@ -93,6 +94,9 @@ def application_files(
     sources = {name: text for name, text in of_runner.items() if not name.startswith(_RUNNER_ONLY)}
     sources |= {f"support/{name}": of_runner[f"runner/{name}"] for name in _SHARED}
     sources |= read_tree(FIRMWARE / "application", "")
+    sources[f"include/{library}.h.j2"] = sources.pop("include/library.h.j2")
+    own_sources_by_name = sorted(item for item in sources.items() if item[0].startswith("extra/"))
+    own_options = (bench.definitions, bench.compile_options, [x.name for x in bench.libraries])
     needed = [*bench.type.needs, bench.runtime_setting]
     of_flows = {name for names in bench.type.flow_needs.values() for name in names}
     needed += [name for name in bench.type.optional if name in bench.settings.keys() - of_flows]
@@ -103,6 +107,8 @@ def application_files(
         kernels,
         own_sources(tested) if tested else _as_built(bench),
         {
+            "library": library,
+            "tested_with": fingerprint(bench.type.name, own_sources_by_name, own_options),
             "includes": ("support", "."),
             "settings": sorted({SETTINGS[name].variable for name in needed}),
             "delegates": bool(program.delegates),

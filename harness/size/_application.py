@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from harness._text import one_line
 from harness.image import Install, Vector, application_files, blank_vector, vector_count
@@ -18,6 +19,7 @@ from harness.program import (
     Quantization,
     Stream,
     TensorSpec,
+    numpy_dtype,
 )
 from harness.run import Board, Run, pool_needs, product_placement, slowest
 from harness.verdict import Verdict
@@ -29,6 +31,19 @@ _HEAP_BYTES = 4096
 _UNQUANTIZED = Quantization(1.0, 0, 0, 0)
 _WORDS_OF_A_TENSOR_META = 3
 _MOST_DIMENSIONS = 16
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
+_LONGEST_NAME = 60
+_Described: TypeAlias = tuple[str, TensorSpec | None, Quantization]
+
+
+def library_name(name: str) -> str:
+    """Turns a model's name into its library's namespace and header, as `kws` into `kws_model`.
+
+    The suffix keeps it clear of C++'s keywords and the C library's functions, such as `tanh`.
+    """
+    words = re.findall(r"[a-z0-9]+", name.lower()[:_LONGEST_NAME])
+    stem = "_".join(words).removesuffix("_model")
+    return f"{stem}_model" if stem[:1].isalpha() else "_".join(["the", *stem.split(), "model"])
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,7 @@ class Application:
     feedback: Mapping[int, int]
     """For each input that is fed back, the position of the output that feeds it."""
     has_weak_vectors: bool = False
+    library: str = "the_model"
 
     @staticmethod
     def planned(
@@ -131,11 +147,22 @@ class Application:
             "layout": self._layout(),
             "vectors": self.vectors,
             "has_weak_vectors": self.has_weak_vectors,
-            "embedded_files": {"model_memory.cpp": ["model.pte"], "vectors.cpp": list(stored)},
         }
         tested = self.usage.board.evidence().image if self.usage else None
-        project = application_files(self.bench, self.program, self.kernels, tested, variables)
-        return project | stored | {"model.pte": self.program.pte}
+        project = application_files(
+            self.bench, self.program, self.kernels, tested, self.library, variables
+        )
+        embedded = {"model.pte": self.program.pte, "generated/first_state.bin": self._first_state()}
+        return project | stored | embedded
+
+    def _first_state(self) -> bytes:
+        """Returns the first vector's inputs that are fed back, each padded to 8 bytes."""
+        state = b""
+        for position in self.feedback:
+            first, spec = self.vectors[0].inputs[position], self._spec(self.method.inputs[position])
+            assert first and spec, "only tensors are fed back"
+            state += first.content.ljust(-(-spec.nbytes // 8) * 8, b"\0")
+        return state
 
     def _model(self) -> dict[str, Any]:
         """Returns the variables for model.h.
@@ -144,11 +171,16 @@ class Application:
         """
         program, method, usage, ram = self.program, self.method, self.usage, self.ram
 
-        def described(names: Sequence[str], indexes: Sequence[int]) -> list[object]:
+        def described(names: Sequence[str], indexes: Sequence[int]) -> list[_Described]:
             pairs = zip(names, map(self._spec, indexes), strict=True)
             return [(one_line(name), spec, _quantization(spec)) for name, spec in pairs]
 
         specs = [spec for i in (*method.inputs, *method.outputs) if (spec := self._spec(i))]
+        inputs = described(program.input_names(method.name), method.inputs)
+        outputs = described(program.output_names(method.name), method.outputs)
+        given = [n for n, (_, spec, _) in enumerate(inputs) if spec and n not in self.feedback]
+        parameters = [_parameter(f"input{n}", *inputs[n][:2], "const ") for n in given]
+        parameters += [_parameter(f"output{n}", *each[:2]) for n, each in enumerate(outputs)]
         return {
             "name": one_line(program.name),
             "method": method.name,
@@ -162,8 +194,11 @@ class Application:
             "stack_bytes": ram.get("stack", 0),
             "most_dimensions": max([1, *(len(spec.shape) for spec in specs)]),
             "dtypes": {name: DTYPE_CODES[name] for name in sorted({spec.dtype for spec in specs})},
-            "inputs": described(program.input_names(method.name), method.inputs),
-            "outputs": described(program.output_names(method.name), method.outputs),
+            "element_bytes": {spec.dtype: numpy_dtype(spec.dtype).itemsize for spec in specs},
+            "inputs": inputs,
+            "outputs": outputs,
+            "given": given,
+            "parameters": parameters,
             "feedback": list(self.feedback.items()),
         }
 
@@ -176,12 +211,19 @@ class Application:
             "program_in_ram": "program" in ram,
             "arenas_in_own_section": is_chip and not placement.cached_pools,
             "stack_bytes": 0 if keeps_own_stack else stack_bytes,
-            "heap_bytes": _HEAP_BYTES if is_chip and not self.program.delegates else 0,
+            "heap_bytes": _HEAP_BYTES if is_chip else 0,
         }
 
     def _spec(self, index: int) -> TensorSpec | None:
         value = self.method.values[index]
         return value if isinstance(value, TensorSpec) else None
+
+
+def _parameter(name: str, label: str, spec: TensorSpec | None, const: str = "") -> dict[str, str]:
+    """Describes a parameter of the library's `run`. A dtype that C++ lacks is passed as void."""
+    dtype = spec.dtype if spec else ""
+    element = f"{dtype}_t" if "int" in dtype else _C_TYPES.get(dtype, "void")
+    return {"type": f"{const}{element}*", "name": name, "label": label, "spec": str(spec)}
 
 
 def _quantization(spec: TensorSpec | None) -> Quantization:

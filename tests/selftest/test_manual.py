@@ -52,6 +52,7 @@ def test_the_way_from_pytorch_to_firmware_ends_in_a_pass(tmp_path):
         outputs += output
     assert "checked less" not in outputs and "samples since a reset" in outputs
     assert "Vector 31: right" in outputs and "\nPASSED\n" in outputs
+    assert re.search(r"The digit is \d, and the first gain is \d+%", outputs)
 
 
 def test_every_flag_of_a_command_is_one_that_it_takes():

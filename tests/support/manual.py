@@ -15,7 +15,7 @@ from tests.support.projects import CHECKOUT, run
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
-_FILE_NAME = re.compile(r"(?:#|//) ([\w/]+\.(?:py|toml|cpp|txt))\n")
+_FILE_NAME = re.compile(r"(?:#|//) ([\w/]+\.(?:py|toml|cpp|cmake|txt))\n")
 
 
 def examples(board):

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "application_config.h"
 #include "digest.h"
 #include "fault.h"
 #include "vectors.h"
@@ -32,26 +31,28 @@ void log::print(const char* format, ...) {
   write(text_bytes(line));
 }
 
-bool is_the_tested_program(Bytes program) {
-  const bool same = program.size == model::kProgramBytes && crc32(program) == model::kProgramCrc32;
+bool is_the_tested_program() {
+  const uint8_t* program = model::program();
+  const bool same = program && crc32({program, model::kProgramBytes}) == model::kProgramCrc32;
   if (!same) log::print("The program differs from the one that was tested.\n");
   return same;
 }
 
-bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const TensorData& tested) {
+bool is_as_tested(size_t output, const model::Tensor& tested) {
   const model::TensorInfo& info = model::kOutputs[output];
-  if (!std::equal(actual.sizes().begin(), actual.sizes().end(), tested.shape,
-                  tested.shape + info.rank)) {
+  const model::Tensor actual = model::output(output);
+  const size_t bytes = model::bytes_of(tested, info);
+  if (!std::equal(tested.shape, tested.shape + info.rank, actual.shape) || (bytes && !actual.data)) {
     log::print("%s has another shape.\n", info.name);
     return false;
   }
-  has_compared |= actual.numel() > 0;
-  const auto* start = actual.const_data_ptr<uint8_t>();
-  const auto* end = start + actual.nbytes();
+  has_compared |= bytes > 0;
+  const auto* start = static_cast<const uint8_t*>(actual.data);
+  const auto* end = start + bytes;
   const auto* wrong = std::mismatch(start, end, static_cast<const uint8_t*>(tested.data)).first;
   if (wrong != end) {
     log::print("%s differs, first in element %ld.\n", info.name,
-               static_cast<long>((wrong - start) / actual.element_size()));
+               static_cast<long>((wrong - start) / info.element_bytes));
   }
   return wrong == end;
 }
@@ -70,7 +71,7 @@ void finish(bool passed) {
     log::print("FAILED\n");
   } else if (!has_compared) {
     log::print("No output was compared.\nPASSED WEAKLY\n");
-  } else if (model::kVectorsAreWeak) {
+  } else if (kVectorsAreWeak) {
     log::print("Wrong code could match these vectors. Export other samples.\nPASSED WEAKLY\n");
   } else {
     log::print("PASSED\n");
@@ -82,8 +83,8 @@ void finish(bool passed) {
 #endif
 }
 
-void require(executorch::runtime::Error error, const char* what) {
-  if (error == executorch::runtime::Error::Ok) return;
+void require(int error, const char* what) {
+  if (error == 0) return;
   log::print("%s failed with ExecuTorch's error %#x.\n", what, static_cast<unsigned>(error));
   finish(false);
 }

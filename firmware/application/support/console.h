@@ -1,15 +1,15 @@
 // The verdict, and all else that is printed.
 #pragma once
 
+#include "application_config.h"
 #include "log.h"
 #include "port.h"
-#include "tensors.h"
 
 namespace hil {
 
 // Each says what differs, if anything does. The same kernels give the same bits.
-bool is_the_tested_program(Bytes program);
-bool is_as_tested(const executorch::aten::Tensor& actual, size_t output, const TensorData& tested);
+bool is_the_tested_program();
+bool is_as_tested(size_t output, const model::Tensor& tested);
 
 void print_vector(size_t number, bool passed, port::Count time);
 
@@ -18,6 +18,6 @@ void print_vector(size_t number, bool passed, port::Count time);
 [[noreturn]] void finish(bool passed);
 
 // Fails, and names `what`, unless there is no error.
-void require(executorch::runtime::Error error, const char* what);
+void require(int error, const char* what);
 
 }  // namespace hil

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "bytes.h"
+#include "../bytes.h"
 
 namespace hil {
 

@@ -12,6 +12,7 @@ from torch import nn
 from harness import BenchFault, Mismatch, ModelFailure
 from harness.cli import main
 from harness.export import export, is_exported, judge_outputs, run_exported
+from harness.image import read_tree
 from harness.models import zoo
 from harness.program import Stream, compile_model
 from harness.run import open_board
@@ -26,7 +27,7 @@ IMAGES = [(noise(1, 2, 3, 4, seed=n).to(memory_format=torch.channels_last),) for
 RIGHT = [(x.relu().numpy(), x.sum(1).numpy()) for (x,) in IMAGES]
 PLENTY = Budgets(max_ram="9 MiB", max_flash="9 MiB")
 RELEASED = Path(__file__).with_name("released")
-"""What the first release wrote for `two`, apart from the project's sources."""
+"""What the first release wrote for `two`, with only a few of the project's sources."""
 
 
 @pytest.fixture(scope="module")
@@ -177,12 +178,31 @@ def test_a_manifest_of_the_first_release_opens_with_its_names(tmp_path):
     assert not judge_outputs(RELEASED, tmp_path / "swapped.npz").passed
 
 
-@pytest.mark.parametrize("has_ledger", [True, False])
-def test_a_retrained_model_keeps_the_users_code_and_no_old_vector(native, tmp_path, has_ledger):
+def test_code_from_before_libraries_gets_its_upgrade_step(native, tmp_path):
+    def as_released(app):
+        exported(native, app, two, noise(3, 1, 4))
+        for name in (".et-hil-written.json", "model.cmake", "model.cpp", "vectors.h"):
+            (app / name).unlink()
+        for name in ("generated", "include", "support"):
+            shutil.rmtree(app / name)
+        return shutil.copytree(RELEASED, app, dirs_exist_ok=True)
+
+    plain, edited = as_released(tmp_path / "plain"), as_released(tmp_path / "edited")
+    assert exported(native, plain, torch.tanh, noise(2, 5), run=True).console.endswith("\nPASSED")
+    assert (plain / "vectors.orig/2/output1.bin").exists()
+    assert not list(plain.glob("model_memory*")) and not (plain / "main.cpp.orig").exists()
+    mine = f"// mine\n{(edited / 'main.cpp').read_text()}"
+    (edited / "main.cpp").write_text(mine)
+    before = read_tree(edited, "")
+    with pytest.raises(BenchFault, match=r"(?s)has main\.cpp.*main\.cpp\.orig.*model::run"):
+        exported(native, edited, torch.tanh, noise(2, 5))
+    assert read_tree(edited, "") == before
+    exported(native, edited, torch.tanh, noise(2, 5), overwrite=True, run=True)
+    assert (edited / "main.cpp.orig").read_text() == mine
+
+
+def test_a_retrained_model_keeps_the_users_code_and_no_old_vector(native, tmp_path):
     exported(native, tmp_path, two, noise(3, 1, 4))
-    if not has_ledger:
-        (tmp_path / ".et-hil-written.json").unlink()
-        shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
     edited = {
         name: f"// mine\n{(tmp_path / name).read_text()}" for name in ("main.cpp", "port.cpp")
     }
@@ -192,7 +212,6 @@ def test_a_retrained_model_keeps_the_users_code_and_no_old_vector(native, tmp_pa
     assert {name: (tmp_path / name).read_text() for name in edited} == edited
     assert "main.cpp" in done.notes[0]
     assert sorted(each.name for each in (tmp_path / "vectors").iterdir()) == ["0", "1"]
-    assert (tmp_path / "vectors.orig/2/output1.bin").exists() != has_ledger
     (tmp_path / "model.h").write_text("mine")
     with pytest.raises(BenchFault, match=r"has model\.h"):
         exported(native, tmp_path, two, noise(1, 4))

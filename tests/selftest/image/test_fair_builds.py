@@ -134,7 +134,7 @@ def test_an_unchanged_copy_counts_what_the_library_s_own_does(tmp_path, monkeypa
         size = measure_size(program, board.benches[0])
     assert int(re.search(r"right, (\d+)", console)[1]) == pytest.approx(original, rel=0.001)
     for folder in ("app", "project"):
-        assert "[=[-Ofast]=]" in (tmp_path / folder / "hil.cmake").read_text()
+        assert "[=[-Ofast]=]" in (tmp_path / folder / "generated/runtime.cmake").read_text()
     assert ("kernel", "copy.c") in {(each.kind, each.name) for each in size.code}
     count, said = run(extra_sources=["copy.c"], compile_options=["-O0"])
     assert count > 1.05 * original
