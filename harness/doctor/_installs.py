@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +17,7 @@ from harness._system import find_tool, run_to_end
 from harness.device import HOW_TO_GET_QEMU, QEMU, choose_probe, describe_flashing, port_of_probe
 from harness.errors import BenchFault, HarnessError
 from harness.flows import Backend, find_flow
-from harness.image import Install
+from harness.image import Install, limitations, misleading_options
 from harness.lab import ARM_COMPILER, Bench, executorch_commit, untested_executorch
 
 Status: TypeAlias = Literal["ok", "note", "MISSING", "FAILED", "not run"]
@@ -32,7 +33,7 @@ class StepResult:
 
     check: str
     state: Status
-    """A `note` is about something that only some flows need, or that may be harmless."""
+    """A `note` is about what only some flows need, bears only on counts, or may be harmless."""
     detail: str
 
     @property
@@ -40,7 +41,7 @@ class StepResult:
         return self.state in ("MISSING", "FAILED")
 
     def __str__(self) -> str:
-        head = f"  {self.state:<8} {self.check:<10} "
+        head = f"  {self.state:<8} {self.check:<12} "
         return head + textwrap.indent(self.detail, " " * len(head)).lstrip()
 
 
@@ -63,6 +64,8 @@ def check_installs(bench: Bench) -> Iterator[StepResult]:
         yield runtime
         if not runtime.blocks:
             yield attempt("kernels", partial(_kernel_libraries, bench), "note")
+            for each in (*misleading_options(bench), *limitations(bench)):
+                yield StepResult(each.name, "note", str(each))
             yield attempt("exporter", partial(_exporter, bench), "note")
     for backend in (find_flow(name).backend for name in bench.type.flows):
         if backend.distribution:
@@ -112,6 +115,7 @@ def _runtime(bench: Bench) -> str:
         _refuse_sdk_executorch(bench)
         raise
     install.require_abi()
+    install.require_current()
     return f"ExecuTorch {install.version} in {install.prefix}, content {install.content_hash()}"
 
 
@@ -161,23 +165,36 @@ def _driver(bench: Bench, backend: Backend, setting: str) -> str:
 
 
 def _usb_rights(bench: Bench) -> str:
-    assert bench.type.flash
     nodes = []
-    for vendor_file in _USB_DEVICES.glob("*/idVendor"):
+    for device in _usb_probes(bench):
         vendor, product, bus, number = (
-            vendor_file.with_name(name).read_text().strip()
-            for name in ("idVendor", "idProduct", "busnum", "devnum")
+            _attribute(device, name) for name in ("idVendor", "idProduct", "busnum", "devnum")
         )
-        if f"{vendor}:{product}" in bench.type.flash.usb_ids:
-            nodes.append(_USB_NODES / f"{int(bus):03}" / f"{int(number):03}")
-            if not os.access(nodes[-1], os.R_OK | os.W_OK):
-                raise BenchFault(
-                    f"This user may not open the probe at {nodes[-1]}.",
-                    hint="Join the group plugdev, put this line in /etc/udev/rules.d/50-probe.rules"
-                    f' and plug the probe in again:\nSUBSYSTEM=="usb", ATTR{{idVendor}}=="{vendor}"'
-                    f', ATTR{{idProduct}}=="{product}", MODE="0660", GROUP="plugdev"',
-                )
+        nodes.append(_USB_NODES / f"{int(bus):03}" / f"{int(number):03}")
+        if not os.access(nodes[-1], os.R_OK | os.W_OK):
+            raise BenchFault(
+                f"This user may not open the probe at {nodes[-1]}.",
+                hint="Join the group plugdev, put this line in /etc/udev/rules.d/50-probe.rules"
+                f' and plug the probe in again:\nSUBSYSTEM=="usb", ATTR{{idVendor}}=="{vendor}"'
+                f', ATTR{{idProduct}}=="{product}", MODE="0660", GROUP="plugdev"',
+            )
     return f"may open {', '.join(map(str, nodes))}" if nodes else "no probe on USB to check"
+
+
+def _usb_probes(bench: Bench) -> list[Path]:
+    """Returns the USB devices that could be this bench's probe, as `choose_probe` prefers them."""
+    assert bench.type.flash
+    devices = [each.parent for each in _USB_DEVICES.glob("*/idVendor")]
+    if bench.probe:
+        return [x for x in devices if bench.probe.casefold() in _attribute(x, "serial").casefold()]
+    ids = {x: f"{_attribute(x, 'idVendor')}:{_attribute(x, 'idProduct')}" for x in devices}
+    kinds = bench.type.flash.usb_ids
+    own_kind = [x for x in devices if ids[x] in kinds]
+    return own_kind or [x for x in devices if any(fnmatchcase(ids[x], each) for each in kinds)]
+
+
+def _attribute(device: Path, name: str) -> str:
+    return (device / name).read_text().strip() if (device / name).exists() else ""
 
 
 def _probe(bench: Bench) -> str:

@@ -15,6 +15,7 @@ from harness.image._install import Install, board_kernels
 from harness.image._kernels import missing_kernels, unlisted_kernels
 from harness.image._link_map import flash_by_object, kernel_flash, kernel_objects, ram_by_object
 from harness.image._own_sources import own_sources
+from harness.image._pitfalls import limitations, misleading_options
 from harness.image._project import read_tree
 from harness.image._user_project import (
     OVERWRITE_HINT,
@@ -44,8 +45,10 @@ __all__ = [
     "kernel_addresses",
     "kernel_flash",
     "kernel_objects",
+    "limitations",
     "locate",
     "make_vector",
+    "misleading_options",
     "missing_kernels",
     "own_code_of",
     "own_sources",

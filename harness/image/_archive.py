@@ -57,6 +57,29 @@ def first_object(library: Path) -> bytes:
     return next((each for _, each in _members(library) if each.startswith(b"\x7fELF")), b"")
 
 
+def symbols_beside(archive: Path, name: str) -> dict[str, int | None]:
+    """Returns the symbols of the first object that defines one with `name` in it.
+
+    Each has its size, or None if the object only refers to it.
+    """
+    for _, content in _members(archive) if archive.exists() else ():
+        if content.startswith(b"\x7fELF") and name.encode() in content:
+            symbols = {
+                each.name: None if each["st_shndx"] == "SHN_UNDEF" else each["st_size"]
+                for table in ELFFile(io.BytesIO(content)).iter_sections("SHT_SYMTAB")
+                for each in table.iter_symbols()  # type: ignore[attr-defined]
+            }
+            if any(name in symbol and size for symbol, size in symbols.items()):
+                return symbols
+    return {}
+
+
+def size_of(archive: Path, name: str) -> int:
+    """Returns the bytes of the largest symbol with `name` in it, or 0."""
+    symbols = symbols_beside(archive, name)
+    return max((size or 0 for symbol, size in symbols.items() if name in symbol), default=0)
+
+
 def optimization_level(code: bytes) -> str:
     """Infers GCC's -O option from an object file's build attributes."""
     tags = _build_attributes(ELFFile(io.BytesIO(code))) if code else {}

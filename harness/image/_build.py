@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
+import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -27,6 +30,7 @@ from harness.image._image import Image, digest, lay_out
 from harness.image._install import ARCHIVES, Install
 from harness.image._kernels import kernel_tables
 from harness.image._link_map import LINK_MAP
+from harness.image._pitfalls import RegistryTooSmall, misleading_options, require_registry
 from harness.image._project import base_kernels, own_code_files, project_files, source_files
 from harness.image._workspace import (
     BuildFailed,
@@ -38,8 +42,10 @@ from harness.image._workspace import (
 from harness.lab import Bench
 from harness.program import Program
 
-# A run that keeps meeting new operators is a sweep: one large image then beats many flashes.
-_GROWTHS_BEFORE_ALL = 3
+# An image with every kernel has about 6 MB, and so has each later one, since the set is remembered.
+# That pays only in a run whose growing images have already cost twice as much.
+_BYTES_BEFORE_ALL = 12_000_000
+_TABLE_ENTRY = re.compile(rb'hil::et::Kernel\("([^"]+)"')
 _ELF = "runner.elf"
 _FLAT = "flash.bin"
 _FACTS = "image.json"
@@ -55,7 +61,8 @@ class ImageSupplier:
         self._cached_file = cache_root() / "kernels" / self._file.name
         self._install = Install(bench) if bench.runtime else None
         self._latest: Image | None = None
-        self._growths_before_all = _GROWTHS_BEFORE_ALL
+        self._bytes_before_all: float = _BYTES_BEFORE_ALL
+        self._failures: dict[tuple[frozenset[str], int], BuildFailed] = {}
 
     def table_entries(self, program: Program) -> frozenset[str]:
         """Returns the kernels to link for the program. Raises `Unsupported` if one is missing."""
@@ -68,7 +75,7 @@ class ImageSupplier:
 
     def expect_sweep(self) -> None:
         """Makes the next image that has to be built link every kernel."""
-        self._growths_before_all = 0
+        self._bytes_before_all = 0
 
     def embedding(self, kernels: frozenset[str], pte: bytes) -> Image:
         """Builds an image as a product would have it, with one program and only its kernels."""
@@ -105,12 +112,12 @@ class ImageSupplier:
             remembered = self._remembered()
             fresh = needed | base_kernels(self._install.linkable)
             choices = [fresh | remembered, fresh, needed]
-            self._growths_before_all -= bool(remembered)
-            if self._growths_before_all <= 0:
-                # If that does not fit, it is not tried again soon.
-                self._growths_before_all = 100
+            if self._bytes_before_all <= 0:
+                # If that does not fit, it is not tried again.
+                self._bytes_before_all = math.inf
                 choices.insert(0, self._install.linkable)
             image = self._first_that_builds(choices)
+            self._bytes_before_all -= image.flash_bytes
             with suppress(OSError):
                 write_atomically(self._file, json.dumps(sorted(image.kernels)).encode())
         return image
@@ -121,6 +128,8 @@ class ImageSupplier:
         for kernels in larger:
             try:
                 return self._build(kernels)
+            except RegistryTooSmall:
+                continue
             except BuildFailed as error:
                 if not error.overflowed and not error.lacks_symbol:
                     raise
@@ -138,8 +147,28 @@ class ImageSupplier:
         if not (
             latest and (latest.kernels, latest.embedded_digest) == wanted and latest.elf.exists()
         ):
-            latest = self._latest = build_image(self._bench, kernels, pte)
+            is_first = latest is None
+            latest = self._latest = self._build_once(kernels, pte)
+            for caveat in latest.caveats if is_first else ():
+                warnings.warn(caveat, stacklevel=1)
         return latest
+
+    def _build_once(self, kernels: frozenset[str], pte: bytes) -> Image:
+        """Builds the image, unless that has failed before or would fail whatever its kernels."""
+        wanted, bare = (kernels, digest(pte) if pte else 0), (frozenset[str](), 0)
+        if self._failures and wanted not in self._failures and bare not in self._failures:
+            # If even an image with no kernels fails, no other is worth trying.
+            try:
+                build_image(self._bench)
+            except BuildFailed as error:
+                self._failures[bare] = error
+        if earlier := self._failures.get(wanted) or self._failures.get(bare):
+            raise BuildFailed(self._bench, earlier.output, earlier.log)
+        try:
+            return build_image(self._bench, kernels, pte)
+        except BuildFailed as error:
+            self._failures[wanted] = error
+            raise
 
 
 def fingerprint(*parts: object) -> str:
@@ -160,6 +189,8 @@ def toolchain_key(bench: Bench) -> str:
 def build_image(
     bench: Bench, kernels: frozenset[str] = frozenset(), embedded: bytes = b""
 ) -> Image:
+    if bench.runtime:
+        Install(bench).require_current()
     key = _image_key(bench, kernels, embedded)
     return _cached(key, lambda: _build(bench, kernels, embedded), kernels, embedded)
 
@@ -171,6 +202,8 @@ def build_application(bench: Bench, project: Mapping[str, bytes]) -> Image:
         subject, folder = f"{bench.type.name} application", fingerprint(toolchain_key(bench))
         if bench.runtime:
             Install(bench).require_abi()
+            tables = (text for name, text in project.items() if name.endswith("kernels.cpp"))
+            require_registry(bench, len({x for text in tables for x in _TABLE_ENTRY.findall(text)}))
         with step("build", subject), workspace(bench, folder) as space:
             space.build(project)
             return _products(bench, space, {})
@@ -204,6 +237,7 @@ def _cached(
         embedded_digest=digest(embedded) if embedded else 0,
         versions=facts["versions"],
         optimized_kernels=frozenset(facts["optimized"]),
+        caveats=tuple(facts["caveats"]),
         **facts["layout"],
     )
 
@@ -234,6 +268,7 @@ def _build(bench: Bench, kernels: frozenset[str], embedded: bytes) -> dict[str, 
     subject = f"{bench.type.name} firmware" + (f", {len(kernels)} kernels" if kernels else "")
     if bench.runtime:
         Install(bench).require_abi()
+        require_registry(bench, len(kernels))
     with step("build", subject), workspace(bench, toolchain_key(bench)) as space:
         own = _build_like_originals(space, bench, kernels, embedded)
         unlike = _own_sources.differences(own, bench.compile_options)
@@ -257,13 +292,16 @@ def _products(bench: Bench, space: Workspace, versions: dict[str, str]) -> dict[
         files[_FLAT] = content
     versions = versions | {"toolchain": space.compiler()[1]}
     install = Install(bench) if bench.runtime else None
+    options = misleading_options(bench) if install else []
     if install:
         versions |= {"runtime": install.version, "runtime_hash": install.content_hash()}
-        versions["runtime_options"] = install.optimization()
+        flags = (each.name for each in options if each.name != "-O0")
+        versions["runtime_options"] = ", ".join([install.optimization(), *flags])
     facts = {
         "layout": asdict(layout),
         "inputs": describe_inputs(space.inputs),
         "versions": versions,
+        "caveats": [f"{each.effect} {each.cure}" for each in options],
         "optimized": install.optimized() if install else [],
     }
     return files | {_FACTS: json.dumps(facts).encode()}

@@ -47,6 +47,8 @@ class Image:
     versions: Mapping[str, str]
     optimized_kernels: frozenset[str] = field(default=frozenset(), repr=False)
     """The operators that run an optimized kernel of ExecuTorch's in place of the portable one."""
+    caveats: tuple[str, ...] = field(default=(), repr=False)
+    """Why its counts are unlike a product's, each with what to change."""
 
     @property
     def hash(self) -> str:
@@ -114,7 +116,7 @@ def _find_symbols(elf: ELFFile, board: BoardType) -> dict[str, int]:
     if missing := sorted(set(_BOUNDS) - set(symbols)):
         raise BenchFault(
             f"The image lacks the symbols {', '.join(missing)}.",
-            hint=f"Define them in the linker script in {board.folder}: see docs/boards.md.",
+            hint=f"Define them in the linker script in {board.folder}: see docs/own-board.md.",
         )
     return symbols
 

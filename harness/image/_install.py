@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import re
+import shlex
 import statistics
 from collections.abc import Iterable
 from dataclasses import replace
@@ -129,6 +131,24 @@ class Install:
                     hint="Build it with -mcpu=cortex-m33 -mthumb -mfloat-abi=hard "
                     "-mfpu=fpv5-sp-d16. docs/boards.md says what an install must be.",
                 )
+
+    def require_current(self) -> None:
+        """Raises if the prefix is a build tree whose lib/ is behind what was last built there.
+
+        ExecuTorch's bare-metal preset installs into the build tree.
+        """
+        if not (self.prefix / "CMakeCache.txt").exists():
+            return
+        for script in self.prefix.rglob("cmake_install.cmake"):
+            for installed in self.prefix.glob("lib/lib*.a"):
+                built = script.with_name(installed.name)
+                is_newer = built.exists() and built.stat().st_mtime > installed.stat().st_mtime
+                if is_newer and not filecmp.cmp(built, installed):
+                    raise BenchFault(
+                        f"{self.prefix} is a build tree, in which {built.name} was built again and "
+                        "not installed. Tests would run the old one, in lib/.",
+                        hint=f"Run: cmake --install {shlex.quote(str(self.prefix))}",
+                    )
 
     @cached_property
     def linkable(self) -> frozenset[str]:

@@ -145,6 +145,8 @@ def missing_kernels(
     elif any(name in listed_kernels() for name in names):
         prefix = bench.settings.get(bench.runtime_setting)
         hint = f"The exporter knows this kernel. Check that {prefix} was built with it."
+        if any("_nhwc" in name for name in names):
+            hint += " Without use_explicit_layout, a program needs no _nhwc kernel."
     users = [
         each for method in program.methods for each in method.instructions if each.name in names
     ]

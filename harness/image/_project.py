@@ -191,5 +191,5 @@ def _render(name: str, template: bytes, context: Mapping[str, Any]) -> bytes:
     except (jinja2.TemplateError, UnicodeError) as error:
         raise BenchFault(
             f"The template {name} cannot be rendered: {error}.",
-            hint="docs/boards.md lists the variables that templates get.",
+            hint="docs/own-board.md lists the variables that templates get.",
         ) from error

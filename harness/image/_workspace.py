@@ -34,6 +34,7 @@ class BuildFailed(BenchFault):
             (i for i, line in enumerate(lines) if re.search(rf"(?<!-W)({pattern})", line, re.I)),
             max(0, len(lines) - 12),
         )
+        self.output, self.log = output, log
         self.overflowed = "overflowed" in output
         self.lacks_symbol = "undefined reference" in output
         hint = f"Run `et-hil doctor --board {bench.type.name}` to check the tools and settings."

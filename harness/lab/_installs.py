@@ -98,6 +98,16 @@ def require_setting(settings: Mapping[str, Path], name: str, needed_by: str) -> 
         )
     for path in (settings[name], *(settings[name] / part for part in setting.must_hold)):
         if not (path.exists() or ("*" in path.name and any(path.parent.glob(path.name)))):
+            if (
+                _RUNTIME_HEADER in setting.must_hold
+                and (settings[name] / "CMakeCache.txt").exists()
+            ):
+                raise BenchFault(
+                    f"{setting.variable} names {settings[name]}, which is a build tree. Its "
+                    "libraries are scattered, and its headers are still among the sources.",
+                    hint=f"Run `cmake --install {settings[name]} --prefix FOLDER`, and set "
+                    f"{setting.variable} to that folder.",
+                )
             raise BenchFault(
                 f"{needed_by} needs {setting.what} ({setting.variable}), but {path} is missing.",
                 hint=hint,

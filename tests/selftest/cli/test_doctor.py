@@ -128,15 +128,22 @@ def test_it_says_when_the_neutron_driver_is_not_the_compiler_s(no_installs, tmp_
 
 
 def test_a_probe_that_may_not_be_opened_gets_its_udev_rule(et_hil, tmp_path, monkeypatch):
-    (tmp_path / "1-1").mkdir()
-    for name, value in {"idVendor": "1fc9", "idProduct": "0143", "busnum": 1, "devnum": 9}.items():
-        (tmp_path / "1-1" / name).write_text(f"{value}\n")
+    def plug_in(number, vendor, product):
+        values = {"idVendor": vendor, "idProduct": product, "busnum": 1, "devnum": number}
+        for name, value in values.items():
+            touch(tmp_path / f"1-{number}" / name, f"{value}\n".encode())
+
     monkeypatch.setattr(_installs, "_USB_DEVICES", tmp_path)
-    monkeypatch.setattr(_installs, "_USB_NODES", tmp_path / "no nodes")
+    monkeypatch.setattr(_installs, "_USB_NODES", tmp_path / "nodes")
+    plug_in(8, "1366", "1020")
+    assert 'ATTR{idVendor}=="1366", ATTR{idProduct}=="1020"' in finding("udev").detail
+    plug_in(9, "1fc9", "0143")
     status, output = et_hil("doctor", "--board", "rt700")
     assert (status, states(output)["udev"]) == (2, "MISSING")
     assert 'ATTR{idVendor}=="1fc9"' in output
     assert re.search(r"not run +flash", output)
+    touch(tmp_path / "nodes/001/009")
+    assert finding("udev").state == "ok", "the J-Link is not the probe that would be used"
 
 
 @needs_installs
