@@ -37,6 +37,21 @@ function plot(area, traces, { xaxis, yaxis, ...layout }) {
   Plotly.react(area, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
 }
 
+// Copies the text of the element before the button.
+async function copy(button) {
+  const code = button.previousElementSibling;
+  const label = (button.dataset.label ??= button.textContent);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // A page served over plain HTTP has no clipboard.
+    getSelection().selectAllChildren(code);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
+  }
+  setTimeout(() => { button.textContent = label; }, 2000);
+}
+
 function unpack(id) {
   const bytes = Uint8Array.from(atob(byId(id).textContent), (c) => c.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();

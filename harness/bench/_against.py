@@ -47,6 +47,8 @@ class Against:
     entries: Sequence[Entry]
     """One for each of the sweep's measurements."""
     warnings: Sequence[str] = ()
+    review: Review | None = None
+    """The review of the run, which has the verdict."""
 
     @cached_property
     def earlier(self) -> dict[str, Result]:

@@ -43,6 +43,10 @@ class Point:
     is_checked_less: bool = False
 
     @property
+    def is_wrong(self) -> bool:
+        return self.status in ("mismatch", "failed")
+
+    @property
     def unit_cost(self) -> float | None:
         return self.count / self.work if self.count and self.work else None
 
@@ -59,7 +63,7 @@ class Cliff:
     axis: str
     kind: CliffKind
     excess: float | None
-    """By what fraction the point is dearer: for each unit of work, if that is its kind."""
+    """By what fraction the point costs more: for each unit of work, if that is its kind."""
 
     @property
     def is_new(self) -> bool:
@@ -69,7 +73,14 @@ class Cliff:
             return False
         return self.kind == "engine" or point.has_moved or neighbour.has_moved
 
-    def __str__(self) -> str:
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Sorts new cliffs first, and then large ones. One without counts may be of any size."""
+        return not self.is_new, -math.inf if self.excess is None else -self.excess
+
+    @property
+    def comparison(self) -> str:
+        """Says how the point compares with its neighbour."""
         point, neighbour, axis = self.point, self.neighbour, self.axis
         here, there = f"{axis}={point.values[axis]}", neighbour.values[axis]
         excess = _share(self.excess or 0.0)
@@ -85,12 +96,15 @@ class Cliff:
             text += f" (both in {point.function})"
         elif point.function and neighbour.function:
             text += f" ({point.function} against {neighbour.function})"
-        others = point_text({name: x for name, x in point.values.items() if name != axis})
-        return f"With {others}, {text}." if others else f"{text}."
+        return f"{text}."
+
+    def __str__(self) -> str:
+        others = {name: x for name, x in self.point.values.items() if name != self.axis}
+        return f"With {point_text(others)}, {self.comparison}" if others else self.comparison
 
 
 def find_cliffs(points: Sequence[Point]) -> list[Cliff]:
-    """One for each point that is a cliff, against the neighbour that shows it best."""
+    """Finds each point's cliff along each axis, against the neighbour that shows it best."""
     found = [
         cliff
         for axis, one, other in _neighbours(points)
@@ -98,10 +112,10 @@ def find_cliffs(points: Sequence[Point]) -> list[Cliff]:
         if cliff
     ]
     found.sort(key=lambda c: (not c.is_new, get_args(CliffKind).index(c.kind), -(c.excess or 0)))
-    gravest: dict[int, Cliff] = {}
+    gravest: dict[tuple[int, str], Cliff] = {}
     for cliff in found:
-        gravest.setdefault(id(cliff.point), cliff)
-    return list(gravest.values())
+        gravest.setdefault((id(cliff.point), cliff.axis), cliff)
+    return sorted(gravest.values(), key=lambda cliff: cliff.rank)
 
 
 def _neighbours(points: Sequence[Point]) -> Iterator[tuple[str, Point, Point]]:
@@ -128,7 +142,7 @@ def _between(point: Point, neighbour: Point, axis: str) -> Cliff | None:
     noise = math.expm1(SIGMAS * math.hypot(point.noise, neighbour.noise))
     if point.work < neighbour.work and excess > noise:
         return Cliff(point, neighbour, axis, "costs more", excess)
-    # That a unit is dearer in a smaller point is no news: it bears more of the fixed cost.
+    # That a unit costs more in a smaller point is no news: it bears more of the fixed cost.
     for_each_unit = (1 + excess) * neighbour.work / point.work - 1
     if point.work > neighbour.work and for_each_unit > max(noise, _JUMP):
         return Cliff(point, neighbour, axis, "unit cost", for_each_unit)

@@ -19,7 +19,7 @@ from harness.bench._against import Against
 from harness.bench._axes import Value
 from harness.bench._json import to_json
 from harness.bench._map import Map, maps_of, points_of
-from harness.bench._map_views import map_page
+from harness.bench._map_page import map_page
 from harness.bench._measurement import Measurement, Statistics
 from harness.bench._traces import to_etdump, to_trace
 from harness.errors import ModelFailure
@@ -57,7 +57,10 @@ def write_results(
     if any(op.functions for m in measurements for op in m.operators):
         files["functions.csv"] = functions_csv(measurements)
     if maps := maps_of(measurements, against):
-        files |= {"cliffs.csv": cliffs_csv(maps), "bench.html": map_page(maps, against)}
+        files |= {
+            "cliffs.csv": cliffs_csv(maps),
+            "bench.html": map_page(maps, measurements, against),
+        }
     OutFolder(folder).write({name: text.encode() for name, text in files.items()}, remove=_NAMES)
 
 

@@ -18,6 +18,7 @@ from harness.record import OPERATORS_ALONE, Entry, Result, is_exact
 
 # From fewer samples, the function that has the most may be any.
 _FEWEST_SAMPLES = 5
+_NOT_RUN = ("mismatch", "failed", "unsupported", "does not fit", "invalid point")
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,13 @@ class Series:
             worst, where = max(ratios, key=lambda each: each[0])
             moved = [ratio for ratio, point in ratios if point.has_moved]
             slower = sum(ratio > 1 for ratio in moved)
+            the_worst = (
+                f"worst {percent(worst - 1)} at {point_text(where.values)}; " if moved else ""
+            )
             return (
                 f"{len(moved) - slower:,} faster, {slower:,} slower, "
                 f"{len(ratios) - len(moved):,} unchanged; geometric mean {percent(mean - 1)}; "
-                f"worst {percent(worst - 1)} at {point_text(where.values)}; "
-                f"{cliffs}, {sum(cliff.is_new for cliff in self.cliffs):,} new."
+                f"{the_worst}{cliffs}, {sum(cliff.is_new for cliff in self.cliffs):,} new."
             )
         if costs := [(point.unit_cost, point) for point in self.points if point.unit_cost]:
             work_unit = statistics.mode(point.work_unit for _, point in costs)
@@ -79,6 +82,14 @@ class Map:
             values = list(dict.fromkeys(point.values.get(name) for point in points))
             axes[name] = sorted(values) if all(map(is_number, values)) else values  # type: ignore[type-var]
         return axes
+
+    def place_of(self, point: Point) -> list[int]:
+        """Returns the position of the point's value on each axis."""
+        return [places[point.values.get(name)] for name, places in self._places.items()]
+
+    @cached_property
+    def _places(self) -> dict[str, dict[Value, int]]:
+        return {name: {x: n for n, x in enumerate(values)} for name, values in self.axes.items()}
 
     @property
     def is_comparison(self) -> bool:
@@ -143,6 +154,11 @@ def _point(m: Measurement) -> Point:
 
 def _with_old(point: Point, old: Result | None, entry: Entry) -> Point:
     new, comparison = entry
+    if old and old.status == "failed" and point.count:
+        return replace(point, changes=("newly passes",))
+    if old and old.count and point.status in _NOT_RUN:
+        change = "newly fails" if point.is_wrong else "no longer runs"
+        return replace(point, changes=(change,), is_worse=True)
     if not (old and old.conditions and comparison and comparison.change is not None):
         return point
     count, findings = old.operators_alone().count, comparison.findings

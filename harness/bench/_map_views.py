@@ -1,18 +1,14 @@
-"""A grid's map as text, as Markdown and as an HTML page."""
+"""A grid's map as text and as Markdown."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
-from harness._page import render_page
-from harness._text import counted, format_table, markdown_cell, one_line, percent, printable
-from harness.bench._against import Against
-from harness.bench._axes import is_number, point_text
+from harness._text import counted, format_table, markdown_cell, one_line, percent
+from harness.bench._axes import point_text
 from harness.bench._cliffs import Point
-from harness.bench._map import Map, Series, figure
+from harness.bench._map import Map, figure
 from harness.bench._measurement import NO_COUNT
 
 _MOST_COLUMNS = 8
@@ -66,7 +62,8 @@ def _table(found: Map) -> tuple[list[str], list[list[str]]]:
     down = [name for name in axes if name != across]
     cells: dict[tuple[object, ...], dict[str, str]] = defaultdict(dict)
     for series in found.series:
-        marks = {id(cliff.point): "!! " if cliff.is_new else "! " for cliff in series.cliffs}
+        # New cliffs come first, so in reverse theirs is the mark that stays.
+        marks = {id(x.point): "!! " if x.is_new else "! " for x in reversed(series.cliffs)}
         for point in series.points:
             column = f"{across}={point.values.get(across)}" if across else series.label
             place = tuple(point.values.get(name) for name in down)
@@ -105,11 +102,11 @@ def _lists(found: Map) -> Iterator[tuple[str, list[str]]]:
         if cliffs[_MOST_CLIFFS:]:
             cliffs[_MOST_CLIFFS:] = [f"And {len(cliffs) - _MOST_CLIFFS:,} more in cliffs.csv."]
         yield f"{series.label}: {series.summary(found.unit)}", cliffs
-    if notes := [line for kind in reasons(found) for line in _first(kind)]:
+    if notes := [line for kind in _reasons(found) for line in _first(kind)]:
         yield "Notes:", notes
 
 
-def reasons(found: Map) -> list[list[str]]:
+def _reasons(found: Map) -> list[list[str]]:
     """What changed beside the operator's count, and then why points are not `ok`."""
     changed = [(x, series.label) for series in found.series for x in series.points if x.changes]
     changes = [
@@ -136,67 +133,3 @@ def _statuses(found: Map) -> list[str]:
         + f" in {label}: {status}. {reason}"
         for (label, status, reason), points in alike.items()
     ]
-
-
-def map_page(maps: Sequence[Map], against: Against | None) -> str:
-    points = [point for each in maps for point in each.points]
-    cliffs = [cliff for each in maps for series in each.series for cliff in series.cliffs]
-    moved = [point.ratio for point in points if point.ratio and point.has_moved]
-    return render_page(
-        Path(__file__).with_name("page") / "bench.html.j2",
-        ["bench.js"],
-        list(map(_map_data, maps)),
-        {"reasons": reasons, "one_line": lambda text: one_line(str(text))},
-        maps=maps,
-        against=against.label if against else "",
-        warnings=against.warnings if against else (),
-        points=len(points),
-        cliffs=len(cliffs),
-        new_cliffs=sum(cliff.is_new for cliff in cliffs),
-        faster=sum(ratio < 1 for ratio in moved),
-        slower=sum(ratio > 1 for ratio in moved),
-        worse=sum(point.is_worse for point in points if point.changes),
-        wrong=sum(point.status in ("mismatch", "failed") for point in points),
-        uncounted=sum(point.count is None for point in points),
-    )
-
-
-def _map_data(found: Map) -> dict[str, Any]:
-    return {
-        "unit": found.unit,
-        "axes": [
-            {
-                "name": printable(name),
-                "labels": [printable(str(value)) for value in values],
-                "numbers": values if all(map(is_number, values)) else None,
-            }
-            for name, values in found.axes.items()
-        ],
-        "series": [_series_data(found, series) for series in found.series],
-    }
-
-
-def _series_data(found: Map, series: Series) -> dict[str, Any]:
-    cliffs = {id(cliff.point): cliff for cliff in series.cliffs}
-    points = []
-    for point in series.points:
-        cliff = cliffs.get(id(point))
-        points.append(
-            {
-                "at": [values.index(point.values.get(name)) for name, values in found.axes.items()],
-                "status": NO_COUNT.get(point.status, point.status),
-                "isWrong": point.status in ("mismatch", "failed"),
-                "count": point.count,
-                "cost": point.unit_cost,
-                "workUnit": point.work_unit,
-                "engine": "+".join(point.engines),
-                "function": printable(point.function),
-                "old": point.old and point.old.count,
-                "ratio": point.ratio,
-                "hasMoved": point.has_moved,
-                "changes": list(map(printable, point.changes)),
-                "cliff": printable(str(cliff)) if cliff else "",
-                "cliffAlong": list(found.axes).index(cliff.axis) if cliff else None,
-            }
-        )
-    return {"label": printable(series.label), "points": points}

@@ -244,6 +244,7 @@ class _Saving:
         review = record.finish_run(self._history, self._run, status)
         if against:
             review = replace(review, failed_before=record.failed_tests(against.earlier.values()))
+            against = replace(against, review=review)
         operators = args.operators or args.functions
         print(bench.shown(self.new, against, operators=operators, markdown=args.markdown))
         for (_, folder), measured in zip(self._sides, self._measured, strict=True):

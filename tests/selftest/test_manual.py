@@ -47,7 +47,7 @@ def test_the_tutorials_commands_do_what_it_says(tmp_path):
 @needs_m33_runtime
 def test_the_way_from_pytorch_to_firmware_ends_in_a_pass(tmp_path):
     outputs = ""
-    for command, status, output in follow("shipping.md", tmp_path):
+    for command, status, output in follow("shipping.md", tmp_path, "qemu-m33"):
         assert status == 0, f"{command}\n{output}"
         outputs += output
     assert "checked less" not in outputs and "samples since a reset" in outputs

@@ -24,19 +24,6 @@ function onActivate(element, action) {
   });
 }
 
-async function copy(button) {
-  const code = button.previousElementSibling;
-  try {
-    await navigator.clipboard.writeText(code.textContent);
-    button.textContent = "Copied";
-  } catch {
-    // A page served over plain HTTP has no clipboard.
-    getSelection().selectAllChildren(code);
-    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
-  }
-  setTimeout(() => { button.textContent = "Copy"; }, 2000);
-}
-
 // Each word must be found in one of the texts. A * in it stands for anything.
 function searchWords() {
   const found = (pieces, text) => pieces.reduce((at, piece) => {

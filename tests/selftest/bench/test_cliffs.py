@@ -92,3 +92,10 @@ def test_a_cliff_is_new_only_if_a_change_made_it():
     assert after(level, steep, moved=True) == [True]
     assert after(level, steep, moved=False) == [False]
     assert after({7: 110, 8: 100}, steep, moved=True) == [False]
+
+
+def test_a_point_has_a_cliff_along_each_axis_and_the_largest_comes_first():
+    counts = {(1, 1): 110, (1, 2): 105, (2, 1): 100, (2, 2): 400}
+    points = [Point({"a": a, "b": b}, count=n, work=a * b) for (a, b), n in counts.items()]
+    found = [(*cliff.point.values.values(), cliff.axis) for cliff in find_cliffs(points)]
+    assert found == [(2, 2, "b"), (2, 2, "a"), (1, 1, "a"), (1, 1, "b")]
