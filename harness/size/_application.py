@@ -41,9 +41,9 @@ def library_name(name: str) -> str:
 
     The suffix keeps it clear of C++'s keywords and the C library's functions, such as `tanh`.
     """
-    words = re.findall(r"[a-z0-9]+", name.lower()[:_LONGEST_NAME])
-    stem = "_".join(words).removesuffix("_model")
-    return f"{stem}_model" if stem[:1].isalpha() else "_".join(["the", *stem.split(), "model"])
+    stem = "_".join(re.findall(r"[a-z0-9]+", name.lower())).removesuffix("_model")
+    stem = stem if stem[:1].isalpha() else f"the_{stem}"
+    return f"{stem[:_LONGEST_NAME].rstrip('_')}_model"
 
 
 @dataclass(frozen=True)

@@ -107,8 +107,8 @@ def test_the_verdict_leads_to_the_worst_point_and_its_link_survives_a_reload(ope
     assert page.locator("td.new-cliff").all_inner_texts() == ["+50%"]
     assert page.locator("td.old-cliff").count() > 13 and not page.locator("td.cliff").count()
 
-    page.get_by_label("at kind").select_option(label="plain")
-    expect(page.get_by_label("at kind")).to_be_focused()
+    page.get_by_label("at kind", exact=True).select_option(label="plain")
+    expect(page.get_by_label("at kind", exact=True)).to_be_focused()
     expect(selected(page)).to_have_text("=")
     page.goto(f"{path.as_uri()}#grid=gone&at.channels=99&along=no&show=%")
     expect(selected(page)).to_contain_text("WRONG OUTPUT")

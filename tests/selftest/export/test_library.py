@@ -110,3 +110,5 @@ def test_any_name_gives_an_identifier():
     names = ["ds-cnn.pt2", "My_Model", "3D net", "int", "\u97f3", '*/\n"']
     identifiers = ["ds_cnn_pt2", "my", "the_3d_net", "int", "the", "the"]
     assert list(map(library_name, names)) == [f"{each}_model" for each in identifiers]
+    for name in (*names, "x" * 57, "9" * 300):
+        assert library_name(library_name(name)) == library_name(name)
