@@ -34,6 +34,8 @@ from harness.run import Board
 
 # A graph is drawn knowing the outcomes of all but so many before it, however fast they came.
 _LEAST_LAG = 12
+# The first outcomes teach the most, so the lag starts from this.
+_FIRST_LAG = 3
 _MOST_BENCH_FAULTS_IN_A_ROW = 10
 _SECONDS_BETWEEN_UPDATES = 10
 _SECONDS_TO_FINISH_SHRINKING = 60
@@ -139,7 +141,7 @@ class _Campaign:
     def _draw_up_to(self, lag: int) -> bool:
         """Whether any graph is still to be taken."""
         while (
-            len(self._drawn) < lag
+            len(self._drawn) < min(lag, _FIRST_LAG + self._report.graphs // 3)
             and self._report.graphs + len(self._drawn) < self._graphs
             and self._elapsed() < self._seconds
             and self._faults_in_a_row < _MOST_BENCH_FAULTS_IN_A_ROW

@@ -210,10 +210,15 @@ class _Growth:
         wanted = chance.choice(only) if only else None
         size = chance.choice(_SIZES_WITH_ONLY if only else _SIZES)
         place = chance.randrange(size)
+        planned = {place: wanted}
+        # What it may be fused with often comes before it.
+        leaders = [each for each in DRAWN if wanted and wanted.name in each.then]
+        if place and leaders and self._happens(0.6):
+            planned[place - 1] = chance.choices(leaders, [each.weight for each in leaders])[0]
         for position in range(size):
             for _ in range(_TRIES_FOR_A_CALL):
                 with suppress(InvalidGraph):
-                    self._add_call(wanted if position == place else None)
+                    self._add_call(planned.get(position))
                     break
         # A block that has begun may end, however small the graph was to be.
         for _ in range(_LONGEST_TAIL):

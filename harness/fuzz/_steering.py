@@ -23,6 +23,10 @@ _CANDIDATES = 2
 # So that a trait which only seems to fail gets the chance to pass.
 _LEAST_CHANCE = 0.01
 _FAILURES_KEPT = 300
+# With `only`, most failures come from the other operators, each of which has bugs of its own. While
+# over this share of the graphs has failed, one that has not passed yet seldom gets into a graph.
+_MOST_FAILING = 0.1
+_CHANCE_OF_A_STRANGER = 0.04
 
 
 class Steering:
@@ -33,11 +37,12 @@ class Steering:
         self._failed: Counter[Trait] = Counter()
         self._failures: deque[frozenset[Trait]] = deque(maxlen=_FAILURES_KEPT)
         self._suspects: set[Trait] = set()
+        self._verdicts: Counter[bool] = Counter()
 
     def next_graph(self) -> tuple[Graph, Draft, Traits]:
         drawn = (generate(self._chance, self._target, self._is_wanted) for _ in range(_CANDIDATES))
         candidates = [(graph, draft, _traits(graph, draft)) for graph, draft in drawn]
-        chosen = max(candidates, key=lambda each: self._novelty(each[2]))
+        chosen = max(candidates, key=lambda each: self._novelty(each[0], each[2]))
         self._drawn.update(_all(chosen[2]))
         return chosen
 
@@ -45,6 +50,7 @@ class Steering:
         """`at` is the call at fault, if that is known. The failure says nothing of the others."""
         seen = traits[at] if at is not None else _all(traits)
         self._tried.update(seen)
+        self._verdicts[failed] += 1
         if failed:
             self._failed.update(seen)
             self._failures.append(seen)
@@ -60,12 +66,27 @@ class Steering:
 
     def _is_wanted(self, graph: Graph, draft: Draft) -> bool:
         risk = max(map(self._risk, self._suspects & _all(_traits(graph, draft))), default=0)
-        return self._chance.random() < max((1 - risk) ** 2, _LEAST_CHANCE)
+        chance = max((1 - risk) ** 2, _LEAST_CHANCE)
+        # Before any verdict, the run is as careful as after a failure.
+        is_careful = self._verdicts[True] + 0.5 > _MOST_FAILING * self._verdicts.total()
+        if is_careful and any(self._is_stranger(graph, draft, each) for each in graph.calls):
+            chance *= _CHANCE_OF_A_STRANGER
+        return self._chance.random() < chance
 
-    def _novelty(self, traits: Traits) -> float:
+    def _is_asked_for(self, call: OperatorCall) -> bool:
+        return not self._target.only or call.operator in self._target.only
+
+    def _is_stranger(self, graph: Graph, draft: Draft, number: int) -> bool:
+        """Whether nobody asked for this operator, and it has yet to pass in these layouts."""
+        call = graph.calls[number]
+        trait = call.operator.name, _layouts(graph, draft, call)
+        return not self._is_asked_for(call) and self._tried[trait] <= 2 * self._failed[trait]
+
+    def _novelty(self, graph: Graph, traits: Traits) -> float:
         """It counts for each call, since a larger graph takes longer."""
-        single = (each for each in _all(traits) if len(each) <= 2)
-        return sum(sorted(1 / (1 + self._drawn[each]) for each in single)) / len(traits)
+        asked = {n: traits[n] for n, call in graph.calls.items() if self._is_asked_for(call)}
+        single = (each for each in _all(asked) if len(each) <= 2)
+        return sum(sorted(1 / (1 + self._drawn[each]) for each in single)) / len(asked)
 
 
 def _all(traits: Traits) -> frozenset[Trait]:
@@ -93,11 +114,10 @@ def _facts(graph: Graph, draft: Draft, number: int) -> Iterator[Fact]:
     """Each has few values, so that a pair of them comes again soon."""
     call = graph.calls[number]
     values = [draft.value(each) for each in call.reads]
-    layouts = {is_channels_last(each) for each in values}
     yield "rank", values[0].ndim
     yield "dtypes", *(each.dtype for each in values)
     yield "batch", values[0].shape[:1] > (1,)
-    yield "layouts", *sorted(layouts), values[0].is_contiguous(), graph.layout
+    yield _layouts(graph, draft, call)
     yield "readers", len(graph.readers(number)), number in graph.outputs
     if len({each.shape for each in values}) > 1:
         yield ("broadcast",)
@@ -111,3 +131,13 @@ def _facts(graph: Graph, draft: Draft, number: int) -> Iterator[Fact]:
     for node in (graph.nodes[each] for each in call.reads):
         assert isinstance(node, OperatorCall | Leaf)
         yield "after", node.operator.name if isinstance(node, OperatorCall) else node.role
+
+
+def _layouts(graph: Graph, draft: Draft, call: OperatorCall) -> Fact:
+    values = [draft.value(each) for each in call.reads]
+    return (
+        "layouts",
+        *sorted(set(map(is_channels_last, values))),
+        values[0].is_contiguous(),
+        graph.layout,
+    )

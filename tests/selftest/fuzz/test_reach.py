@@ -130,6 +130,17 @@ def test_steering_avoids_two_arguments_together_and_neither_alone():
     assert seen[True, True] <= 2 and min(seen[True, False], seen[False, True]) > 20
 
 
+@pytest.mark.parametrize(("are_sound", "least", "most"), [(False, 1, 19), (True, 40, 100)])
+def test_other_operators_come_into_an_only_run_as_far_as_they_pass(are_sound, least, most):
+    steering, with_others = Steering(0, Target(operators_named(["sigmoid"]))), 0
+    for _ in range(100):
+        graph, _, traits = steering.next_graph()
+        at = next((n for n, call in graph.calls.items() if call.operator.name != "sigmoid"), None)
+        steering.learn(traits, not are_sound and at is not None, None if are_sound else at)
+        with_others += at is not None
+    assert least <= with_others <= most
+
+
 def missed(flow, only, board="native"):
     seen = Remarks(passes_of_flows={(flow, "Theirs"), (flow, "Mine")}, passes_run={(flow, "Mine")})
     bench = load_lab().benches(board)[0]
