@@ -10,7 +10,7 @@ from executorch.exir.pass_base import ExportPass
 
 from harness.flows import Flow
 from harness.flows._int8_quantizer import Int8Quantizer
-from harness.fuzz._operators import operators_named
+from harness.fuzz._operators import OPERATORS, operators_named
 
 
 class ForgetsUpperBound(ExportPass):
@@ -54,6 +54,9 @@ WRONG_QUANTIZER = Flow("wrong-quantizer", base="int8", quantizer=MirrorsWithoutB
 UNSTEADY = Flow("unsteady", base="float", passes=[DiesOrHangs])
 
 
-def draw_only_sound_operators(monkeypatch):
-    """Beside the operator that is asked for, graphs then have none that meets a real bug."""
+def draw_for_planted_bugs(monkeypatch):
+    """Has graphs meet the planted bugs often and no real one, whatever the seed."""
     monkeypatch.setattr("harness.fuzz._generator.DRAWN", operators_named(["neg", "abs", "relu"]))
+    monkeypatch.setattr("harness.fuzz._generator._Growth._dtype", lambda *_: torch.float32)
+    monkeypatch.setattr("harness.fuzz._steering._LEAST_CHANCE", 1)
+    monkeypatch.setitem(OPERATORS["hardtanh"].arguments, "min_val", (-1.0, *[0.0] * 9))

@@ -46,10 +46,10 @@ def drawn(target, number, *is_wanted):
 def test_a_bug_that_needs_a_hard_sample_keeps_just_that_one_in_its_test(
     native, tmp_path, monkeypatch
 ):
-    planted_bugs.draw_only_sound_operators(monkeypatch)
+    planted_bugs.draw_for_planted_bugs(monkeypatch)
     kernel = {"type": "native", "extra_sources": firmware("overflowing_tanh.cpp")}
     with open_board("faulty", lab=write_lab(tmp_path, faulty=kernel)) as board:
-        options = FuzzOptions(graphs=8, only="tanh", out=tmp_path, workers=1)
+        options = FuzzOptions(graphs=6, only="tanh", out=tmp_path, workers=1)
         (finding,) = fuzz(board, options).new
         assert (finding.cause.operator, finding.operators) == ("aten::tanh.out", 1)
 

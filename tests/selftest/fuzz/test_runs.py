@@ -27,9 +27,9 @@ def run_test(file, board, flow):
 
 
 def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp_path, monkeypatch):
-    planted_bugs.draw_only_sound_operators(monkeypatch)
+    planted_bugs.draw_for_planted_bugs(monkeypatch)
     flow = planted_bugs.WRONG_PASS
-    options = FuzzOptions(flow=flow, graphs=14, only="hardtanh", out=tmp_path, workers=1, seed=5)
+    options = FuzzOptions(flow=flow, graphs=8, only="hardtanh", out=tmp_path, workers=1, seed=5)
     report = fuzz(native, options)
     (finding,) = report.new
     assert finding.cause.wrong_pass == "ForgetsUpperBound"
@@ -42,8 +42,8 @@ def test_a_wrong_pass_is_one_finding_whose_test_fails_while_it_lives(native, tmp
         report.raise_on_new_causes()
     assert raised.value.cause == finding.cause
     saved = json.loads((tmp_path / "findings.json").read_text())
-    assert (saved["version"], saved["graphs"], saved["is_finished"]) == (1, 14, True)
-    assert saved["passed"] + saved["weak"] + finding.occurrences == 14
+    assert (saved["version"], saved["graphs"], saved["is_finished"]) == (1, 8, True)
+    assert saved["passed"] + saved["weak"] + finding.occurrences == 8
     assert "aten::hardtanh.out" in saved["coverage"]["kernels"]["aten"]["ran"]
 
 
@@ -118,11 +118,12 @@ def test_the_command_tests_a_patched_compiler_and_keeps_findings_when_killed(tmp
 
 
 _FIXTURE = """
-from tests.support.planted_bugs import WRONG_PASS as mine
+from tests.support.planted_bugs import WRONG_PASS as mine, draw_for_planted_bugs
 
 def test_graphs(fuzz, monkeypatch):
     monkeypatch.setattr("harness.fuzz._shrinking._MOST_ATTEMPTS", 0)
-    fuzz(flow=mine, graphs=3, only="hardtanh", seed=5, out="out")
+    draw_for_planted_bugs(monkeypatch)
+    fuzz(flow=mine, graphs=4, only="hardtanh", seed=5, out="out")
 """
 
 
