@@ -73,6 +73,10 @@ def _of_long_sum(
     return Witness("float", case, "bfloat16", "float32", operator=operator, **more)
 
 
+def _normalized(dtype: str) -> tuple[Any, ...]:
+    return nn.LayerNorm(8).to(getattr(torch, dtype)), torch.randn(2, 8).to(getattr(torch, dtype))
+
+
 def _indices(dtype: str) -> Any:
     return torch.tensor([2, 0], dtype=getattr(torch, dtype))
 
@@ -172,7 +176,7 @@ BUGS = (
         "this kernel takes the variance as a difference of two large sums in float32, and loses "
         "digits where the values lie close together.",
         "mismatch",
-        "aten::native_(layer|group)_norm",
+        "native_(layer|group)_norm|native_batch_norm_legit",
         strikes=_has_flat_group,
         witnesses=[
             Witness(
@@ -189,7 +193,22 @@ BUGS = (
                 -1.0,
                 operator="native_group_norm",
             ),
+            Witness(
+                "float",
+                lambda second: (nn.InstanceNorm1d(2), torch.tensor([[[3.0, second], [-1.0, 2.0]]])),
+                3.01,
+                -1.0,
+                operator="native_batch_norm_legit",
+            ),
         ],
+    ),
+    KnownBug(
+        "layer-norm-of-doubles",
+        "the layer norm of float64 is computed in float32.",
+        "mismatch",
+        "aten::native_layer_norm",
+        strikes=lambda scene: scene.results[0].dtype == "float64",
+        witnesses=[Witness("float", _normalized, "float64", "float32")],
     ),
     KnownBug(
         "sums-in-half-precision",
