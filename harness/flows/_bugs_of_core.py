@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness._graphs import returns_a_view, short_name, short_name_of, writes_its_argument
@@ -37,9 +38,13 @@ def _mixes_layouts(scene: Scene) -> bool:
     return scene.has_mixed_layouts
 
 
-def _follows_shared_layer(norm: Node) -> bool:
-    layer = norm.all_input_nodes[0]
-    return any(len(each.users) > 1 for each in (layer, *layer.all_input_nodes[1:]))
+def _reads_folded_layer(scene: Scene) -> bool:
+    """Whether a suspect is a second reader of the layer before a batch norm, or of its weights."""
+    layers = (x.all_input_nodes[0] for x in scene.nodes if short_name_of(x) == "batch_norm")
+    shared = [
+        x for layer in layers for x in (layer, *layer.all_input_nodes[1:]) if len(x.users) > 1
+    ]
+    return any(reader in scene.suspects for each in shared for reader in each.users)
 
 
 def _has_other_channels(norm: Node) -> bool:
@@ -61,6 +66,14 @@ def _is_at_view_of_other_layout(scene: Scene) -> bool:
 
 def _padded(left: int) -> tuple[Any, ...]:
     return nn.ZeroPad1d((left, 1)), torch.randn(8)
+
+
+def _folded(kind: str, shape: tuple[int, ...], is_shared: bool) -> tuple[Any, ...]:
+    def forward(x: Any, layer: Any, norm: Any) -> Any:
+        return norm(layer(x)), layer(-x) if is_shared else -x
+
+    norm = (nn.BatchNorm2d if kind == "Conv2d" else nn.BatchNorm1d)(2, eps=1.0)
+    return as_module(forward, getattr(nn, kind)(2, 2, 1), norm), torch.randn(shape)
 
 
 def _uneven_norm() -> Any:
@@ -148,22 +161,10 @@ BUGS = (
         "layer or its weights too.",
         "mismatch",
         place=_FOLDS_BATCH_NORM,
-        strikes=lambda scene: scene.suspects_any("batch_norm", _follows_shared_layer),
+        strikes=_reads_folded_layer,
         witnesses=[
-            Witness(
-                "int8",
-                lambda shares: (
-                    as_module(
-                        lambda x, layer, norm: (norm(y := layer(x)), y if shares else x),
-                        nn.Conv2d(2, 2, 1),
-                        nn.BatchNorm2d(2, eps=1.0),
-                    ),
-                    torch.randn(1, 2, 2, 2),
-                ),
-                True,
-                False,
-                "host",
-            )
+            Witness("int8", partial(_folded, "Linear", (2, 2)), True, False, "host", "linear"),
+            Witness("int8", partial(_folded, "Conv2d", (1, 2, 2, 2)), True, False, "host"),
         ],
     ),
     KnownBug(

@@ -128,12 +128,41 @@ def _is_at_unfused_clamp(scene: Scene) -> bool:
     return _has_wider_quantization(clamp)
 
 
+def _is_padded_ceil_pool(node: Node) -> bool:
+    return short_name_of(node) == "avg_pool2d" and {"ceil_mode", "padding"} <= set(given_to(node))
+
+
+def _gets_another_window(pool: Node) -> bool:
+    """Whether the pool's result grows when its padding becomes a part of its input."""
+    given = given_to(pool)
+    rows, columns = given["padding"][0], given["padding"][-1]
+    *_, height, width = shape_of(pool.args[0])
+    padded = torch.empty(1, height + 2 * rows, width + 2 * columns)
+    result = functional.avg_pool2d(
+        padded, given["kernel_size"], given.get("stride"), ceil_mode=True
+    )
+    return bool(result.shape[1:] != shape_of(pool)[-2:])
+
+
+def _is_at_padded_ceil_pool(scene: Scene) -> bool:
+    """Another divisor shows at the pool itself. A larger result may first show further on."""
+    earlier = filter(_is_padded_ceil_pool, reached_from(scene.node, forwards=False))
+    is_at_fault = _is_padded_ceil_pool(scene.node) or any(map(_gets_another_window, earlier))
+    return is_at_fault and not scene.kernel
+
+
 def _is_parameter(node: Node) -> bool:
     return node.op == "placeholder" and node.name.startswith(("p_", "b_", "c_"))
 
 
 def _reads_integers(node: Node) -> bool:
     return any(not each.meta["val"].is_floating_point() for each in node.all_input_nodes)
+
+
+def _has_lost_dynamic_size(scene: Scene) -> bool:
+    has_window = any(re.match("cortex_m::.*(conv|pool)2d", each) for each in scene.kernels)
+    is_fixed = scene.operands[0].is_dynamic and not scene.results[0].is_dynamic
+    return has_window and is_fixed and scene.operands[0].shape == scene.results[0].shape
 
 
 def _ramp(dtype: str) -> Any:
@@ -222,15 +251,8 @@ BUGS = (
         "an average pool's padding becomes a pad of its own, and with ceil_mode the pool then "
         "has a window too many, or another divisor.",
         f"mismatch|{_ERROR}",
-        place="AtenToCortexMPass|operators.py|$",
-        strikes=lambda scene: (
-            not scene.kernel
-            and any(
-                short_name_of(each) == "avg_pool2d"
-                and {"ceil_mode", "padding"} <= set(given_to(each))
-                for each in (scene.node, *reached_from(scene.node, forwards=False))
-            )
-        ),
+        place="AtenToCortexMPass|operators.py|_ops.py|$",
+        strikes=_is_at_padded_ceil_pool,
         witnesses=[
             Witness(
                 "cmsis-nn",
@@ -613,6 +635,60 @@ BUGS = (
         ],
     ),
     KnownBug(
+        "function-of-integers",
+        "a function of a tensor of integers is taken for a quantized one, and is never lowered.",
+        "mismatch",
+        place=_LEFT_ON_INTEGERS,
+        strikes=lambda scene: _gives_floats(scene.node) and _reads_integers(scene.node),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda dtype: (
+                    nn.Sequential(as_module(torch.rsqrt), nn.Linear(8, 4)),
+                    _ramp(dtype) + 4,
+                ),
+                "int8",
+                "float32",
+                "host",
+            )
+        ],
+    ),
+    KnownBug(
+        "clamp-between-tensors",
+        "a clamp between tensors is quantized though a bound holds integers, and the dequantize "
+        "after it is not given int8.",
+        "crash",
+        "cortex_m::dequantize_per_tensor",
+        strikes=lambda scene: (
+            scene.operands[0].dtype != "int8" and scene.suspects_any("clamp", _reads_integers)
+        ),
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda dtype: (torch.clamp, torch.randn(8), _ramp(dtype), torch.randn(8)),
+                "int64",
+                "float32",
+            )
+        ],
+    ),
+    KnownBug(
+        "dynamic-size-fixed",
+        "lowering a convolution or pool fixes a dynamic size, while the model's input stays "
+        "dynamic. The first kernel then cannot resize its result.",
+        "crash|refused",
+        strikes=_has_lost_dynamic_size,
+        witnesses=[
+            Witness(
+                "cmsis-nn",
+                lambda rows: (nn.Conv2d(2, 2, 1), image(CHANNELS_LAST, rows, 2, 3, 3)),
+                2,
+                3,
+                is_compiled_for_twin=True,
+                is_dynamic=True,
+            )
+        ],
+    ),
+    KnownBug(
         "scales-shared-in-a-circle",
         "two operators that share scales take the same operands in opposite orders, and torchao "
         "follows the shared scale for ever.",
@@ -637,7 +713,7 @@ BUGS = (
         "after circular padding, or an activation that is left on integers, an operator or a "
         "dequantize is given floats for integers.",
         f"crash|refused|mismatch|{_ERROR}",
-        place=f"{_WRONG_TYPE}|AtenToCortexMPass|$",
+        place=f"{_WRONG_TYPE}|AtenToCortexMPass|tensor_util.h|$",
         strikes=_is_after_floats,
         witnesses=[
             Witness(

@@ -27,6 +27,7 @@ class Form(NamedTuple):
     shape: tuple[int, ...]
     dim_order: tuple[int, ...]
     dtype: str
+    is_dynamic: bool = False
 
     @property
     def is_contiguous(self) -> bool:

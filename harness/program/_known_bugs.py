@@ -176,7 +176,9 @@ def _at_fault(nodes: Sequence[Node], cause: Cause, origins: Sequence[int]) -> Se
 
 def forms(method: Method, indices: Iterable[int]) -> list[Form]:
     specs = (method.values[index] for index in indices)
-    return [Form(x.shape, x.dim_order, x.dtype) for x in specs if isinstance(x, TensorSpec)]
+    return [
+        Form(x.shape, x.dim_order, x.dtype, x.dynamic) for x in specs if isinstance(x, TensorSpec)
+    ]
 
 
 def _plain(method: Method, index: int) -> Any:
