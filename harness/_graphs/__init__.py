@@ -7,7 +7,7 @@ from harness._graphs._compiling import (
     repeatably,
     searching_histograms_once,
 )
-from harness._graphs._editor import Editor, shape
+from harness._graphs._editor import Editor, replace_views, shape
 from harness._graphs._nodes import (
     arguments_of,
     flatten,
@@ -18,6 +18,7 @@ from harness._graphs._nodes import (
     operator_name,
     operator_nodes,
     origin_fields,
+    origin_meta,
     origin_number,
     origin_text,
     outline,
@@ -52,11 +53,13 @@ __all__ = [
     "operator_name",
     "operator_nodes",
     "origin_fields",
+    "origin_meta",
     "origin_number",
     "origin_text",
     "outline",
     "quiet",
     "repeatably",
+    "replace_views",
     "returns_a_view",
     "save_flat",
     "saved_tensors",

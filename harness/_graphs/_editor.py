@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from harness._graphs._nodes import (
     arguments_of,
     flatten,
+    operator_name,
+    origin_meta,
     schema_arguments,
     short_name_of,
     state_nodes,
@@ -19,8 +21,6 @@ from harness._graphs._nodes import (
 if TYPE_CHECKING:
     import torch
     from torch.fx import GraphModule, Node
-
-_ORIGIN = ("custom", "nn_module_stack", "stack_trace")
 
 
 def shape(node: Any) -> tuple[int, ...]:
@@ -38,6 +38,7 @@ class Editor:
         self.module, self.graph = module, module.graph
         self.has_changed = False
         self._at = self.graph.output_node()
+        self._constants: dict[Node, bool] = {}
         self._state = set(state_nodes(module))
         self._written = {viewed(x) for x in self.graph.nodes if writes_its_argument(x.target)}
 
@@ -55,8 +56,13 @@ class Editor:
     def is_replaceable(self, node: Node) -> bool:
         """Whether its sizes are fixed, and nothing writes to its result."""
         values = flatten([each.meta.get("val") for each in (node, *node.all_input_nodes)])[0]
-        sizes = (size for value in values for size in getattr(value, "shape", [value or 0]))
-        return viewed(node) not in self._written and all(type(size) is int for size in sizes)
+        given = (value for value in values if value is not None)
+        sizes = (size for value in given for size in getattr(value, "shape", [value]))
+        return not self.is_written(node) and all(type(size) is int for size in sizes)
+
+    def is_written(self, node: Node) -> bool:
+        """Whether an operator writes to the memory that its result lies in."""
+        return viewed(node) in self._written
 
     def call(self, operator: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         from torch.fx.node import map_arg
@@ -66,7 +72,7 @@ class Editor:
         empty_args, empty_kwargs = map_arg((args, kwargs), lambda x: _empty_like(x.meta["val"]))
         return self.adopt(node, operator(*empty_args, **empty_kwargs))
 
-    def again(self, node: Node, **changes: Any) -> Node:
+    def again(self, node: Node, /, **changes: Any) -> Node:
         """Calls the operator of `node` once more, with some of its named arguments changed."""
         given = arguments_of(node) | changes
         args = [given[each.name] for each in schema_arguments(node.target) if not each.kwarg_only]
@@ -87,8 +93,7 @@ class Editor:
 
     def adopt(self, node: Node, value: Any) -> Node:
         """Gives a new node the origin of the visited one, and a value with its shape."""
-        node.meta = {key: self._at.meta[key] for key in _ORIGIN if key in self._at.meta}
-        node.meta["val"], self.has_changed = value, True
+        node.meta, self.has_changed = {**origin_meta(self._at), "val": value}, True
         return node
 
     def reshape(self, node: Node, sizes: Sequence[int]) -> Node:
@@ -98,15 +103,24 @@ class Editor:
             return node
         return self.call(torch.ops.aten.reshape.default, node, list(sizes))
 
-    def is_constant(self, node: Node) -> bool:
+    def is_constant(self, node: Any) -> bool:
         """Whether it depends on no input, no state and no random number."""
+        if node not in self._constants:
+            # One pass in order, since a graph may be deeper than Python's stack.
+            for each in self.graph.nodes:
+                if each not in self._constants:
+                    self._constants[each] = self._is_constant_if_inputs_are(each) and all(
+                        self._constants[used] for used in each.all_input_nodes
+                    )
+        return self._constants[node]
+
+    def _is_constant_if_inputs_are(self, node: Node) -> bool:
         import torch
 
         if node.op == "get_attr":
             return node not in self._state and hasattr(node.meta.get("val"), "shape")
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        is_fixed = node.op == "call_function" and self.is_replaceable(node) and not is_random
-        return is_fixed and all(map(self.is_constant, node.all_input_nodes))
+        return node.op == "call_function" and self.is_replaceable(node) and not is_random
 
     def value(self, node: Any) -> Any:
         """Computes a node that `is_constant`. Anything that is no node is returned as it is."""
@@ -128,15 +142,37 @@ class Editor:
             return
         for item in list(node.users):
             position: Any = item.args[1]
-            item.replace_all_uses_with(new[position])
+            if item.users:
+                item.replace_all_uses_with(new[position])
             self.graph.erase_node(item)
 
     def finish(self) -> bool:
         """Removes what nothing reads any more. Returns whether the graph has changed."""
-        if self.has_changed:
-            self.graph.eliminate_dead_code()
-            self.module.recompile()
-        return self.has_changed
+        if not self.has_changed:
+            return False
+        for node in self.nodes("reshape", "view"):
+            while _is_reshape(node) and _is_reshape(source := node.all_input_nodes[0]):
+                node.update_arg(0, source.args[0])
+        held = {str(each.target) for each in self.graph.find_nodes(op="get_attr")}
+        self.graph.eliminate_dead_code()
+        for path in held - {each.target for each in self.graph.find_nodes(op="get_attr")}:
+            owner, _, name = path.rpartition(".")
+            delattr(self.module.get_submodule(owner), name)
+        replace_views(self.module)
+        return True
+
+
+def replace_views(module: GraphModule) -> None:
+    """A view that was valid in one layout may need a copy in another."""
+    import torch
+
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default
+    module.recompile()
+
+
+def _is_reshape(node: Node) -> bool:
+    return operator_name(node.target) in ("aten::reshape", "aten::view")
 
 
 def _empty_like(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import astuple
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -107,6 +107,14 @@ def tag_origin(node: Node, number: int, origin: Any) -> None:
     node.meta["custom"] = {**node.meta.get("custom", {}), **tags}
 
 
+def origin_meta(node: Node) -> dict[str, Any]:
+    """The metadata that gives a new node the same origin, and nothing that a backend noted."""
+    tags = node.meta.get("custom", {})
+    kept = {key: tags[key] for key in (_ORIGIN_NUMBER, _ORIGIN_TEXT, _ORIGIN_FIELDS) if key in tags}
+    places = ("nn_module_stack", "stack_trace")
+    return {"custom": kept, **{key: node.meta[key] for key in places if key in node.meta}}
+
+
 def origin_number(node: Node) -> int:
     """Which operator of the exported model this node came from, or -1."""
     return int(node.meta.get("custom", {}).get(_ORIGIN_NUMBER, -1))
@@ -146,7 +154,9 @@ def viewed(node: Any) -> Any:
     """The node whose memory this one's result lies in. An observer passes its tensor on."""
     if getattr(node, "op", "") == "call_module":
         return viewed(node.args[0])
-    is_view = returns_a_view(getattr(node, "target", None)) and node.args
+    target = getattr(node, "target", None)
+    is_part = target is getitem and returns_a_view(getattr(node.args[0], "target", None))
+    is_view = (returns_a_view(target) or is_part) and node.args
     return viewed(node.args[0]) if is_view else node
 
 

@@ -26,6 +26,8 @@ class Flag:
     parse: Callable[[str], Any] = str
     repeats: bool = False
     switches_off: bool = False
+    is_also_switch: bool = False
+    """Whether it may come without its value, and then stands for True."""
 
 
 def option(default: _Value, help: str, flag: Flag | None = None) -> _Value:
@@ -90,6 +92,7 @@ def add_flags(parser: argparse.ArgumentParser, options: Any, but: Container[str]
         if flag.metavar:
             action = "append" if flag.repeats else "store"
             how = {"action": action, "metavar": flag.metavar, "type": flag.parse}
+            how |= {"nargs": "?", "const": True} if flag.is_also_switch else {}
         parser.add_argument(name, dest=each.name, help=each.metadata["help"], **how)
 
 

@@ -82,6 +82,9 @@ class FlowParts(Protocol):
     @property
     def options(self) -> Mapping[str, Any]: ...
 
+    @property
+    def adaptations(self) -> tuple[str, ...]: ...
+
 
 @dataclass(frozen=True)
 class Lowering:
@@ -93,6 +96,8 @@ class Lowering:
     etrecord: bool = False
     chooses_layouts: bool = False
     """Whether the layouts are the flow's own choice, so that it must see that they work."""
+    adapted: list[str] = field(default_factory=list)
+    """Gets the name of each adaptation that changes an edge program."""
 
     @property
     def edge_keywords(self) -> dict[str, Any]:
@@ -145,8 +150,8 @@ class Backend:
     quantizes = False
     accelerates = False
     """Whether an operator on a portable kernel has fallen back."""
-    rewrites: Mapping[str, str] = MappingProxyType({})
-    """Advice on how to rewrite an operator so that it is accelerated, by names such as `conv1d`."""
+    adaptations: Collection[str] = ()
+    """The names of those that serve it. A backend that has any has the option `adapt`."""
     known_bugs: Sequence[KnownBug] = BUGS
     judged_by_lowered_graph = False
     """Whether the lowered graph computes in the board's own integers, and is its reference."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness._text import canonical, did_you_mean, remarks
 from harness.errors import BenchFault, HarnessError, ModelFailure
-from harness.flows import _recipe
+from harness.flows import _adaptations, _recipe
 from harness.flows._backend import Backend, CpuKernels, Lowering, made_quantizer
 from harness.flows._passes import Instead, Placed, arranged, pass_name
 from harness.flows._stateful_conversion import convert_keeping_state, restore_names
@@ -115,6 +115,17 @@ class Flow:
         return self.partitioner is not None or self.backend.accelerates_with(self.options)
 
     @property
+    def adaptations(self) -> tuple[str, ...]:
+        """The names of those that were asked for and that its backend has, in their order."""
+        asked = self.options.get("adapt") or ()
+        own = (each for each in _adaptations.ADAPTATIONS if each in self.backend.adaptations)
+        return tuple(each for each in own if asked is True or each in asked)
+
+    def adapt(self, module: GraphModule, observe: Callable[[str, GraphModule], None]) -> list[str]:
+        """Edits the float graph. Returns the names of the adaptations that changed it."""
+        return _adaptations.rewrite(module, self.adaptations, observe)
+
+    @property
     def has_own_parts(self) -> bool:
         parts = (self.quantizer, self.partitioner, self.lower, self.recipe, *self.passes)
         return any(part is not None for part in parts)
@@ -206,6 +217,9 @@ class Flow:
                 raise ModelFailure(
                     f"The flow {self} has no option {name!r}.", hint=did_you_mean(str(name), known)
                 )
+            if name == "adapt":
+                checked[name] = _adaptations.checked_names(value)
+                continue
             if isinstance(known[name], bool) and value not in (True, False):
                 raise ModelFailure(f"The option {name} is {value!r}.", hint="Give True or False.")
             if isinstance(known[name], tuple):
@@ -241,6 +255,8 @@ class Flow:
             unused.append("passes")
         if self.partitioner is not None:
             unused.append("partitioner")
+        if self.adaptations:
+            unused.append("adapt")
         if self.recipe is not None:
             _recipe.require_usable(self.recipe, self.name)
             if self.quantizer is not None and _recipe.quantizes(self.recipe):

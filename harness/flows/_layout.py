@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from harness._graphs import Editor, is_pointwise, shape, short_name_of
+from harness._graphs import Editor, is_conversion, is_pointwise, shape, short_name_of
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
@@ -79,9 +79,12 @@ def pin_layouts(module: GraphModule, inputs: set[Node], *, everywhere: bool) -> 
 def _pin(editor: Editor, reader: Node, *, is_channels_last: bool) -> None:
     import torch
 
+    editor.visit(reader)
+    # In a model that came quantized, the backend looks for the dequantize right before its reader.
+    if is_conversion(short_name_of(reader.args[0])):
+        reader = reader.all_input_nodes[0]
     image: Any = reader.args[0]
     layout = torch.channels_last if is_channels_last else torch.contiguous_format
-    editor.visit(reader)
     with editor.graph.inserting_before(reader):
         pin = editor.graph.call_function(
             torch.ops.aten.clone.default, (image,), {"memory_format": layout}
@@ -92,7 +95,8 @@ def _pin(editor: Editor, reader: Node, *, is_channels_last: bool) -> None:
 
 def _keeps_layout(node: Node) -> bool:
     name = short_name_of(node)
-    return (is_pointwise(node.target) and name not in _CHANGE_LAYOUT) or name in _KEEP_LAYOUT
+    is_elementwise = is_pointwise(node.target) or is_conversion(name)
+    return (is_elementwise and name not in _CHANGE_LAYOUT) or name in _KEEP_LAYOUT
 
 
 def _lies_channels_last(node: Node) -> bool:

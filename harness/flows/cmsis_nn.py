@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from harness._graphs import operator_name, operator_nodes
 from harness.errors import ModelFailure
-from harness.flows import _layout
+from harness.flows import _adaptations, _layout
 from harness.flows._backend import CpuKernels, FlowParts, Lowering
 from harness.flows._bugs_of_cortex_m import BUGS
 from harness.flows._flow import Flow, register_flow
@@ -26,22 +26,6 @@ if TYPE_CHECKING:
 
 _BACKEND = "executorch.backends.cortex_m"
 _LINEAR_KERNEL_SUM = 3
-_IN_2D = (
-    "Write it as nn.{}2d, with a kernel of (1, k) on [N, C, 1, L]. The model's input must have "
-    "those four dimensions too: after an unsqueeze inside the model, it still falls back."
-)
-_AS_GRU_CELL = (
-    "Write one step as a cell with an nn.Linear for each gate, as harness.models.denoiser.GruCell "
-    "does with your weights, and feed its state back."
-)
-_AS_LSTM_CELL = "Write one step as a cell with an nn.Linear for each gate, and feed its state back."
-_REWRITES = {
-    "conv1d": _IN_2D.format("Conv"),
-    "max_pool1d": _IN_2D.format("MaxPool"),
-    "avg_pool1d": _IN_2D.format("AvgPool"),
-    **dict.fromkeys(("gru", "gru_cell"), _AS_GRU_CELL),
-    **dict.fromkeys(("lstm", "lstm_cell"), _AS_LSTM_CELL),
-}
 
 
 class CortexM(Int8):
@@ -59,8 +43,8 @@ class CortexM(Int8):
         unused=("_nhwc",),
     )
     known_bugs = (*BUGS, *Int8.known_bugs)
-    rewrites = MappingProxyType(_REWRITES)
-    options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False})
+    adaptations = frozenset(_adaptations.ADAPTATIONS) - {"slices", "embeddings", "activations"}
+    options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False, "adapt": False})
     modules = (*Int8.modules, f"{_BACKEND}.quantizer.quantizer")
     # The passes go first: the operators import them, and they the operators.
     operator_modules = MappingProxyType(
@@ -116,8 +100,10 @@ class CortexM(Int8):
             manager = CortexMPassManager(
                 edge.exported_program(method), target_config=target, **_layout_keyword(options)
             )
-            manager.passes = _with_passes(manager.passes, lowering.flow, target)
-            if lowering.chooses_layouts:
+            adapting = _adaptations.edge_passes(lowering.flow.adaptations, lowering.adapted)
+            adapted = arranged(manager.passes, adapting, lambda each: each)
+            manager.passes = _with_passes(adapted, lowering.flow, target)
+            if lowering.chooses_layouts or adapting:
                 manager.passes.append(ChooseLayoutsPass)
             edge._edge_programs[method] = manager.transform()
         return lowering.with_passes_and_partitioners(edge, target_config=target)

@@ -68,9 +68,13 @@ class Neutron(WithNeutronDriver, Int8):
     delegate = "NeutronBackend"
     judged_by_lowered_graph = True
     channels_last_is_optional = True
+    adaptations = (
+        *("copies", "in-place", "weights", "padding", "recurrent", "attention", "batch-norms"),
+        *("pools", "shuffles", "slices", "embeddings", "activations", "state", "unused-constants"),
+    )
     options = MappingProxyType(
         {
-            **{"delegate": True, "keep_on_cpu": (), "npu_profiling": False},
+            **{"adapt": False, "delegate": True, "keep_on_cpu": (), "npu_profiling": False},
             **{"intermediates_dir": None, "allow_no_op_partitions": False},
             **_COMPILE_OPTIONS,
         }

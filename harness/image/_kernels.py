@@ -15,7 +15,7 @@ from harness._graphs import import_compiler, operator_name, short_name
 from harness.errors import BenchFault, Unsupported
 from harness.flows import built_in_flows, cpu_kernel_backends
 from harness.lab import Bench, boards_with, executorch_package_folders, release_gap
-from harness.program import Program, rewrite_for
+from harness.program import Program
 
 _TABLES = (
     "kernels/portable/functions.yaml",
@@ -137,9 +137,6 @@ def missing_kernels(
             f"The {program.flow} flow keeps this operator whole in order to accelerate it, and did "
             f"not quantize this use. Run the model in {' or '.join(plain)}, which decompose it."
         )
-    calls = ((m, each) for m in program.methods for each in m.instructions if each.name in names)
-    if cure := next(filter(None, (rewrite_for(program, *each) for each in calls)), ""):
-        hint = f"{cure} {hint}"
     if bench.type.cpu == "host" and (other_cpu := _hint_of_other_cpu(names)):
         hint = other_cpu
     elif any(name in listed_kernels() for name in names):

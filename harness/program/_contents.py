@@ -107,26 +107,11 @@ def placed_operators(program: Program, method: str | None = None) -> list[Placed
         why = ""
         if fell_back and refusals and parts and parts[0].origin >= 0:
             why = refusals.of(parts[0].origin, str(notes.origins[parts[0].origin]))
-        if fell_back and (cure := rewrite_for(program, chosen, call)):
-            why = f"{why} {cure}".strip()
         place = call.module, call.source
         placed.append(
             PlacedOperator(call.index, call.name, call.engine, *place, call.macs, fell_back, why)
         )
     return placed
-
-
-def rewrite_for(program: Program, method: Method, call: Instruction) -> str:
-    """What the call is in the user's model, if a rewrite of that is known to be accelerated."""
-    notes = program._method_notes(method.name)
-    for part in (
-        each for each in notes.parts if each.instruction == call.index and each.origin >= 0
-    ):
-        origin = notes.origins[part.origin]
-        if cure := program.backend.rewrites.get(name := short_name(origin.operator)):
-            layer = f" in {origin.module}" if origin.module else ""
-            return f"It comes from the model's {name}{layer}. {cure}"
-    return ""
 
 
 def why_fell_back(operators: Iterable[PlacedOperator]) -> Iterator[str]:

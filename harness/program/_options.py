@@ -24,6 +24,12 @@ class FlowOptions:
     So that one test serves every flow, a flow that has no such option does without it.
     """
 
+    adapt: bool | Iterable[str] | None = option(
+        None,
+        "rewrite the model into an equal one that the backend runs well: with all adaptations, "
+        "or with those named",
+        Flag("NAME,NAME", is_also_switch=True),
+    )
     quantized_io: bool | None = option(
         None, "have the program take and return quantized integers, and not floats", Flag()
     )

@@ -77,7 +77,7 @@ def _compile(source: Source, kind: type[_Kind]) -> _Kind:
     notes = Notes(source.name, flow.name, cpu, compiler.genuine, tools, methods, flow.backend.name)
     return kind(
         files["program.pte"],
-        replace(notes, remarks=facts["remarks"]),
+        replace(notes, remarks=facts["remarks"], adaptations=facts["adaptations"]),
         GraphsOf(source, entry, files["program.pte"], facts["graphs"], lowered),
         partition_files={name: files[name] for name in facts["partitions"]},
     )
@@ -90,6 +90,7 @@ def _as_files(lowered: Lowered) -> Files:
         "parts": {method: list(map(astuple, each)) for method, each in lowered.parts.items()},
         "written": lowered.written,
         "remarks": lowered.remarks,
+        "adaptations": lowered.adaptations,
         "graphs": {m: graph_digest(each.module) for m, each in lowered.quantized.items()},
     }
     return {"program.pte": lowered.pte, "lowering.json": json.dumps(facts).encode(), **partitions}

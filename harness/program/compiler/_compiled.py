@@ -208,6 +208,8 @@ class Compiled(PteFile):
         self.flow = notes.flow or self.backend.name
         self.remarks = tuple(notes.remarks)
         """What the flow chose for the user, which any failure should mention."""
+        self.adaptations = tuple(notes.adaptations)
+        """The names of the adaptations that changed the model."""
         self.cpu = notes.cpu
         """The CPU that CMSIS-NN's buffers were sized for. Empty in other flows, or if unknown."""
         self.versions: Mapping[str, str] = notes.versions

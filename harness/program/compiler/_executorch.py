@@ -95,17 +95,19 @@ def drop_tuple_names(program: ExportedProgram) -> None:
         setattr(signature, side, flatten(plain(nested))[1])
 
 
-def drop_unused_constants(program: ExportedProgram) -> None:
-    """Passes that lay weights out anew leave the old ones behind, and those are serialized."""
+def drop_unused_constants(program: ExportedProgram) -> bool:
+    """Passes that lay weights out anew leave the old ones behind. Returns whether any had."""
     from executorch.backends.transforms.utils import delete_constant_placeholder
 
     signature = program.graph_signature
     written = set(signature.buffers_to_mutate.values())
     held = {spec.arg.name: spec.target for spec in signature.input_specs if spec.target}
-    for node in program.graph.find_nodes(op="placeholder"):
-        if node.name in held and not node.users and held[node.name] not in written:
-            delete_constant_placeholder(program, node)
+    unread = (node for node in program.graph.find_nodes(op="placeholder") if not node.users)
+    unused = [node for node in unread if node.name in held and held[node.name] not in written]
+    for node in unused:
+        delete_constant_placeholder(program, node)
     program.graph_module.recompile()
+    return bool(unused)
 
 
 def to_executorch(edge: Any) -> Any:

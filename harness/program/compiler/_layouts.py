@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.fx import GraphModule
 
+from harness import flows
 from harness.program.compiler._source import CHANNELS_LAST, Source, flat, layout_of, refilled
 from harness.program.pte import is_tensor, to_torch
 from harness.program.samples import Sample
@@ -23,6 +24,8 @@ class Layouts:
     """Whether the flow answers for the layouts, and not the user."""
     has_pins: bool = False
     """Whether the backend changed the graph for them."""
+    is_adaptation: bool = False
+    """Whether it would not have done so without `adapt`."""
     remark: str = ""
 
     def applied_to(self, sample: Sample) -> Sample:
@@ -41,7 +44,9 @@ class Layouts:
         return self.has_pins or _strides(self.applied_to(sample)) != _strides(sample)
 
 
-def choose_layouts(source: Source, example: Sample, module: GraphModule) -> Layouts:
+def choose_layouts(
+    source: Source, example: Sample, module: GraphModule, *, is_adapted: bool
+) -> Layouts:
     """Where the choice is the flow's, its backend may add to the graph."""
     flow, backend, values = source.flow, source.flow.backend, flat(example)
     asked, why = flow.options["layout"], backend.why_channels_last(module, flow.options)
@@ -55,29 +60,27 @@ def choose_layouts(source: Source, example: Sample, module: GraphModule) -> Layo
     is_own = wants_own and not _is_channels_last(list(images.values()))
     chosen = dict.fromkeys(images, asked or ("channels-last" if wants_own else _AS_GIVEN))
     # A lowering of the user's own would leave our pins in the program.
-    may_pin = is_own and flow.lower is None and flow.recipe is None
-    if may_pin:
+    is_own = is_own and flow.lower is None and flow.recipe is None
+    adapts = bool(why) and (is_adapted or flows.CHANNELS_LAST in flow.adaptations)
+    if is_own:
         chosen |= dict.fromkeys(filter(backend.is_better_contiguous, images), _AS_GIVEN)
     channels_last = {
         node
         for node, layout in chosen.items()
         if layout == "channels-last" or (layout == _AS_GIVEN and layout_of(images[node]))
     }
-    has_pins = may_pin and backend.pin_layouts(module, channels_last, everywhere=bool(images))
+    everywhere = adapts or bool(images)
+    has_pins = (is_own or adapts) and backend.pin_layouts(
+        module, channels_last, everywhere=everywhere
+    )
+    is_adaptation = has_pins and adapts and not (is_own and images)
     layouts = Layouts([chosen.get(node, _AS_GIVEN) for node in placeholders])
     remark = ""
     if wants_own and layouts.change(example):
         remark = f"The flow exported this model channels-last, because {why}."
     elif asked == "contiguous" and why:
         remark = f'Without layout="contiguous" the flow would choose channels-last, because {why}.'
-    return Layouts(layouts.inputs, may_pin, has_pins, remark)
-
-
-def replace_views(module: GraphModule) -> None:
-    """A view that was valid in the caller's layout may need a copy in another."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
-        node.target = torch.ops.aten.reshape.default
-    module.recompile()
+    return Layouts(layouts.inputs, is_own or adapts, has_pins, is_adaptation, remark)
 
 
 def _is_channels_last(images: Sequence[torch.Tensor]) -> bool:

@@ -21,11 +21,11 @@ from harness._graphs import (
 )
 from harness._text import step
 from harness.errors import FailureStage, ModelFailure, Unsupported
-from harness.flows import Lowering, Partition
+from harness.flows import ADAPTATIONS, UNUSED_CONSTANTS, Lowering, Partition
 from harness.program.compiler import _executorch
 from harness.program.compiler._blame import attempting
 from harness.program.compiler._model_faults import broken_rewrite, fault_in_model
-from harness.program.compiler._notes import Part
+from harness.program.compiler._notes import Part, adapted_by
 from harness.program.compiler._quantize import Quantized, callable_graph
 from harness.program.compiler._source import Source
 from harness.program.compiler._state import quantize_keeping_state
@@ -56,11 +56,19 @@ class Lowered:
     """
     partitions_by_bytes: Mapping[bytes, Partition] = field(default_factory=dict)
     """The same, by the delegate's processed bytes."""
+    adapted_late: list[str] = field(default_factory=list)
+    """The adaptations that changed an edge program."""
+
+    @property
+    def adaptations(self) -> list[str]:
+        early = (name for each in self.quantized.values() for name in each.adaptations)
+        applied = {*early, *self.adapted_late}
+        return [name for name in ADAPTATIONS if name in applied]
 
     @property
     def remarks(self) -> list[str]:
         """What was chosen for the user, to be said with any failure."""
-        said = (each.layouts.remark for each in self.quantized.values())
+        said = [each.layouts.remark for each in self.quantized.values()]
         return list(dict.fromkeys(filter(None, said)))
 
 
@@ -112,7 +120,7 @@ def lower(
                 final = finish(result, lowered, f"The flow {source.flow} gave")
                 lowered.etrecord = _executorch.etrecord_bytes(final) if etrecord else b""
         except ModelFailure as error:
-            error.add("remarks", *lowered.remarks)
+            error.add("remarks", *lowered.remarks, adapted_by(lowered.adaptations))
             raise
     return lowered
 
@@ -142,8 +150,10 @@ def _through_passes(
             # A copy, taken before to_executorch rewrites the graph.
             with suppress(Exception):  # The link to it then counts as unchecked.
                 lowered.edge[method] = callable_graph(edge.exported_program(method))
-            if source.flow.options["drop_unused_constants"]:
-                _executorch.drop_unused_constants(edge.exported_program(method))
+            adapts = UNUSED_CONSTANTS in source.flow.adaptations
+            if adapts or source.flow.options["drop_unused_constants"]:
+                has_dropped = _executorch.drop_unused_constants(edge.exported_program(method))
+                lowered.adapted_late += [UNUSED_CONSTANTS] if adapts and has_dropped else []
 
     with (
         _executorch.observing_passes(observe) if observe else nullcontext(),
@@ -151,7 +161,9 @@ def _through_passes(
         source.flow.backend.keeping_partitions() as lowered.partitions_by_bytes,
     ):
         chooses = any(each.layouts.is_own_choice for each in lowered.quantized.values())
-        lowering = Lowering(source.flow, programs, quantizations, etrecord, chooses)
+        lowering = Lowering(
+            source.flow, programs, quantizations, etrecord, chooses, lowered.adapted_late
+        )
         result = source.flow.lowered(lowering)
     if _executorch.is_edge_manager(result):
         after_last_pass(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -64,6 +65,7 @@ class Notes:
     remarks: list[str] = field(default_factory=list)
     partition_files: list[str] = field(default_factory=list)
     """Beside the .pte, each named as `partition-METHOD-INSTRUCTION.SUFFIX`."""
+    adaptations: list[str] = field(default_factory=list)
 
     def dump(self, pte_hash: str) -> bytes:
         return json.dumps({"format": _FORMAT, "pte_sha256": pte_hash, **asdict(self)}).encode()
@@ -90,9 +92,16 @@ class Notes:
         }
         plain = {key: stored[key] for key in ("name", "flow", "cpu", "runnable", "versions")}
         optional = {
-            key: stored[key] for key in ("backend", "remarks", "partition_files") if key in stored
+            key: stored[key]
+            for key in ("backend", "remarks", "partition_files", "adaptations")
+            if key in stored
         }
         return Notes(**plain, methods=methods, **optional)
+
+
+def adapted_by(names: Sequence[str]) -> str:
+    """The sentence that lists the adaptations that applied, or nothing if none did."""
+    return f"Adapted by: {', '.join(names)}." if names else ""
 
 
 def unsteady_model(name: str, at: OperatorOrigin) -> ModelFailure:

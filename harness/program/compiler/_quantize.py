@@ -17,8 +17,9 @@ from harness import _graphs
 from harness._graphs import is_conversion, operator_nodes, short_name_of
 from harness._text import step
 from harness.errors import ModelFailure, Unsupported
+from harness.flows import CHANNELS_LAST, STATE
 from harness.program.compiler._blame import attempting
-from harness.program.compiler._layouts import Layouts, choose_layouts, replace_views
+from harness.program.compiler._layouts import Layouts, choose_layouts
 from harness.program.compiler._source import Source, cloned, flat, refilled
 from harness.program.compiler._torchao import exporting_one_pattern
 from harness.program.pte import quantization_method_names
@@ -30,6 +31,8 @@ class Quantized:
     module: GraphModule
     example: Sample
     layouts: Layouts
+    adaptations: Sequence[str]
+    """Those that applied before lowering."""
     quantizations: dict[str, float | int] = field(default_factory=dict)
     """The constant methods that describe its integer inputs and outputs."""
     prepared: GraphModule | None = None
@@ -69,12 +72,19 @@ def quantize(
 ) -> Quantized:
     flow, example, module = source.flow, source.examples[method], callable_graph(exported)
     observe("torch.export", module)
-    layouts = choose_layouts(source, example, module)
+    # The layers of a model that came quantized are tied to their scales.
+    adapted = [] if is_quantized(module) else flow.adapt(module, observe)
+    layouts = choose_layouts(source, example, module, is_adapted=bool(adapted))
     laid_out = layouts.applied_to(example)
-    if layouts.change(example):
-        replace_views(module)
+    if adapted or layouts.change(example):
+        _graphs.replace_views(module)
         module = callable_graph(source.export(method, module, laid_out))
         observe("the change of layout", module)
+    if layouts.is_adaptation:
+        adapted.append(CHANNELS_LAST)
+    if STATE in flow.adaptations and _graphs.state_nodes(module):
+        flow = flow.with_options(keep_state=True)
+        adapted.append(STATE)
     prepared = given = None
 
     def calibrate(observed: GraphModule) -> None:
@@ -90,7 +100,7 @@ def quantize(
         observe("convert_pt2e", module)
     elif flow.quantizes:
         given = _twin(module)
-    quantized = Quantized(module, laid_out, layouts, prepared=prepared, given=given)
+    quantized = Quantized(module, laid_out, layouts, adapted, prepared=prepared, given=given)
     if flow.options["quantized_io"]:
         return _with_integer_io(quantized, source.name, method)
     return quantized
