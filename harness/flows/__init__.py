@@ -1,6 +1,6 @@
 """How a model is quantized, lowered and judged. Importing this does not import torch."""
 
-from harness.flows._adaptations import ADAPTATIONS, CHANNELS_LAST, STATE, UNUSED_CONSTANTS
+from harness.flows._adaptations import ADAPTATIONS, CHANNELS_LAST, UNUSED_CONSTANTS
 from harness.flows._backend import Backend, Compiler, Lowering
 from harness.flows._flow import (
     Flow,
@@ -22,7 +22,6 @@ from harness.flows._witness import Witness, as_module
 __all__ = [
     "ADAPTATIONS",
     "CHANNELS_LAST",
-    "STATE",
     "UNUSED_CONSTANTS",
     "After",
     "Backend",

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from harness._graphs import state_nodes
 from harness._text import canonical, did_you_mean, remarks
 from harness.errors import BenchFault, HarnessError, ModelFailure
 from harness.flows import _adaptations, _recipe
@@ -125,6 +126,13 @@ class Flow:
         """Edits the float graph. Returns the names of the adaptations that changed it."""
         return _adaptations.rewrite(module, self.adaptations, observe)
 
+    def adapt_quantizing(self, module: GraphModule) -> tuple[Flow, list[str]]:
+        """Returns the flow that is to quantize this graph, and the adaptations that it needed."""
+        applied = _adaptations.annotate(module, self.adaptations)
+        if _adaptations.STATE in self.adaptations and state_nodes(module):
+            return self.with_options(keep_state=True), [*applied, _adaptations.STATE]
+        return self, applied
+
     @property
     def has_own_parts(self) -> bool:
         parts = (self.quantizer, self.partitioner, self.lower, self.recipe, *self.passes)
@@ -211,7 +219,7 @@ class Flow:
         known = {**_COMMON_OPTIONS, **self.backend.options}
         if not isinstance(options, Mapping):
             raise ModelFailure(f"The options of the flow {self} are no dict.", hint="Give a dict.")
-        checked = {}
+        checked: dict[str, Any] = {}
         for name, value in options.items():
             if name not in known:
                 raise ModelFailure(

@@ -43,7 +43,7 @@ class CortexM(Int8):
         unused=("_nhwc",),
     )
     known_bugs = (*BUGS, *Int8.known_bugs)
-    adaptations = frozenset(_adaptations.ADAPTATIONS) - {"slices", "embeddings", "activations"}
+    adaptations = frozenset(_adaptations.ADAPTATIONS) - {"slices", "integer-inputs", "activations"}
     options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False, "adapt": False})
     modules = (*Int8.modules, f"{_BACKEND}.quantizer.quantizer")
     # The passes go first: the operators import them, and they the operators.

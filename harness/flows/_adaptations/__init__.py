@@ -3,6 +3,7 @@
 Each is the module of its name in this package, and changes nothing unless its trigger is there.
 
 - `rewrite(editor)` edits the float graph before it is quantized.
+- `annotate(module)` gives the quantizer instructions, and returns whether it did.
 - `lower(program, module)` edits the edge program in front of the backend's pass that `BEFORE`
   names, and returns whether it did.
 
@@ -78,6 +79,11 @@ def rewrite(
             applied.append(name)
             observe(step_name(name), module)
     return applied
+
+
+def annotate(module: GraphModule, names: Iterable[str]) -> list[str]:
+    """For the very graph that the quantizer gets, since an export drops all annotations."""
+    return [name for name, own in _modules(names, having="annotate") if own.annotate(module)]
 
 
 def edge_passes(names: Iterable[str], applied: list[str]) -> list[Before]:

@@ -64,7 +64,7 @@ def _reshaped(editor: Editor, tensor: Node, sizes: Sequence[int]) -> Node:
     return editor.reshape(tensor, sizes)
 
 
-def _window(editor: Editor, node: Node, image_of: Callable[[Node], Node]) -> Node:
+def _window(editor: Editor, node: Any, image_of: Callable[[Node], Node]) -> Node:
     given = arguments_of(node)
     if "kernel_size" in given:
         given["stride"] = given["stride"] or given["kernel_size"]

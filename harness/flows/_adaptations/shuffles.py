@@ -19,7 +19,7 @@ def rewrite(editor: Editor) -> None:
     for node in editor.nodes("permute", "transpose", *shuffles):
         sizes, order = _as_permutation(node)
         source = node.all_input_nodes[0]
-        if len(sizes) > 4 and math.prod(sizes) and not editor.is_written(source):
+        if len(sizes) > 4 and 0 not in sizes and not editor.is_written(source):
             editor.replace(
                 node, editor.reshape(permuted(editor, source, sizes, order), shape(node))
             )

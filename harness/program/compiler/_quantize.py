@@ -17,7 +17,7 @@ from harness import _graphs
 from harness._graphs import is_conversion, operator_nodes, short_name_of
 from harness._text import step
 from harness.errors import ModelFailure, Unsupported
-from harness.flows import CHANNELS_LAST, STATE
+from harness.flows import CHANNELS_LAST
 from harness.program.compiler._blame import attempting
 from harness.program.compiler._layouts import Layouts, choose_layouts
 from harness.program.compiler._source import Source, cloned, flat, refilled
@@ -82,9 +82,6 @@ def quantize(
         observe("the change of layout", module)
     if layouts.is_adaptation:
         adapted.append(CHANNELS_LAST)
-    if STATE in flow.adaptations and _graphs.state_nodes(module):
-        flow = flow.with_options(keep_state=True)
-        adapted.append(STATE)
     prepared = given = None
 
     def calibrate(observed: GraphModule) -> None:
@@ -94,6 +91,8 @@ def quantize(
         prepared = _twin(observed)
 
     if flow.quantizes and not is_quantized(module):
+        flow, needed = flow.adapt_quantizing(module)
+        adapted += needed
         with _graphs.searching_histograms_once(), exporting_one_pattern():
             module = flow.quantize(module, calibrate)
         _require_finite_scales(module, source.name)
