@@ -102,7 +102,16 @@ class Cause:
 
 
 Section: TypeAlias = Literal[
-    "context", "place", "what", "details", "diagnosis", "known bug", "remarks", "trouble", "next"
+    "context",
+    "place",
+    "what",
+    "details",
+    "diagnosis",
+    "known bug",
+    "remarks",
+    "advice",
+    "trouble",
+    "next",
 ]
 """The parts of a failure's message, in the order in which they are read.
 

@@ -55,6 +55,9 @@ _KNOWN = {
         # A result's own count is its last sample's. The threshold is that of `latency`.
         Metric("other_calls", "count of the other methods and shapes", TICKS),
         Metric("program_bytes", "program size", "bytes"),
+        Metric(
+            "accelerated_time", "share of the time that is accelerated", "", True, tracked=False
+        ),
         Metric("mse", "mean squared error", tracked=False),
         Metric("snr_db", "SNR against the reference", "dB", True, tracked=False),
         Metric("cosine", "cosine similarity", higher_is_better=True, tracked=False),

@@ -67,8 +67,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from harness.export import ExportFolder, export, run_exported
     from harness.lab import load_lab
+    from harness.program import adapted_by
     from harness.size import Budgets
-    from harness.verdict import ElementBounds, Tolerance
+    from harness.verdict import Adviser, ElementBounds, Tolerance
 
     lab, budgets = load_lab(args.lab), Budgets(**from_flags(args, Budgets))
     target = lab.benches(args.board)[0]
@@ -78,7 +79,11 @@ def execute(args: argparse.Namespace) -> int:
         if args.data:
             request = request.with_data(args.data)
         program = request.program
-    with _measuring_board(args, lab, program, budgets) as board:
+    tolerance = Tolerance(**from_flags(args, ElementBounds))
+    with (
+        _measuring_board(args, lab, program, budgets) as board,
+        (adviser := Adviser(board, request, tolerance)).advising(),
+    ):
         done = export(
             board,
             program,
@@ -87,7 +92,7 @@ def execute(args: argparse.Namespace) -> int:
             name=args.name,
             method=args.method,
             stream=request,
-            tolerance=Tolerance(**from_flags(args, ElementBounds)),
+            tolerance=tolerance,
             budgets=budgets,
             vectors=args.vectors,
             target=target,
@@ -102,6 +107,7 @@ def execute(args: argparse.Namespace) -> int:
             *_cost_of_quantization(args, done.verdict),
             *done.budgets,
             *done.notes,
+            *filter(None, [adapted_by(program.adaptations), adviser.on_slowness(done.verdict)]),
             f"Wrote the library {done.library} and its application for {target.type.name}, with "
             f"{counted(done.vectors, 'test vector')}, to {args.out}.",
             sep="\n",

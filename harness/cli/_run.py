@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.program import TensorSpec, is_compiled, load_sample
+    from harness.program import TensorSpec, adapted_by, is_compiled, load_sample
     from harness.verdict import caveats, check_bundled
 
     with board_from(args) as board:
@@ -59,6 +59,10 @@ def execute(args: argparse.Namespace) -> int:
             program, sample, repeat=args.repeat, profile=args.profile, method=args.method
         )
     _print(run)
+    if program.fallback_operators and (share := run.accelerated_time) is not None:
+        print(f"{share:.0%} of the time is accelerated.")
+    if program.adaptations:
+        print(adapted_by(program.adaptations))
     if args.out:
         _save(run.outputs, OutFolder(args.out))
     return 0

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -29,6 +31,7 @@ from harness.program import (
 )
 from harness.verdict import (
     Accuracy,
+    Adviser,
     CheckedPart,
     Noise,
     Tolerance,
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from harness.run import Board
 
 _MOST_STUDIED = 64
+_ANY_STEPS = 255
 Scorer: TypeAlias = Callable[[Any, Any], Any]
 
 
@@ -85,31 +89,35 @@ def evaluate(
     request = Request(model, flow=flow, board=target, weights=board.weights, **compiling)
     request = request.with_data(data, labels)
     samples: StoredSamples = request.inputs
-    with keeping_compiler_failure(request, failures, test, board):
-        program = request.program
-    first = program.chain(samples[:1])
+    tolerance = tolerance or Tolerance()
     scored = metric is not None or samples.labels is not None
-    bounds.require_measurable(
-        scored=scored, fraction=metric is None, has_float=first.has_float_model
-    )
-    tally = _Tally(
-        program, samples, request, metric, scored=scored, has_float=first.has_float_model
-    )
-    for part in check_in_parts(
-        board,
-        program,
-        samples,
-        tolerance=tolerance,
-        failures=failures,
-        name=test,
-        seed=seed,
-        stream=request,
-    ):
-        if failure := (verdict := part.verdict).failure:
+
+    def tallied(tolerance: Tolerance, failures: Path | None) -> tuple[_Tally, Verdict]:
+        tally = _Tally(
+            program, samples, request, metric, scored=scored, has_float=first.has_float_model
+        )
+        checking = partial(check_in_parts, board, program, samples, stream=request)
+        for part in checking(tolerance=tolerance, failures=failures, name=test, seed=seed):
+            if part.verdict.passed:
+                tally.add(part)
+        return tally, part.verdict
+
+    with (adviser := Adviser(board, request, tolerance)).advising():
+        with keeping_compiler_failure(request, failures, test, board):
+            program = request.program
+        first = program.chain(samples[:1])
+        bounds.require_measurable(
+            scored=scored, fraction=metric is None, has_float=first.has_float_model
+        )
+        tally, verdict = tallied(tolerance, failures)
+        if failure := verdict.failure:
             report(program, verdict)
+            if failure.cause.known_bug and verdict.error_unit == "lsb":
+                with suppress(ModelFailure):
+                    tally, verdict = tallied(replace(tolerance, lsb=_ANY_STEPS), None)
+                    failure.add("advice", _in_spite_of_bug(tally, verdict))
             lead = "The evaluation stopped: this is a fault, and not what quantization costs."
             raise failure.add("context", lead)
-        tally.add(part)
     accuracy = {stage: score.value for stage, score in tally.scores.items()}
     recorded = {"board": "accuracy", "float": "float_accuracy"}
     recorded |= {"quantized": "quantized_accuracy"} if first.quantizes else {}
@@ -121,6 +129,7 @@ def evaluate(
     with_warnings(verdict, test or program.name)
     layers, note = _layers(program, samples, request, tally) if first.quantizes else ((), "")
     notes = [note] if note else []
+    notes += filter(None, [adviser.on_slowness(verdict)])
     if layers and request.calibration is None and not is_compiled(model):
         notes.append("It was calibrated on the data that is scored, which flatters it a little.")
     found = Evaluation(
@@ -139,6 +148,21 @@ def evaluate(
     )
     bounds.enforce(found)
     return found
+
+
+def _in_spite_of_bug(tally: _Tally, verdict: Verdict) -> str:
+    """What the board scores when a known bug is let through, and the bound that lets it."""
+    if not verdict.passed:
+        return ""
+    steps = math.ceil(max(verdict.largest_error, verdict.metrics.get("lowering_steps", 0)))
+    scores = {stage: f"{score.value:.4g}" for stage, score in tally.scores.items()}
+    found = f"the board's SNR against float is {tally.snr_db('board'):.0f} dB"
+    if scores:
+        found = f"the board scores {scores['board']} and the quantized graph {scores['quantized']}"
+    return (
+        f"No output moves by more than {steps} steps, and {found}. To accept that and get the "
+        f"whole evaluation, give lsb={steps} (--lsb {steps})."
+    )
 
 
 class _Tally:

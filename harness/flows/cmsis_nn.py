@@ -43,7 +43,11 @@ class CortexM(Int8):
         unused=("_nhwc",),
     )
     known_bugs = (*BUGS, *Int8.known_bugs)
-    adaptations = frozenset(_adaptations.ADAPTATIONS) - {"slices", "integer-inputs", "activations"}
+    adaptations = (
+        *("copies", "in-place", "weights", "padding", "recurrent", "attention", "conv1d"),
+        *("transposed-convolutions", "batch-norms", "pools", "shuffles", "broadcasts"),
+        *("channels-last", "state", "tables", "int8-types", "clamps", "unused-constants"),
+    )
     options = MappingProxyType({"cpu": "cortex-m33", "use_explicit_layout": False, "adapt": False})
     modules = (*Int8.modules, f"{_BACKEND}.quantizer.quantizer")
     # The passes go first: the operators import them, and they the operators.

@@ -70,15 +70,8 @@ class Neutron(WithNeutronDriver, Int8):
     channels_last_is_optional = True
     adaptations = (
         *("copies", "in-place", "weights", "padding", "recurrent", "attention", "batch-norms"),
-        *(
-            "pools",
-            "shuffles",
-            "slices",
-            "integer-inputs",
-            "activations",
-            "state",
-            "unused-constants",
-        ),
+        *("pools", "shuffles", "slices", "activations", "shared-pools", "integer-inputs"),
+        *("state", "unused-constants"),
     )
     options = MappingProxyType(
         {

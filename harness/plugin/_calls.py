@@ -38,7 +38,9 @@ from harness.program import (
 from harness.run import Board, Run
 from harness.size import BudgetNotCheckedWarning, BudgetResult, Budgets, Usage
 from harness.verdict import (
+    Adviser,
     ElementBounds,
+    SlowModelWarning,
     Tolerance,
     Verdict,
     check,
@@ -156,7 +158,7 @@ class CompileModel:
 
     @method_takes(ModelAndInputs)
     def __call__(self, arguments: ModelAndInputs) -> Program:
-        return _compiled(self._config, arguments)[1]
+        return _compiled(self._config, _request(self._config, arguments))
 
 
 class CheckModel:
@@ -165,8 +167,23 @@ class CheckModel:
 
     @method_takes(CheckArguments)
     def __call__(self, arguments: CheckArguments) -> Run:
+        request = _request(self._item.config, arguments)
+        tolerance = Tolerance(**given(arguments, Tolerance))
+        has_own_reference = arguments.expected is not None or arguments.reference is not None
+        if has_own_reference or _expects_failure(self._item):
+            return self._checked(arguments, request, tolerance).runs[-1]
+        with (adviser := Adviser(self._board, request, tolerance)).advising():
+            verdict = self._checked(arguments, request, tolerance)
+        knows_fallback = (arguments.accelerated, arguments.not_accelerated) != (None, None)
+        if not knows_fallback and (slowness := adviser.on_slowness(verdict)):
+            warnings.warn(slowness, SlowModelWarning, stacklevel=3)
+        return verdict.runs[-1]
+
+    def _checked(
+        self, arguments: CheckArguments, request: Request, tolerance: Tolerance
+    ) -> Verdict:
         item, config = self._item, self._item.config
-        request, program = _compiled(config, arguments)
+        program = _compiled(config, request)
         checking = {"repeat": config.option.hil_repeat, "profile": config.option.hil_profile}
         checking |= given(arguments, _Checking)
         checking.setdefault("warmup", int(checking["repeat"] != 1 or checking["profile"]))
@@ -174,7 +191,7 @@ class CheckModel:
             self._board,
             program,
             request.samples,
-            tolerance=Tolerance(**given(arguments, Tolerance)),
+            tolerance=tolerance,
             method=request.method,
             failures=results_folder(config) / "failures",
             name=item.nodeid,
@@ -197,8 +214,8 @@ class CheckModel:
             name = request.name or ""
             observe(config, Observation.of(program, verdict, name))
         for each in unchecked:
-            warnings.warn(str(each), BudgetNotCheckedWarning, stacklevel=3)
-        return verdict.runs[-1]
+            warnings.warn(str(each), BudgetNotCheckedWarning, stacklevel=4)
+        return verdict
 
 
 class EvaluateModel:
@@ -227,17 +244,24 @@ class EvaluateModel:
         return found
 
 
-def _compiled(config: pytest.Config, arguments: ModelAndInputs) -> tuple[Request, Program]:
-    request = Request(
+def _expects_failure(item: pytest.Item) -> bool:
+    return item.get_closest_marker("xfail") is not None
+
+
+def _request(config: pytest.Config, arguments: ModelAndInputs) -> Request:
+    return Request(
         board=benches(config)[0].type,
         weights=config.option.hil_weights,
         default_flow=default_flow(config),
         **given(arguments, ModelAndInputs),
     )
+
+
+def _compiled(config: pytest.Config, request: Request) -> Program:
     test = getattr(config.stash.get(RUNNING, None), "nodeid", "")
     failures = results_folder(config) / "failures"
     with keeping_compiler_failure(request, failures, test, config.option.hil_board):
-        return request, request.program
+        return request.program
 
 
 def default_flow(config: pytest.Config) -> Flow | str:

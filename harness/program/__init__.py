@@ -28,7 +28,7 @@ from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program, resize_chain
 from harness.program._proof import Proof, Prover
 from harness.program._request import Request, compile_model, program_of
-from harness.program.compiler import OperatorOrigin, kernel_signature, unsteady_model
+from harness.program.compiler import OperatorOrigin, adapted_by, kernel_signature, unsteady_model
 from harness.program.pte import (
     DTYPE_CODES,
     DTYPE_NAMES,
@@ -118,6 +118,7 @@ __all__ = [
     "Stream",
     "TensorSpec",
     "accelerated_share",
+    "adapted_by",
     "as_samples",
     "compile_model",
     "delegate_inputs",

@@ -20,7 +20,7 @@ from harness.program._loops import ClosedLoop, Samples, in_float
 from harness.program._models import FoundModel, find_model, is_code, load_named
 from harness.program._options import CompileOptions, FlowOptions, ModelAndInputs
 from harness.program._program import Program, is_compiled, read_program
-from harness.program.compiler import as_claims
+from harness.program.compiler import adapted_by, as_claims
 from harness.program.samples import (
     Example,
     Loop,
@@ -319,7 +319,7 @@ def program_of(source: Source) -> Program:
                 first = list(islice(calibrating, _SAMPLES_FOR_CONVERSION))
                 program.chain(first, method).require_right_conversion()
             except WrongConversion as error:
-                error.add("remarks", *program.remarks)
+                error.add("remarks", *program.remarks, adapted_by(program.adaptations))
                 raise
     return program
 

@@ -57,6 +57,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
     (),
     # Likewise for version 3: warnings, and the options that chose the tests.
     (),
+    # Likewise for version 4: adaptations.
+    (),
 ]
 
 

@@ -67,6 +67,7 @@ def observe(
         model=printable(program.name),
         flow=program.flow,
         program_hash=program.hash,
+        adaptations=program.adaptations,
         origin=Origin(versions=executorch_versions()),
     )
     result = _with_run(result, program, run, verdict) if run else result

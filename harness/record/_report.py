@@ -371,6 +371,7 @@ def _facts(entry: Entry, trends: Sequence[Trend]) -> Iterator[tuple[str, str]]:
         "Culprit": result.cause.culprit if result.cause else "",
         "First wrong pass": result.cause.wrong_pass if result.cause else "",
         "Not checked": ", ".join(result.unchecked),
+        "Adapted by": ", ".join(result.adaptations),
         "Weak reference": " ".join(result.warnings),
         "Memory": ", ".join(f"{pool} {size(used)}" for pool, used in result.memory.items()),
         "Repetitions": spread * (result.repetitions > 1),

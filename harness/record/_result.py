@@ -112,6 +112,8 @@ class Result:
     """The links whose reference could not be computed, so that a pass proves less."""
     warnings: tuple[str, ...] = ()
     """Why wrong code could have passed too, such as a reference that is constant."""
+    adaptations: tuple[str, ...] = ()
+    """The names of those that changed the model."""
 
     @property
     def caveats(self) -> list[str]:

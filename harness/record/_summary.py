@@ -33,6 +33,7 @@ _HEADER = (
     "timed",
     "accelerated",
     "cause",
+    "adapted by",
 )
 _RIGHT_ALIGNED = (4, 5, 6, 8)
 # From here on, a column that is empty in every row is left out.
@@ -101,7 +102,8 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
     unchecked = " or ".join(dict.fromkeys(link for result in group for link in result.unchecked))
     causes = [*(result.cause_text for result in group), unchecked and f"not checked: {unchecked}"]
     causes += ["weak reference" for result in group if result.warnings]
-    share = last.metrics.get("accelerated")
+    share = last.metrics.get("accelerated_time", last.metrics.get("accelerated"))
+    of_what = " of time" if "accelerated_time" in last.metrics else ""
     unjudged = last.status == "passed" and last.conditions and worst.error is None
     return (
         name,
@@ -112,8 +114,9 @@ def _row(group: Sequence[Result], status: Status) -> tuple[str, ...]:
         count,
         size(max(sum(result.memory.values()) for result in group)) if last.memory else "",
         last.count_of if last.count is not None else "",
-        "" if share is None else _share_text(share),
+        "" if share is None else _share_text(share) + of_what,
         next(filter(None, causes), ""),
+        ", ".join(last.adaptations),
     )
 
 

@@ -121,6 +121,15 @@ class Run:
         return round(statistics.median(self.ticks)) if self.ticks and self.ticks_valid else None
 
     @property
+    def accelerated_time(self) -> float | None:
+        """The share of a profile's time that is outside portable kernels. None without one."""
+        if not (self.ticks_valid and (total := sum(op.ticks for op in self.ops))):
+            return None
+        return (
+            1 - sum(op.ticks for op in self.ops if op.engine in ("portable", "optimized")) / total
+        )
+
+    @property
     def load_ticks(self) -> int:
         """What loading the method took, which is in no other count. 0 if that is not known."""
         return int(self.metrics.get("load", 0))

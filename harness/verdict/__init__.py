@@ -1,6 +1,7 @@
 """A board's outputs compared with the reference, and failures explained."""
 
 from harness.verdict._accuracy import Accuracy
+from harness.verdict._advice import Adviser, SlowModelWarning
 from harness.verdict._captures import caveats, judge_given
 from harness.verdict._check import CheckedPart, check, check_bundled, check_in_parts, with_warnings
 from harness.verdict._dump import dump_tensors
@@ -15,9 +16,11 @@ from harness.verdict._weakness import WeakReferenceWarning
 
 __all__ = [
     "Accuracy",
+    "Adviser",
     "CheckedPart",
     "ElementBounds",
     "Noise",
+    "SlowModelWarning",
     "Tolerance",
     "Verdict",
     "WeakReferenceWarning",

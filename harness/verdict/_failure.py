@@ -13,6 +13,7 @@ from harness.flows import Scene
 from harness.lab import release_gap
 from harness.program import (
     TensorSpec,
+    adapted_by,
     unsteady_model,
     unsteady_operators,
 )
@@ -103,6 +104,7 @@ def _is_put_down_to_releases(failure: ModelFailure, link: ChainLink) -> bool:
 
 def _how_it_was_made(program: Program, cpu: str) -> Iterator[str]:
     yield from program.remarks
+    yield adapted_by(program.adaptations)
     for method in program.methods:
         for call in () if program.cpu else method.instructions:
             are_tensors = [isinstance(method.values[i], TensorSpec) for i in call.arguments]

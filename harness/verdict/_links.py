@@ -109,4 +109,8 @@ def _in_a_second_call(board: Board, trial: Trial, failures: Path | None) -> Verd
 def _figures(links: Sequence[ChainLink]) -> dict[str, float]:
     figures = {name: value for link in links for name, value in link.figures.items()}
     share = accelerated_share(links[0].trial.program)
-    return figures if share is None else {**figures, "accelerated": share}
+    if share is None:
+        return figures
+    if links[-1].runs and (of_time := links[-1].runs[-1].accelerated_time) is not None:
+        figures["accelerated_time"] = of_time
+    return {**figures, "accelerated": share}

@@ -29,7 +29,7 @@ DESCRIBED = {
         Verdict.passed Verdict.explanation Verdict.cause Verdict.culprit Verdict.wrong_pass
         Verdict.diverging_operator Verdict.diverging_sample Verdict.diverging_instruction
         Verdict.error_profile Verdict.folder Verdict.replay Verdict.model Verdict.flow
-        Verdict.raise_on_mismatch WeakReferenceWarning""",
+        Verdict.raise_on_mismatch WeakReferenceWarning SlowModelWarning""",
     "harness.fuzz": """fuzz shrink FuzzOptions FuzzReport FuzzReport.new
         FuzzReport.raise_on_new_causes Finding""",
     "harness.evaluate": """evaluate Bounds Bounds() BoundMissed Evaluation Evaluation.worst_layer

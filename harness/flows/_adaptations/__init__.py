@@ -31,16 +31,8 @@ _SWITCHES = (CHANNELS_LAST, STATE, UNUSED_CONSTANTS)
 ADAPTATIONS = (
     *("copies", "in-place", "weights", "padding", "recurrent", "attention", "conv1d"),
     *("transposed-convolutions", "batch-norms", "pools", "shuffles", "broadcasts", "slices"),
-    *(
-        "embeddings",
-        "activations",
-        CHANNELS_LAST,
-        STATE,
-        "tables",
-        "int8-types",
-        "clamps",
-        UNUSED_CONSTANTS,
-    ),
+    *("activations", "shared-pools", CHANNELS_LAST, "integer-inputs", STATE),
+    *("tables", "int8-types", "clamps", UNUSED_CONSTANTS),
 )
 
 

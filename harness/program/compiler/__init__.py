@@ -10,7 +10,7 @@ from harness.program.compiler._executorch import (
     kernel_signature,
     register_operators,
 )
-from harness.program.compiler._notes import Notes, OperatorOrigin, unsteady_model
+from harness.program.compiler._notes import Notes, OperatorOrigin, adapted_by, unsteady_model
 
 if TYPE_CHECKING:
     from harness.program.compiler._by_hand import from_manager, with_reference
@@ -41,6 +41,7 @@ __all__ = [
     "Notes",
     "OperatorOrigin",
     "Source",
+    "adapted_by",
     "as_claims",
     "buffer_stamps",
     "callable_graph",
