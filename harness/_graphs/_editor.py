@@ -135,16 +135,17 @@ class Editor:
         return node.target(*args, **kwargs)
 
     def replace(self, node: Node, new: Node | Sequence[Node]) -> None:
-        """Gives the readers of `node` the new result, or results, in place of its own."""
+        """Gives the readers of `node` the new result, or results, and removes it."""
         self.has_changed = True
-        if not isinstance(new, Sequence):
+        if isinstance(new, Sequence):
+            for item in list(node.users):
+                position: Any = item.args[1]
+                if item.users:
+                    item.replace_all_uses_with(new[position])
+                self.graph.erase_node(item)
+        else:
             node.replace_all_uses_with(new)
-            return
-        for item in list(node.users):
-            position: Any = item.args[1]
-            if item.users:
-                item.replace_all_uses_with(new[position])
-            self.graph.erase_node(item)
+        self.graph.erase_node(node)
 
     def finish(self) -> bool:
         """Removes what nothing reads any more. Returns whether the graph has changed."""

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from harness._text import first_line
 from harness.errors import HarnessError, ModelFailure, noting_trouble
 from harness.program import is_compiled, program_of
 from harness.verdict._check import check
@@ -107,7 +106,12 @@ class Adviser:
             verdict.raise_on_mismatch()
             run = self._profiled(program)
         except ModelFailure as failure:
-            return f"{start} fails: {failure.cause.known_bug or first_line(failure.message)}"
+            bug = (
+                f" That is the known bug {failure.cause.known_bug}."
+                if failure.cause.known_bug
+                else ""
+            )
+            return f"{start} fails: {failure.message.splitlines()[0]}{bug}"
         said = f"{start} passes"
         if run.count is not None:
             said += f", in {run.count:,} {run.unit}"

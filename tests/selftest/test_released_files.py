@@ -55,7 +55,7 @@ def test_its_history_reads_unchanged_and_is_whole_after_a_writer_migrates_it(res
     assert entries[2].result.replay.startswith("et-hil replay /project/hil-results/failures/")
     assert content(write=True) == read
     with closing(sqlite3.connect(results / "results.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (4,)
+        assert database.execute("PRAGMA user_version").fetchone() == (5,)
     with History(results) as history:
         assert write_report(results / "report.html", history, night).troubles() == ["2 failures"]
 

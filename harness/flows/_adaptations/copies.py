@@ -16,7 +16,6 @@ def rewrite(editor: Editor) -> None:
         # Outside training it returns the very tensor that it was given.
         if short_name_of(node) in _DROPOUTS and not arguments_of(node)["train"]:
             editor.replace(node, node.all_input_nodes[0])
-            editor.graph.erase_node(node)
     for node in editor.nodes("clone", "contiguous", "detach", "alias"):
         source = node.all_input_nodes[0]
         is_returned = any(user.op == "output" for user in node.users)

@@ -1,12 +1,13 @@
 """Runs a transposed convolution as a plain one, whose channels are then spread over the pixels.
 
-CMSIS-NN's own kernel is wrong for most strides, and takes no groups and no output padding.
+CMSIS-NN's own kernel is wrong for many paddings, and takes no groups and no output padding.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -21,20 +22,31 @@ from harness._graphs import (
 from harness.flows._adaptations._parts import for_each_axis, padded, part, permuted, scale_and_shift
 
 aten = torch.ops.aten
+# For more input channels than these, CMSIS-NN uses another kernel.
+_MOST_CHANNELS = 16
 
 
 def rewrite(editor: Editor) -> None:
     for node in editor.nodes("conv_transpose2d"):
         given = arguments_of(node)
         strides, paddings = (for_each_axis(given[key], 2) for key in ("stride", "padding"))
-        is_plain = set(strides) == {1} and given["groups"] == 1 and not any(paddings)
         are_constants = all(map(editor.is_constant, node.all_input_nodes[1:]))
-        if is_plain or set(given["dilation"]) != {1} or not are_constants or len(shape(node)) != 4:
+        if set(given["dilation"]) != {1} or not are_constants or len(shape(node)) != 4:
             continue
         sizes = shape(given["input"])[2:], shape(node)[2:], shape(given["weight"])[2:]
         axes = [_Axis(*each) for each in zip(*sizes, strides, paddings, strict=True)]
-        if all(axis.ends[0] >= 0 for axis in axes):
+        if not _kernel_is_right(given, axes) and all(axis.ends[0] >= 0 for axis in axes):
             _replace(editor, node, axes)
+
+
+def _kernel_is_right(given: dict[str, Any], axes: list[_Axis]) -> bool:
+    """Whether the backend gives the layer to CMSIS-NN, and that computes it rightly."""
+    if given["groups"] > 1 or any(given["output_padding"]):
+        return False
+    if shape(given["weight"])[0] > _MOST_CHANNELS and all(axis.stride <= 2 for axis in axes):
+        return all(axis.padding < axis.kernel for axis in axes)
+    rows = axes[0]
+    return rows.padding % rows.stride == 0 and rows.padding <= rows.kernel - rows.stride
 
 
 @dataclass(frozen=True)
