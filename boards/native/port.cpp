@@ -57,8 +57,6 @@ Count elapsed(const Stamp& start, const Stamp& end) { return {end.counter - star
 
 uint32_t clock_hz() { return 1000000000; }
 
-const char* facts() { return ""; }
-
 Bytes image() {
   const int file = open("/proc/self/exe", O_RDONLY);
   const auto size = static_cast<size_t>(lseek(file, 0, SEEK_END));

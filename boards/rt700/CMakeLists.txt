@@ -13,6 +13,11 @@ set(runner ${MCUX_SDK_PROJECT_NAME})
 mcux_add_source(SOURCES chip.cpp chip.h counter.cpp counter.h hardware_init.c hardware_init.h port.cpp)
 # As in NXP's applications. The C library's makes unaligned accesses, which fault in device memory.
 mcux_add_source(BASE_PATH ${SdkRootDirPath} SOURCES components/misc_utilities/fsl_memcpy.S)
+if(EXISTS "${SdkRootDirPath}/components/misc_utilities/fsl_memset.S")
+  mcux_add_source(BASE_PATH ${SdkRootDirPath} SOURCES components/misc_utilities/fsl_memset.S)
+endif()
+# The start-up code then clears the section NonCacheable.
+mcux_add_macro(AS "-D__STARTUP_INITIALIZE_NONCACHEDATA" CC "-D__STARTUP_INITIALIZE_NONCACHEDATA")
 target_sources(${runner} PRIVATE ${HIL_SOURCES})
 set_property(SOURCE chip.cpp counter.cpp port.cpp ${HIL_SOURCES}
              PROPERTY COMPILE_OPTIONS ${HIL_COMPILE_OPTIONS})

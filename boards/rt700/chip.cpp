@@ -7,7 +7,7 @@
 #include "null_guard.h"
 #include "port.h"
 
-extern "C" const uint8_t __NCACHE_REGION_START[];
+extern "C" const uint8_t __NCACHE_REGION_START[], __noncachedata_start__[];
 
 namespace hil::port {
 namespace {
@@ -41,15 +41,17 @@ void flush_data_cache() {
   synchronize();
 }
 
-// Without its region, the pools' memory is write-back cached like the rest of the SRAM.
+// Outside the uncached region, the pools' memory is write-back cached like the rest of the SRAM.
 bool cache_pools(bool on) {
   const auto pools = reinterpret_cast<uintptr_t>(__NCACHE_REGION_START);
+  const auto after_pools = reinterpret_cast<uintptr_t>(__noncachedata_start__);
   for (uint32_t region = 0; region < Mpu::kFirstGuardRegion; ++region) {
     mpu().number = region;
-    if ((mpu().base & -Mpu::kRegionGranule) != pools) continue;
-    if (on == ((mpu().limit & Mpu::kRegionEnabled) == 0)) return true;
+    const uintptr_t start = mpu().base & -Mpu::kRegionGranule;
+    if (start != pools && start != after_pools) continue;
+    if (on == (start == after_pools)) return true;
     flush_data_cache();
-    mpu().limit = mpu().limit ^ Mpu::kRegionEnabled;
+    mpu().base = mpu().base - start + (on ? after_pools : pools);
     synchronize();
     return true;
   }

@@ -25,11 +25,6 @@ endforeach()
 list(APPEND HIL_LIBRARIES -Wl,--start-group "${NEUTRON_LIB_DIR}/libNeutronDriver.a"
      "${NEUTRON_LIB_DIR}/libNeutronFirmware.a" -Wl,--end-group)
 
-# Drivers before 3.2.1 cannot be asked for their version. The package they came in has it.
-if(NEUTRON_LIB_DIR MATCHES "^(.*)/eiq_neutron_sdk/")
-  file(GLOB package "${CMAKE_MATCH_1}/eiq_neutron_sdk-*.dist-info")
-  if(package MATCHES "^[^;]*-([0-9][^-/;]*)\\.dist-info$")
-    string(APPEND neutron_facts "neutron_driver=${CMAKE_MATCH_1}\\n")
-  endif()
-endif()
-target_compile_definitions(${runner} PRIVATE "HIL_NEUTRON_DRIVER=\"${neutron_facts}\"")
+include(${CMAKE_CURRENT_LIST_DIR}/driver_version.cmake)
+neutron_driver_fact("${NEUTRON_LIB_DIR}" fact)
+target_compile_definitions(${runner} PRIVATE "HIL_NEUTRON_DRIVER=\"${neutron_facts}${fact}\"")

@@ -73,16 +73,22 @@ SECTIONS {
     end = .;
     . += DEFINED(hil_heap_bytes) ? hil_heap_bytes : 64K;
     __HeapLimit = .;
+    . = ALIGN(32);
+    /* From here on, memory stays uncached even while the pools are cached, as DMA needs. */
     __noncachedata_start__ = .;
     __noncachedata_init_end__ = .;
     *(NonCacheable)
     . = ALIGN(32);
     __noncachedata_end__ = .;
   } > sram :pools
-  __NCACHE_REGION_SIZE = ABSOLUTE(SIZEOF(.hil_pools));
 
   .data : ALIGN(16) {
     __data_start__ = .;
+    /* This ends the uncached region. As part of .data, it gets its first values with the rest. */
+    *(NonCacheable.init)
+    . += 1;
+    . = ALIGN(32);
+    __ncache_region_end = .;
     /* Code that reprograms the flash's clock cannot run from the flash. */
     *(CodeQuickAccess DataQuickAccess CacheLineData.init)
     /* The NPU cannot read flash. NXP's applications keep these libraries' constants in SRAM too. */
@@ -91,6 +97,7 @@ SECTIONS {
     . = ALIGN(4);
     __data_end__ = .;
   } > sram AT > flash :data
+  __NCACHE_REGION_SIZE = ABSOLUTE(__ncache_region_end - __NCACHE_REGION_START);
   __etext = LOADADDR(.data);
   __image_end = LOADADDR(.data) + SIZEOF(.data);
   __NDATA_ROM = __image_end;

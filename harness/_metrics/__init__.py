@@ -48,6 +48,7 @@ _KNOWN = {
         Metric("lowering_steps", "change by lowering", "lsb", absolute=True),
         Metric("delegate_exact", "NPU exact (1) or not (0)", higher_is_better=True, absolute=True),
         Metric("allowance_steps", "allowance for the NPU's rounding", "lsb", absolute=True),
+        Metric("layer_steps", "largest error of an NPU's layer alone", "lsb", absolute=True),
         Metric("accelerated", "share of the work that is accelerated", "", True, absolute=True),
         Metric("stack_bytes", "stack", "bytes"),
         # Not gated: it grows with the image's table of kernels, which other tests extend.

@@ -77,6 +77,21 @@ def least_noise(count: int | None, unit: str) -> float:
 
 
 @dataclass(frozen=True)
+class LayerCount:
+    """One layer of an NPU's partition, compiled and measured as a delegate call of its own."""
+
+    instruction: int
+    """The index of the delegate call that it is part of."""
+    operators: str
+    """As the partition's integer graph calls them."""
+    module: str
+    source: str
+    shapes: str
+    ticks: int | None
+    """None where the board has no valid count, as with a stand-in."""
+
+
+@dataclass(frozen=True)
 class Measurement:
     """Has counts only if the outputs were right and the counter was sound."""
 
@@ -116,6 +131,8 @@ class Measurement:
     """The engines that computed the subject. They are known even if it has no count."""
     doubts: tuple[str, ...] = ()
     """Why its check proves less than a plain pass: a weak reference, or an unchecked link."""
+    layers: tuple[LayerCount, ...] = ()
+    """With `operators=True`, the layers inside an NPU's calls. They do not add up to the whole."""
 
     @property
     def case(self) -> str:

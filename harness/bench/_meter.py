@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness._graphs import is_glue
 from harness._text import printable
+from harness.bench._layers import with_layers
 from harness.bench._measurement import Measurement, MeasurementStatus, summarize
 from harness.bench._subject import Combination, InvalidPoint, Prepared
 from harness.errors import Mismatch, ModelFailure, Unsupported
@@ -34,6 +35,10 @@ _PROFILED = (
     "It prints the NPU's profile while it runs, so its counts are left out. Give the model "
     "itself, or a program compiled without profiling."
 )
+_NO_TRACER = (
+    "The NPU's kernels are not listed, because the board's Neutron backend has no event tracer: "
+    "build it with ET_EVENT_TRACER_ENABLED defined."
+)
 # The code in an event's metadata that is no kind of kernel.
 _DUMP = b"\0"
 
@@ -56,6 +61,7 @@ class Meter:
     functions: bool | int
     failures: Path | None
     inspector: Path | None
+    times_layers: bool = False
     takes_rounds: bool = False
     old: Sequence[Result] = ()
     """The earlier run that its counts are set against, if any."""
@@ -107,7 +113,7 @@ class Meter:
             if not verdict.runs:  # A link failed before the board was needed.
                 verdict.raise_on_mismatch()
             run = verdict.runs[-1]
-            if verdict.passed and run.ticks_valid and not has_profile_dump(run):
+            if verdict.passed and run.ticks_valid and not _prints_profile(program):
                 run = self._refined(run, program, prepared.samples[-1])
         return verdict, run
 
@@ -145,7 +151,7 @@ class Meter:
             found = replace(placed, status="stand-in", reason=reason.strip(), operators=())
         elif not run.ticks_valid:
             found = replace(found, status="invalid", reason=_INVALID)
-        elif not has_profile_dump(run):
+        elif not _prints_profile(program):
             found = with_counts(found, program, run, module, profiled)
         elif job.flow and not profiled:
             # The dump takes longer than the kernels, so the counts come from a program without it.
@@ -153,6 +159,13 @@ class Meter:
         else:
             found = replace(found, status="profiled", reason=_PROFILED)
             found = replace(found, result=_skipped(found))
+        if (profiled or _prints_profile(program)) and not _has_events(profiled or run):
+            found = replace(found, reason=f"{found.reason} {_NO_TRACER}".strip())
+        elif stand_in and _prints_profile(program):
+            found = replace(found, reason=f"{found.reason} Nor has its profile.")
+        if self.times_layers:
+            with job.placement.on(self.board, program):
+                found = with_layers(found, self.board, program, prepared.samples[-1])
         return Outcome(_with_doubts(found, verdict), program, verdict)
 
     def _refined(self, run: Run, program: Program, sample: tuple[Any, ...]) -> Run:
@@ -202,7 +215,13 @@ def _skipped(m: Measurement) -> Result:
     return Result("", "skipped", message=kept_text(m.reason), model=printable(m.name), flow=m.flow)
 
 
-def has_profile_dump(run: Run) -> bool:
+def _prints_profile(program: Program) -> bool:
+    """The driver prints it during the run, whether or not the backend passes it on."""
+    calls = (each for method in program.methods for each in method.instructions)
+    return any(each.compile_specs.get("use_profiling") == b"True" for each in calls)
+
+
+def _has_events(run: Run) -> bool:
     return any(op.engine == "npu" and op.events for op in run.ops)
 
 

@@ -41,6 +41,9 @@ class SweepOptions:
         1, "processes that compile; the command takes one a core, up to 8", Flag("N", int)
     )
     functions: bool = option(False, "also find each operator's time by function and line", Flag())
+    operators: bool = option(
+        False, "also time an NPU's layers, each alone; the command prints every instruction", Flag()
+    )
 
 
 def sweep(
@@ -50,6 +53,7 @@ def sweep(
     flows: Iterable[Flow | str] | Flow | None = None,
     placements: Iterable[str] | None = None,
     functions: bool = False,
+    operators: bool = False,
     repeat: int = SweepOptions.repeat,
     warmup: int = SweepOptions.warmup,
     workers: int = 1,
@@ -62,12 +66,13 @@ def sweep(
     """Measure each subject in each of `flows` and `placements` (by default the board's).
 
     A model's failure becomes the status of its measurement; a bench fault is raised.
-    `functions` also samples the program counter. `inspector` is a folder for an ETDump and an
+    `functions` also samples the program counter, and `operators` times an NPU's layers.
+    `inspector` is a folder for an ETDump and an
     ETRecord of each. Sweeps of the same subjects that get one dict as `kept` share their programs,
     and compile in this process.
     """
     options = SweepOptions(repeat=repeat, warmup=warmup, workers=workers, functions=functions)
-    meter = Meter(board, repeat, warmup, tolerance, functions, failures, inspector)
+    meter = Meter(board, repeat, warmup, tolerance, functions, failures, inspector, operators)
     measurements = []
     with closing(_sweep([meter], subjects, flows, placements, options, kept)) as found:
         for (outcome,) in found:
@@ -102,6 +107,7 @@ def sweep_sides(
             options.functions,
             out / "failures",
             out / "inspector" if etdump else None,
+            options.operators,
             takes_rounds=board.cpu == "host",
             old=old,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from harness._text import format_table, markdown_cell, one_line
 from harness.bench._against import Against, changes_table, kernels_table
@@ -49,6 +50,22 @@ def operator_table(measurement: Measurement) -> str:
         rows += _function_rows(op, everything)
     headers = ["#", "operator", "engine", "module", "shapes", measurement.unit, "share"]
     return f"{_label(measurement)} on {measurement.board}\n{_grid(headers, rows, left=5)}"
+
+
+def layer_table(measurement: Measurement) -> str:
+    """The layers of an NPU's calls, and after each call's layers its count as a whole."""
+    whole = {op.index: op.ticks for op in measurement.operators}
+
+    def count(ticks: int | None) -> str:
+        return "no count" if ticks is None else f"{ticks:,}"
+
+    rows = []
+    for index, layers in groupby(measurement.layers, lambda layer: layer.instruction):
+        rows += [[str(index), x.operators, x.module, x.shapes, count(x.ticks)] for x in layers]
+        rows.append([str(index), "the whole call, as it ships", "", "", count(whole.get(index))])
+    headers = ["#", "layer", "module", "shapes", measurement.unit]
+    title = f"{_label(measurement)} on {measurement.board}: the NPU's layers, each measured alone"
+    return f"{title}\n{_grid(headers, rows, left=4)}"
 
 
 def _function_rows(op: OpCount, everything: int) -> Iterator[list[str]]:
@@ -160,7 +177,8 @@ def _images(measurements: Sequence[Measurement]) -> list[str]:
 
 
 def _notes(measurements: Sequence[Measurement]) -> list[str]:
-    return [f"{_label(m)}: {m.status}. {m.reason}" for m in measurements if m.status != "ok"]
+    noted = (m for m in measurements if m.status != "ok" or m.reason)
+    return [f"{_label(m)}: {m.status}. {m.reason}" for m in noted]
 
 
 def _label(measurement: Measurement) -> str:
@@ -189,6 +207,7 @@ def shown(
     sentence = markdown_cell if markdown else one_line
     others = [m for m in measurements if not m.point]
     parts = [plain(operator_table(m)) for m in measurements if m.operators and operators]
+    parts += [plain(layer_table(m)) for m in measurements if m.layers]
     parts.append(plain(table(others)))
     if against:
         parts.append(sentence(f"Against {against.label}"))

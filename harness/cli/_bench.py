@@ -83,7 +83,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, Tolerance)
     add_flags(parser, SweepOptions)
     parser.set_defaults(workers=min(os.cpu_count() or 1, _MOST_WORKERS_BY_DEFAULT))
-    add("--operators", action="store_true", help="also print the count of every instruction")
     add(
         "--placement",
         action="append",

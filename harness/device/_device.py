@@ -63,7 +63,8 @@ class Greeting:
 
     @property
     def has_stand_in_npu(self) -> bool:
-        return self.facts.get("npu") == "stand-in"
+        """NXP's simulator stands in for the NPU too. It computes alike, and takes other time."""
+        return self.facts.get("npu") in ("stand-in", "simulated")
 
     @property
     def counts_are_real(self) -> bool:

@@ -14,7 +14,7 @@ from harness.flows._flow import (
     register_flow,
 )
 from harness.flows._known_bug import Form, KnownBug, Scene, is_at
-from harness.flows._partition import Partition
+from harness.flows._partition import CompiledLayers, Partition
 from harness.flows._passes import After, Before, Instead, pass_name
 from harness.flows._refusals import Refusals
 from harness.flows._witness import Witness, as_module
@@ -26,6 +26,7 @@ __all__ = [
     "After",
     "Backend",
     "Before",
+    "CompiledLayers",
     "Compiler",
     "Flow",
     "Form",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule, Node
 
-    from harness.flows._partition import Partition
+    from harness.flows._partition import CompiledLayers, Partition
 
 
 ShapeAndOrder = tuple[Sequence[int], Sequence[int]]
@@ -283,7 +283,9 @@ class Backend:
         edge = exir.to_edge(lowering.programs, compile_config=config, **lowering.edge_keywords)
         return lowering.with_passes_and_partitioners(edge)
 
-    def keeping_partitions(self) -> AbstractContextManager[Mapping[bytes, Partition]]:
+    def keeping_partitions(
+        self, options: Mapping[str, Any]
+    ) -> AbstractContextManager[Mapping[bytes, Partition]]:
         """Returns a context for lowering that collects each delegate call's integer graph.
 
         The graphs are keyed by the call's processed bytes.
@@ -296,6 +298,12 @@ class Backend:
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
         """Rebuilds a partition from the files that `Partition.saved` returned."""
+        raise NotImplementedError
+
+    def compile_layers(
+        self, partition: Partition, specs: Mapping[str, bytes], options: Mapping[str, Any]
+    ) -> CompiledLayers:
+        """Compiles each layer of a partition alone. `specs` are those of its delegate call."""
         raise NotImplementedError
 
     def operator_of(self, node: Node, passes: Sequence[str]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ _ARCHIVE = "libNeutronDriver.a"
 _FOLDER_IN_PACKAGE = "eiq_neutron_sdk/target/imxrt700/rt700/cm33"
 _DELEGATE_ARCHIVE = "lib/libexecutorch_delegate_neutron.a"
 _MICROCODE_MISMATCH = "Microcode version mismatch"
+_SIMULATOR_SETTING = "neutron_cmodel_dir"
 _DRIVER = Driver(
     setting="neutron_lib_dir",
     title="the Neutron driver",
@@ -30,7 +31,7 @@ class WithNeutronDriver(Backend):
     driver = _DRIVER
 
     def require_settings(self, model: str, compiler: Compiler, settings: Collection[str]) -> None:
-        if not compiler.genuine and _DRIVER.setting not in settings:
+        if not compiler.genuine and {_DRIVER.setting, _SIMULATOR_SETTING}.isdisjoint(settings):
             raise _made_by_stand_in(model)
 
     def require_driver(
@@ -47,10 +48,11 @@ class WithNeutronDriver(Backend):
             return
         if not compiler.genuine:
             raise _made_by_stand_in(model)
-        if state != "ready":
+        if state not in ("ready", "simulated"):
             raise BenchFault(
                 f"The NPU of {bench} {state}.",
-                hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33.",
+                hint="Check that NEUTRON_LIB_DIR has the driver for the RT700's CM33. For the "
+                "simulator, check NSYS_PATH and NSYS_CONFIG_PATH.",
             )
         release, driver = compiler.versions.get("neutron_compiler"), facts.get("neutron_driver")
         if not driver:
@@ -58,7 +60,8 @@ class WithNeutronDriver(Backend):
         elif release and release != driver:
             raise BenchFault(
                 f"{model} is from Neutron compiler {release}, and the driver is {driver}.",
-                hint="Take NEUTRON_LIB_DIR from the eIQ Neutron SDK that compiles the models.",
+                hint="Take NEUTRON_LIB_DIR, or NEUTRON_CMODEL_DIR for the simulator, from the eIQ "
+                "Neutron SDK that compiles the models.",
             )
 
     def require_sound_log(self, log: str) -> None:

@@ -36,19 +36,44 @@ class Network:
         inputs: Sequence[Array],
         compute: Callable[[TfliteLayer, list[Array]], Sequence[Array]],
     ) -> list[Array]:
-        graph = self._model.subgraphs[0]
-        values = dict(zip(graph.inputs, inputs, strict=True))
+        values = dict(zip(self.inputs, inputs, strict=True))
         for layer in self.layers:
             results = compute(layer, [values[index] for index in layer.inputs])
             values.update(zip(layer.outputs, results, strict=True))
-        return [values[index] for index in graph.outputs]
+        return [values[index] for index in self.outputs]
+
+    def part(self, group: Sequence[int]) -> Network:
+        """Returns the operators with these numbers as a model of their own."""
+        layers = [self.layers[at] for at in group]
+        return Network(_model_of(self._model, layers, *self.ends(group), real=False))
+
+    def ends(self, group: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Returns the tensors that these operators take from others, and that they give others."""
+        read = dict.fromkeys(index for at in group for index in self.layers[at].inputs)
+        written = [index for at in group for index in self.layers[at].outputs]
+        others = (layer for at, layer in enumerate(self.layers) if at not in group)
+        wanted = {*self.outputs, *(index for layer in others for index in layer.inputs)}
+        given = [index for index in written if index in wanted or index not in read]
+        return [index for index in read if index not in written], given
+
+    @property
+    def inputs(self) -> list[int]:
+        return list(self._model.subgraphs[0].inputs)
+
+    @property
+    def outputs(self) -> list[int]:
+        return list(self._model.subgraphs[0].outputs)
+
+    def tensor(self, index: int) -> tuple[str, str, tuple[int, ...]]:
+        """Returns its name, dtype and shape."""
+        tensor = self._model.subgraphs[0].tensors[index]
+        return tensor.name.decode(), _dtype(tensor).name, tuple(map(int, _shape(tensor)))
 
     @property
     def is_whole(self) -> bool:
         """Whether something computes each tensor that is read or returned."""
-        graph = self._model.subgraphs[0]
-        read = {*graph.outputs, *(index for layer in self.layers for index in layer.inputs)}
-        return read <= {*graph.inputs, *(index for layer in self.layers for index in layer.outputs)}
+        read = {*self.outputs, *(index for layer in self.layers for index in layer.inputs)}
+        return read <= {*self.inputs, *(index for layer in self.layers for index in layer.outputs)}
 
     @cached_property
     def layers(self) -> list[TfliteLayer]:
@@ -67,10 +92,10 @@ class TfliteLayer:
     """One operator of a TFLite model. `inputs` leaves out its constants."""
 
     def __init__(self, model: Any, operator: Any) -> None:
-        self._model, self._operator = model, operator
+        self._model, self.operator = model, operator
         self._tensors = model.subgraphs[0].tensors
-        self._given = [index for index in dict.fromkeys(operator.inputs) if index != _ABSENT]
-        self.inputs = [index for index in self._given if self._content(index) is None]
+        self.operands = [index for index in dict.fromkeys(operator.inputs) if index != _ABSENT]
+        self.inputs = [index for index in self.operands if _content(model, index) is None]
         self.outputs = list(operator.outputs)
         self.kind: str = flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex)
         self.output_names: list[str] = [self._tensors[i].name.decode() for i in self.outputs]
@@ -96,43 +121,59 @@ class TfliteLayer:
     def _real(self) -> Any:
         return _load(self._alone(real=True), OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
-    def _content(self, index: int) -> Array | None:
-        tensor = self._tensors[index]
-        data = self._model.buffers[tensor.buffer].data
-        if data is None or not len(data):
-            return None
-        return np.frombuffer(data, _dtype(tensor)).reshape(_shape(tensor))
-
     def _alone(self, *, real: bool) -> bytes:
-        """Returns a TFLite model that holds only this operator, in float if `real`."""
-        position = {index: place for place, index in enumerate([*self._given, *self.outputs])}
-        tensors, buffers = [], [schema.BufferT()]
-        for index in position:
-            tensor, content = copy.copy(self._tensors[index]), self._content(index)
-            if real and _is_quantized(tensor):
-                content = None if content is None else _dequantized(tensor, content)
-                tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
-            tensor.buffer = 0 if content is None else len(buffers)
-            if content is not None:
-                buffers.append(schema.BufferT(data=np.frombuffer(content.tobytes(), np.uint8)))
-            tensors.append(tensor)
-        operator = copy.copy(self._operator)
-        operator.opcodeIndex = 0
+        return _model_of(self._model, [self], self.inputs, self.outputs, real=real)
+
+
+def _content(model: Any, index: int) -> Array | None:
+    tensor = model.subgraphs[0].tensors[index]
+    data = model.buffers[tensor.buffer].data
+    if data is None or not len(data):
+        return None
+    return np.frombuffer(data, _dtype(tensor)).reshape(_shape(tensor))
+
+
+def _model_of(
+    model: Any,
+    layers: Sequence[TfliteLayer],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    *,
+    real: bool,
+) -> bytes:
+    """Returns a TFLite model that holds only these operators, in float if `real`."""
+    used = dict.fromkeys(index for layer in layers for index in (*layer.operands, *layer.outputs))
+    position = {index: place for place, index in enumerate(used)}
+    tensors, buffers = [], [schema.BufferT()]
+    for index in used:
+        tensor, content = copy.copy(model.subgraphs[0].tensors[index]), _content(model, index)
+        if real and _is_quantized(tensor):
+            content = None if content is None else _dequantized(tensor, content)
+            tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+        tensor.buffer = 0 if content is None else len(buffers)
+        if content is not None:
+            buffers.append(schema.BufferT(data=np.frombuffer(content.tobytes(), np.uint8)))
+        tensors.append(tensor)
+    operators = [copy.copy(layer.operator) for layer in layers]
+    codes = list(dict.fromkeys(operator.opcodeIndex for operator in operators))
+    for operator in operators:
+        operator.opcodeIndex = codes.index(operator.opcodeIndex)
         operator.inputs = [position.get(index, _ABSENT) for index in operator.inputs]
-        operator.outputs = [position[index] for index in self.outputs]
-        graph = schema.SubGraphT(
-            tensors=tensors,
-            inputs=[position[index] for index in self.inputs],
-            outputs=operator.outputs,
-            operators=[operator],
-        )
-        model = schema.ModelT(
-            version=self._model.version,
-            operatorCodes=[self._model.operatorCodes[self._operator.opcodeIndex]],
-            subgraphs=[graph],
-            buffers=buffers,
-        )
-        return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        operator.outputs = [position[index] for index in operator.outputs]
+    graph = schema.SubGraphT(
+        tensors=tensors,
+        inputs=[position[index] for index in inputs],
+        outputs=[position[index] for index in outputs],
+        operators=operators,
+    )
+    part = schema.ModelT(
+        version=model.version,
+        description=model.description,
+        operatorCodes=[model.operatorCodes[code] for code in codes],
+        subgraphs=[graph],
+        buffers=buffers,
+    )
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(part))
 
 
 def _load(tflite: bytes, kernels: Any) -> Any:

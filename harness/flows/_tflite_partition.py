@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harness._graphs import is_conversion, origin_fields, origin_text, short_name_of
-from harness._system import JsonFormat
+from harness._system import JsonFormat, unchanged
 from harness.flows._partition import Array, Partition, WrongLayer
 from harness.flows._tflite import Network, Rounding, TfliteLayer
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule, Node
 
-_FORMAT = JsonFormat(version_key="format")
+# Version 1 does not have the origins of the operators.
+_FORMAT = JsonFormat(upgrades=(unchanged,), version_key="format")
+# These only move values, so they add no rounding to the layer that they are part of.
+_MOVES = ("PAD", "PADV2", "MIRROR_PAD", "RESHAPE", "TRANSPOSE")
 _DRAWS_OF_EACH_KIND = 4
 # The roundings that are tried are a sample of those that an NPU may have.
 _MARGIN = 1.5
@@ -49,32 +53,104 @@ class TflitePartition(Partition):
     vendor = "NXP's compiler, driver or NPU, or the NeutronBackend.cpp that calls them"
 
     def __init__(
-        self, tflite: bytes, inputs: Sequence[TensorLayout], outputs: Sequence[TensorLayout]
+        self,
+        tflite: bytes,
+        inputs: Sequence[TensorLayout],
+        outputs: Sequence[TensorLayout],
+        origins: Mapping[int, int],
     ) -> None:
-        self._network, self._inputs, self._outputs = Network(tflite), inputs, outputs
+        """`origins` has the number of the model's operator for each TFLite operator with one."""
+        self.network, self._inputs, self._outputs = Network(tflite), inputs, outputs
+        self._origins = origins
 
     @staticmethod
     def restored(files: Mapping[str, bytes]) -> TflitePartition:
         stored = _FORMAT.read(files[".json"])
-        ports = ([TensorLayout(**each) for each in stored[side]] for side in ("inputs", "outputs"))
-        return TflitePartition(files[".tflite"], *ports)
+        inputs, outputs = (
+            [TensorLayout(**each) for each in stored[side]] for side in ("inputs", "outputs")
+        )
+        return TflitePartition(files[".tflite"], inputs, outputs, dict(stored.get("origins", ())))
 
     def saved(self) -> dict[str, bytes]:
         sides = {"inputs": self._inputs, "outputs": self._outputs}
         ports = {side: list(map(asdict, each)) for side, each in sides.items()}
-        text = json.dumps(_FORMAT.stamped(ports))
-        return {".tflite": self._network.tflite, ".json": text.encode()}
+        text = json.dumps(_FORMAT.stamped({**ports, "origins": sorted(self._origins.items())}))
+        return {".tflite": self.network.tflite, ".json": text.encode()}
+
+    @cached_property
+    def layer_groups(self) -> list[list[int]]:
+        """The TFLite operators of each layer, in an order in which the layers can run.
+
+        An operator that only moves values joins its one reader, or else the layer that it reads.
+        A pad or a transposition that the model itself asks for is a layer of its own.
+        """
+        operators, groups = self.network.layers, list[list[int]]()
+        waiting: dict[int, list[int]] = defaultdict(list)
+        for at, operator in enumerate(operators):
+            group = [*waiting.pop(at, ()), at]
+            readers = [n for n, x in enumerate(operators) if set(x.inputs) & set(operator.outputs)]
+            read = {index for each in group for index in operators[each].inputs}
+            sources = [x for x in groups if any(read & set(operators[n].outputs) for n in x)]
+            if len(readers) == 1 and self._is_part_of(at, readers[0]):
+                waiting[readers[0]] += group
+            elif sources and self._is_part_of(at, sources[-1][-1]):
+                sources[-1] += group
+            else:
+                groups.append(group)
+        return groups
+
+    def _is_part_of(self, move: int, neighbour: int) -> bool:
+        kind, origin = self.network.layers[move].kind, self._origins.get(move)
+        is_converters = origin in (None, self._origins.get(neighbour))
+        return kind == "RESHAPE" or (kind in _MOVES and is_converters)
+
+    def part(self, group: Sequence[int]) -> TflitePartition:
+        """Returns these TFLite operators as a partition, whose tensors keep TFLite's layout."""
+        inputs, outputs = (
+            [TensorLayout(self.network.tensor(index)[2], False) for index in side]
+            for side in self.network.ends(group)
+        )
+        origins = {n: self._origins[at] for n, at in enumerate(group) if at in self._origins}
+        return TflitePartition(self.network.part(group).tflite, inputs, outputs, origins)
+
+    @property
+    def is_one_layer(self) -> bool:
+        return len(self.layer_groups) == 1
+
+    @property
+    def origins(self) -> list[int]:
+        operators = self.network.layers
+        computing = [
+            n for at, n in sorted(self._origins.items()) if operators[at].kind not in _MOVES
+        ]
+        return list(dict.fromkeys(computing or self._origins.values()))
+
+    @property
+    def operators(self) -> str:
+        return " + ".join(operator.kind for operator in self.network.layers)
+
+    def laid_out(self, inputs: Sequence[Array]) -> list[Array]:
+        return _to_tflite(self._inputs, inputs)
+
+    def rounds_once_to(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+        given = self.laid_out(inputs)
+        nearest = partial(TfliteLayer.run_rounding, rounding=np.rint)
+        return _only_rounds(
+            self.network.run(given),
+            _to_tflite(self._outputs, outputs),
+            lambda: self.network.run_layers(given, nearest),
+        )
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = self._network.run(_to_tflite(self._inputs, inputs))
+        outputs = self.network.run(_to_tflite(self._inputs, inputs))
         return [port.from_tflite(x) for port, x in zip(self._outputs, outputs, strict=True)]
 
     def allowance(self, inputs: Sequence[Array]) -> list[int]:
         given = _to_tflite(self._inputs, inputs)
-        exact = self._network.run(given)
+        exact = self.network.run(given)
         spread = [1] * len(exact)
         for rounding in _roundings():
-            other = self._network.run_layers(
+            other = self.network.run_layers(
                 given, partial(TfliteLayer.run_rounding, rounding=rounding)
             )
             spread = list(map(max, spread, map(_distance, other, exact)))
@@ -85,7 +161,7 @@ class TflitePartition(Partition):
     ) -> dict[str, bytes]:
         tensors = {"input": _to_tflite(self._inputs, inputs)}
         tensors |= {f"{who}-output": _to_tflite(self._outputs, x) for who, x in outputs.items()}
-        return {"model.tflite": self._network.tflite} | {
+        return {"model.tflite": self.network.tflite} | {
             f"{role}{number}.bin": array.tobytes()
             for role, arrays in tensors.items()
             for number, array in enumerate(arrays)
@@ -98,7 +174,7 @@ class TflitePartition(Partition):
 
         Each layer gets PyTorch's inputs, so rounding errors do not add up and need no allowance.
         """
-        if not self._network.is_whole:
+        if not self.network.is_whole:
             return WrongLayer("It reads or returns a tensor that none of its layers computes.")
         results, wanted = _integer_results(replaced, inputs)
         reordered = ""
@@ -116,7 +192,8 @@ class TflitePartition(Partition):
                 return outputs
             (node, theirs), (ours,) = results[name], outputs
             nearest = min(_layouts(theirs, ours.shape), key=partial(_distance, ours), default=None)
-            if nearest is not None and _only_rounds(layer, given, ours, nearest):
+            in_reals = partial(layer.run_rounding, given, np.rint)
+            if nearest is not None and _only_rounds([ours], [nearest], in_reals):
                 reordered = ""
                 return [np.ascontiguousarray(nearest)]
             if np.array_equal(np.sort(ours, axis=None), np.sort(theirs, axis=None)):
@@ -129,7 +206,7 @@ class TflitePartition(Partition):
             )
 
         try:
-            outputs = self._network.run_layers(_to_tflite(self._inputs, inputs), compute)
+            outputs = self.network.run_layers(_to_tflite(self._inputs, inputs), compute)
             for number, (port, (node, theirs)) in enumerate(
                 zip(self._outputs, wanted, strict=True)
             ):
@@ -162,11 +239,14 @@ def _roundings() -> Iterator[Rounding]:
         yield lambda steps: np.floor(steps + random.random(steps.shape, np.float32))
 
 
-def _only_rounds(layer: TfliteLayer, inputs: Sequence[Array], ours: Array, theirs: Array) -> bool:
-    if (steps := _distance(ours, theirs)) != 2:
+def _only_rounds(
+    ours: Sequence[Array], theirs: Sequence[Array], in_reals: Callable[[], Sequence[Array]]
+) -> bool:
+    """`ours` are a layer's results in LiteRT, and `in_reals` computes them without its kernel."""
+    if (steps := max(map(_distance, ours, theirs))) != 2:
         return steps < 2
     # Some of LiteRT's kernels approximate, as for hardswish, and lose a step more.
-    return _distance(layer.run_rounding(inputs, np.rint)[0], theirs) <= 1
+    return max(map(_distance, in_reals(), theirs)) <= 1
 
 
 def _integer_results(

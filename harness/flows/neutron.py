@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -17,36 +17,40 @@ from harness._graphs import (
     is_conversion,
     operator_name,
     operator_nodes,
-    origin_number,
-    short_name,
     short_name_of,
 )
 from harness.errors import BenchFault, ModelFailure
 from harness.flows._backend import Compiler, FlowParts, Lowering, ShapeAndOrder
 from harness.flows._bugs_of_neutron import BUGS
 from harness.flows._flow import Flow, register_flow
+from harness.flows._neutron_compiler import (
+    TARGET,
+    compile_layers,
+    keeping_partitions,
+    partition_class,
+)
 from harness.flows._neutron_driver import WithNeutronDriver
-from harness.flows._partition import Partition
+from harness.flows._neutron_partitioner import keeping_origins, keeping_partitioner, named_nodes
+from harness.flows._partition import CompiledLayers, Partition
 from harness.flows._passes import Placed, arranged, made_pass
 from harness.flows._refusals import Refusals, failed_condition
+from harness.flows.cmsis_nn import CortexM
 from harness.flows.int8 import Int8
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule, Node
 
-    from harness.flows._tflite_partition import TflitePartition
-
-_TARGET = "imxrt700"
 _SDK = "eiq_neutron_sdk"
+_DAY = 86_400
+_FALLBACK = CortexM()
 # A stand-in for the compiler writes this where the microcode would be.
 _STAND_IN_MICROCODE = b"NOT NEUTRON MICROCODE"
-# How ExecuTorch says that the compiler ran, and left operators that it cannot take.
-_REFUSAL = ("Model converted with", "Model compiled with")
 _COMPUTED_CHANNELS_LAST = {
     *("conv2d", "conv_transpose2d", "convolution", "max_pool2d", "max_pool2d_with_indices"),
     *("avg_pool2d", "adaptive_avg_pool2d", "upsample_nearest2d", "upsample_bilinear2d"),
 }
+_CONVERSIONS = "quantized_decomposed"
 _KEPT_ON_CPU = "keep_on_cpu names it."
 _LEFT_OUT_OF_PARTITION = (
     "Its converter supports it, but validate_partitioning_result refused its partition: one of "
@@ -77,6 +81,8 @@ class Neutron(WithNeutronDriver, Int8):
         {
             **{"adapt": False, "delegate": True, "keep_on_cpu": (), "npu_profiling": False},
             **{"intermediates_dir": None, "allow_no_op_partitions": False},
+            "compiler_timeout": 300,
+            "fallback": None,
             **_COMPILE_OPTIONS,
         }
     )
@@ -114,7 +120,27 @@ class Neutron(WithNeutronDriver, Int8):
 
     def load(self, options: Mapping[str, Any]) -> None:
         super().load(options)
-        _partition_class()
+        partition_class()
+        if options["fallback"] == _FALLBACK.name:
+            _FALLBACK.load(_FALLBACK.options)
+        elif options["fallback"] is not None:
+            raise ModelFailure(
+                f"The option fallback is {options['fallback']!r}.",
+                hint=f'Give "{_FALLBACK.name}", or leave it out for portable kernels.',
+            )
+        if not all(isinstance(name, str) for name in options["keep_on_cpu"]):
+            raise ModelFailure(
+                f"The option keep_on_cpu is {options['keep_on_cpu']!r}.",
+                hint='Give the names of layers or operators, such as ["head.fc", "softmax"].',
+            )
+        if (
+            type(seconds := options["compiler_timeout"]) not in (int, float)
+            or not 0 < seconds <= _DAY
+        ):
+            raise ModelFailure(
+                f"The option compiler_timeout is {seconds!r}.",
+                hint=f"Give a number of seconds, up to {_DAY:,}.",
+            )
         if (folder := options["intermediates_dir"]) is not None:
             try:
                 Path(folder).mkdir(parents=True, exist_ok=True)
@@ -137,10 +163,10 @@ class Neutron(WithNeutronDriver, Int8):
         return bool(options["delegate"])
 
     def why_channels_last(self, module: GraphModule, options: Mapping[str, Any]) -> str:
-        names = set(map(short_name_of, operator_nodes(module)))
-        may_be_whole = options["delegate"] and not names & set(
-            map(short_name, options["keep_on_cpu"])
-        )
+        nodes = list(operator_nodes(module))
+        names = set(map(short_name_of, nodes))
+        is_kept = any(named_nodes(nodes, options["keep_on_cpu"]).values())
+        may_be_whole = options["fallback"] or (options["delegate"] and not is_kept)
         inputs = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
         images = [each.shape for each in inputs if getattr(each, "ndim", 0) == 4]
         has_channels = all(shape[1] != 1 for shape in images)
@@ -152,7 +178,11 @@ class Neutron(WithNeutronDriver, Int8):
         self, operators: Sequence[str], delegated: Sequence[ShapeAndOrder]
     ) -> bool:
         # Several portable kernels ignore the dim order, and NXP's docs warn of that too.
-        is_whole = bool(delegated) and all(map(is_conversion, operators))
+        # The fallback uses a Cortex-M kernel only in a layout that it takes.
+        computing = [name for name in operators if not is_conversion(name)]
+        is_whole = bool(delegated or computing) and all(
+            x.startswith("cortex_m::") for x in computing
+        )
         return is_whole and all(_runtime_takes(*each) for each in delegated)
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
@@ -167,7 +197,8 @@ class Neutron(WithNeutronDriver, Int8):
         for node in module.graph.nodes:
             if node.op == "call_function":
                 node.meta.setdefault("source_fn_stack", [(node.name, node.target)])
-        prepared = super().prepare(module, quantizer)
+        with keeping_origins():
+            prepared = super().prepare(module, quantizer)
         utils._replace_histogram_observers_for_integer_inputs(prepared)
         return prepared
 
@@ -191,9 +222,10 @@ class Neutron(WithNeutronDriver, Int8):
         last = [make(each) for each in flow.passes if not isinstance(each, Placed)]
         passes = manager()
         passes.passes = [*arranged(passes.passes, flow.passes, make), *last]
+        kind = keeping_partitioner(flow, len(lowering.programs))
         partitioners = {
             method: lowering.partitioners()
-            or ([_partitioner(program, options)] if options["delegate"] else [])
+            or ([_partitioner(kind, program, options)] if options["delegate"] else [])
             for method, program in lowering.programs.items()
         }
         edge = exir.to_edge_transform_and_lower(
@@ -208,7 +240,16 @@ class Neutron(WithNeutronDriver, Int8):
         )
         cleanup = arranged([_cleanup_pass()], flow.passes, make)
         # Given none, NXP's manager would run its default passes.
-        return edge.transform(manager(cleanup)) if cleanup else edge
+        edge = edge.transform(manager(cleanup)) if cleanup else edge
+        if options["fallback"]:
+            from harness.flows._neutron_fallback import with_cortex_m_kernels
+
+            for method in lowering.programs:
+                edge._edge_programs[method] = with_cortex_m_kernels(edge.exported_program(method))
+        return edge
+
+    def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
+        return _FALLBACK.computing(operator)
 
     def pass_classes(self, options: Mapping[str, Any]) -> Sequence[type]:
         from executorch.backends.nxp.edge_passes import neutron_edge_pass_manager
@@ -231,35 +272,17 @@ class Neutron(WithNeutronDriver, Int8):
             lambda *args, **kwargs: arranged(own(*args, **kwargs), flow.passes, make),
         )
 
-    @contextmanager
-    def keeping_partitions(self) -> Iterator[Mapping[bytes, Partition]]:
-        from executorch.backends.nxp.nxp_backend import EdgeProgramToIRConverter, NeutronBackend
+    def keeping_partitions(
+        self, options: Mapping[str, Any]
+    ) -> AbstractContextManager[Mapping[bytes, Partition]]:
+        return keeping_partitions(options["compiler_timeout"])
 
-        convert, preprocess = EdgeProgramToIRConverter.convert_program, NeutronBackend.preprocess
-        kept: dict[bytes, Partition] = {}
-        converted: list[Partition] = []
-
-        def converting(converter: Any, program: ExportedProgram, *args: Any, **kwargs: Any) -> Any:
-            result = convert(converter, program, *args, **kwargs)
-            converted.append(_partition(program, *result[:2]))
-            return result
-
-        def compiling(program: ExportedProgram, specs: Any) -> Any:
-            converted.clear()
-            try:
-                result = preprocess(program, specs)
-            except RuntimeError as error:
-                if converted and not str(next(iter(error.args), "")).startswith(_REFUSAL):
-                    raise _crash(error) from error
-                raise
-            kept[bytes(result.processed_bytes)] = converted[-1]
-            return result
-
-        with (
-            patch.object(EdgeProgramToIRConverter, "convert_program", converting),
-            patch.object(NeutronBackend, "preprocess", staticmethod(compiling)),
-        ):
-            yield kept
+    def compile_layers(
+        self, partition: Partition, specs: Mapping[str, bytes], options: Mapping[str, Any]
+    ) -> CompiledLayers:
+        self.load(options)
+        assert isinstance(partition, partition_class())
+        return compile_layers(partition, specs, options["compiler_timeout"])
 
     @contextmanager
     def hearing_refusals(self) -> Iterator[Refusals]:
@@ -282,7 +305,7 @@ class Neutron(WithNeutronDriver, Int8):
             yield refusals
 
     def restored_partition(self, files: Mapping[str, bytes]) -> Partition:
-        return _partition_class().restored(files)
+        return partition_class().restored(files)
 
 
 def _cleanup_pass() -> Any:
@@ -304,7 +327,7 @@ def _preserved_operators() -> list[Any]:
 def _target_spec() -> Any:
     from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
 
-    return NeutronTargetSpec(_TARGET)
+    return NeutronTargetSpec(TARGET)
 
 
 def _made_pass(given: Any, flow: str) -> Any:
@@ -315,17 +338,30 @@ def _made_pass(given: Any, flow: str) -> Any:
 def _why_unsupported(support: Any, node: Node) -> str:
     from executorch.backends.nxp.neutron_partitioner import NXP_DO_NOT_DELEGATE, supported_ops
 
-    if not (name := operator_name(node.target)):
+    if not (name := operator_name(node.target)) or is_conversion(name):
         return ""
     if node.meta.get(NXP_DO_NOT_DELEGATE):
         return _KEPT_ON_CPU
     if (converter := supported_ops.get(node.target)) is None:
         return f"The partitioner has no converter for {name} in supported_ops."
     if "cluster" not in node.meta:
+        beside = (operator_name(each.target) for each in (*node.all_input_nodes, *node.users))
+        if other := [x for x in beside if is_conversion(x) and not x.startswith(_CONVERSIONS)]:
+            return (
+                f"A pass before the partitioner put {other[0]} beside it, and the partitioner "
+                f"knows only the conversions of {_CONVERSIONS}. For Cortex-M kernels around the "
+                'NPU, give fallback="cmsis-nn" in place of that pass.'
+            )
+        if _was_quantized(node):
+            return "It was quantized, but after the edge passes it is in no QDQ cluster."
         return "NeutronQuantizer left it in float, so it is in no QDQ cluster."
     limits = support.neutron_target_spec, support.parameters_mapping
     check = partial(converter.is_supported, node, *limits, support.custom_delegation_options)
     return f"Its converter does not support it. {failed_condition(check)}".strip()
+
+
+def _was_quantized(node: Node) -> bool:
+    return bool(getattr(node.meta.get("quantization_annotation"), "_annotated", False))
 
 
 def _runtime_takes(shape: Sequence[int], dim_order: Sequence[int]) -> bool:
@@ -337,71 +373,13 @@ def _runtime_takes(shape: Sequence[int], dim_order: Sequence[int]) -> bool:
     return is_contiguous or (tuple(dim_order) == (0, 2, 3, 1) and shape[1] != 1)
 
 
-def _partition_class() -> type[TflitePartition]:
-    try:
-        from harness.flows._tflite_partition import TflitePartition
-    except ImportError as error:
-        raise BenchFault(
-            f"The NPU's reference is LiteRT, which cannot be imported: {error}.",
-            hint="In the harness's checkout, run: pip install '.[neutron]'",
-        ) from error
-    return TflitePartition
-
-
-def _partition(program: ExportedProgram, tflite: bytes, formats: Any) -> Partition:
-    from harness.flows._tflite_partition import TensorLayout
-
-    shapes = {node.name: getattr(node.meta.get("val"), "shape", ()) for node in program.graph.nodes}
-
-    def ports(names: Sequence[Any], side: str) -> list[TensorLayout]:
-        return [
-            TensorLayout(list(shapes[name]), formats[side][name].is_channels_last())
-            for name in names
-        ]
-
-    signature = program.graph_signature
-    inputs, outputs = (
-        ports(signature.user_inputs, "inputs"),
-        ports(signature.user_outputs, "outputs"),
-    )
-    return _partition_class()(bytes(tflite), inputs, outputs)
-
-
-def _crash(error: RuntimeError) -> ModelFailure:
-    return ModelFailure(
-        f"NXP's compiler crashed on a partition that ExecuTorch's converter made: {error}.",
-        hint="Report it to NXP. To get past it, keep operators off the NPU with keep_on_cpu=.",
-    )
-
-
-def _partitioner(program: ExportedProgram, options: Mapping[str, Any]) -> Any:
-    from executorch.backends.nxp import neutron_partitioner, nxp_backend
-
-    kept = set(map(short_name, options["keep_on_cpu"]))
-    exported = {
-        origin_number(node): short_name_of(node)
-        for node in program.graph.nodes
-        if origin_number(node) >= 0 and not is_conversion(operator_name(node.target))
-    }
-
-    class KeepingByName(neutron_partitioner.NeutronPartitioner):  # type: ignore[misc]
-        """Keeps operators on the CPU by their exact names.
-
-        NXP's own option matches parts of node names, so that "add" would also keep addmm.
-        """
-
-        def partition(self, exported_program: ExportedProgram) -> Any:
-            for node in exported_program.graph.nodes:
-                own = operator_name(node.target)
-                names = {short_name(own), exported.get(origin_number(node))}
-                if names & kept and not is_conversion(own):
-                    node.meta[neutron_partitioner.NXP_DO_NOT_DELEGATE] = True
-            return super().partition(exported_program)
+def _partitioner(kind: Any, program: ExportedProgram, options: Mapping[str, Any]) -> Any:
+    from executorch.backends.nxp import nxp_backend
 
     folder = options["intermediates_dir"]
-    return KeepingByName(
+    return kind(
         nxp_backend.generate_neutron_compile_spec(
-            _TARGET,
+            TARGET,
             intermediates_dir=None if folder is None else str(folder),
             use_profiling=options["npu_profiling"],
             **{name: bool(options[name]) for name in _COMPILE_OPTIONS},

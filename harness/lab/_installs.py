@@ -64,6 +64,22 @@ SETTINGS = {
         for flow in built_in_flows()
         if (driver := flow.backend.driver)
     },
+    "neutron_cmodel_dir": Setting(
+        "NEUTRON_CMODEL_DIR",
+        "the driver of NXP's simulator",
+        "It is target/imxrt700/cmodel inside the eiq_neutron_sdk Python package.",
+        ("libNeutronDriver.a", "NeutronFirmware.elf"),
+    ),
+    "nsys_path": Setting(
+        "NSYS_PATH",
+        "NXP's simulator",
+        "It is the program nsys of NXP's package eiq_nsys, and not NVIDIA's of that name.",
+    ),
+    "nsys_config_path": Setting(
+        "NSYS_CONFIG_PATH",
+        "the simulator's description of the NPU",
+        "It is examples/nxp/executor_runner/neutron-imxrt700.ini in ExecuTorch's sources.",
+    ),
     "pack": Setting(
         "ET_HIL_PACK", "the chip's CMSIS pack", "It is a .pack file, or an unpacked one."
     ),

@@ -53,7 +53,15 @@ class FlowOptions:
         Flag(switches_off=True),
     )
     keep_on_cpu: Iterable[str] | None = option(
-        None, "operators that neutron must not delegate", _OPERATORS
+        None, "layers or operators that neutron must not delegate", Flag("NAME", repeats=True)
+    )
+    fallback: str | None = option(
+        None, "cmsis-nn, to run what neutron does not delegate on Cortex-M kernels", Flag("KERNELS")
+    )
+    compiler_timeout: float | None = option(
+        None,
+        "how long NXP's compiler may take for a partition (default: 300)",
+        Flag("SECONDS", float),
     )
     npu_profiling: bool | None = option(None, "have the NPU time its own kernels", Flag())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,14 @@ import numpy as np
 
 from harness.errors import ModelFailure
 from harness.program._models import find_model, names_program
-from harness.program.compiler import NOTES_FILE, PTE_FILE, Compiled, Notes, is_manager
+from harness.program.compiler import (
+    NOTES_FILE,
+    PTE_FILE,
+    Compiled,
+    Notes,
+    compile_by_layer,
+    is_manager,
+)
 from harness.program.pte import Array, Instruction, MethodNames, read_file, to_numpy, unbundled
 from harness.program.reference import (
     EAGER,
@@ -25,6 +33,8 @@ from harness.program.reference import (
 from harness.program.samples import as_samples
 
 if TYPE_CHECKING:
+    from harness.flows import Partition
+    from harness.program.compiler import OperatorOrigin
     from harness.program.reference import Chain
 
 
@@ -93,6 +103,21 @@ class Program(Compiled):
             return None
         graph = self._graphs.lowered.delegates.get((chosen.name, instruction.index))
         return None if graph is None else run_graph(self, chosen, instruction, graph, inputs)
+
+    def layer_by_layer(self, call: Instruction, method: str | None = None) -> Program:
+        """Returns that delegate call as a program with a call for each layer. It compiles once."""
+        key = self.method(method).name, call.index
+        if key not in self._by_layer:
+            self._by_layer[key] = compile_by_layer(self, key[0], call)
+        return self._by_layer[key]
+
+    @cached_property
+    def _by_layer(self) -> dict[tuple[str, int], Program]:
+        return {}
+
+    def origins_of(self, partition: Partition, method: str | None = None) -> list[OperatorOrigin]:
+        """Returns the model's operators that one of this method's partitions computes."""
+        return [self._method_notes(method).origins[number] for number in partition.origins]
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Program:

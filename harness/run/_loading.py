@@ -93,7 +93,8 @@ def require_fetching_backend(device: Device, program: Program) -> None:
         raise NotToBeRetried(
             f"{program.name} has the NPU fetch its weights from flash, and the Neutron backend in "
             f"{device.bench.setting(device.bench.runtime_setting)} gives it no scratch for that.",
-            hint="Build the backend with EXTERNAL_MEM defined, or use --weights sram.",
+            hint="Use --weights sram, or build the backend with EXTERNAL_MEM defined. If GCC then "
+            "refuses an invalid conversion in NeutronBackend.cpp, add -fpermissive.",
         )
 
 

@@ -14,6 +14,7 @@ from harness.verdict._describe import describe_judgement
 from harness.verdict._diagnosis import diagnose
 from harness.verdict._link import ChainLink, Diagnosis
 from harness.verdict._noise import Noise
+from harness.verdict._partitions import PartitionCall, partition_figures, wide_allowance
 from harness.verdict._rounding import (
     is_drift,
     may_be_drift,
@@ -22,7 +23,6 @@ from harness.verdict._rounding import (
     with_bounds_of_rounding,
 )
 from harness.verdict._trial import Trial
-from harness.verdict._walk import PartitionCall, partition_figures, wide_allowance
 from harness.verdict._weakness import not_compared, weaknesses
 
 if TYPE_CHECKING:
@@ -47,6 +47,9 @@ class BoardLink(ChainLink):
         self.drifted = False
         """Whether the outputs are past the default tolerance, and all of that is rounding."""
         self._partition_calls: list[PartitionCall] = []
+        self._suspect_sample: int | None = None
+        self._wrong_call: tuple[int, PartitionCall] | None = None
+        """With its sample, a call that keeps to its allowance and has a wrong layer."""
 
     @property
     def _actual(self) -> Results:
@@ -99,7 +102,12 @@ class BoardLink(ChainLink):
         return self.drifted
 
     def locate(self, miss: Judgement, diagnosis: Diagnosis) -> None:
-        diagnose(self._board, self.trial, self._actual, miss, diagnosis)
+        if self._wrong_call is None:
+            diagnose(self._board, self.trial, self._actual, miss, diagnosis, self._suspect_sample)
+            return
+        diagnosis.sample, call = self._wrong_call
+        diagnosis.instruction = call.step.instruction.index
+        call.blame(diagnosis)
 
     def headline(self) -> str:
         return f"on {self._board.name} does not match {self.trial.expected_name}"
@@ -164,8 +172,15 @@ class BoardLink(ChainLink):
         board, trial = self._board, self.trial
         if not trial.program.partitions:
             return is_drift(board, trial, self._actual, miss)
-        self._partition_calls = rounding_partition_calls(board, trial, self._actual, miss)
-        return bool(self._partition_calls)
+        calls, self._suspect_sample = rounding_partition_calls(board, trial, self._actual, miss)
+        self._partition_calls = [call for _, call in calls]
+        # An allowance can hide a fault, so it never passes alone. Each program is loaded once.
+        for sample, call in sorted(calls, key=lambda each: each[1].step.instruction.index):
+            call.run_layers(board)
+            if call.wrong_layers:
+                self._wrong_call = sample, call
+                return False
+        return bool(calls)
 
     def _is_far_past_rounding(self, miss: Judgement) -> bool:
         """Needs no board: the error is gross, in floats whose rounding adds up to nothing here."""

@@ -19,8 +19,14 @@ if TYPE_CHECKING:
 
 
 def diagnose(
-    board: Board, trial: Trial, actual: Results, judgement: Judgement, diagnosis: Diagnosis
+    board: Board,
+    trial: Trial,
+    actual: Results,
+    judgement: Judgement,
+    diagnosis: Diagnosis,
+    sample: int | None = None,
 ) -> None:
+    """`sample` is the one to step through. By default that is the first that missed."""
     worst = judgement.worst()
     if worst is None:
         return
@@ -37,7 +43,8 @@ def diagnose(
                 _blame_reference(diagnosis, trial, name)
                 return
     with noting_trouble("The search for the first diverging operator", diagnosis.lines):
-        sample = (judgement.misses[0] if judgement.misses else worst).sample
+        if sample is None:
+            sample = (judgement.misses[0] if judgement.misses else worst).sample
         _step_through(board, trial, actual, sample, diagnosis)
 
 
@@ -105,8 +112,11 @@ def _step_through(
             "comes and goes, or strikes after the last operator. Suspect memory, caches or timing."
         )
     elif call := walk.partition_call(divergence.step):
-        diagnosis.blame("delegate", call.finding())
-        diagnosis.files = call.report()
+        trouble: list[str] = []
+        with noting_trouble("The search for the first wrong layer", trouble):
+            call.run_layers(board)
+        call.blame(diagnosis)
+        diagnosis.lines += trouble
     elif divergence.operator:
         if diagnosis.host is None:
             finding = "The board differs: one of its operators disagrees with PyTorch."

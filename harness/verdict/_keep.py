@@ -70,7 +70,7 @@ def keeping_compiler_failure(
     try:
         yield
     except ModelFailure as failure:
-        if failure.cause.kind in ("compiler error", "mismatch"):
+        if failure.cause.kind in ("compiler error", "hang", "mismatch"):
             keep(failure, failures, name, board, request)
         raise
 

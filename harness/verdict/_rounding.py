@@ -19,9 +19,10 @@ from harness.verdict._compare import (
     is_integral,
     widened,
 )
+from harness.verdict._partitions import PartitionCall
 from harness.verdict._tolerance import Tolerance
 from harness.verdict._trial import Trial
-from harness.verdict._walk import PartitionCall, Walk
+from harness.verdict._walk import Walk
 
 if TYPE_CHECKING:
     from harness.program import Array
@@ -74,28 +75,31 @@ def is_drift(board: Board, trial: Trial, actual: Results, judgement: Judgement) 
 
 def rounding_partition_calls(
     board: Board, trial: Trial, actual: Results, judgement: Judgement
-) -> list[PartitionCall]:
-    """`is_drift` for a program with partitions, whose layers no trace can see.
+) -> tuple[list[tuple[int, PartitionCall]], int]:
+    """`is_drift` for a program with partitions, each of which is judged as a whole.
 
-    Returns the calls that were examined, or none if rounding does not explain every miss.
+    Returns the calls with their samples, or none if rounding does not explain every miss. With
+    them comes the sample to diagnose in that case, which need not be the first that missed.
     """
     missed = sorted({miss.sample for miss in judgement.misses})
     with_state = len(trial.leading_to(missed[-1])) > 1
     samples = trial.leading_to(missed[-1]) if with_state else missed
-    calls: list[PartitionCall] = []
+    calls: list[tuple[int, PartitionCall]] = []
     for sample in samples:
         walk = Walk(trial, sample, trial.trace(board, trial.leading_to(sample)))
         if not _rounds_its_way_to(walk, sample, actual) or not (
             with_state or _is_model(walk, sample)
         ):
-            return []
-        calls += walk.partition_calls
+            return [], sample
+        calls += ((sample, call) for call in walk.partition_calls)
     if not with_state:
-        return calls
+        return calls, missed[0]
     if trial.chain is None:
-        return []
-    followed = trial.chain.only(samples).following_partitions([x for c in calls for x in c.actual])
-    return calls if trial.compare([actual[n] for n in samples], followed, samples).passed else []
+        return [], missed[0]
+    results = [array for _, call in calls for array in call.actual]
+    followed = trial.chain.only(samples).following_partitions(results)
+    ends_alike = trial.compare([actual[n] for n in samples], followed, samples).passed
+    return calls if ends_alike else [], missed[0]
 
 
 def steps_only_round(board: Board, trial: Trial, actual: Results, sample: int) -> bool:

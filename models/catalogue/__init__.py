@@ -8,14 +8,14 @@ from __future__ import annotations
 from functools import cache
 
 from harness.models._case import Case, find
-from harness.models.catalogue import _elementwise, _layers, _shapes
+from harness.models.catalogue import _elementwise, _layers, _neutron_faults, _shapes
 
 __all__ = ["Case", "case", "cases"]
 
 
 @cache
 def cases() -> tuple[Case, ...]:
-    every = [*_layers.cases(), *_elementwise.cases(), *_shapes.cases()]
+    every = [*_layers.cases(), *_elementwise.cases(), *_shapes.cases(), *_neutron_faults.cases()]
     return tuple(sorted(every, key=lambda each: each.operator))
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from harness.lab import load_lab
 from harness.program import as_samples, run_kernel
 from harness.run import Board, Run, Step
-from tests.support.rt700.npu import Network
+from harness.verdict._interpreter import look_up
+from tests.support.rt700.npu import network_of
 
-# The backend's header and the stand-in's microcode.
-_BYTES_BEFORE_TFLITE = 16 + 96
+_MICROCODE_BYTES = 96
 
 
 class HostNpuBoard(Board):
@@ -34,7 +34,8 @@ class HostNpuBoard(Board):
             values.update(zip(method.inputs, program.prepare_inputs(sample), strict=True))
             steps = []
             for each in method.instructions:
-                inputs = {index: values[index] for index in each.inputs if index in values}
+                found = {index: look_up(method, values, index) for index in each.inputs}
+                inputs = {index: array for index, array in found.items() if array is not None}
                 if each.engine == "npu":
                     outputs = self._on_npu(program, each, inputs)
                 else:
@@ -43,16 +44,23 @@ class HostNpuBoard(Board):
                     self._tamper(each, outputs)
                 values.update(outputs)
                 steps.append(Step(each, inputs, outputs))
-            yield tuple(values[index] for index in method.outputs), tuple(steps)
+            yield tuple(look_up(method, values, index) for index in method.outputs), tuple(steps)
 
     def _on_npu(self, program, call, inputs):
-        """For one input and one output. The header says which of them are channels-last."""
-        (given,), (result,), method = inputs.values(), call.outputs, program.method()
-        tflite = program.partitions[method.name, call.index].saved()[".tflite"]
-        header = program.pte[program.pte.index(tflite) - _BYTES_BEFORE_TFLITE :]
-        given = np.moveaxis(given, 1, -1) if header[3] else given
-        (content,) = Network(tflite, self._behaviour).run([given.tobytes()])
-        flat, shape = np.frombuffer(content, np.int8).copy(), method.values[result].shape
-        if header[4]:
-            return {result: np.moveaxis(flat.reshape(shape[0], *shape[2:], shape[1]), -1, 1)}
-        return {result: flat.reshape(shape)}
+        """Reads the payload as NeutronBackend.cpp does. Its header marks what is channels-last."""
+        span = program._plans["forward"].payloads[call.index]
+        payload, method = program.pte[span.start : span.stop], program.method()
+        flags = iter(payload[3:])
+        given = [inputs[index] for index in call.arguments[: payload[0]]]
+        given = [(np.moveaxis(x, 1, -1) if next(flags) else x).tobytes() for x in given]
+        tflite = payload[payload.index(b"nMCd") + _MICROCODE_BYTES :]
+        outputs = {}
+        results = network_of(tflite, self._behaviour).run(given)
+        for index, content in zip(call.outputs, results, strict=True):
+            spec = method.values[index]
+            flat, shape = np.frombuffer(content, spec.dtype).copy(), spec.shape
+            if next(flags):
+                outputs[index] = np.moveaxis(flat.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+            else:
+                outputs[index] = flat.reshape(shape)
+        return outputs

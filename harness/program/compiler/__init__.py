@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from harness._system import on_first_use
+from harness.program.compiler._by_layer import compile_by_layer
 from harness.program.compiler._compiled import NOTES_FILE, PTE_FILE, Compiled, as_claims
 from harness.program.compiler._executorch import (
     delegate_of,
@@ -45,6 +46,7 @@ __all__ = [
     "as_claims",
     "buffer_stamps",
     "callable_graph",
+    "compile_by_layer",
     "compile_source",
     "content_digest",
     "copy_module",

@@ -81,7 +81,7 @@ def _explained(
     users = [_place(*each) for each in frames if _is_users(each[0])]
     passes = [name for cause in causes for name in _PASS.findall(str(cause))]
     where = [f"In the pass {passes[-1]}."] if passes else []
-    at = _origin(frames)
+    at = _origin(frames, getattr(root, "suspect_node", None))
     where += [f"At the model's {at}."] if at.operator else []
     fields = {"stage": stage, "wrong_pass": passes[-1] if passes else ""}
     fields |= {"operator": at.operator, "layer": at.module, "source": at.source}
@@ -128,13 +128,19 @@ def _is_users(frame: FrameType) -> bool:
     return not (_is_ours(frame) or is_python or package in _LIBRARIES or file.startswith("<"))
 
 
-def _origin(frames: _Frames) -> OperatorOrigin:
-    """The operator that a pass was at when it failed, from the node that its code was holding."""
+def _origin(frames: _Frames, suspect: Node | None) -> OperatorOrigin:
+    """The operator that a pass was at when it failed, from the node that its code was holding.
+
+    Failing that it is `suspect`, which a backend may have noted in the error.
+    """
     for frame, _ in reversed(frames):
-        if not _is_ours(frame):
+        # A backend's preprocess still holds the nodes of loops that have ended.
+        if not _is_ours(frame) and frame.f_code.co_name != "preprocess":
             for node in (frame.f_locals.get(name) for name in ("node", "n")):
                 if isinstance(node, Node):
-                    near = (node, *node.users, *node.all_input_nodes)
+                    # A quantize has no origin, nor has the dequantize between it and its layer.
+                    further = (each for user in node.users for each in user.users)
+                    near = (node, *node.users, *node.all_input_nodes, *further)
                     if known := next(filter(None, map(_graphs.origin_fields, near)), ()):
                         return OperatorOrigin(*known)
-    return OperatorOrigin()
+    return OperatorOrigin(*_graphs.origin_fields(suspect)) if suspect else OperatorOrigin()

@@ -94,9 +94,6 @@ class _Placed:
 
     def is_called(self, name: str) -> bool:
         own = short_name(self.operator)
-        # NXP's passes split a grouped convolution into new ones that have no origin.
-        if own == "convolution" and not self.origin and name in ("conv1d", "conv2d"):
-            return True
         return name in (own, own.removeprefix("quantized_"), short_name(self.origin))
 
 

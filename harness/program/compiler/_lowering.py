@@ -158,7 +158,7 @@ def _through_passes(
     with (
         _executorch.observing_passes(observe) if observe else nullcontext(),
         _executorch.observing_serialization(after_last_pass),
-        source.flow.backend.keeping_partitions() as lowered.partitions_by_bytes,
+        source.flow.backend.keeping_partitions(source.flow.options) as lowered.partitions_by_bytes,
     ):
         chooses = any(each.layouts.is_own_choice for each in lowered.quantized.values())
         lowering = Lowering(

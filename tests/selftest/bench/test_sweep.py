@@ -9,7 +9,7 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import PassResult
 
 from harness import bench
-from harness.bench._meter import has_profile_dump, with_counts
+from harness.bench._meter import with_counts
 from harness.cli import main
 from harness.flows import Flow
 from harness.program import compile_model
@@ -108,7 +108,6 @@ def test_the_npus_dump_is_no_kernel_and_its_kernels_have_their_kinds(measured):
     profiled = replace(
         plain, ticks=(9000,), ops=(OpCount(0, "Neutron", 9000, "npu", events=events),)
     )
-    assert has_profile_dump(profiled) and not has_profile_dump(plain)
     found = with_counts(measured[0][0], program, plain, "", profiled)
     assert [e.name for e in found.operators[0].events] == ["Neutron kernel 7", "Neutron kernel 21"]
     assert (found.total.median, found.operators[0].ticks) == (50, 50)

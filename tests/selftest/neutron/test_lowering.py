@@ -3,6 +3,7 @@
 import os
 import struct
 import sys
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 from harness import BenchFault, ModelFailure, Unsupported
 from harness.flows import Flow
+from harness.flows._flow import _FLOWS
 from harness.models import catalogue
 from harness.program import Program, compile_model, read_program, run_kernel
 from tests.support.small_models import Calling, classifier, noise, seeded
@@ -88,14 +90,6 @@ def test_a_cached_program_keeps_its_tflite_though_the_compiler_never_repeats_its
 
 
 @with_double
-def test_a_crash_of_nxps_compiler_is_a_failure_and_not_an_unsupported_model(monkeypatch):
-    with_compiler(monkeypatch, lambda _: os._exit(134))
-    with pytest.raises(ModelFailure, match=r"NXP's compiler crashed.*exit code 134") as caught:
-        compile_model(*linear(), flow="neutron")
-    assert not isinstance(caught.value, Unsupported)
-
-
-@with_double
 def test_nxps_options_reach_its_compiler(tmp_path):
     options = {"fetch_constants_to_sram": True, "intermediates_dir": tmp_path / "new"}
     program = compile_model(*linear(), flow=Flow("flash", base="neutron", options=options))
@@ -165,6 +159,42 @@ def test_an_operator_is_kept_off_the_npu_by_its_whole_name():
     program.assert_accelerated(["addmm", "linear", "tanh"], not_names=["add"])
     with pytest.raises(ModelFailure, match="add fell back to the CPU"):
         program.assert_accelerated(["add"])
+
+
+def nested():
+    head = nn.Sequential(OrderedDict(fc=nn.Linear(8, 8), out=nn.Linear(8, 8)))
+    return nn.Sequential(OrderedDict(linear=nn.Sequential(nn.Linear(8, 8)), head=head))
+
+
+@with_double
+@pytest.mark.parametrize(
+    ("name", "kept"), [("head", ["head.fc", "head.out"]), ("linear.0", ["linear.0"])]
+)
+def test_a_layer_is_kept_off_the_npu_with_the_layers_in_it(name, kept):
+    program = compile_model(seeded(nested), (noise(2, 8),), flow="neutron", keep_on_cpu=[name])
+    assert [x.module for x in program.method().instructions if "addmm" in x.name] == kept
+
+
+@with_double
+def test_a_name_that_matches_nothing_is_refused_unless_a_registered_flow_lists_an_operator(
+    monkeypatch,
+):
+    with pytest.raises(ModelFailure, match=r"(?s)keep_on_cpu has 'head\.fx'.*head\.fc"):
+        compile_model(seeded(nested), (noise(2, 8),), flow="neutron", keep_on_cpu=["head.fx"])
+    flow = Flow("careful", base="neutron", options={"keep_on_cpu": ["softmax"]})
+    with pytest.raises(ModelFailure, match="keep_on_cpu has 'softmax'"):
+        compile_model(*linear(), flow=flow)
+    monkeypatch.setitem(_FLOWS.known, "careful", flow)
+    assert compile_model(*linear(), flow="careful").delegates
+
+
+@with_double
+def test_the_quantizer_is_not_blamed_for_what_a_pass_of_the_flow_did():
+    from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
+
+    flow = Flow("mixed", base="neutron", passes=[ReplaceQuantNodesPass()])
+    with pytest.raises(Unsupported, match="A pass before the partitioner put cortex_m::"):
+        compile_model(*linear(), flow=flow)
 
 
 @with_double

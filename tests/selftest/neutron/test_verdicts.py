@@ -1,6 +1,8 @@
 """The links from the lowered graph to the TFLite and on to the NPU, each with a planted fault."""
 
 import contextlib
+import json
+import sys
 
 import numpy as np
 import pytest
@@ -9,15 +11,15 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from torch import nn
 
-from harness import WrongConversion
+from harness import BenchFault, WrongConversion
 from harness.flows import Flow
-from harness.program import Request, compile_model
+from harness.program import Program, Request, compile_model
 from harness.run import open_board
 from harness.verdict import Tolerance, WeakReferenceWarning, check, keeping_compiler_failure, replay
 from tests.support.npu_board import HostNpuBoard
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import needs_installs, stand_in_neutron_libraries
-from tests.support.rt700.npu import Network
+from tests.support.rt700.npu import Network, weighted_layers
 from tests.support.small_models import noise, seeded
 
 pytestmark = pytest.mark.usefixtures("neutron_double")
@@ -71,7 +73,7 @@ def test_an_npu_that_truncates_in_every_layer_passes_unless_the_test_bounds_it(d
     verdict = check(board, deep, SAMPLES)
     assert verdict.passed and verdict.drifted and not verdict.warnings, verdict.explanation
     assert 1 < verdict.largest_error <= verdict.metrics["allowance_steps"]
-    assert verdict.metrics["delegate_exact"] == 0
+    assert (verdict.metrics["delegate_exact"], verdict.metrics["layer_steps"]) == (0, 1)
     bounded = check(board, deep, SAMPLES, tolerance=Tolerance(lsb=1))
     assert not bounded.passed and "test's own bound is tighter" in bounded.explanation
 
@@ -81,14 +83,18 @@ def test_a_faulty_npu_is_blamed_and_leaves_a_bug_report_that_replays(deep, board
     verdict = check(board, deep, SAMPLES, failures=tmp_path / "failures")
     assert (verdict.passed, verdict.culprit) == (False, "delegate")
     assert "The fault is in NXP's compiler, driver or NPU" in verdict.explanation
+    assert verdict.cause.layer == "layers.0"
+    assert "Also wrong on their own inputs: layers.1, layers.2" in verdict.explanation
     report = {file.name: file.read_bytes() for file in (verdict.folder / "partition").iterdir()}
     for behaviour, file in (
         ("exact", "litert-output0.bin"),
         ("wrong-channel", "board-output0.bin"),
     ):
-        network = Network(report["model.tflite"], behaviour)
-        assert network.run([report["input0.bin"]]) == [report[file]]
-    assert replay(board, verdict.folder).culprit == "delegate"
+        for part in ("", "whole-"):
+            network = Network(report[f"{part}model.tflite"], behaviour)
+            assert network.run([report[f"{part}input0.bin"]]) == [report[part + file]]
+    assert len(weighted_layers(report["model.tflite"])) == 1
+    assert replay(board, verdict.folder).cause.layer == "layers.0"
     assert replay(HostNpuBoard("truncating"), verdict.folder).passed
 
 
@@ -103,6 +109,78 @@ def shifted(part_of_name, steps):
             outputs[index] = np.clip(array.astype(int) + steps, -128, 127).astype(np.int8)
 
     return tamper
+
+
+def test_a_fault_that_the_allowance_hides_fails_at_its_one_layer(neutron_double):
+    model = seeded(Deep)
+    with torch.no_grad():
+        model.layers[2].bias.zero_()[0] = 0.12
+    program = compile_model(model, SAMPLES, flow="neutron")
+    (partition,) = program.partitions.values()
+    third = list(weighted_layers(partition.saved()[".tflite"]).values())[2]
+    board = HostNpuBoard(f"dropped-bias:{third}")
+    verdict = check(board, program, SAMPLES)
+    assert (verdict.passed, verdict.culprit, verdict.cause.layer) == (False, "delegate", "layers.2")
+    assert "5 layers compiled and run alone, 1 of them had more" in verdict.explanation
+    given = [board.trace(program, [sample])[0].outputs.values() for sample in SAMPLES]
+    assert verdict.largest_error <= min(partition.allowance(list(each))[0] for each in given)
+
+
+def test_right_layers_do_not_excuse_a_partition_that_is_past_its_allowance(deep):
+    def only_whole(instruction, outputs):
+        if "," in instruction.module:
+            shifted("Neutron", 40)(instruction, outputs)
+
+    verdict = check(HostNpuBoard(tamper=only_whole), deep, SAMPLES)
+    assert not verdict.passed and "Each of its layers is right alone" in verdict.explanation
+
+
+def test_the_npu_is_blamed_though_the_first_sample_that_misses_only_rounds(deep):
+    board, seen = HostNpuBoard("truncating"), []
+    (third,) = board.trace(deep, SAMPLES[2:])[1].outputs.values()
+
+    def only_third(instruction, outputs):
+        if any(np.array_equal(third, array) for array in outputs.values()):
+            seen.append(instruction)
+            shifted("Neutron", 40)(instruction, outputs)
+
+    verdict = check(HostNpuBoard("truncating", only_third), deep, SAMPLES)
+    assert seen and (verdict.culprit, verdict.diverging_sample) == ("delegate", 2)
+
+
+def test_an_allowance_does_not_pass_where_the_layers_cannot_be_run(deep, tmp_path, monkeypatch):
+    deep.save(tmp_path)
+    monkeypatch.setitem(sys.modules, "eiq_neutron_sdk", None)
+    with pytest.raises(BenchFault, match="before rounding could be told from a fault"):
+        check(HostNpuBoard("truncating"), Program.load(tmp_path), SAMPLES)
+
+
+def test_a_partition_that_a_release_stored_names_its_tflite_operator(deep, tmp_path):
+    deep.save(tmp_path)
+    (file,) = tmp_path.glob("partition-*.json")
+    stored = json.loads(file.read_text())
+    file.write_text(json.dumps({"format": 1} | {key: stored[key] for key in ("inputs", "outputs")}))
+    verdict = check(HostNpuBoard("flipped-kernel"), Program.load(tmp_path), SAMPLES)
+    assert (verdict.culprit, verdict.cause.operator) == ("delegate", "PADV2 + CONV_2D")
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.grouped = nn.Conv2d(16, 16, 3, padding=1, groups=2)
+        self.side, self.fc = nn.Conv2d(16, 16, 1), nn.Linear(16 * 9, 8)
+
+    def forward(self, x, y):
+        side = self.side(y)
+        mixed = nn.functional.hardswish(self.grouped(x).relu() + side)
+        return self.fc(nn.functional.max_pool2d(mixed, 2).flatten(1)), side
+
+
+def test_branches_and_a_layer_that_nxps_passes_split_keep_their_names():
+    samples = [(noise(1, 16, 6, 6, seed=n), noise(1, 16, 6, 6, seed=n + 9)) for n in range(2)]
+    program = compile_model(seeded(Branching), samples, flow="neutron")
+    assert check(HostNpuBoard("truncating"), program, samples).passed
+    assert check(HostNpuBoard("flipped-kernel"), program, samples).cause.layer == "grouped"
 
 
 def test_a_single_layer_is_allowed_one_step_and_no_more():

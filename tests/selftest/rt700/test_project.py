@@ -16,6 +16,9 @@ from harness._system import find_tool
 from harness.image import render_project
 from harness.image._build import build_image
 from harness.lab import Lab, load_lab
+from harness.run import open_board
+from tests.support.faults import assert_sound
+from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import SETTINGS, needs_installs, stand_in_neutron_libraries
 
 ELF = "runner_cm33_core0.elf"
@@ -129,6 +132,23 @@ def test_the_image_lies_where_the_boot_rom_and_the_npu_need_it():
         assert start <= pool["st_value"] <= start + size - pool_size
     # The flash cannot be read while this function changes its clock.
     assert found["BOARD_SetXspiClock"]["st_value"] in SRAM_THAT_THE_NPU_REACHES
+
+
+@needs_installs
+def test_data_for_dma_is_uncached_and_has_its_first_values(tmp_path):
+    (tmp_path / "table.cpp").write_text(
+        '__attribute__((section("NonCacheable.init"))) volatile char table[] = "first values";\n'
+        "__attribute__((constructor)) static void keep() { (void)table[0]; }\n"
+    )
+    with (
+        rehearsal(tmp_path, 'extra_sources = ["table.cpp"]') as (chip, lab),
+        open_board("rt700", lab=lab, cached_pools=True) as board,
+    ):
+        assert_sound(board)
+        found = symbols(board.evidence().image)
+        table, pools = (found[name]["st_value"] for name in ("table", "__NCACHE_REGION_START"))
+        assert chip.sram.is_cached(pools) and not chip.sram.is_cached(table)
+        assert chip.sram.read_past_cache(chip.sram.offset_of(table, 12), 12) == b"first values"
 
 
 @needs_installs

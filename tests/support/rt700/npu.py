@@ -18,12 +18,13 @@ _DONE, _BAD_MICROCODE, _TIMEOUT = 0, 2, 9
 _CALL_ARGUMENTS = 6
 
 ROUNDINGS = ("exact", "truncating", "xnnpack")
-FAULTS = ("dropped-bias", "wrong-channel", "flipped-kernel", "no-restart", "timeout")
+ARITHMETIC_FAULTS = ("dropped-bias", "wrong-channel", "flipped-kernel")
+FAULTS = (*ARITHMETIC_FAULTS, "no-restart", "timeout")
 
 
 class Npu:
     def __init__(self, chip, behaviour):
-        assert behaviour in ROUNDINGS + FAULTS, behaviour
+        assert behaviour.partition(":")[0] in ROUNDINGS + FAULTS, behaviour
         self._chip = chip
         self.behaviour = behaviour
         self.runs = 0
@@ -58,7 +59,7 @@ class Npu:
         if self.behaviour == "timeout" or not self._chip.registers.npu_powered:
             return _TIMEOUT
         try:
-            network = _network(b"".join(self._weights), self.behaviour)
+            network = network_of(b"".join(self._weights), self.behaviour)
         except ValueError:
             # Weights that it cannot reach: on silicon the run succeeds, and returns garbage.
             return _DONE
@@ -90,7 +91,10 @@ class Npu:
 
 
 class Network:
-    """Usable without the chip. `behaviour` is one of ROUNDINGS, or a fault of the arithmetic."""
+    """Usable without the chip. `behaviour` is one of ROUNDINGS, or a fault of the arithmetic.
+
+    A fault strikes every layer. As `FAULT:NAME`, it strikes only the one whose result is NAME.
+    """
 
     def __init__(self, tflite, behaviour="exact"):
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -131,7 +135,7 @@ class Network:
         )
 
 
-_network = lru_cache(maxsize=8)(Network)
+network_of = lru_cache(maxsize=128)(Network)
 
 
 def _unpacked(tflite):
@@ -143,6 +147,24 @@ def _unpacked(tflite):
 def _code(model, operator):
     code = model.operatorCodes[operator.opcodeIndex]
     return max(code.builtinCode, code.deprecatedBuiltinCode)
+
+
+def weighted_layers(tflite):
+    """The name of the result of each layer that has weights, by its place among all operators."""
+    model = _unpacked(tflite)
+    graph = model.subgraphs[0]
+    return {
+        at: graph.tensors[each.outputs[0]].name.decode()
+        for at, each in enumerate(graph.operators)
+        if _has_weights(model, each)
+    }
+
+
+def _has_weights(model, operator):
+    from ai_edge_litert.schema_py_generated import BuiltinOperator as Operators
+
+    weighted = (Operators.CONV_2D, Operators.DEPTHWISE_CONV_2D, Operators.FULLY_CONNECTED)
+    return _code(model, operator) in weighted
 
 
 def _altered(tflite, behaviour):
@@ -158,9 +180,11 @@ def _altered(tflite, behaviour):
         data = model.buffers[tensors[index].buffer].data if index >= 0 else None
         return None if data is None else data.view(dtype).reshape(tensors[index].shape)
 
-    weighted = (Operators.CONV_2D, Operators.DEPTHWISE_CONV_2D, Operators.FULLY_CONNECTED)
-    layers = [each for each in model.subgraphs[0].operators if _code(model, each) in weighted]
+    layers = [each for each in model.subgraphs[0].operators if _has_weights(model, each)]
+    behaviour, _, only = behaviour.partition(":")
     for layer in layers:
+        if only and tensors[layer.outputs[0]].name.decode() != only:
+            continue
         source, kernel, offsets = [*layer.inputs, -1][:3]
         weights, bias = constant(kernel, np.int8), constant(offsets, np.int32)
         if behaviour == "truncating" and bias is not None:
@@ -168,7 +192,7 @@ def _altered(tflite, behaviour):
             bias -= (0.5 * scales[2] / (scales[0] * scales[1])).astype(np.int32)
         elif behaviour == "dropped-bias" and bias is not None:
             bias[:] = 0
-        elif behaviour == "wrong-channel" and weights is not None and layer is layers[-1]:
+        elif behaviour == "wrong-channel" and weights is not None:
             depthwise = _code(model, layer) == Operators.DEPTHWISE_CONV_2D
             weights[(..., 0) if depthwise else 0] *= -1
         elif behaviour == "flipped-kernel" and weights is not None and weights.ndim == 4:

@@ -1,9 +1,15 @@
 """Wraps a TFLite model in one NeutronGraph operator, where the weights would be.
 
 The header has the words that ExecuTorch's NeutronBackend.cpp reads, for its payload version 1.
+
+With STAND_IN_COMPILER_FAULT=HOW:OPERATOR,OPERATOR it fails on a model with such a TFLite operator.
+HOW is crash, hang, refuse, or refuse-alone for a model that has no other operator.
 """
 
+import os
+import resource
 import struct
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools.flatbuffer_utils import (
     convert_bytearray_to_object,
     convert_object_to_bytearray,
+    opcode_to_name,
 )
 
 from eiq_neutron_sdk.neutron_library_utils import getNeutronTargets
@@ -35,7 +42,10 @@ def getNeutronTarget(name):
 
 def compileModel(tflite, context):
     tflite = bytes(tflite)
-    graph = convert_bytearray_to_object(tflite).subgraphs[0]
+    given = convert_bytearray_to_object(tflite)
+    graph = given.subgraphs[0]
+    if _refuses({opcode_to_name(given, each.opcodeIndex) for each in graph.operators}):
+        return tflite
     inputs = [graph.tensors[index].name for index in graph.inputs]
     outputs = [graph.tensors[index].name for index in graph.outputs]
     artifacts = {
@@ -61,6 +71,19 @@ def compileModel(tflite, context):
     buffers = [schema.BufferT(data=np.frombuffer(b, np.uint8)) for b in (b"", *artifacts.values())]
     model = schema.ModelT(operatorCodes=[code], subgraphs=[wrapped], buffers=buffers)
     return bytes(convert_object_to_bytearray(model))
+
+
+def _refuses(operators):
+    how, _, names = os.environ.get("STAND_IN_COMPILER_FAULT", "").partition(":")
+    if not (struck := operators.intersection(names.split(","))):
+        return False
+    print("Tiling", *struck, flush=True)
+    if how == "crash":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+    if how == "hang":
+        time.sleep(3600)
+    return how == "refuse" or struck == operators
 
 
 def _microcode(graph, tflite_bytes, options):

@@ -1,0 +1,3 @@
+#include "port.h"
+
+const char* hil::port::facts() { return ""; }

@@ -1,0 +1,1 @@
+../rt700/driver_version.cmake
