@@ -4,8 +4,9 @@ function(neutron_driver_fact folder result)
   set(${result} "" PARENT_SCOPE)
   if(folder MATCHES "^(.*)/eiq_neutron_sdk/")
     file(GLOB package "${CMAKE_MATCH_1}/eiq_neutron_sdk-*.dist-info")
-    # An upgrade in place removes this folder, and the release is then read again.
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${package})
+    # An upgrade in place removes this file, and the release is then read again.
+    file(GLOB metadata "${CMAKE_MATCH_1}/eiq_neutron_sdk-*.dist-info/METADATA")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${metadata})
     if(package MATCHES "^[^;]*-([0-9][^-/;]*)\\.dist-info$")
       set(${result} "neutron_driver=${CMAKE_MATCH_1}\\n" PARENT_SCOPE)
     endif()

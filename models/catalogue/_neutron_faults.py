@@ -1,7 +1,8 @@
 """The shapes at which NXP's own tests in ExecuTorch 1.5 expect the NPU or its compiler to fail.
 
-Each is named for NXP's ticket. Those too large for the RT700's pools, or for an emulator's
-patience, are left out.
+Each is named for NXP's ticket. Those that are too large for the RT700's pools or for an emulator
+are left out. So are the transposed convolutions of AIR-14852 and 14853 that would fit, whose output
+padding PyTorch's own kernel refuses.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from harness.models.catalogue._builder import BOTH, NEUTRON, OpSpec, function
 def cases() -> Iterator[Case]:
     tall = OpSpec("conv2d", partial(nn.Conv2d, 3, 9, (4096, 1), stride=1), BOTH)
     yield tall.case("air-14679", (3, 3, 4100, 1))
-    yield from _transposed_convolutions()
     for variant, shape in (("rank-2", (36, 409)), ("rank-3", (1, 43, 183))):
         prelu = OpSpec("prelu", partial(_linear_and_prelu, shape[-1]), NEUTRON)
         yield prelu.case(f"air-14737-{variant}", shape)
@@ -31,20 +31,6 @@ def cases() -> Iterator[Case]:
         yield OpSpec(name, function(extreme), BOTH).case("air-14864-vector", (4,), (4, 4))
         of_images = OpSpec(name, function(_on_image(extreme)), BOTH)
         yield of_images.case("air-14864-row", (1, 8, 1, 67), (1, 8, 5, 67))
-
-
-def _transposed_convolutions() -> Iterator[Case]:
-    # The input, and then the layer's outputs, kernel, stride, padding, output padding and bias.
-    forms: dict[str, tuple[Any, ...]] = {
-        "14852-5x3": ((1, 8, 32, 32), 7, (5, 3), (2, 1), (2, 1), (0, 1), True),
-        "14852-3x3": ((4, 6, 30, 30), 5, 3, 2, 2, 2, True),
-        "14852-5x5": ((3, 12, 7, 7), 7, 5, (1, 2), (2, 4), (0, 2), False),
-        "14853": ((2, 7, 31, 17), 9, 7, 2, (5, 4), (2, 1), False),
-    }
-    for variant, (shape, *arguments, bias) in forms.items():
-        layer: Any = nn.ConvTranspose2d
-        make = partial(layer, shape[1], *arguments, bias=bias)
-        yield OpSpec("conv_transpose2d", make, NEUTRON).case(f"air-{variant}", shape)
 
 
 def _linear_and_prelu(features: int) -> nn.Module:

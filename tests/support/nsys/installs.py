@@ -20,12 +20,10 @@ def stand_in_lab(folder, version="0+stand-in"):
     """Returns a lab file for `nsys`. The file nsys.ini beside it holds the NPU's behaviour."""
     target = folder / "eiq_neutron_sdk/target/imxrt700"
     cmodel, include = target / "cmodel", target / "driver/include"
-    for each in (
-        cmodel,
-        include,
-        folder / f"eiq_neutron_sdk-{version.replace('-', '_')}.dist-info",
-    ):
+    package = folder / f"eiq_neutron_sdk-{version.replace('-', '_')}.dist-info"
+    for each in (cmodel, include, package):
         each.mkdir(parents=True)
+    (package / "METADATA").touch()
     shutil.copy(_HERE / "NeutronEnvConfig.h", include)
     (cmodel / "NeutronFirmware.elf").write_text("not firmware")
     subprocess.run(["cc", "-O2", "-c", _HERE / "driver.c"], cwd=cmodel, check=True)
