@@ -25,9 +25,10 @@ def no_installs(monkeypatch):
 
 def test_it_says_for_each_board_what_is_missing_and_how_to_get_it(et_hil, no_installs):
     status, output = et_hil("doctor")
-    native, qemu, rt700, summary = output.split("\n\n")
+    native, nsys, qemu, rt700, summary = output.split("\n\n")
     assert status == 0
     assert "MISSING" not in native
+    assert "Set NEUTRON_CMODEL_DIR" in nsys
     assert "Set EXECUTORCH_M33_PREFIX" in qemu
     assert "Set MCUX_SDK_DIR" in rt700
     assert "Nothing is missing for: native." in summary
@@ -81,7 +82,7 @@ def test_an_install_s_abi_and_parts_are_checked_before_anything_is_linked(
             archive(
                 tmp_path / f"lib/lib{name}.a", "float half(float x) { return x / 2; }", compiler
             )
-        return et_hil("doctor")[1].split("\n\n")[1]
+        return et_hil("doctor")[1].split("\n\n")[2]
 
     assert re.search(r"MISSING +runtime .*libexecutorch\.a .*softfp", findings("softfp"))
     assert re.search(r"note +kernels .*lacks .*libcmsis-nn\.a \(for CMSIS-NN", findings("hard"))
