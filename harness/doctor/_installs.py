@@ -59,6 +59,8 @@ def check_installs(bench: Bench) -> Iterator[StepResult]:
         yield attempt("emulator", partial(_version_of, QEMU, HOW_TO_GET_QEMU), "MISSING")
     if "mcux_sdk_dir" in bench.type.needs:
         yield attempt("SDK", lambda: str(bench.setting("mcux_sdk_dir")), "MISSING")
+    if "nsys_path" in bench.type.needs:
+        yield attempt("simulator", partial(_simulator, bench), "MISSING")
     if bench.runtime:
         runtime = attempt("runtime", partial(_runtime, bench), "MISSING")
         yield runtime
@@ -77,6 +79,17 @@ def check_installs(bench: Bench) -> Iterator[StepResult]:
         yield attempt("pack", partial(describe_flashing, bench), "MISSING")
     if not bench.emulated_here:
         yield from _check_connections(bench)
+
+
+def _simulator(bench: Bench) -> str:
+    settings = bench.used_settings()
+    backend = bench.setting(bench.runtime_setting) / "lib/libexecutorch_delegate_neutron.a"
+    if not backend.exists():
+        raise BenchFault(
+            f"{backend} is missing.",
+            hint="Set EXECUTORCH_HOST_PREFIX to an install with the Neutron backend.",
+        )
+    return str(settings["nsys_path"])
 
 
 def _check_connections(bench: Bench) -> Iterator[StepResult]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 from harness._graphs import (
-    copy_origin,
     is_conversion,
     operator_name,
     origin_fields,
+    origin_meta,
     origin_number,
     short_name,
 )
@@ -106,7 +106,7 @@ def keeping_origins() -> Iterator[None]:
         waiting = [new] if origin_number(old) >= 0 else []
         while waiting:
             if (node := waiting.pop()).op == "call_function" and origin_number(node) < 0:
-                copy_origin(old, node)
+                node.meta["custom"] = node.meta.get("custom", {}) | origin_meta(old)["custom"]
                 waiting += node.all_input_nodes
         return replace(old, new, *args, **kwargs)
 
