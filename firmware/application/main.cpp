@@ -13,9 +13,10 @@ int main() {
   // In a product, this is the loop over frames, and calls model::run() with your buffers.
   for (size_t n = 0; n < hil::kVectorCount; ++n) {
     const hil::Vector& vector = hil::kVectors[n];
+    require(model::set_inputs(vector.inputs), "Setting the inputs");
 
     const hil::port::Stamp start = hil::port::now();
-    require(model::execute(vector.inputs), "The inference");
+    require(model::execute(), "The inference");
     const hil::port::Count time = hil::port::elapsed(start, hil::port::now());
 
     bool same = true;

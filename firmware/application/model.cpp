@@ -80,7 +80,8 @@ Slot<et::HierarchicalAllocator> planned_allocator;
 Slot<et::MemoryAllocator> method_allocator, temp_allocator;
 Slot<et::MemoryManager> memory;
 Slot<et::Method> method;
-bool has_outputs = false;
+// What is in the method's planned memory.
+enum class Holds { kNothing, kInputs, kOutputs } holds = Holds::kNothing;
 
 int code_of(et::Error error) { return static_cast<int>(error); }
 
@@ -133,7 +134,7 @@ const uint8_t* program() {
 
 int init() {
   et::runtime_init();
-  has_outputs = false;
+  holds = Holds::kNothing;
   method.clear();
   loaded.clear();
   const uint8_t* bytes = program();
@@ -151,7 +152,7 @@ int init() {
 // Only loading the method gives its buffers their first values.
 int reset() {
   if (!loaded) return code_of(et::Error::InvalidState);
-  has_outputs = false;
+  holds = Holds::kNothing;
   method.clear();
   std::copy_n(first_state, state_offset(kFeedback.size()), state);
   auto result = loaded->load_method(kMethod, cleared_memory());
@@ -159,25 +160,31 @@ int reset() {
   return code_of(result.error());
 }
 
-int execute(const std::array<Tensor, kInputs.size()>& inputs) {
+int set_inputs(const std::array<Tensor, kInputs.size()>& inputs) {
   if (!method) return code_of(et::Error::InvalidState);
-  has_outputs = false;
-  // An execution may overwrite its inputs, so each one gets them all anew.
-  for (size_t i = 0; i != inputs.size(); ++i) {
-    if (const int error = code_of(set_input(i, inputs[i]))) return error;
-  }
-  if (const int error = code_of(method->execute())) return error;
-  for (size_t i = 0; i != kFeedback.size(); ++i) {
+  // An input may share its memory with an output, so the state is saved first.
+  for (size_t i = 0; holds == Holds::kOutputs && i != kFeedback.size(); ++i) {
     const auto [input, from] = kFeedback[i];
     convert(method->get_output(from).toTensor(), kOutputs[from], kInputs[input],
             state + state_offset(i));
   }
-  has_outputs = true;
+  holds = Holds::kNothing;
+  for (size_t i = 0; i != inputs.size(); ++i) {
+    if (const int error = code_of(set_input(i, inputs[i]))) return error;
+  }
+  holds = Holds::kInputs;
   return 0;
 }
 
+int execute() {
+  if (holds != Holds::kInputs) return code_of(et::Error::InvalidState);
+  const int error = code_of(method->execute());
+  holds = error == 0 ? Holds::kOutputs : Holds::kNothing;
+  return error;
+}
+
 Tensor output(size_t index) {
-  if (!has_outputs || index >= kOutputs.size()) return {};
+  if (holds != Holds::kOutputs || index >= kOutputs.size()) return {};
   const RuntimeTensor& tensor = method->get_output(index).toTensor();
   Tensor result{tensor.const_data_ptr(), {}};
   std::copy_n(tensor.sizes().begin(), kOutputs[index].rank, result.shape);

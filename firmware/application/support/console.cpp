@@ -42,7 +42,8 @@ bool is_as_tested(size_t output, const model::Tensor& tested) {
   const model::TensorInfo& info = model::kOutputs[output];
   const model::Tensor actual = model::output(output);
   const size_t bytes = model::bytes_of(tested, info);
-  if (!std::equal(tested.shape, tested.shape + info.rank, actual.shape) || (bytes && !actual.data)) {
+  const bool is_there = actual.data != nullptr || bytes == 0;
+  if (!is_there || !std::equal(tested.shape, tested.shape + info.rank, actual.shape)) {
     log::print("%s has another shape.\n", info.name);
     return false;
   }

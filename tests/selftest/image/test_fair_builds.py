@@ -138,4 +138,5 @@ def test_an_unchanged_copy_counts_what_the_library_s_own_does(tmp_path, monkeypa
     assert ("kernel", "copy.c") in {(each.kind, each.name) for each in size.code}
     count, said = run(extra_sources=["copy.c"], compile_options=["-O0"])
     assert count > 1.05 * original
-    assert said == "copy.c is built with -O0, and libcmsis-nn.a with -Ofast"
+    # A library that has debug information also shows its -f options.
+    assert re.fullmatch(r"copy\.c is built with -O0, and libcmsis-nn\.a with -Ofast( -f\S+)*", said)

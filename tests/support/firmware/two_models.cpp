@@ -25,5 +25,6 @@ int run_both() {
     }
     wrong += ear_model::reset() != 0 || tanh_model::reset() != 0;
   }
+  wrong += ear_model::execute() == 0;
   return wrong + (tanh_model::run(nullptr, total) == 0);
 }
