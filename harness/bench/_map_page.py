@@ -45,6 +45,7 @@ def map_page(
         tone = "bad" if review.troubles() else "good" if is_better else "plain"
     else:
         tone = "bad" if any(x.is_wrong for each in maps for x in each.points) else "plain"
+    options = (m.provenance.versions.get("runtime_options") for m in measurements)
     headlines = _headlines(maps)
     numbers = {id(each): number for number, each in enumerate(maps)}
     names = _distinct(each.name for each in maps)
@@ -68,6 +69,7 @@ def map_page(
         warnings=list(map(one_line, against.warnings if against else ())),
         tally=_tally(maps),
         meaning=maps[0].meaning,
+        options=one_line(next(filter(None, options), "")),
     )
 
 

@@ -21,7 +21,7 @@ function shade(measure, value) {
 
 function cliffClass({ map, along }, { cliffs, hasMoved, ratio, isWorse }) {
   if (!cliffs.length) return "";
-  if (!map.isComparison) return cliffs.some((cliff) => cliff.axis === along) ? "cliff" : "lesser-cliff";
+  if (!map.isComparison) return cliffs.map((cliff) => (cliff.axis === along ? "cliff" : "lesser-cliff")).join(" ");
   if (!cliffs.some((cliff) => cliff.isNew)) return "old-cliff";
   return isWorse || (hasMoved && ratio > 1) ? "new-cliff" : "lesser-cliff";
 }

@@ -113,6 +113,8 @@ def test_a_kernel_that_wins_and_loses_is_marked_at_just_those_points(board, et_h
     assert found[1]["grid_name"] == "'+1+1"
     moved = {n: float(row["ratio"]) > 1 for n, row in found.items() if row["has_moved"] == "True"}
     assert "| 6 | WRONG OUTPUT |" in output
+    verdict = re.search(r"^Verdict: .*", output, re.MULTILINE)[0]
+    assert f"<h1>{verdict}</h1>" in Path("out/bench.html").read_text()
     assert "sigmoid.cpp replaced nothing" not in output
     assert [n for n, row in found.items() if row["ratio"]] == [1, 2, 3, 4, 5]
     if board != "native":  # Its counts are times, which depend on what else the machine does.
