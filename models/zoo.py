@@ -13,8 +13,9 @@ from harness.models import denoiser, digits, mlperf_tiny
 from harness.models._case import Case, Inputs, find
 from harness.models.cifarnet import CifarNet
 from harness.models.mobilenet_v2 import MobileNetV2
+from harness.models.survey import FIRST, FURTHER
 
-__all__ = ["Case", "case", "cases"]
+__all__ = ["Case", "case", "cases", "survey"]
 
 _BOTH = ("cmsis-nn", "neutron")
 _STATISTICS_BATCH = 16
@@ -36,8 +37,26 @@ def cases() -> tuple[Case, ...]:
     )
 
 
+@cache
+def survey() -> tuple[Case, ...]:
+    """Thirty small networks of the usual kinds, which show what `adapt` does."""
+    return tuple(_surveyed(name, *each) for name, each in {**FIRST, **FURTHER}.items())
+
+
 def case(name: str) -> Case:
-    return find(name, cases(), "zoo")
+    return find(name, (*cases(), *survey()), "zoo")
+
+
+def _surveyed(name: str, network: Callable[[], nn.Module], *shapes: tuple[int, ...]) -> Case:
+    def inputs() -> Inputs:
+        if name == "bag-of-words":
+            return tuple(torch.randint(100, shape) for shape in shapes)
+        return tuple(torch.randn(shape) for shape in shapes)
+
+    def model() -> nn.Module:
+        return network() if len(shapes) > 1 else _responsive(network(), inputs)
+
+    return Case(name, "", model, inputs, flows=_BOTH)
 
 
 def _digit() -> Inputs:
@@ -71,7 +90,7 @@ def _responsive(model: nn.Module, inputs: Callable[[], Inputs]) -> nn.Module:
 
     def normalize(layer: nn.Module, given: tuple[torch.Tensor, ...], _: object) -> torch.Tensor:
         result: torch.Tensor = layer.forward(*given)
-        if isinstance(layer, nn.Conv2d | nn.Linear):
+        if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Linear):
             # A power of two, so that the weights do not depend on this machine's rounding.
             layer.weight *= 2 ** -result.std().log2().round()
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -89,4 +108,4 @@ def _responsive(model: nn.Module, inputs: Callable[[], Inputs]) -> nn.Module:
 
 
 def _is_layer(module: nn.Module) -> bool:
-    return isinstance(module, nn.Conv2d | nn.Linear | nn.BatchNorm1d | nn.BatchNorm2d)
+    return isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear | nn.BatchNorm1d | nn.BatchNorm2d)

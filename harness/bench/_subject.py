@@ -136,7 +136,7 @@ def subjects_named(
         "zoo": zoo.cases(),
         "quick": tuple(case for case in catalogue.cases() if case.quick),
     }
-    every = [*groups["catalogue"], *groups["zoo"]]
+    every = [*groups["catalogue"], *groups["zoo"], *zoo.survey()]
     chosen: dict[str, Case] = {}
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         found = groups.get(pattern) or [

@@ -63,7 +63,7 @@ def find_case(given: Any) -> Any:
     import_large("torch")
     from harness.models import catalogue, zoo
 
-    cases = {case.name: case for case in (*zoo.cases(), *catalogue.cases())}
+    cases = {case.name: case for case in (*zoo.cases(), *zoo.survey(), *catalogue.cases())}
     if given not in cases:
         raise ModelFailure(
             f"Neither the catalogue nor the zoo has {given!r}.",
