@@ -147,13 +147,16 @@ class Editor:
             node.replace_all_uses_with(new)
         self.graph.erase_node(node)
 
+    def merge_reshapes(self) -> None:
+        """Skips all but the last of reshapes in a row, which may have too many dimensions."""
+        for node in self.nodes("reshape", "view"):
+            while _is_reshape(node) and _is_reshape(source := node.all_input_nodes[0]):
+                node.update_arg(0, source.args[0])
+
     def finish(self) -> bool:
         """Removes what nothing reads any more. Returns whether the graph has changed."""
         if not self.has_changed:
             return False
-        for node in self.nodes("reshape", "view"):
-            while _is_reshape(node) and _is_reshape(source := node.all_input_nodes[0]):
-                node.update_arg(0, source.args[0])
         held = {str(each.target) for each in self.graph.find_nodes(op="get_attr")}
         self.graph.eliminate_dead_code()
         for path in held - {each.target for each in self.graph.find_nodes(op="get_attr")}:

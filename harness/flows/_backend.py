@@ -225,11 +225,14 @@ class Backend:
         """Whether to leave this input as it is, when the flow chooses channels-last."""
         return False
 
-    def pin_layouts(self, module: GraphModule, inputs: set[Node], *, everywhere: bool) -> bool:
+    def pin_layouts(
+        self, module: GraphModule, inputs: set[Node], results: set[Node], *, everywhere: bool
+    ) -> bool:
         """Prepares a graph whose layouts the flow chooses. Returns whether it changed the graph.
 
-        `inputs` are the placeholders that will be channels-last. Unless `everywhere`, an operator
-        that works as it is must stay so, even if it is slow.
+        `inputs` are the placeholders that will be channels-last, and `results` the outputs that
+        must be contiguous. Unless `everywhere`, an operator that works as it is must stay so, even
+        if it is slow.
         """
         return False
 

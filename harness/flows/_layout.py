@@ -49,11 +49,10 @@ def mark_as_pin(copy: Node) -> None:
     copy.meta["custom"] = {**copy.meta.get("custom", {}), _PIN: True}
 
 
-def pin_layouts(module: GraphModule, inputs: set[Node], *, everywhere: bool) -> bool:
-    """`inputs` are the placeholders that will be channels-last. Returns whether it added a pin.
-
-    Unless `everywhere`, it leaves in float the convolutions that the quantizer would.
-    """
+def pin_layouts(
+    module: GraphModule, inputs: set[Node], results: set[Node], *, everywhere: bool
+) -> bool:
+    """See `Backend.pin_layouts`."""
     editor, channels_last = Editor(module), set(inputs)
     for node in list(module.graph.nodes):
         images = [each for each in node.all_input_nodes if len(shape(each)) == 4]
@@ -73,24 +72,30 @@ def pin_layouts(module: GraphModule, inputs: set[Node], *, everywhere: bool) -> 
             channels_last |= {node} if is_channels_last else set()
         elif (_keeps_layout(node) or name in _UPSAMPLES) and channels_last.issuperset(images):
             channels_last.add(node)
+    output = module.graph.output_node()
+    for result in (each for each in output.all_input_nodes if each in results & channels_last):
+        editor.visit(result)
+        output.replace_input_with(result, _copy(editor, result, output, is_channels_last=False))
     return editor.finish()
 
 
 def _pin(editor: Editor, reader: Node, *, is_channels_last: bool) -> None:
-    import torch
-
     editor.visit(reader)
     # In a model that came quantized, the backend looks for the dequantize right before its reader.
     if is_conversion(short_name_of(reader.args[0])):
         reader = reader.all_input_nodes[0]
-    image: Any = reader.args[0]
-    layout = torch.channels_last if is_channels_last else torch.contiguous_format
-    with editor.graph.inserting_before(reader):
-        pin = editor.graph.call_function(
-            torch.ops.aten.clone.default, (image,), {"memory_format": layout}
-        )
-    mark_as_pin(editor.adopt(pin, image.meta["val"]))
+    pin = _copy(editor, reader.all_input_nodes[0], reader, is_channels_last=is_channels_last)
+    mark_as_pin(pin)
     reader.update_arg(0, pin)
+
+
+def _copy(editor: Editor, image: Node, reader: Node, *, is_channels_last: bool) -> Node:
+    import torch
+
+    layout = {"memory_format": torch.channels_last if is_channels_last else torch.contiguous_format}
+    with editor.graph.inserting_before(reader):
+        copy = editor.graph.call_function(torch.ops.aten.clone.default, (image,), layout)
+    return editor.adopt(copy, image.meta["val"])
 
 
 def _keeps_layout(node: Node) -> bool:

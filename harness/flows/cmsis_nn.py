@@ -82,8 +82,10 @@ class CortexM(Int8):
     def is_better_contiguous(self, image: Node) -> bool:
         return _layout.is_better_contiguous(image)
 
-    def pin_layouts(self, module: GraphModule, inputs: set[Node], *, everywhere: bool) -> bool:
-        return _layout.pin_layouts(module, inputs, everywhere=everywhere)
+    def pin_layouts(
+        self, module: GraphModule, inputs: set[Node], results: set[Node], *, everywhere: bool
+    ) -> bool:
+        return _layout.pin_layouts(module, inputs, results, everywhere=everywhere)
 
     def quantizer(self, options: Mapping[str, Any]) -> Any:
         from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer

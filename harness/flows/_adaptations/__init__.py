@@ -66,6 +66,8 @@ def rewrite(
     for name, own in _modules(names, having="rewrite"):
         with _blaming(name):
             own.rewrite(editor := Editor(module))
+            if editor.has_changed:
+                editor.merge_reshapes()
             has_changed = editor.finish()
         if has_changed:
             applied.append(name)

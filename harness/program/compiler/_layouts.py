@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from harness import flows
-from harness.program.compiler._source import CHANNELS_LAST, Source, flat, layout_of, refilled
+from harness._graphs import flatten, shape
+from harness.program.compiler._source import (
+    CHANNELS_LAST,
+    Source,
+    cloned,
+    flat,
+    layout_of,
+    refilled,
+)
 from harness.program.pte import is_tensor, to_torch
 from harness.program.samples import Sample
 
@@ -45,42 +54,67 @@ class Layouts:
 
 
 def choose_layouts(
-    source: Source, example: Sample, module: GraphModule, *, is_adapted: bool
+    source: Source, method: str, module: GraphModule, *, is_adapted: bool
 ) -> Layouts:
     """Where the choice is the flow's, its backend may add to the graph."""
-    flow, backend, values = source.flow, source.flow.backend, flat(example)
+    flow, backend, example = source.flow, source.flow.backend, source.examples[method]
     asked, why = flow.options["layout"], backend.why_channels_last(module, flow.options)
     placeholders = module.graph.find_nodes(op="placeholder")
-    images = {
-        node: value
-        for node, value in zip(placeholders, values, strict=True)
-        if is_tensor(value) and value.ndim == len(CHANNELS_LAST)
-    }
-    wants_own = bool(why) and not asked and not source.keeps_layout
-    is_own = wants_own and not _is_channels_last(list(images.values()))
-    chosen = dict.fromkeys(images, asked or ("channels-last" if wants_own else _AS_GIVEN))
-    # A lowering of the user's own would leave our pins in the program.
-    is_own = is_own and flow.lower is None and flow.recipe is None
-    adapts = bool(why) and (is_adapted or flows.CHANNELS_LAST in flow.adaptations)
-    if is_own:
+    given = zip(placeholders, flat(example), strict=True)
+    images = {node: value for node, value in given if _is_image(value)}
+    chooses = bool(why) and not asked and not source.keeps_layout
+    chosen = dict.fromkeys(images, asked or ("channels-last" if chooses else _AS_GIVEN))
+    # A lowering of the user's own would leave the backend's pins in the program.
+    is_own = chooses and flow.lower is None and flow.recipe is None
+    if is_own := is_own and not _is_channels_last(list(images.values())):
         chosen |= dict.fromkeys(filter(backend.is_better_contiguous, images), _AS_GIVEN)
-    channels_last = {
-        node
-        for node, layout in chosen.items()
-        if layout == "channels-last" or (layout == _AS_GIVEN and layout_of(images[node]))
-    }
-    everywhere = adapts or bool(images)
-    has_pins = (is_own or adapts) and backend.pin_layouts(
-        module, channels_last, everywhere=everywhere
-    )
-    is_adaptation = has_pins and adapts and not (is_own and images)
     layouts = Layouts([chosen.get(node, _AS_GIVEN) for node in placeholders])
-    remark = ""
-    if wants_own and layouts.change(example):
+    if chooses and layouts.change(example):
         remark = f"The flow exported this model channels-last, because {why}."
+        layouts = replace(layouts, remark=remark)
     elif asked == "contiguous" and why:
         remark = f'Without layout="contiguous" the flow would choose channels-last, because {why}.'
-    return Layouts(layouts.inputs, is_own or adapts, has_pins, is_adaptation, remark)
+        layouts = replace(layouts, remark=remark)
+    adapts = bool(why) and (is_adapted or flows.CHANNELS_LAST in flow.adaptations)
+    if not (is_own or adapts):
+        return layouts
+    laid_out = layouts.applied_to(example)
+    inputs = {
+        node
+        for node, value in zip(placeholders, flat(laid_out), strict=True)
+        if chosen.get(node) == "channels-last" or (node in images and layout_of(value))
+    }
+    results = _returned_contiguous(source, method, laid_out, module)
+    has_pins = backend.pin_layouts(module, inputs, results, everywhere=adapts or bool(images))
+    is_adaptation = has_pins and adapts and not (is_own and images)
+    return replace(layouts, is_own_choice=True, has_pins=has_pins, is_adaptation=is_adaptation)
+
+
+def _returned_contiguous(
+    source: Source, method: str, sample: Sample, module: GraphModule
+) -> set[Node]:
+    """The images that the model itself makes contiguous when it is given channels-last ones.
+
+    Export has dropped such a `.contiguous()`, since for the user's own example it did nothing.
+    """
+    nodes = flatten(module.graph.output_node().args)[0]
+    if not any(len(shape(node)) == len(CHANNELS_LAST) for node in nodes):
+        return set()
+    if not any(_is_image(each) and layout_of(each) for each in flat(sample)):
+        return set()
+    sample = cloned(sample)
+    with suppress(Exception), torch.no_grad():  # A view of the user's may need the usual layout.
+        values = flatten(source.fresh(method)(*sample, **sample.kwargs))[0]
+        return {
+            node
+            for node, value in zip(nodes, values, strict=True)
+            if _is_image(value) and not value.is_contiguous(memory_format=torch.channels_last)
+        }
+    return set()
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == len(CHANNELS_LAST)
 
 
 def _is_channels_last(images: Sequence[torch.Tensor]) -> bool:

@@ -74,7 +74,7 @@ def quantize(
     observe("torch.export", module)
     # The layers of a model that came quantized are tied to their scales.
     adapted = [] if is_quantized(module) else flow.adapt(module, observe)
-    layouts = choose_layouts(source, example, module, is_adapted=bool(adapted))
+    layouts = choose_layouts(source, method, module, is_adapted=bool(adapted))
     laid_out = layouts.applied_to(example)
     if adapted or layouts.change(example):
         _graphs.replace_views(module)

@@ -49,6 +49,20 @@ def test_a_layout_that_was_asked_for_gets_no_copy():
     assert copies(three_readers, IMAGE.contiguous(memory_format=torch.channels_last)) == 0
 
 
+def test_a_result_that_the_model_makes_contiguous_is_so():
+    model = convolving(lambda m, x: (m.a(x).contiguous(), m.b(x)))
+    method = compile_model(model, (IMAGE,), flow="cmsis-nn").method()
+    orders = [tuple(method.values[index].dim_order) for index in method.outputs]
+    assert orders == [(0, 1, 2, 3), (0, 2, 3, 1)]
+
+
+def test_a_model_that_came_quantized_keeps_its_convolutions_accelerated():
+    model = convolving(lambda m, x: m.b(functional.pad(m.a(x), (1, 0))))
+    quantized = compile_model(model, (IMAGE,), flow="cmsis-nn", layout="channels-last")
+    graph = quantized._graphs.quantized["forward"]
+    compile_model(graph, (IMAGE,), flow="cmsis-nn", accelerated=["conv2d"])
+
+
 class Remembering(nn.Module):
     def __init__(self):
         super().__init__()
