@@ -66,7 +66,8 @@ def fuzz(
     old = side_of_lab(new, options.against) if options.against else stock_side(new)
     if old and options.against:
         old.board.require_attached()
-    keywords = keywords_for(flow, flow_code, _flow_options(flow, options))
+    chosen = _flow_options(flow, options)
+    flow, keywords = flow.with_options(**chosen), keywords_for(flow, flow_code, chosen)
     target = Target(operators_named(options.only_names), flow.quantizes, flow.backend.accelerates)
     steering = Steering(seed := options.seed or 0, target)
     folder = FindingsFolder(options.out or "fuzz-findings", board)

@@ -48,6 +48,8 @@ class _WorkerMain:
         log.handlers.clear()
         # What a compiler prints of one graph in thousands shows when the finding's test is run.
         sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+        for descriptor in (1, 2):  # PyTorch's loggers and C++ code write to these directly.
+            os.dup2(sys.stdout.fileno(), descriptor)
         remarks.is_covering = True
         with ExitStack() as stack:
             try:
