@@ -104,7 +104,8 @@ def require_fit(bench: Bench, program: Program, needs: Mapping[str, int]) -> Non
             hint="Remove that line from the lab file.",
         )
     backend = program.backend
-    backend.require_settings(program.name, _compiler(program), bench.used_settings())
+    if backend.delegate in program.delegates:
+        backend.require_settings(program.name, _compiler(program), bench.used_settings())
     if program.cpu and bench.type.cpu not in ("host", program.cpu):
         raise ModelFailure(
             f"{program.name} was lowered for {program.cpu}, and {bench.name} is a "
