@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import interface, library_reference, reference
 from tests.support.labs import needs_m33_runtime
-from tests.support.manual import BLOCK, PAGES, examples, follow
+from tests.support.manual import BLOCK, PAGES, examples, follow, pages_with_commands
 from tests.support.projects import PYTEST, run
 from tests.support.rt700.installs import needs_installs
 
@@ -34,6 +34,21 @@ def test_no_python_example_is_for_a_board_that_runs_none():
     kinds = {kind for page in PAGES for kind, _ in BLOCK.findall(page.read_text())}
     known = {"python", *(f"python {each.values[0]}" for each in BOARDS[1:])}
     assert {kind for kind in kinds if kind.startswith("py")} == known
+
+
+@pytest.mark.parametrize(
+    ("page", "board", "attach"),
+    [
+        pytest.param(page, *each.values, marks=each.marks, id=f"{page}-{each.values[0]}")
+        for each in BOARDS
+        for page in pages_with_commands(each.values[0])
+        # The two tests below look closer at these.
+        if page not in ("tutorial.md", "shipping.md")
+    ],
+)
+def test_a_pages_commands_end_as_it_says(tmp_path, page, board, attach):
+    for command, status, output in follow(page, tmp_path, board, attach):
+        assert status == command.endswith("# fails"), f"{command}\n{output}"
 
 
 def test_the_tutorials_commands_do_what_it_says(tmp_path):
