@@ -152,8 +152,13 @@ class Flow:
             or not all(isinstance(value, plain) for value in self.options.values())
         )
 
-    def quantize(self, module: GraphModule, calibrate: Callable[[GraphModule], None]) -> Any:
-        """Returns the quantized graph. `calibrate` runs the samples through a graph's observers."""
+    def quantize(
+        self, module: GraphModule, calibrate: Callable[[GraphModule], None], adapted: list[str]
+    ) -> Any:
+        """Returns the quantized graph. `calibrate` runs the samples through a graph's observers.
+
+        Adaptations that change the quantizer's choices add their names to `adapted`.
+        """
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
         convert = convert_keeping_state if self.options["keep_state"] else convert_pt2e
@@ -161,6 +166,8 @@ class Flow:
             return _recipe.quantize(self.recipe, self.backend, module, calibrate, convert)
         if self.quantizer is None:
             quantizer = self.backend.quantizer(self.options)
+            if self.adaptations:
+                quantizer = _adaptations.correcting(quantizer, self.adaptations, adapted)
         elif not hasattr(quantizer := made_quantizer(self.quantizer), "annotate"):
             raise ModelFailure(
                 f"The quantizer of the flow {self} returned a {type(quantizer).__name__}.",

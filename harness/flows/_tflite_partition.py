@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _FORMAT = JsonFormat(upgrades=(unchanged,), version_key="format")
 # These only move values, so they add no rounding to the layer that they are part of.
 _MOVES = ("PAD", "PADV2", "MIRROR_PAD", "RESHAPE", "TRANSPOSE")
+# The converter adds this to the name of a result that it transposes to make an output.
+_BEFORE_TRANSPOSING = "_channels_first"
 _DRAWS_OF_EACH_KIND = 4
 # The roundings that are tried are a sample of those that an NPU may have.
 _MARGIN = 1.5
@@ -188,7 +190,8 @@ class TflitePartition(Partition):
                 raise _LayerDiffers(
                     f"LiteRT refuses its {layer.kind}: {_one_line(error)}", at
                 ) from error
-            if len(outputs) > 1 or (name := layer.output_names[0]) not in results:
+            name = layer.output_names[0].removesuffix(_BEFORE_TRANSPOSING)
+            if len(outputs) > 1 or name not in results:
                 return outputs
             (node, theirs), (ours,) = results[name], outputs
             nearest = min(_layouts(theirs, ours.shape), key=partial(_distance, ours), default=None)

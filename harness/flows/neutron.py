@@ -74,8 +74,8 @@ class Neutron(WithNeutronDriver, Int8):
     channels_last_is_optional = True
     adaptations = (
         *("copies", "in-place", "weights", "padding", "recurrent", "attention", "batch-norms"),
-        *("pools", "shuffles", "slices", "activations", "shared-pools", "integer-inputs"),
-        *("state", "unused-constants"),
+        *("pools", "views", "shuffles", "slices", "activations", "shared-pools", "integer-inputs"),
+        *("products", "state", "unused-constants"),
     )
     options = MappingProxyType(
         {

@@ -4,6 +4,7 @@ Each is the module of its name in this package, and changes nothing unless its t
 
 - `rewrite(editor)` edits the float graph before it is quantized.
 - `annotate(module)` gives the quantizer instructions, and returns whether it did.
+- `correct(module)` edits the annotations that the backend's quantizer made, and returns the same.
 - `lower(program, module)` edits the edge program in front of the backend's pass that `BEFORE`
   names, and returns whether it did.
 
@@ -30,8 +31,8 @@ _SWITCHES = (CHANNELS_LAST, STATE, UNUSED_CONSTANTS)
 # In the order in which they run. Each may rely on those before it, and is right without them.
 ADAPTATIONS = (
     *("copies", "in-place", "weights", "padding", "recurrent", "attention", "conv1d"),
-    *("transposed-convolutions", "batch-norms", "pools", "shuffles", "broadcasts", "slices"),
-    *("activations", "shared-pools", CHANNELS_LAST, "integer-inputs", STATE),
+    *("transposed-convolutions", "batch-norms", "pools", "views", "shuffles", "broadcasts"),
+    *("slices", "activations", "shared-pools", CHANNELS_LAST, "integer-inputs", "products", STATE),
     *("tables", "int8-types", "clamps", UNUSED_CONSTANTS),
 )
 
@@ -78,6 +79,22 @@ def rewrite(
 def annotate(module: GraphModule, names: Iterable[str]) -> list[str]:
     """For the very graph that the quantizer gets, since an export drops all annotations."""
     return [name for name, own in _modules(names, having="annotate") if own.annotate(module)]
+
+
+def correcting(quantizer: Any, names: Iterable[str], applied: list[str]) -> Any:
+    """Has a new quantizer's annotations corrected. Who changes one adds its name to `applied`."""
+    annotate = quantizer.annotate
+
+    def annotate_and_correct(module: GraphModule) -> GraphModule:
+        annotated: GraphModule = annotate(module)
+        for name, own in _modules(names, having="correct"):
+            with _blaming(name):
+                if own.correct(module):
+                    applied.append(name)
+        return annotated
+
+    quantizer.annotate = annotate_and_correct
+    return quantizer
 
 
 def edge_passes(names: Iterable[str], applied: list[str]) -> list[Before]:

@@ -94,7 +94,7 @@ def quantize(
         flow, needed = flow.adapt_quantizing(module)
         adapted += needed
         with _graphs.searching_histograms_once(), exporting_one_pattern():
-            module = flow.quantize(module, calibrate)
+            module = flow.quantize(module, calibrate, adapted)
         _require_finite_scales(module, source.name)
         observe("convert_pt2e", module)
     elif flow.quantizes:
