@@ -17,6 +17,7 @@ from harness.flows._witness import (
     functional,
     image,
     nn,
+    survey,
     torch,
 )
 
@@ -164,7 +165,14 @@ BUGS = (
         strikes=_reads_folded_layer,
         witnesses=[
             Witness("int8", partial(_folded, "Linear", (2, 2)), True, False, "host", "linear"),
-            Witness("int8", partial(_folded, "Conv2d", (1, 2, 2, 2)), True, False, "host"),
+            Witness(
+                "int8",
+                partial(_folded, "Conv2d", (1, 2, 2, 2)),
+                True,
+                False,
+                "host",
+                tests=survey("cmsis-nn neutron", "densenet"),
+            ),
         ],
     ),
     KnownBug(

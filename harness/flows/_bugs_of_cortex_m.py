@@ -17,6 +17,7 @@ from harness.flows._witness import (
     functional,
     image,
     nn,
+    survey,
     torch,
 )
 
@@ -453,7 +454,10 @@ BUGS = (
                 0.3,
                 -0.3,
                 "host",
-                tests=["test_joining_a_convolution_to_its_input[cmsis-nn]"],
+                tests=[
+                    "test_joining_a_convolution_to_its_input[cmsis-nn]",
+                    *survey("cmsis-nn", "unet"),
+                ],
             )
         ],
     ),

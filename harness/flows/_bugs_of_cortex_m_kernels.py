@@ -18,6 +18,7 @@ from harness.flows._witness import (
     catalogue,
     image,
     nn,
+    survey,
     torch,
 )
 
@@ -131,6 +132,7 @@ BUGS = (
                 tests=[
                     "test_upstream[cmsis-nn-permute_different_shapes]",
                     "test_upstream[cmsis-nn-transpose_different_shapes]",
+                    *survey("cmsis-nn", "shufflenet-v2 espcn"),
                 ],
             )
         ],
@@ -151,10 +153,13 @@ BUGS = (
                 ),
                 2,
                 1,
-                tests=catalogue(
-                    "cmsis-nn",
-                    "conv_transpose2d-nchw conv_transpose2d-nhwc conv_transpose2d-after-conv",
-                ),
+                tests=[
+                    *catalogue(
+                        "cmsis-nn",
+                        "conv_transpose2d-nchw conv_transpose2d-nhwc conv_transpose2d-after-conv",
+                    ),
+                    *survey("cmsis-nn", "dcgan"),
+                ],
             )
         ],
     ),

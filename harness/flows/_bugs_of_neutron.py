@@ -13,6 +13,7 @@ from harness.flows._witness import (
     catalogue,
     functional,
     nn,
+    survey,
     torch,
 )
 
@@ -62,7 +63,10 @@ BUGS = (
                 "Sigmoid",
                 "ReLU",
                 "host",
-                tests=catalogue("neutron", "sigmoid-after-conv tanh-after-conv"),
+                tests=[
+                    *catalogue("neutron", "sigmoid-after-conv tanh-after-conv"),
+                    *survey("neutron", "unet conv-autoencoder wavenet ecg-se-net espcn dcgan"),
+                ],
             )
         ],
     ),
@@ -250,6 +254,70 @@ BUGS = (
                 True,
                 False,
                 "compiler",
+            )
+        ],
+    ),
+    KnownBug(
+        "max-pool-with-second-reader",
+        "the converter gives the result of a max pool to only one of its readers.",
+        "mismatch",
+        operator="",
+        place="$",
+        strikes=lambda scene: scene.suspects_any("max_pool2d", lambda x: len(x.users) > 1),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda shares: (
+                    lambda x: ((y := functional.max_pool2d(x, 2)).abs(), -(y if shares else x)),
+                    torch.randn(1, 8, 4, 4),
+                ),
+                True,
+                False,
+                "compiler",
+                tests=survey("neutron", "inception"),
+            )
+        ],
+    ),
+    KnownBug(
+        "average-pool-without-stride",
+        "the partitioner reads the stride of an average pool that leaves it out.",
+        "compiler error",
+        "avg_pool2d",
+        r"avg_pool_2d_converter.py:\w+ \(IndexError",
+        strikes=lambda scene: len(scene.node.args) < 3,
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda stride: (
+                    lambda x: functional.avg_pool2d(x, 2, *stride),
+                    torch.randn(1, 8, 4, 4),
+                ),
+                (),
+                (1,),
+                "compiler",
+            )
+        ],
+    ),
+    KnownBug(
+        "indices-quantized",
+        "the quantizer quantizes every input of the model, an embedding's indices too.",
+        "compiler error",
+        "embedding",
+        "$",
+        strikes=lambda scene: scene.node.args[1].op == "placeholder",
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda is_input: (
+                    as_module(
+                        lambda x, table: table(x if is_input else x.argmax(0)), nn.Embedding(4, 8)
+                    ),
+                    torch.arange(4) if is_input else torch.randn(4, 4),
+                ),
+                True,
+                False,
+                "compiler",
+                tests=survey("neutron", "bag-of-words"),
             )
         ],
     ),

@@ -37,7 +37,7 @@ _PORTABLE_WINDOWS = {
     *("convolution", "max_pool2d_with_indices", "upsample_nearest2d", "upsample_bilinear2d"),
 }
 # These portable kernels never look at a dim order, so only the place of each element matters.
-_PORTABLE_BLIND = {"view", "cat", "unsqueeze", "log_softmax", "constant_pad_nd"}
+_PORTABLE_BLIND = {"view", "cat", "unsqueeze"}
 
 
 class ChooseLayoutsPass(PassBase):

@@ -46,6 +46,11 @@ def catalogue(flows: str, cases: str) -> list[str]:
     return [f"test_operator[{flow}-{case}]" for flow in flows.split() for case in cases.split()]
 
 
+def survey(flows: str, networks: str) -> list[str]:
+    """Returns the names of the tests of these networks of the survey, without `adapt`."""
+    return [f"test_survey[{x}-{name}-plain]" for x in flows.split() for name in networks.split()]
+
+
 class _OnFirstUse:
     """Stands for a module, so that listing the known bugs does not import torch."""
 

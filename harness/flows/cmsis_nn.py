@@ -135,6 +135,8 @@ class CortexM(Int8):
     def computing(self, operator: Callable[..., Any]) -> Callable[..., Any]:
         if (name := operator_name(operator)).startswith("aten::max_pool2d"):
             return update_wrapper(partial(_pooled_contiguous, operator), operator, ["_schema"], ())
+        if name == "cortex_m::quantized_activation":
+            return partial(_keeping_layout, operator)
         is_convolution = re.match(r"cortex_m::quantized_(depthwise_)?conv2d", name)
         return partial(_without_dilation, operator) if is_convolution else operator
 
@@ -216,6 +218,11 @@ def _without_dilation(convolution: Callable[..., Any], *args: Any, **kwargs: Any
     spaced = weight.new_zeros(count, (rows - 1) * down + 1, (columns - 1) * across + 1, depth)
     spaced[:, ::down, ::across] = weight
     return convolution(image, spaced, bias, stride, padding, [1, 1], *rest, **kwargs)
+
+
+def _keeping_layout(elementwise: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+    """The kernel keeps its input's layout, on which a later pad relies. Its reference does not."""
+    return image.clone().copy_(elementwise(image, *args, **kwargs))
 
 
 def _pooled_contiguous(pool: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:

@@ -22,6 +22,23 @@ def test_network(check_model, flow, case, hil_seed):
 
 
 @pytest.mark.full
+@pytest.mark.flows("cmsis-nn", "neutron")
+@pytest.mark.parametrize("adapt", [False, True], ids=["plain", "adapted"])
+@pytest.mark.parametrize("case", parameters(zoo.survey()))
+def test_survey(check_model, flow, case, adapt, hil_seed):
+    model, example = case.build()
+    check_model(
+        model,
+        case.samples(2, hil_seed),
+        flow=flow,
+        calibration=[example, *case.samples(15)],
+        name=case.name,
+        adapt=adapt,
+        accelerated=False,
+    )
+
+
+@pytest.mark.full
 def test_digits_keeps_its_accuracy(check_model, flow):
     images, labels = digits.data(held_out=True)
     training, _ = digits.data(held_out=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from operator import getitem
 
 import torch
 from torch.fx import Node
@@ -12,15 +13,33 @@ from harness._graphs import (
     Editor,
     arguments_of,
     shape,
+    short_name_of,
 )
 
 aten = torch.ops.aten
+
+LAYERS = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "linear")
+"""The operators into which a batch norm is folded."""
 
 
 def for_each_axis(value: int | Sequence[int], axes: int) -> list[int]:
     """A stride or a padding may be one number for all axes."""
     values = [value] if isinstance(value, int) else list(value)
     return values * axes if len(values) == 1 else values
+
+
+def reads_indices(pool: Node) -> bool:
+    """Whether the model uses the second result of a max pool."""
+    return any(each.target is getitem and each.args[1] == 1 and each.users for each in pool.users)
+
+
+def is_float_norm(node: Node) -> bool:
+    """Whether it is a norm that stays in float. Its readers are faster if they do so too."""
+    if (name := short_name_of(node)) in ("reshape", "view"):
+        return is_float_norm(node.all_input_nodes[0])
+    if name == "batch_norm":
+        return short_name_of(node.args[0]) not in LAYERS
+    return name in ("layer_norm", "group_norm", "instance_norm")
 
 
 def padded(editor: Editor, image: Node, ends: Sequence[tuple[int, int]]) -> tuple[Node, list[int]]:

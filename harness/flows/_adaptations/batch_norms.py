@@ -14,11 +14,10 @@ from harness._graphs import (
     shape,
     short_name_of,
 )
-from harness.flows._adaptations._parts import scale_and_shift
+from harness.flows._adaptations._parts import LAYERS, scale_and_shift
 
 aten = torch.ops.aten
 
-_FOLDED_INTO = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "linear")
 # After these the tensor is contiguous, and a change of layout would cost more than the norm.
 _REARRANGE = ("reshape", "view", "permute", "transpose", "unsqueeze")
 
@@ -26,7 +25,7 @@ _REARRANGE = ("reshape", "view", "permute", "transpose", "unsqueeze")
 def rewrite(editor: Editor) -> None:
     for node in editor.nodes("batch_norm"):
         source = node.all_input_nodes[0]
-        if short_name_of(source) in _FOLDED_INTO:
+        if short_name_of(source) in LAYERS:
             is_wanted = not _is_folded_rightly(node, source)
         else:
             is_wanted = len(shape(node)) == 4 and short_name_of(source) not in _REARRANGE

@@ -15,6 +15,7 @@ from harness._graphs import (
     Editor,
     shape,
 )
+from harness.flows._adaptations._parts import is_float_norm
 
 aten = torch.ops.aten
 
@@ -31,6 +32,8 @@ def rewrite(editor: Editor) -> None:
         smaller = [each for each in operands if shape(each) != full]
         are_floats = all(getattr(x.meta["val"], "dtype", None) == torch.float32 for x in operands)
         if len(operands) != 2 or len(smaller) != 1 or not are_floats or editor.is_constant(node):
+            continue
+        if any(map(is_float_norm, operands)):
             continue
         if expanded := _expanded(editor, smaller[0], full):
             node.replace_input_with(smaller[0], expanded)

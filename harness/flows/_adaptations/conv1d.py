@@ -18,7 +18,7 @@ from harness._graphs import (
     shape,
     short_name_of,
 )
-from harness.flows._adaptations._parts import for_each_axis
+from harness.flows._adaptations._parts import for_each_axis, reads_indices
 
 aten = torch.ops.aten
 
@@ -37,6 +37,12 @@ _FOR_ONE_ROW = {
 
 
 def rewrite(editor: Editor) -> None:
+    for node in editor.nodes("adaptive_max_pool1d"):
+        signal = node.all_input_nodes[0]
+        (count,) = for_each_axis(arguments_of(node)["output_size"], 1)
+        window, rest = divmod(shape(signal)[-1], count)
+        if not rest and not reads_indices(node):
+            editor.replace(node, [editor.call(aten.max_pool1d.default, signal, [window])])
     images: dict[Node, Node] = {}
 
     def image_of(signal: Node) -> Node:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import getitem
 
 import torch
 from torch.fx import Node
@@ -14,7 +13,7 @@ from harness._graphs import (
     shape,
     short_name_of,
 )
-from harness.flows._adaptations._parts import for_each_axis
+from harness.flows._adaptations._parts import for_each_axis, is_float_norm, reads_indices
 
 aten = torch.ops.aten
 
@@ -28,6 +27,8 @@ def rewrite(editor: Editor) -> None:
             short_name_of(node) in ("mean", "adaptive_avg_pool2d"),
         )
         if len(shape(image)) != 4 or image.meta["val"].dtype != torch.float32:
+            continue
+        if short_name_of(node) == "mean" and is_float_norm(image):
             continue
         kernel = _kernel(node, shape(image)[2:])
         # The backend itself makes a pool of a mean over the whole image.
@@ -51,9 +52,10 @@ def _kernel(node: Node, pixels: Sequence[int]) -> list[int] | None:
     given = arguments_of(node)
     if "output_size" in given:
         sizes = list(zip(pixels, for_each_axis(given["output_size"], 2), strict=True))
-        reads_indices = any(x.target is getitem and x.args[1] == 1 and x.users for x in node.users)
         is_even = not any(size % count for size, count in sizes)
-        return [size // count for size, count in sizes] if is_even and not reads_indices else None
+        if not is_even or reads_indices(node):
+            return None
+        return [size // count for size, count in sizes]
     dims = {dim % 4 for dim in given.get("dim") or ()}
     if not dims or not dims <= {2, 3} or given.get("dtype"):
         return None

@@ -145,6 +145,7 @@ REWRITES = [
         [(2, 3, 2, 3, 2, 3)],
         "[5, 3",
     ),
+    ("conv1d", lambda: nn.AdaptiveMaxPool1d(1), [SIGNAL], "pool1d"),
     ("views", lambda: Calling(lambda x: x.unflatten(1, (2, 2))), [IMAGE], "unflatten"),
     ("broadcasts", lambda: Calling(lambda x, y: x - y), [IMAGE, (5, 1)], "expand"),
     (
