@@ -15,7 +15,7 @@ from harness._system._formats import Document, JsonFormat, structure, unchanged
 from harness._system._imports import collecting_later, import_large, on_first_use, without_stderr
 from harness._system._isolated import call_isolated
 from harness._system._loaded_code import LoadedCode
-from harness._system._out_folder import LEDGER, OutFolder, write_out
+from harness._system._out_folder import LEDGER, OutFolder
 from harness._system._toml import TomlTable, read_toml, resolve
 from harness._system._workers import Channel, HungUp, Worker, WorkerPool
 
@@ -52,5 +52,4 @@ __all__ = [
     "unchanged",
     "without_stderr",
     "write_atomically",
-    "write_out",
 ]

@@ -10,11 +10,11 @@ from harness.bench._against import (
 from harness.bench._files import claim_folder, clear_for_inspector, dated_folder, write_results
 from harness.bench._grid import as_point, family_names, require_valid_point, subjects_on_grid
 from harness.bench._json import Journal, from_json, read_json, results_file, to_json
-from harness.bench._measurement import Measurement, Statistics, as_results, summarize
+from harness.bench._measurement import Measurement, Statistics, as_results
 from harness.bench._meter import Outcome
 from harness.bench._subject import Subject, code_name, subjects_in_turn, subjects_named, subjects_of
 from harness.bench._sweep import SweepOptions, sweep, sweep_sides
-from harness.bench._table import operator_table, shown, table
+from harness.bench._table import shown, table
 from harness.bench._traces import etdump_of
 
 __all__ = [
@@ -36,7 +36,6 @@ __all__ = [
     "family_names",
     "from_json",
     "judge_against",
-    "operator_table",
     "read_json",
     "require_valid_point",
     "results_file",
@@ -45,7 +44,6 @@ __all__ = [
     "subjects_named",
     "subjects_of",
     "subjects_on_grid",
-    "summarize",
     "sweep",
     "sweep_sides",
     "table",

@@ -3,14 +3,13 @@
 These names serve the harness's other packages. Tests and programs use `harness.run`.
 """
 
-from harness.device._device import BULK_BYTES, Device, Greeting, Remedy
+from harness.device._device import BULK_BYTES, Device, Remedy
 from harness.device._emulator import HOW_TO_GET_QEMU, QEMU
 from harness.device._faults import (
     IDLE,
     LOADING,
     Crashed,
     Fault,
-    Silence,
     StillBusy,
     Trouble,
     Unrecoverable,
@@ -34,13 +33,11 @@ __all__ = [
     "Device",
     "Fault",
     "Fields",
-    "Greeting",
     "Kind",
     "Remedy",
     "Reply",
     "ReplyStatus",
     "Request",
-    "Silence",
     "StillBusy",
     "Transcript",
     "Trouble",

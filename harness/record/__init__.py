@@ -29,7 +29,6 @@ from harness.record._gate import (
     Category,
     Comparison,
     Entry,
-    GateFinding,
     code_changes,
 )
 from harness.record._history import History
@@ -95,7 +94,6 @@ __all__ = [
     "Comparison",
     "Conditions",
     "Entry",
-    "GateFinding",
     "History",
     "Origin",
     "Result",
