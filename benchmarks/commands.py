@@ -155,9 +155,9 @@ class Parts:
         """How many lowerings find one operator among the model's by halving."""
         return math.ceil(math.log2(3 * self._blocks + 1))
 
-    def forget(self, *outputs: str) -> None:
-        for name in outputs:
-            shutil.rmtree(self._folder / name, ignore_errors=True)
+    def timed(self, job: Job) -> float:
+        shutil.rmtree(self._folder / "out", ignore_errors=True)
+        return self.run(job.command, job.status).seconds
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ _BOARD = "--board qemu-m33"
 _MODEL = f"small_models.py:make {_BOARD} --flow cmsis-nn"
 _TEST = f"pytest {_BOARD} test_it.py::test_"
 _REPLAY = f"et-hil replay {{failure}} {_BOARD} --lab wrong.toml"
-_REFERENCE_KERNELS = "executorch.backends.cortex_m.ops.operators"
+_REFERENCE_KERNELS = "executorch.backends.cortex_m.passes"
 _JOBS = [
     Job("check", f"{_TEST}check", lambda p: p.script + p.board(1)),
     Job("wrong-kernel", f"{_TEST}check --lab wrong.toml", lambda p: p.script + p.board(2), 1),
@@ -223,8 +223,7 @@ def main() -> None:
                 parts.run(job.command, job.status)
             for job in _JOBS:
                 if not args.only or job.name in args.only:
-                    parts.forget("out")
-                    took, least = parts.run(job.command, job.status).seconds, job.least(parts)
+                    took, least = min(parts.timed(job) for _ in range(2)), job.least(parts)
                     row = f"{job.name:<13}{took:6.2f} s against {least:5.2f} s, {took / least:.2f}"
                     print(f"  {row}", flush=True)
             print(f"  The plain script alone takes {parts.script:.2f} s.")

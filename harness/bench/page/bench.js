@@ -120,7 +120,8 @@ start(({ maps, headlines, first }) => {
     // A link to the present address raises no hashchange.
     if (target.hash && target.hash === location.hash) reveal(show());
   });
-  addEventListener("scroll", hideTooltip, true);
+  // A scroll may be reported after the pointer has already reached its cell.
+  addEventListener("scroll", () => document.querySelector(".heat td:hover") || hideTooltip(), true);
   redraws.set("map", () => {
     drawn = "";
     show();

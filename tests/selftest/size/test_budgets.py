@@ -70,8 +70,8 @@ def test_the_command_judges_without_a_board_what_it_can(tmp_path, capsys):
 
 
 def test_a_model_without_a_kernel_does_not_fit_even_where_no_install_can_be_asked():
-    program = compile_model(nn.GRUCell(4, 4), (noise(1, 4), noise(1, 4)), flow="cmsis-nn")
-    with pytest.raises(Unsupported, match=r"(?s)no kernel for aten::linear.out.*gru_cell.*GruCell"):
+    program = compile_model(nn.Sequential(nn.GRUCell(4, 4)), (noise(1, 4),), flow="cmsis-nn")
+    with pytest.raises(Unsupported, match=r"no kernel for aten::linear.out \(in 0\)"):
         measure_size(program, Lab({}).benches("rt700")[0], code=False)
 
 
