@@ -66,6 +66,7 @@ BUGS = (
                 tests=[
                     *catalogue("neutron", "sigmoid-after-conv tanh-after-conv"),
                     *survey("neutron", "unet conv-autoencoder wavenet ecg-se-net espcn dcgan"),
+                    "test_network[neutron-denoiser]",
                 ],
             )
         ],

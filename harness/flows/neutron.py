@@ -75,7 +75,7 @@ class Neutron(WithNeutronDriver, Int8):
     adaptations = (
         *("copies", "in-place", "weights", "padding", "recurrent", "attention", "batch-norms"),
         *("pools", "views", "shuffles", "slices", "activations", "shared-pools", "integer-inputs"),
-        *("products", "state", "unused-constants"),
+        *("products", "kept-scales", "state", "unused-constants"),
     )
     options = MappingProxyType(
         {

@@ -32,8 +32,8 @@ _SWITCHES = (CHANNELS_LAST, STATE, UNUSED_CONSTANTS)
 ADAPTATIONS = (
     *("copies", "in-place", "weights", "padding", "recurrent", "attention", "conv1d"),
     *("transposed-convolutions", "batch-norms", "pools", "views", "shuffles", "broadcasts"),
-    *("slices", "activations", "shared-pools", CHANNELS_LAST, "integer-inputs", "products", STATE),
-    *("tables", "int8-types", "clamps", UNUSED_CONSTANTS),
+    *("slices", "activations", "shared-pools", CHANNELS_LAST, "integer-inputs", "products"),
+    *("kept-scales", STATE, "tables", "int8-types", "clamps", UNUSED_CONSTANTS),
 )
 
 

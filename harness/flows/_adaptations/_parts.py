@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from operator import getitem
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -20,6 +21,13 @@ aten = torch.ops.aten
 
 LAYERS = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "linear")
 """The operators into which a batch norm is folded."""
+
+
+def annotation_of(node: Node) -> Any:
+    """What the quantizer has noted for a node, or an empty note."""
+    from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
+
+    return node.meta.get("quantization_annotation", QuantizationAnnotation())
 
 
 def for_each_axis(value: int | Sequence[int], axes: int) -> list[int]:

@@ -10,17 +10,17 @@ import torch
 from torch.fx import GraphModule
 from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, SharedQuantizationSpec
 
-_KEY = "quantization_annotation"
+from harness.flows._adaptations._parts import annotation_of
 
 
 def correct(module: GraphModule) -> bool:
     has_changed = False
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor):
-        specs = node.meta[_KEY].input_qspec_map if _KEY in node.meta else {}
-        for operand, spec in specs.items():
+        own = annotation_of(node)
+        for operand, spec in own.input_qspec_map.items():
             if isinstance(spec, FixedQParamsQuantizationSpec):
-                has_scale = _KEY in operand.meta and operand.meta[_KEY].output_qspec
-                calibrated = node.meta[_KEY].output_qspec
-                specs[operand] = SharedQuantizationSpec(operand) if has_scale else calibrated
+                has_scale = annotation_of(operand).output_qspec is not None
+                shared = SharedQuantizationSpec(operand)
+                own.input_qspec_map[operand] = shared if has_scale else own.output_qspec
                 has_changed = True
     return has_changed

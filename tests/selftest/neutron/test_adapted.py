@@ -40,6 +40,14 @@ def test_a_shuffle_after_an_unflatten_is_on_the_npu():
     check(HostNpuBoard(), program, samples).raise_on_mismatch()
 
 
+def test_a_pool_may_follow_a_sigmoid():
+    samples = [(noise(1, 8, 4, 4),)]
+    model = nn.Sequential(nn.Sigmoid(), nn.MaxPool2d(2), nn.Flatten())
+    program = compile_model(model, samples, flow="neutron", adapt=True, accelerated=["max_pool2d"])
+    assert program.adaptations == ("kept-scales",)
+    check(HostNpuBoard(), program, samples).raise_on_mismatch()
+
+
 def test_rounding_before_a_transposed_output_is_no_fault_of_the_converter():
     case = zoo.case("bc-resnet")
     model, example = case.build()
