@@ -240,9 +240,9 @@ class _Saving:
             warnings = bench.unfairness(old, self.new, board.evidence().image)
             against = bench.Against(self._label, old, entries, warnings)
             self._record(entries)
-        review = record.finish_run(self._history, self._run, status)
+        failed = record.failed_tests(against.earlier.values()) if against else ()
+        review = record.finish_run(self._history, self._run, status, failed_before=failed)
         if against:
-            review = replace(review, failed_before=record.failed_tests(against.earlier.values()))
             against = replace(against, review=review)
         operators = args.operators or args.functions
         print(bench.shown(self.new, against, operators=operators, markdown=args.markdown))

@@ -393,16 +393,19 @@ def finish_run(
     exit_status: int,
     baseline: Baseline | None = None,
     deselected: Collection[str] = (),
+    failed_before: Collection[str] = (),
 ) -> Review:
     """Gives the verdict and records it, with an exit status that agrees with it.
 
-    `baseline` is what the run was gated on, if it got as far as its last test.
+    `baseline` is what the run was gated on, if it got as far as its last test. `failed_before` has
+    the tests that failed on the old side of a benchmark.
     """
     run = replace(run, finished=now(), exit_status=exit_status)
     if run.gated_on_history:
         setups = {night.setup for night in earlier_nights(history, run)}
         run = replace(run, repeats_setup=run.setup in setups - {""})
     found = review_as_recorded(history, run)
+    found = replace(found, failed_before={*found.failed_before, *failed_before})
     results = [entry.result for entry in found.entries]
     if baseline and run.baseline:
         usual = usual_results(history, run)

@@ -197,8 +197,8 @@ def test_two_labs_on_one_real_board_take_turns_and_lower_nothing_twice(et_hil, m
     old, before = faulty_lab(Path("old")), steps_taken["compile"]
     new = write_lab(".", faulty={"type": "native"})
     options = ["--board", "faulty", "--lab", new, "--against", old, "--flow", "float"]
-    output = et_hil("mine.py:make", "--grid", "n=40..44", *options, status=1)
-    assert "The old side has 5 failures" in output and "nothing was compared" in output
+    output = et_hil("mine.py:make", "--grid", "n=40..44", *options)
+    assert "The old side has 5 failures" in output and "Verdict: better (5 newly pass" in output
     assert steps_taken["compile"] - before == 5
     for folder, status in (("out", "ok"), ("out/against", "mismatch")):
         found = [(row["n"], row["status"]) for row in rows(f"{folder}/bench.csv")]
