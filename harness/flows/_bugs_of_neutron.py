@@ -300,6 +300,25 @@ BUGS = (
         ],
     ),
     KnownBug(
+        "dynamic-shape-delegated",
+        "the partitioner takes operators with dynamic shapes, and converts them for one size.",
+        "compiler error",
+        place="dynamic shapes",
+        strikes=lambda scene: any(
+            not isinstance(size, int) for each in scene.nodes for size in shape_of(each)
+        ),
+        witnesses=[
+            Witness(
+                "neutron",
+                lambda operator: (getattr(torch, operator), torch.randn(4, 8)),
+                "tanh",
+                "erf",
+                "compiler",
+                is_dynamic=True,
+            )
+        ],
+    ),
+    KnownBug(
         "indices-quantized",
         "the quantizer quantizes every input of the model, an embedding's indices too.",
         "compiler error",

@@ -263,6 +263,15 @@ def _partition(
 
     shapes = {node.name: getattr(node.meta.get("val"), "shape", ()) for node in program.graph.nodes}
 
+    if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+        raise Unsupported(
+            "ExecuTorch's partitioner gave the NPU operators whose shapes are dynamic, and the "
+            "NPU's microcode is for fixed shapes.",
+            hint=f"Leave out dynamic_shapes=, or give {_keeping(_own_nodes(program))}.",
+        ).because(
+            kind="compiler error", culprit="executorch", stage="lower", check="dynamic shapes"
+        )
+
     def ports(names: Sequence[Any], side: str) -> list[TensorLayout]:
         return [
             TensorLayout(list(shapes[name]), formats[side][name].is_channels_last())

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from torch import nn
 
-from harness import BenchFault, WrongConversion
+from harness import BenchFault, Unsupported, WrongConversion
 from harness.flows import Flow
 from harness.program import Program, Request, compile_model
 from harness.run import open_board
@@ -101,6 +101,15 @@ def test_a_faulty_npu_is_blamed_and_leaves_a_bug_report_that_replays(deep, board
 @pytest.mark.parametrize("fault", ["dropped-bias", "flipped-kernel"])
 def test_other_faults_of_the_npu_are_past_the_allowance(deep, fault):
     assert check(HostNpuBoard(fault), deep, SAMPLES).culprit == "delegate"
+
+
+def test_a_dynamic_shape_on_the_npu_is_refused_with_advice_that_works():
+    model, given = nn.Sequential(nn.Tanh()), (noise(4, 8),)
+    options = {"flow": "neutron", "dynamic_shapes": ({0: torch.export.Dim("rows", max=4)},)}
+    with pytest.raises(Unsupported, match=r"(?s)shapes are dynamic.*keep_on_cpu=\['0'\]"):
+        compile_model(model, given, **options)
+    program = compile_model(model, given, keep_on_cpu=["0"], accelerated=False, **options)
+    assert check(HostNpuBoard(), program, [given, (noise(2, 8),)]).passed
 
 
 def shifted(part_of_name, steps):
