@@ -24,7 +24,7 @@ _CANDIDATES = 2
 _LEAST_CHANCE = 0.01
 _FAILURES_KEPT = 300
 # With `only`, most failures come from the other operators, each of which has bugs of its own. While
-# over this share of the graphs has failed, one that has not passed yet seldom gets into a graph.
+# they fail over this share of the graphs, one that has not passed yet seldom gets into a graph.
 _MOST_FAILING = 0.1
 _CHANCE_OF_A_STRANGER = 0.04
 
@@ -50,7 +50,10 @@ class Steering:
         """`at` is the call at fault, if that is known. The failure says nothing of the others."""
         seen = traits[at] if at is not None else _all(traits)
         self._tried.update(seen)
-        self._verdicts[failed] += 1
+        # An operator that fails alone may need a neighbour to be fused with, so that is no reason
+        # to keep the others out.
+        is_asked_for = at is not None and any((each.name,) in seen for each in self._target.only)
+        self._verdicts[failed and not is_asked_for] += 1
         if failed:
             self._failed.update(seen)
             self._failures.append(seen)
@@ -66,7 +69,10 @@ class Steering:
 
     def _is_wanted(self, graph: Graph, draft: Draft) -> bool:
         risk = max(map(self._risk, self._suspects & _all(_traits(graph, draft))), default=0)
-        chance = max((1 - risk) ** 2, _LEAST_CHANCE)
+        # An operator that was asked for must be drawn, so only what adds to its own risk counts.
+        asked = (x.operator for x in graph.calls.values() if x.operator in self._target.only)
+        least = max((self._risk((each.name,)) for each in asked), default=0)
+        chance = max(((1 - risk) / (1 - least)) ** 2, _LEAST_CHANCE)
         # Before any verdict, the run is as careful as after a failure.
         is_careful = self._verdicts[True] + 0.5 > _MOST_FAILING * self._verdicts.total()
         if is_careful and any(self._is_stranger(graph, draft, each) for each in graph.calls):

@@ -34,7 +34,9 @@ _CAST = "to_dim_order"
 def lower(program: ExportedProgram, module: GraphModule) -> bool:
     has_changed = False
     for node in list(module.graph.nodes):
-        if short_name_of(node) == "quantize_per_tensor" and node.args[5] == torch.int8:
+        # The kernel does not resize its result.
+        is_fixed = all(isinstance(size, int) for size in shape(node))
+        if is_fixed and short_name_of(node) == "quantize_per_tensor" and node.args[5] == torch.int8:
             chain = _Chain(program, node)
             if chain.is_function_of_one_tensor():
                 _replace(program, node, chain)

@@ -290,6 +290,14 @@ ON_THE_BOARD = {
 }
 
 
+def test_a_dynamic_tensor_gets_no_table():
+    shapes = ({0: torch.export.Dim("rows", max=4)},)
+    options = {"flow": "cmsis-nn", "adapt": True, "accelerated": False}
+    model = nn.Sequential(nn.ELU())
+    assert "tables" in compile_model(model, noise(4, 8), **options).adaptations
+    assert not compile_model(model, noise(4, 8), dynamic_shapes=shapes, **options).adaptations
+
+
 @needs_m33_runtime
 @pytest.mark.parametrize("name", ON_THE_BOARD)
 def test_it_passes_on_the_board(name):
