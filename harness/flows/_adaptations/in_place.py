@@ -21,6 +21,8 @@ aten = torch.ops.aten
 def rewrite(editor: Editor) -> None:
     for node in list(editor.graph.nodes):
         if writes_its_argument(node.target) and _is_seen_by_no_other(node):
+            if short_name_of(node.args[0]) == "max_pool2d":
+                continue  # Fused with the pool, it would meet the known bug pool-after-float.
             name, overload = str(node.target).split(".")[1:]
             plain = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
             dtypes = {each.meta["val"].dtype for each in node.all_input_nodes}

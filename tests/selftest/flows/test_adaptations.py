@@ -158,6 +158,7 @@ REWRITES = [
 ]
 LEFT_ALONE = [
     ("transposed-convolutions", transposed(2, 2), [IMAGE]),
+    ("in-place", lambda: nn.Sequential(nn.MaxPool2d(2), nn.ReLU(inplace=True)), [IMAGE]),
     ("in-place", lambda: Calling(with_view_before), [SIGNAL]),
     ("in-place", lambda: Calling(lambda x: x.add_(1)), [SIGNAL]),
     ("conv1d", lambda: using(written_later, nn.Conv1d(4, 4, 1)), [SIGNAL]),
