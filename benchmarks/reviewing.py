@@ -51,7 +51,8 @@ def _compare(edit: Edit | None, **options: Any) -> FuzzReport:
 
 def _stop_if_worse(campaign: _Campaign, drawn: Any, take: Any = _Campaign._take) -> None:
     take(campaign, drawn)
-    if worse := campaign._report.new:
+    # A copied kernel may be slower only because it is compiled apart from its library.
+    if worse := [each for each in campaign._report.new if each.status != "slower"]:
         # The known bug, if any, is what a run without --against would call this failure.
         known = drawn.outcome.cause and drawn.outcome.cause.known_bug
         found = "; ".join(f"{each.status}, {each.title}" for each in worse)

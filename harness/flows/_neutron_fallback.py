@@ -193,6 +193,9 @@ class _Cluster:
         tensor = node.meta["val"]
         if self.name not in _WINDOWS or tuple(tensor.dim_order()) == tuple(order):
             return node
+        # With one channel or one pixel it is in both layouts, and no copy could say channels-last.
+        if list(order) != sorted(order) and (tensor.shape[1] == 1 or tensor.shape[2:] == (1, 1)):
+            return node
         clone = ops.edge.dim_order_ops._clone_dim_order.default
         moved = node.graph.call_function(clone, (node,), {"dim_order": list(order)})
         moved.meta = {**self.node.meta, "val": clone(tensor, dim_order=list(order))}

@@ -10,6 +10,7 @@ from harness import ModelFailure
 from harness.program import compile_model
 from harness.run import open_board
 from harness.verdict import check
+from tests.support.labs import needs_m33_runtime
 from tests.support.npu_board import HostNpuBoard
 from tests.support.rt700.bench import rehearsal
 from tests.support.rt700.installs import needs_installs, stand_in_neutron_libraries
@@ -75,6 +76,14 @@ def test_what_no_kernel_computes_rightly_stays_portable():
 def test_another_fallback_is_refused():
     with pytest.raises(ModelFailure, match="The option fallback is 'cmsis'"):
         compile_model(nn.ReLU(), SAMPLES, flow="neutron", fallback="cmsis")
+
+
+@needs_m33_runtime
+def test_images_of_one_channel_pass_on_the_board():
+    model, inputs = seeded(lambda: nn.Sequential(nn.Conv2d(1, 1, 3))), (noise(1, 1, 6, 6),)
+    program = compile_model(model, inputs, **FALLBACK, keep_on_cpu=["0"], accelerated=["conv2d"])
+    with open_board("qemu-m33") as board:
+        check(board, program, inputs).raise_on_mismatch()
 
 
 @needs_installs
