@@ -51,7 +51,7 @@ def _compare(edit: Edit | None, **options: Any) -> FuzzReport:
 
 def _stop_if_worse(campaign: _Campaign, drawn: Any, take: Any = _Campaign._take) -> None:
     take(campaign, drawn)
-    # A copied kernel may be slower only because it is compiled apart from its library.
+    # A slip is found by what it breaks, and not because its code happens to be slower.
     if worse := [each for each in campaign._report.new if each.status != "slower"]:
         # The known bug, if any, is what a run without --against would call this failure.
         known = drawn.outcome.cause and drawn.outcome.cause.known_bug
