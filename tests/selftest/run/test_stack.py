@@ -5,10 +5,9 @@ from harness.record import observe
 from harness.run import open_board
 from harness.size import measure_size
 from tests.support.labs import firmware, needs_m33_runtime, write_lab
-from tests.support.small_models import Calling
+from tests.support.small_models import Calling, noise
 
-# The planted kernels only copy, and this number is its own sigmoid.
-INPUTS = (torch.tensor([0.6590461]),)
+INPUTS = (noise(1),)
 
 
 @needs_m33_runtime
