@@ -117,7 +117,6 @@ def test_the_slowest_sample_and_the_deepest_kernel_are_named(tmp_path):
         found = judged(board, sine, samples, Stream(reset_every=10), max_count=usual)
         assert "Sample 7 is the slowest" in str(found["max_count"])
         deep = compile_model(nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Tanh()), one := (noise(1),))
-        # The deep kernels only copy one element, so they are run and not checked.
         usage = Usage(board, [one], board.run_sequence(deep, [one]))
         with pytest.raises(BudgetMissed, match=r"deepest in 1, aten::sigmoid\.out"):
             Budgets(max_stack="4 KiB").enforce(deep, board.benches[0], None, usage)
