@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help=f"{RUN_NAMES} (default: what the run was gated on, or else each test's last result)",
     )
-    parser.add_argument("after", nargs="?", help="the later run, by its number, date or commit (default: latest)")
+    parser.add_argument(
+        "after", nargs="?", help="the later run, by its number, date or commit (default: latest)"
+    )
     add_history_arguments(parser)
     parser.add_argument(
         "--baseline", type=Path, metavar="FILE", help="compare one run with this file instead"

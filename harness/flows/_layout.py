@@ -92,9 +92,11 @@ def _pin(editor: Editor, reader: Node, *, is_channels_last: bool) -> None:
 def _copy(editor: Editor, image: Node, reader: Node, *, is_channels_last: bool) -> Node:
     import torch
 
-    layout = {"memory_format": torch.channels_last if is_channels_last else torch.contiguous_format}
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
     with editor.graph.inserting_before(reader):
-        copy = editor.graph.call_function(torch.ops.aten.clone.default, (image,), layout)
+        copy = editor.graph.call_function(
+            torch.ops.aten.clone.default, (image,), {"memory_format": layout}
+        )
     return editor.adopt(copy, image.meta["val"])
 
 

@@ -50,7 +50,7 @@ class _ShuffleUnit(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         idle, active = x.chunk(2, 1)
-        halves = torch.cat([idle, self.branch(active)], 1).unflatten(1, (2, 8))
+        halves = torch.unflatten(torch.cat([idle, self.branch(active)], 1), 1, (2, 8))
         shuffled: Tensor = halves.transpose(1, 2).contiguous().view(x.shape)
         return shuffled
 
